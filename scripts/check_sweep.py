@@ -3,9 +3,9 @@
 import sys
 
 from stepbench.analysis.problems import problems
+from stepbench.analysis.progress import Progress
 from stepbench.launch.job import frozen_plan
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 
 if __name__ == "__main__":
     with frozen_plan(*sys.argv[1:]) as plan:

@@ -5,9 +5,9 @@ import pkgutil
 import torch
 from accelerate import Accelerator
 
+from stepbench.context import Context
 from stepbench.training.trainer import Trainer
 from stepbench.workloads import task_reference
-from stepbench.workloads.base import Context
 
 CPU = torch.device("cpu")
 

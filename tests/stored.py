@@ -3,7 +3,7 @@
 import numpy as np
 
 from stepbench import records
-from stepbench.analysis.parity import BUCKETS, Probe
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.launch.ranks import probe_path, probed_ranks
 from stepbench.records import (
@@ -18,8 +18,8 @@ from stepbench.records import (
     Steps,
     Timeline,
 )
+from stepbench.records.probe import BUCKETS, Probe
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 
 
 def store_result(plan, job, status="ok", **fields):

@@ -12,10 +12,10 @@ import yaml
 
 from stepbench.data.extraction import extract_part
 from stepbench.launch.supervisor import supervise
+from stepbench.plan.config import load_config
+from stepbench.plan.planner import make_plan
 from stepbench.records import Machine
 from stepbench.store import Store
-from stepbench.sweep.config import load_config
-from stepbench.sweep.planner import make_plan
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

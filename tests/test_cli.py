@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.sweep import installation
+from stepbench import installation
 from sweeps import shell, stepbench, table, write_config
 
 

@@ -6,9 +6,9 @@ import pytest
 import yaml
 
 from stepbench import workloads
-from stepbench.settings import DeviceSettings, TaskSettings
-from stepbench.sweep.expansion import as_text
-from stepbench.workloads.base import TrainingSettings
+from stepbench.plan.expansion import as_text
+from stepbench.settings import TaskSettings
+from stepbench.training.settings import DeviceSettings, TrainingSettings
 from sweeps import ROOT, plan_config
 
 PAGE = ROOT / "docs/configuration.md"

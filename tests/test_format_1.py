@@ -8,9 +8,9 @@ import pandas as pd
 import pytest
 import torch
 
+from stepbench.analysis.progress import Progress
 from stepbench.data.shards import Features
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from stepbench.training import checkpoints
 from stepbench.training.lamb import initial_state
 from sweeps import TESTS, stepbench

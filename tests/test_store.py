@@ -1,8 +1,8 @@
 import pytest
 
+from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from stored import store_runs
 from sweeps import plan_experiment
 

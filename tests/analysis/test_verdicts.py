@@ -3,15 +3,15 @@
 import numpy as np
 import pytest
 
-from stepbench.analysis.parity import Probe
 from stepbench.analysis.problems import problems
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.launch.ranks import probe_path
 from stepbench.launch.supervisor import supervise
+from stepbench.records.probe import Probe
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from stored import rows, store_result, store_runs
 from sweeps import labels, plan_experiment, settings_of, shell
 

@@ -11,9 +11,9 @@ import engines
 from measuring import cost, seconds_of
 from stepbench import records
 from stepbench.data import speech, text, tokenizer
+from stepbench.hardware.machine import probe
+from stepbench.installation import ROOT
 from stepbench.store import Store
-from stepbench.sweep.installation import ROOT
-from stepbench.sweep.machine import probe
 from stepbench.training.loop import run_window
 from sweeps import plan_experiment
 

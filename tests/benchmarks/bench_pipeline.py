@@ -11,9 +11,9 @@ import torch
 import engines
 from measuring import alternate, cost, ratio, seconds_of
 from stepbench import records
+from stepbench.hardware.machine import probe
+from stepbench.installation import ROOT
 from stepbench.launch.countdown import Countdown
-from stepbench.sweep.installation import ROOT
-from stepbench.sweep.machine import probe
 from stepbench.training.loop import run_window
 from stepbench.training.switches import is_emulated
 from sweeps import (

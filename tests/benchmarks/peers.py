@@ -5,7 +5,7 @@ import itertools
 import torch
 import torch.nn.functional as F
 
-from stepbench.workloads.base import Workload
+from stepbench.training.workload import Workload
 from stepbench.workloads.bert import settings as bert_settings
 from stepbench.workloads.bert import task as bert
 from stepbench.workloads.bert.model import NO_LABEL

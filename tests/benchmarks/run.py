@@ -13,7 +13,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.insert(1, str(HERE.parent))
 
 if __name__ == "__main__":
-    from stepbench.sweep.machine import probe, version
+    from stepbench.hardware.machine import probe, version
 
     print(f"{probe()}, torch {version('torch')}")
     modules = [importlib.import_module(path.stem) for path in sorted(HERE.glob("bench_*.py"))]

@@ -5,11 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
+from stepbench.analysis.progress import Progress
 from stepbench.data import images, pictures
 from stepbench.data.shards import Features, part_folder, whole_shard
 from stepbench.errors import InputError
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from sweeps import extract_all, plan_experiment
 
 

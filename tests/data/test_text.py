@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from stepbench.analysis.progress import Progress
 from stepbench.data import corpus, text, tokenizer
 from stepbench.data.sentence_pairs import Pairing
 from stepbench.data.shards import Features, part_folder, whole_shard
 from stepbench.errors import InputError
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from sweeps import extract_all, plan_experiment
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "."]

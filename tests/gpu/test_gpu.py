@@ -6,12 +6,12 @@ import shutil
 import pytest
 import torch
 
-from stepbench.launch import sensors
+from stepbench.hardware import sensors
+from stepbench.hardware.machine import probe
 from stepbench.launch.supervisor import supervise
 from stepbench.store import Store
-from stepbench.sweep.machine import probe
 from stepbench.training.gradients import Gradients
-from stepbench.workloads.base import TrainingSettings
+from stepbench.training.settings import TrainingSettings
 from stored import rows
 from sweeps import plan_experiment, run_job, stepbench, table, write_config
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.launch import profilers
+from stepbench.hardware import profilers
 from stepbench.launch.capture import Capture
 from stepbench.records import Kernel, Machine
 from sweeps import TINY_BERT, plan_experiment, run_job, shell, snakemake, table, write_config

@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stepbench.analysis.categories import Categories
+from stepbench.readers.categories import Categories
 from stepbench.records import Gemm, Kernel, Profile, Timeline, TrainingLog
 from stepbench.report.file_summaries import print_log, print_profile
 

@@ -6,7 +6,7 @@ import functools
 import pytest
 from pytest import approx
 
-from stepbench.analysis.categories import OTHER, Categories
+from stepbench.readers.categories import OTHER, Categories
 from stepbench.readers.files import NoTimes
 from stepbench.readers.logs import read_log
 from stepbench.readers.profiles import read_profile

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.analysis.categories import Categories
 from stepbench.errors import InputError
+from stepbench.readers.categories import Categories
 from stepbench.readers.files import NoTimes, Truncated, UnknownFormat
 from stepbench.readers.profiles import EMPTY, read_profile
 from stepbench.records import Gemm, Kernel, Timeline

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
+from stepbench.analysis.progress import Progress
 from stepbench.errors import Unsupported
 from stepbench.report.build import write_report
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from stepbench.training import gemm
 from sweeps import plan_experiment, run_job
 

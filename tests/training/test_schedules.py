@@ -6,7 +6,7 @@ import torch
 import engines
 from stepbench.training.loop import Window, as_steps, run_window
 from stepbench.training.schedules import learning_rate
-from stepbench.workloads.base import TrainingSettings
+from stepbench.training.settings import TrainingSettings
 from tasks import Small
 
 

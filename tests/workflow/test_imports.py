@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from stepbench.analysis.problems import problems
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.why import why
 from stepbench.errors import InputError
 from stepbench.launch.supervisor import supervise
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 from stored import rows, store_runs
 from sweeps import plan_config, snakemake, table, write_config
 from traces import write_dllogger, write_trace

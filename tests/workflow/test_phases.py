@@ -5,13 +5,13 @@ import torch
 from safetensors.torch import load_file
 
 import engines
+from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError
+from stepbench.hardware.machine import probe
 from stepbench.launch.supervisor import supervise
+from stepbench.plan.config import load_config
+from stepbench.plan.planner import make_plan
 from stepbench.store import Store
-from stepbench.sweep.config import load_config
-from stepbench.sweep.machine import probe
-from stepbench.sweep.planner import make_plan
-from stepbench.sweep.progress import Progress
 from stored import store_runs
 from sweeps import TINY_BERT, labels, plan_experiment, run_job, settings_of, snakemake, table, write_config
 from tasks import Small

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from stepbench.settings import Switch
-    from stepbench.workloads.base import Workload
+    from stepbench.training.workload import Workload
 
 __all__ = ["Switch", "Workload"]
 
@@ -16,7 +16,7 @@ def __getattr__(name: str) -> object:
 
         return Switch
     if name == "Workload":
-        from stepbench.workloads.base import Workload
+        from stepbench.training.workload import Workload
 
         return Workload
     raise AttributeError(f"module 'stepbench' has no attribute {name!r}")

@@ -10,10 +10,10 @@ from typing import Annotated
 
 import typer
 
+from stepbench import installation
 from stepbench.errors import InputError, plain_errors, suggest
 from stepbench.records import MAX_UNPACKED_MB
 from stepbench.store import Store
-from stepbench.sweep import installation
 
 STARTER = Path("stepbench.yaml")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -39,8 +39,8 @@ def run(
     Without a file it takes ./stepbench.yaml, or else the default sweep. Further arguments go to Snakemake:
     -n, --cores 4, --config retry=failed, --config tag=NAME, --profile slurm.
     """
-    from stepbench.sweep.config import load_config
-    from stepbench.sweep.planner import check_size
+    from stepbench.plan.config import load_config
+    from stepbench.plan.planner import check_size
 
     rest = list(arguments or [])
     if any(argument.startswith("--configfile") for argument in rest):
@@ -81,11 +81,11 @@ def plan(
     cores: Annotated[int | None, typer.Option(min=1, help="As in --cores N.")] = None,
 ) -> None:
     """Check a config, and list its points and what is left to run."""
+    from stepbench.analysis.progress import Progress
+    from stepbench.hardware.machine import probe
+    from stepbench.plan.config import load_config
+    from stepbench.plan.planner import make_plan
     from stepbench.report.terminal import print_plan
-    from stepbench.sweep.config import load_config
-    from stepbench.sweep.machine import probe
-    from stepbench.sweep.planner import make_plan
-    from stepbench.sweep.progress import Progress
 
     print_plan(Progress.read(make_plan(load_config(_config_file(config)), probe(cores), tag), Store()))
 
@@ -142,7 +142,7 @@ def kernels(
 
     With --json, each file gives one line.
     """
-    from stepbench.analysis.categories import Categories, read_rules
+    from stepbench.readers.categories import Categories, read_rules
     from stepbench.readers.profiles import read_profile
     from stepbench.report import file_summaries
 

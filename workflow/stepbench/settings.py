@@ -12,7 +12,7 @@ A setting has one of four roles:
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -55,21 +55,6 @@ def _host(name: str) -> str:
 
 Host = Annotated[str, AfterValidator(_host)]
 Mebibytes = Annotated[int, BeforeValidator(_in_mebibytes)]
-
-# Products with a bias take their own path through the Lt libraries, and rocBLAS may itself call hipBLASLt.
-_BLAS_VARIABLES = {
-    "cublas": {"TORCH_BLAS_PREFER_CUBLASLT": "0", "DISABLE_ADDMM_CUDA_LT": "1"},
-    "cublaslt": {"TORCH_BLAS_PREFER_CUBLASLT": "1", "DISABLE_ADDMM_CUDA_LT": "0"},
-    **{
-        library: {
-            "TORCH_BLAS_PREFER_HIPBLASLT": on,
-            "ROCBLAS_USE_HIPBLASLT": on,
-            "DISABLE_ADDMM_HIP_LT": off,
-            "DISABLE_ADDMM_CUDA_LT": off,
-        }
-        for library, on, off in (("rocblas", "0", "1"), ("hipblaslt", "1", "0"))
-    },
-}
 
 
 def Switch(default: Any, description: str = "") -> Any:
@@ -191,60 +176,6 @@ class TaskSettings(Schema):
     def features(self) -> tuple[str, str, Values] | None:
         """The dataset's name, the kind it must be, and the shape to extract it in."""
         return None
-
-
-class DeviceSettings(TaskSettings):
-    """The settings of workloads whose ranks stepbench starts and times."""
-
-    device: Literal["auto", "cpu", "cuda"] = setting("work", "auto", "`cuda` also means ROCm")
-    devices: Annotated[int, Field(ge=1, le=256)] = setting("shape", 1, "ranks on each node")
-    nodes: Annotated[int, Field(ge=1, le=4096)] = setting(
-        "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them", added=True
-    )
-    warmup_steps: CountOrZero = setting("work", 5, "untimed steps")
-    steps: Count = setting("work", 20, "timed steps")
-    seed: int = setting("work", 0, "for weights, dropout and the order of the data")
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] = Switch("fp32", "the type of matrix products")
-    blas: Literal["default", "cublas", "cublaslt", "rocblas", "hipblaslt"] = Switch(
-        "default", "the library for matrix products"
-    )
-    gemm_tuning: bool = Switch(False, "tune each GEMM shape once with TunableOp, and replay the result")
-    profile_steps: tuple[CountOrZero, Count] | None = setting(
-        "control", None, "`[a, b]` records from the end of step a to the end of step b"
-    )
-
-    @field_validator("profile_steps")
-    @classmethod
-    def _in_order(cls, steps: tuple[int, int] | None) -> tuple[int, int] | None:
-        if steps and steps[0] >= steps[1]:
-            raise ValueError("the second step must come after the first")
-        return steps
-
-    @model_validator(mode="after")
-    def _resolve_nodes(self) -> Self:
-        if len(set(self.hosts)) < len(self.hosts):
-            raise ValueError("hosts: one is named twice; `devices` sets the ranks on each")
-        if self.hosts and "nodes" not in self.model_fields_set:
-            self.nodes = len(self.hosts)
-        if self.hosts and self.nodes > len(self.hosts):
-            raise ValueError(f"nodes: {self.nodes} needs as many `hosts`, and there are {len(self.hosts)}")
-        self.hosts = self.hosts[: self.nodes]
-        return self
-
-    def distributions(self) -> tuple[str, ...]:
-        return ("torch", *self.packages)
-
-    def node_count(self) -> int:
-        return self.nodes
-
-    def ranks(self) -> int:
-        return self.devices * self.nodes
-
-    def environment(self) -> dict[str, str]:
-        return _BLAS_VARIABLES.get(self.blas, {}) | self.env
-
-    def profiled_steps(self) -> tuple[int, int]:
-        return self.profile_steps or (self.warmup_steps, self.warmup_steps + min(self.steps, 3))
 
 
 def _literals(annotation: Any) -> Iterator[Any]:

@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 
-from stepbench.analysis.categories import COMMUNICATION, OTHER
 from stepbench.analysis.row import Row
+from stepbench.readers.categories import COMMUNICATION, OTHER
 from stepbench.records import Profile, RankReport
 
 

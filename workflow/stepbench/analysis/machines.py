@@ -2,8 +2,8 @@
 
 from collections import Counter
 
+from stepbench.analysis.progress import Progress
 from stepbench.records import Result
-from stepbench.sweep.progress import Progress
 
 
 def facts(result: Result) -> dict[str, str]:

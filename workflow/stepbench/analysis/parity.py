@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from stepbench.analysis.figures import worst_parity
 from stepbench.launch.ranks import probe_path, probed_ranks
 from stepbench.records import Parity, Point
+from stepbench.records.probe import Probe
 
-BUCKETS = 2048
-"""Each tensor is folded, with random signs, into this many sums. That keeps distances within about 2%."""
 SMALL_TENSOR = 0.25
 
 
@@ -36,15 +35,6 @@ TOLERANCES = {
     "bf16": Errors(2e-2, 0.1, 0.25, 0.5, 5e-2),
 }
 """From the finest arithmetic to the coarsest."""
-
-
-class Probe(NamedTuple):
-    loss: NDArray[Any]
-    names: NDArray[Any]
-    """Each with its shape, as in `up.weight 512x128`."""
-    gradients: NDArray[Any]
-    """[tensors, BUCKETS], like `updates`."""
-    updates: NDArray[Any]
 
 
 def arithmetic(*points: Point) -> str:

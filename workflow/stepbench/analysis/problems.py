@@ -1,8 +1,8 @@
 """Why a sweep should exit non-zero."""
 
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.records import FAILURES
-from stepbench.sweep.progress import Progress
 
 
 def problems(progress: Progress) -> list[str]:

@@ -8,14 +8,14 @@ from typing import Literal
 
 from stepbench import records
 from stepbench.analysis.machines import merged_facts
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
+from stepbench.plan.identity import PLACE
 from stepbench.records import Plan
 from stepbench.store import Store
-from stepbench.sweep.identity import PLACE
-from stepbench.sweep.progress import Progress
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 
-from stepbench.analysis.categories import Categories
-from stepbench.analysis.peaks import dense_peak_flops
 from stepbench.analysis.statistics import Speedup, Verdict, speedup, throughput
+from stepbench.hardware.peaks import dense_peak_flops
+from stepbench.readers.categories import Categories
 from stepbench.records import (
     BatchSearch,
     Evidence,

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from stepbench.analysis.row import Row
-from stepbench.sweep.expansion import as_text
+from stepbench.plan.expansion import as_text
 
 _RANK_COUNTS = ("devices", "nodes")
 

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from stepbench.analysis import parity
-from stepbench.analysis.categories import Categories
 from stepbench.analysis.figures import worst_parity
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import SKIPPED_LIMIT, Row
 from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.statistics import SAME_WITHIN, Speedup
+from stepbench.readers.categories import Categories
 from stepbench.records import Experiment, Member, Pair, Parity
 from stepbench.store import Attempt
-from stepbench.sweep.progress import Progress
 
 SAME_SITTING = timedelta(hours=12)
 

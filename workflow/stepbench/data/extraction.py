@@ -9,9 +9,9 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from stepbench.data.dataset import Extraction, dataset_class
 from stepbench.data.shards import part_folder, whole_shard, write_shard
 from stepbench.errors import InputError
+from stepbench.hardware.machine import probe
 from stepbench.records import FeatureSet, Plan, write_whole
 from stepbench.store import Store
-from stepbench.sweep.machine import probe
 
 _NAMED_SKIPS = 10
 

@@ -6,10 +6,11 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepbench.analysis.categories import Categories
 from stepbench.errors import InputError, Unsupported
-from stepbench.launch import profilers, ranks
+from stepbench.hardware import profilers
+from stepbench.launch import ranks
 from stepbench.launch.processes import Launch
+from stepbench.readers.categories import Categories
 from stepbench.readers.log_lines import last_lines
 from stepbench.readers.profiles import read_profile
 from stepbench.records import Profile, Rules

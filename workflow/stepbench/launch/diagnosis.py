@@ -4,15 +4,11 @@ import re
 import signal
 from pathlib import Path
 
+from stepbench.hardware.memory import OUT_OF_MEMORY
 from stepbench.launch.processes import Ending
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, RankReport
 
-OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemory|\bMemoryError\b|can't allocate memory|Cannot allocate memory|std::bad_alloc"
-    r"|_STATUS_ALLOC_FAILED|Failed to allocate memory|RESOURCE_EXHAUSTED|ResourceExhaustedError",
-    re.IGNORECASE,
-)
 _ERROR = re.compile(
     r"\w*(Error|Exception)\b.*:|\b(error|fatal|failed|abort(ed)?|not found|denied)\b", re.IGNORECASE
 )

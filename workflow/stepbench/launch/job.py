@@ -8,7 +8,7 @@ from pathlib import Path
 
 from stepbench import records
 from stepbench.errors import plain_errors
-from stepbench.launch.lifetime import die_with_parent
+from stepbench.lifetime import die_with_parent
 from stepbench.records import Job, Plan, Result
 
 

@@ -9,11 +9,12 @@ from pathlib import Path
 from msgspec import Struct
 
 from stepbench.errors import InputError, Unsupported
-from stepbench.launch import locks, memory, profilers, ranks, sensors
+from stepbench.hardware import profilers, sensors
+from stepbench.hardware.machine import probe
+from stepbench.launch import locks, memory, ranks
 from stepbench.launch.capture import Capture
 from stepbench.launch.processes import Ending, run_together
 from stepbench.records import Failure, Job, Machine, Point, Profile, Rules, Script
-from stepbench.sweep.machine import probe
 
 
 class Assignment(Struct):

@@ -10,7 +10,8 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from stepbench.launch import lifetime, memory
+from stepbench import lifetime
+from stepbench.launch import memory
 
 _WATCH_EVERY_S = 0.05
 

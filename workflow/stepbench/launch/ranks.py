@@ -6,11 +6,9 @@ import socket
 import sys
 from pathlib import Path
 
+from stepbench.context import SCRATCH
 from stepbench.launch.processes import Launch
 from stepbench.records import Point, Script
-
-SCRATCH = "STEPBENCH_SCRATCH"
-"""Names a folder that a node's ranks share, and that is removed after the run."""
 
 _STALE_RANK = re.compile(
     r"RANK|LOCAL_RANK|GROUP_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE|MASTER_ADDR|MASTER_PORT|TORCHELASTIC_.*"
@@ -39,7 +37,7 @@ def launches(
     # A shared cache would hide the compile time, and give all repeats the same autotuning luck.
     env |= {"TORCHINDUCTOR_CACHE_DIR": str(scratch / "inductor"), "TRITON_CACHE_DIR": str(scratch / "triton")}
     env[SCRATCH] = str(scratch)
-    argv = [sys.executable, "-P", "-m", "stepbench.training.rank", str(folder.absolute())]
+    argv = [sys.executable, "-P", "-m", "stepbench.rank", str(folder.absolute())]
     # Started directly, ranks cost seconds less than under torchrun, and each has its own exit status.
     return {
         rank: Launch(

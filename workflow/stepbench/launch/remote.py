@@ -21,12 +21,12 @@ import msgspec
 from msgspec import Struct
 
 from stepbench.errors import Unsupported, plain_errors
+from stepbench.hardware.machine import probe
 from stepbench.launch import ranks, slurm
 from stepbench.launch.node import Assignment, NodeReport, run_node
 from stepbench.launch.processes import Ending
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point
-from stepbench.sweep.machine import probe
 
 _AGENT = [sys.executable, "-P", "-m", "stepbench.launch.remote"]
 _SSH = ["ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=30", "--"]

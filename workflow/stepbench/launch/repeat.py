@@ -4,13 +4,14 @@ import os
 
 import msgspec
 
-from stepbench import environment, records
+from stepbench import masking, records
 from stepbench.errors import InputError
+from stepbench.hardware import variables
+from stepbench.hardware.machine import probe, version
 from stepbench.launch.job import outcome_line
 from stepbench.launch.supervisor import supervise
 from stepbench.records import Plan, Result
 from stepbench.store import Store
-from stepbench.sweep.machine import probe, version
 
 
 def repeat_run(run_id: str, store: Store) -> Result:
@@ -20,14 +21,14 @@ def repeat_run(run_id: str, store: Store) -> Result:
         raise InputError(f"no plan in {store.root}/sweeps has the run '{run_id}'; runs.csv lists the ids")
     job = plan.jobs[run_id]
     point = plan.points[job.point]
-    for name in [name for name, value in point.env.items() if value == environment.MASK]:
+    for name in [name for name, value in point.env.items() if value == masking.MASK]:
         if name not in os.environ:
             raise InputError(f"{name} looks like a secret and was not saved; export it, then repeat the run")
         point.env[name] = os.environ[name]
     point.contents = {}
     point.software = {package: version(package) for package in point.software}
     now = msgspec.structs.replace(
-        plan, machine=probe(plan.machine.threads), inherited_env=environment.inherited(os.environ)
+        plan, machine=probe(plan.machine.threads), inherited_env=variables.inherited(os.environ)
     )
     with store.exclusive():
         attempt = supervise(now, job, store, into=Store(store.root / "repeats"))

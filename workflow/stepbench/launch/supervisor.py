@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 
-from stepbench import environment, records
+from stepbench import masking, records
 from stepbench.analysis import figures
 from stepbench.errors import InputError
 from stepbench.launch import diagnosis, ranks, slurm
@@ -201,8 +201,8 @@ def _take_reports(folder: Path, count: int) -> list[RankReport]:
 
 def _without_secrets(text: str, point: Point) -> str:
     for name, value in point.env.items():
-        if len(value) > 3 and environment.is_secret(name, value):
-            text = text.replace(value, environment.MASK)
+        if len(value) > 3 and masking.is_secret(name, value):
+            text = text.replace(value, masking.MASK)
     return text
 
 

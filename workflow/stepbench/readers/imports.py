@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from stepbench.analysis.categories import Categories
 from stepbench.errors import InputError
+from stepbench.readers.categories import Categories
 from stepbench.readers.logs import read_log
 from stepbench.readers.profiles import read_profile
 from stepbench.records import Figures, Import, Plan, Profile, Script, TrainingLog

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from stepbench.analysis.machines import machines
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import Comparison, summarise
 from stepbench.data.parallel import ordered_map
 from stepbench.data.shards import part_folder, whole_shard
@@ -15,7 +16,6 @@ from stepbench.report.page import write_page
 from stepbench.report.plots import plots
 from stepbench.report.tables import write_tables
 from stepbench.store import Store
-from stepbench.sweep.progress import Progress
 
 _EXPERIMENTS_PER_WORKER = 6
 """Fewer are drawn sooner than a process starts."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from stepbench.analysis.categories import Categories
+from stepbench.readers.categories import Categories
 from stepbench.records import Profile, TrainingLog
 from stepbench.report.console import console, table
 from stepbench.report.numbers import number, percent

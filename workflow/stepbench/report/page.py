@@ -8,11 +8,11 @@ import jinja2
 
 from stepbench.analysis.breakdown import breakdown, tuned_by_solution
 from stepbench.analysis.why import why
+from stepbench.hardware.machine import version
+from stepbench.plan.expansion import describe
 from stepbench.records import write_whole
 from stepbench.report import numbers, wording
 from stepbench.report.tables import varying_settings
-from stepbench.sweep.expansion import describe
-from stepbench.sweep.machine import version
 
 DETAILED_POINTS = 100
 """In all, the page gives about this many points their kernels and diffs. The CSV tables have every one."""

@@ -7,10 +7,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from stepbench.analysis.breakdown import breakdown
-from stepbench.analysis.categories import OTHER
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.summary import Comparison, Gain
+from stepbench.readers.categories import OTHER
 from stepbench.records import Steps
 from stepbench.report.figure import COLOURS, GREY, WIDTH, Plot, bar_axes, new_axes, wrapped
 from stepbench.report.numbers import number

@@ -12,8 +12,8 @@ import msgspec
 from stepbench.analysis.row import Row
 from stepbench.analysis.summary import Comparison, Gain
 from stepbench.analysis.why import Why, why
+from stepbench.plan.expansion import as_text
 from stepbench.records import Figures, Profile, write_whole
-from stepbench.sweep.expansion import as_text
 
 Record = dict[str, Any]
 

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from stepbench.analysis.progress import Progress
 from stepbench.analysis.regression import Regressions
 from stepbench.analysis.summary import Comparison
 from stepbench.report.console import console, table
 from stepbench.report.numbers import number, ratio
 from stepbench.report.wording import interval, what_settles
-from stepbench.sweep.progress import Progress
 
 _ROWS = 30
 

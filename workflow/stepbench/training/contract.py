@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from stepbench.errors import InputError
-from stepbench.workloads.base import Batch, Workload
+from stepbench.training.workload import Batch, Workload
 
 
 def model(workload: Workload) -> nn.Module:

@@ -1,8 +1,6 @@
 """Joins the other ranks on the right device, and describes it."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -12,9 +10,8 @@ import torch.distributed as dist
 from accelerate import Accelerator
 
 from stepbench.errors import InputError, Unsupported
-from stepbench.launch import memory, sensors
-from stepbench.records import Order
-from stepbench.settings import DeviceSettings
+from stepbench.hardware import sensors
+from stepbench.training.settings import DeviceSettings
 
 
 def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accelerator:
@@ -81,18 +78,6 @@ def peak_memory_mb(device: torch.device) -> float:
         # getrusage would count the peak of the process that started this one.
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
     return torch.accelerator.max_memory_allocated(device) / 2**20
-
-
-@contextmanager
-def within_memory(order: Order, device: torch.device) -> Iterator[None]:
-    """On the host the supervisor stops a rank that takes too much, and can miss a short peak."""
-    whole_mb = None if device.type == "cpu" else torch.cuda.get_device_properties(device).total_memory / 2**20
-    cap_mb = memory.cap_mb(order.job, order.point, whole_mb)
-    if cap_mb and whole_mb:
-        torch.cuda.set_per_process_memory_fraction(min(1.0, cap_mb / whole_mb), device.index)
-    yield
-    if cap_mb and peak_memory_mb(device) > cap_mb:
-        raise MemoryError(f"it used over the {cap_mb:,.0f} MiB that it may have")
 
 
 def libraries(device: torch.device) -> dict[str, str]:

@@ -16,10 +16,9 @@ import torch.distributed as dist
 
 from stepbench.readers.profiles.kineto_events import TYPE_NAMES
 from stepbench.records import Evidence
-from stepbench.settings import DeviceSettings
+from stepbench.training.dropout import MATH_ATTENTION
+from stepbench.training.settings import DeviceSettings, TrainingSettings
 from stepbench.training.switches import HALF_TYPES
-from stepbench.workloads.base import TrainingSettings
-from stepbench.workloads.dropout import MATH_ATTENTION
 
 _PRODUCT = re.compile(r"aten::(mm|addmm|bmm|baddbmm|convolution|_addmm_activation)|mkldnn::_(linear|conv).*")
 _FORWARD_ONLY = re.compile(

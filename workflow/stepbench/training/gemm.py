@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
+from stepbench.context import SCRATCH
 from stepbench.errors import Unsupported
-from stepbench.launch.ranks import SCRATCH
 from stepbench.records import Evidence, TunedGemm, write_whole
-from stepbench.settings import DeviceSettings
+from stepbench.training.settings import DeviceSettings
 
 _TORCH_NAMES = {"cublas": "cublas", "cublaslt": "cublaslt", "rocblas": "cublas", "hipblaslt": "cublaslt"}
 

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
+from stepbench.training.settings import TrainingSettings
 from stepbench.training.switches import HALF_TYPES
-from stepbench.workloads.base import TrainingSettings
 
 
 class Gradients:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stepbench.workloads.base import TrainingSettings
+from stepbench.training.settings import TrainingSettings
 
 LARGEST = 2.0**24
 

@@ -4,7 +4,8 @@ import torch
 from torch import nn
 
 from stepbench.training.lamb import Lamb, initial_state
-from stepbench.workloads.base import TrainingSettings, Workload
+from stepbench.training.settings import TrainingSettings
+from stepbench.training.workload import Workload
 
 
 def build_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimizer:

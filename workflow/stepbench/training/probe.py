@@ -13,12 +13,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stepbench.analysis.parity import BUCKETS, Probe
+from stepbench.records.probe import BUCKETS, Probe
 from stepbench.training import switches
+from stepbench.training.dropout import Dropout
 from stepbench.training.schedules import Schedule
 from stepbench.training.trainer import Trainer, seed_all
-from stepbench.workloads.base import Batch
-from stepbench.workloads.dropout import Dropout
+from stepbench.training.workload import Batch
 
 GAIN = 1.0
 """The least that a layer's output should have of its input's spread."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stepbench.launch.profilers import PROFILER, ROCTX, TOOLS
+from stepbench.hardware.profilers import PROFILER, ROCTX, TOOLS
 from stepbench.training import devices
 from stepbench.training.loop import Engine, Window
 

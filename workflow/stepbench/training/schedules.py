@@ -6,7 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stepbench.workloads.base import TrainingSettings
+from stepbench.training.settings import TrainingSettings
 
 # Of the share x of the schedule that has passed, and the warm-up's share w.
 _AFTER_WARM_UP: dict[str, Callable[[float, float], float]] = {

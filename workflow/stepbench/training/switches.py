@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from stepbench.errors import Unsupported
-from stepbench.workloads.base import TrainingSettings
+from stepbench.training.settings import TrainingSettings
 
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 

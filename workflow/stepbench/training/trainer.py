@@ -23,7 +23,8 @@ from stepbench.training.loop import Step
 from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
-from stepbench.workloads.base import Batch, TrainingSettings, Workload
+from stepbench.training.settings import TrainingSettings
+from stepbench.training.workload import Batch, Workload
 
 COUNTED_BATCHES = 4
 _OPTIMIZER_SETTINGS = ("optimizer", "lr", "betas", "eps", "weight_decay", "bias_correction")

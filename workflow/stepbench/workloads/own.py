@@ -16,7 +16,8 @@ from functools import cached_property
 from pathlib import Path
 
 from stepbench.errors import InputError, suggest
-from stepbench.workloads.base import TrainingSettings, Workload
+from stepbench.training.settings import TrainingSettings
+from stepbench.training.workload import Workload
 
 _MODULE = "__workload__"
 _distributions = functools.cache(importlib.metadata.packages_distributions)

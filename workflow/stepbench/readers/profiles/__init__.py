@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from stepbench.analysis.categories import Categories
 from stepbench.errors import InputError
+from stepbench.readers.categories import Categories
 from stepbench.readers.files import UnknownFormat, naming, open_unpacked, refuse_if_huge, refuse_if_no_file
 from stepbench.readers.log_lines import lines
 from stepbench.readers.profiles import databases, kineto, ncu, nsys, nvprof, reports, rocprof

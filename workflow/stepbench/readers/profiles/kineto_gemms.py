@@ -4,7 +4,7 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterable
 
-from stepbench.analysis.categories import Categories
+from stepbench.readers.categories import Categories
 from stepbench.readers.profiles.kineto_events import TYPE_NAMES, Event
 from stepbench.records import Gemm
 

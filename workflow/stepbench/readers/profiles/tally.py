@@ -6,9 +6,9 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from stepbench.analysis.categories import COMMUNICATION, Categories
-from stepbench.analysis.timeline import timeline
 from stepbench.errors import InputError
+from stepbench.readers.categories import COMMUNICATION, Categories
+from stepbench.readers.timeline import timeline
 from stepbench.records import Gemm, Kernel, Profile, Timeline
 
 

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stepbench.training.dropout import Dropout, attention
 from stepbench.workloads.bert.settings import Size
-from stepbench.workloads.dropout import Dropout, attention
 
 NORM_EPS = 1e-12
 NO_LABEL = -100

@@ -4,7 +4,7 @@ from pydantic import Field, model_validator
 
 from stepbench.records import Values
 from stepbench.settings import Count, Fraction, NonNegative, Positive, Switch, setting
-from stepbench.workloads.base import Workload
+from stepbench.training.workload import Workload
 
 
 class Size(NamedTuple):

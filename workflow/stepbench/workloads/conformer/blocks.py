@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from stepbench.training.dropout import Dropout
 from stepbench.workloads.conformer.settings import Size
-from stepbench.workloads.dropout import Dropout
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from stepbench.data.filter_banks import MELS, subsampled
+from stepbench.training.dropout import Dropout
 from stepbench.workloads.conformer.blocks import (
     ConformerBlock,
     DecoderBlock,
@@ -15,7 +16,6 @@ from stepbench.workloads.conformer.blocks import (
     sinusoids,
 )
 from stepbench.workloads.conformer.settings import Size
-from stepbench.workloads.dropout import Dropout
 
 CTC_WEIGHT = 0.3
 SMOOTHING = 0.1

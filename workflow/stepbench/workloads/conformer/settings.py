@@ -4,7 +4,8 @@ from pydantic import Field, model_validator
 
 from stepbench.records import Values
 from stepbench.settings import CountOrZero, Fraction, NonNegative, Switch, setting
-from stepbench.workloads.base import LrSchedule, Optimizer, Workload
+from stepbench.training.settings import LrSchedule, Optimizer
+from stepbench.training.workload import Workload
 
 
 class Size(NamedTuple):

@@ -5,9 +5,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stepbench.context import Context
 from stepbench.data.filter_banks import FRAMES_PER_S, subsampled
 from stepbench.data.utterances import RandomUtterances, StoredUtterances, Utterances
-from stepbench.workloads.base import Batch, Context, Workload
+from stepbench.training.workload import Batch, Workload
 from stepbench.workloads.conformer import settings
 from stepbench.workloads.conformer.batches import Batches, batch_rows
 from stepbench.workloads.conformer.model import U2, joint_loss, training_flops

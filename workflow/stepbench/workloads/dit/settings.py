@@ -2,7 +2,7 @@ from typing import Literal, NamedTuple
 
 from stepbench.records import Values
 from stepbench.settings import Fraction, NonNegative, setting
-from stepbench.workloads.base import Workload
+from stepbench.training.workload import Workload
 
 
 class Size(NamedTuple):

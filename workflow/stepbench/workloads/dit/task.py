@@ -4,9 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from stepbench.context import Context
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Features, Rows, RowsInMemory
-from stepbench.workloads.base import Batch, Context, Workload
+from stepbench.training.workload import Batch, Workload
 from stepbench.workloads.dit import settings
 from stepbench.workloads.dit.diffusion import TIMES, Diffusion
 from stepbench.workloads.dit.model import CHANNELS, DiT, training_flops

@@ -2,7 +2,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from stepbench.settings import Count, DeviceSettings, Switch, setting
+from stepbench.settings import Count, Switch, setting
+from stepbench.training.settings import DeviceSettings
 
 
 class Size(NamedTuple):

@@ -5,11 +5,11 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
+from stepbench.context import Context
 from stepbench.records import Evidence, RankReport
 from stepbench.training import evidence, switches
 from stepbench.training.loop import Step, run_window
 from stepbench.training.trainer import seed_all
-from stepbench.workloads.base import Context
 from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait
 

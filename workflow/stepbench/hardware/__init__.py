@@ -1,0 +1,1 @@
+"""Finds and describes devices, without importing torch."""

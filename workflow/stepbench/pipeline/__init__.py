@@ -1,0 +1,1 @@
+"""The bridge to Snakemake: which outputs are due."""

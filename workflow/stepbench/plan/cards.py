@@ -1,0 +1,53 @@
+"""Plans one machine card for each set of devices that the points use."""
+
+from stepbench.hardware.machine import version
+from stepbench.plan import identity
+from stepbench.plan.expansion import describe
+from stepbench.plan.places import Places
+from stepbench.records import Job, Plan, Point
+from stepbench.training.settings import DeviceSettings
+
+CARD_REVISION = 1
+TIMEOUT_S = 600
+_DEVICES = (*identity.PLACE, "devices", "nodes")
+
+
+def add_cards(plan: Plan, places: Places) -> None:
+    cards: dict[str, Job] = {}
+    for point in [point for point in plan.points.values() if isinstance(point.program, str)]:
+        asked = {name: point.settings[name] for name in _DEVICES if point.settings[name]}
+        if point.nodes == 1:
+            del asked["nodes"]
+        note = " ".join(describe(*entry) for entry in asked.items())
+        if note not in cards:
+            settings, software = (
+                DeviceSettings.model_validate(asked | {"timeout": TIMEOUT_S}),
+                {"torch": version("torch")},
+            )
+            card_id = identity.point_id(
+                f"card {CARD_REVISION}",
+                settings,
+                features=None,
+                contents=[],
+                hardware=places.hardware(settings),
+                software=software,
+                inherited_env=plan.inherited_env,
+                tag=plan.tag,
+            )
+            plan.points[card_id] = Point(
+                card_id,
+                "card",
+                asked,
+                settings.values(),
+                {},
+                point.ranks,
+                settings.timeout,
+                software,
+                "",
+                nodes=point.nodes,
+                hosts=point.hosts,
+                allocation=point.allocation,
+            )
+            cards[note] = Job(f"{card_id}-card", "card", card_id, note=note)
+        point.card = cards[note].id
+    plan.jobs.update((job.id, job) for job in cards.values())

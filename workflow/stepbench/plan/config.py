@@ -1,0 +1,166 @@
+"""The config file's schema. Settings are checked later, against each experiment's workload."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from stepbench.data.dataset import KINDS, Dataset, dataset_class
+from stepbench.errors import InputError, suggest
+from stepbench.hardware.profilers import Profiler
+from stepbench.plan.validation import validate
+from stepbench.readers.categories import parse_rules, read_rules
+from stepbench.records import MAX_UNPACKED_MB, Rules
+from stepbench.settings import Count, CountOrZero, Mebibytes, Schema, Text
+from stepbench.yaml_file import read_yaml
+
+BUILT_IN_DATA = ("sample", "synthetic")
+_KIND_BY_FORMAT = {"hdf5": "text"}
+
+
+def _empty_if_blank(given: Any) -> Any:
+    return {} if given is None else given
+
+
+def _names(given: Any) -> Any:
+    names = [given] if isinstance(given, str) else given or []
+    return list(dict.fromkeys(str(name).lower() for name in names))
+
+
+Layer = Annotated[dict[str, Any], BeforeValidator(_empty_if_blank)]
+"""Settings that override the ones beneath them."""
+Repeats = Annotated[int, Field(ge=1, le=1000)]
+
+
+class ExperimentConfig(Schema):
+    workload: str
+    settings: Layer = {}
+    matrix: Layer = {}
+    exclude: list[Layer] = []
+    ladder: list[Layer] | None = None
+    variants: dict[str, Layer] | None = None
+    phases: list[Layer] | None = None
+    repeats: Repeats | None = None
+    leave_one_out: bool = False
+    parity: bool = True
+    profile: Annotated[list[Profiler], BeforeValidator(_names)] = []
+
+    @model_validator(mode="after")
+    def _one_way_to_compare(self) -> Self:
+        if self.ladder is not None and self.variants is not None:
+            raise ValueError("has both `ladder` and `variants`; keep one, or make two experiments")
+        if self.ladder == [] or self.variants == {}:
+            raise ValueError("has an empty `ladder` or `variants`; fill it or remove it")
+        if self.leave_one_out and not self.ladder:
+            raise ValueError("`leave_one_out` needs a `ladder`")
+        return self
+
+
+class ImportConfig(Schema):
+    log: Text | None = None
+    profile: Annotated[
+        list[Text], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+    ] = []
+    steps: Count | None = None
+    ranks: Count | None = None
+    global_batch: Count | None = None
+    devices: Count | None = None
+    against: str | None = None
+
+    @model_validator(mode="after")
+    def _names_a_file(self) -> Self:
+        if not self.log and not self.profile:
+            raise ValueError("needs a `log`, a `profile` or both")
+        if (self.steps or self.devices) and not self.profile:
+            raise ValueError("`steps` and `devices` count what is in a `profile`, and there is none")
+        if (self.ranks or self.global_batch) and not self.log:
+            raise ValueError("`ranks` and `global_batch` complete the figure of a `log`, and there is none")
+        return self
+
+
+Word = Annotated[str, StringConstraints(pattern=r"^[\w.,:+-]+$")]
+
+
+class MachineConfig(Schema):
+    partition: Word | None = None
+    # Snakemake's plugin takes no other characters.
+    gpu_type: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.]+$")] | None = None
+    account: Word | None = None
+    constraint: Text | None = None
+    memory: Mebibytes | None = None
+    gpus: CountOrZero | None = None
+
+
+class ConfigFile(Schema):
+    title: str = "Training benchmark"
+    repeats: Repeats = 3
+    datasets: Layer = {}
+    experiments: Layer = {}
+    imports: Layer = {}
+    machines: Layer = {}
+    categories: Any = None
+    max_unpacked_mb: Count = MAX_UNPACKED_MB
+    machine_card: bool = True
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    title: str
+    repeats: int
+    datasets: dict[str, Dataset]
+    experiments: dict[str, ExperimentConfig]
+    imports: dict[str, ImportConfig]
+    categories: Rules
+    max_unpacked_mb: int
+    machine_card: bool
+    machines: dict[str, MachineConfig]
+
+
+def load_config(path: Path) -> Config:
+    try:
+        file = validate(ConfigFile, read_yaml(path), "")
+        if not file.experiments and not file.imports:
+            raise InputError(
+                "has no `experiments` and no `imports`; `stepbench init` writes a config to start from"
+            )
+        return Config(
+            path,
+            file.title,
+            file.repeats,
+            {name: _dataset(name, given) for name, given in file.datasets.items()},
+            {
+                name: validate(ExperimentConfig, given, f"experiments.{name}")
+                for name, given in file.experiments.items()
+            },
+            {name: validate(ImportConfig, given, f"imports.{name}") for name, given in file.imports.items()},
+            _categories(file.categories, path.parent),
+            file.max_unpacked_mb,
+            file.machine_card,
+            {
+                name: validate(MachineConfig, given, f"machines.{name}")
+                for name, given in file.machines.items()
+            },
+        )
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _categories(given: Any, folder: Path) -> Rules:
+    try:
+        return read_rules(folder / given) if isinstance(given, str) else parse_rules(given)
+    except InputError as error:
+        raise InputError(f"categories: {error}") from None
+
+
+def _dataset(name: str, given: Any) -> Dataset:
+    where = f"datasets.{name}"
+    if name in BUILT_IN_DATA:
+        raise InputError(f"{where}: that name is taken by built-in data; choose another")
+    if not isinstance(given, dict) or "kind" not in given:
+        raise InputError(f"{where}: needs a `kind` ({', '.join(KINDS)}) and a `path`")
+    kind = str(given["kind"]).lower()
+    if (kind := _KIND_BY_FORMAT.get(kind, kind)) not in KINDS:
+        raise InputError(f"{where}: unknown kind '{kind}'; {suggest(kind, KINDS)}")
+    return validate(dataset_class(kind), given | {"kind": kind}, where)

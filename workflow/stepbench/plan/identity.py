@@ -1,0 +1,87 @@
+"""Run ids. A stored run is reused only if measuring it again would measure the same thing."""
+
+import functools
+import glob
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from stepbench import masking
+from stepbench.errors import InputError
+from stepbench.records import FeatureSet, file_digest
+from stepbench.settings import TaskSettings
+
+HARNESS_REVISION = 1
+"""Raise it whenever a change to the loop, the switches or the launcher alters what is timed."""
+PLACE = ("device", "machine", "hosts")
+"""The settings that say where a point runs."""
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def point_id(
+    workload: str,
+    settings: TaskSettings,
+    *,
+    features: FeatureSet | None,
+    contents: list[str],
+    hardware: list[Any],
+    software: dict[str, str],
+    inherited_env: dict[str, str],
+    tag: str,
+) -> str:
+    values = settings.identity()
+    if features:
+        values["data"] = features.id
+    return digest(
+        {
+            "workload": [workload, settings.revision, HARNESS_REVISION],
+            "settings": values,
+            "contents": contents,
+            "hardware": hardware,
+            "software": software,
+            "env": {name: value for name, value in inherited_env.items() if name not in settings.env},
+            "tag": tag,
+        }
+    )
+
+
+def key(workload: str, settings: TaskSettings, phase_before: str | None) -> str:
+    """What `stepbench compare` matches points by."""
+    values = {name: value for name, value in settings.identity().items() if name not in PLACE}
+    return digest([workload, masking.masked_settings(values), phase_before])
+
+
+class Contents:
+    """Digests of the files that points depend on, each read once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._digest = functools.cache(file_digest)
+        self._matches = functools.cache(self._glob)
+
+    def of(self, settings: TaskSettings, own: list[Path]) -> list[tuple[str, str]]:
+        """Each file's path from the config's folder, and its digest."""
+        sources = sorted({path for pattern in settings.sources for path in self._matches(pattern)})
+        return [
+            (os.path.relpath(path.resolve(), self._folder.resolve()), self._digest(path))
+            for path in [*own, *settings.files(self._folder), *sources]
+        ]
+
+    def _glob(self, pattern: str) -> list[Path]:
+        names = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 (takes absolute ones)
+        output = Path("results").resolve()
+        paths = [
+            path
+            for name in names
+            if (path := self._folder / name).is_file()
+            and "__pycache__" not in path.parts
+            and not path.resolve().is_relative_to(output)
+        ]
+        if not paths:
+            raise InputError(f"sources: '{pattern}' matches no file in {self._folder}")
+        return paths

@@ -1,0 +1,80 @@
+"""Where a point runs: here, on hosts over ssh, or on a Slurm partition."""
+
+import functools
+from typing import Any, TypeVar
+
+from stepbench.errors import InputError, suggest
+from stepbench.hardware.machine import automatic_device, torch_vendor
+from stepbench.launch import slurm
+from stepbench.plan.config import MachineConfig
+from stepbench.records import Allocation, Machine
+from stepbench.settings import TaskSettings
+from stepbench.training.settings import DeviceSettings
+
+Settings = TypeVar("Settings", bound=TaskSettings)
+
+
+class Places:
+    def __init__(self, here: Machine, machines: dict[str, MachineConfig], on_slurm: bool) -> None:
+        self._here = here
+        self._machines = machines
+        self._on_slurm = on_slurm or bool(machines)
+        self._has_gpus = functools.cache(slurm.has_gpus)
+
+    def resolved(self, settings: Settings) -> Settings:
+        """With its `machine` and `device` spelt out."""
+        if settings.hosts and self._on_slurm:
+            raise InputError(
+                "`hosts` is for machines without Slurm, which chooses its own; remove one of them"
+            )
+        if settings.machine is None and len(self._machines) > 1:
+            raise InputError(f"needs the setting `machine`; choose from: {', '.join(self._machines)}")
+        name = next(iter(self._machines), None) if settings.machine is None else settings.machine
+        if name is not None and name not in self._machines:
+            raise InputError(f"machine: '{name}' is not under `machines`; {suggest(name, self._machines)}")
+        update = {"machine": name}
+        if isinstance(settings, DeviceSettings) and settings.device == "auto":
+            update["device"] = self._device(name) if self._on_slurm else automatic_device(self._here)
+        return settings.model_copy(update=update)
+
+    def allocation(self, settings: TaskSettings) -> Allocation | None:
+        if not self._on_slurm:
+            return None
+        given = self._given(settings.machine)
+        if isinstance(settings, DeviceSettings):
+            gpus = settings.devices if settings.device == "cuda" else 0
+        else:
+            gpus = int(bool(given.gpu_type)) if given.gpus is None else given.gpus
+        return Allocation(
+            given.partition, given.account, given.constraint, given.gpu_type, gpus, given.memory or 0
+        )
+
+    def hardware(self, settings: TaskSettings) -> list[Any]:
+        """What stands for it in a run id. Other machines are known by their names."""
+        if allocation := self.allocation(settings):
+            return [
+                "slurm",
+                allocation.partition,
+                allocation.gpu_type,
+                allocation.constraint,
+                allocation.gpus,
+                allocation.memory_mb,
+            ]
+        if settings.hosts:
+            return ["ssh"]
+        here = self._here
+        if isinstance(settings, DeviceSettings) and settings.device == "cpu":
+            return [here.cpu, here.threads]
+        # A script may use every GPU that it sees; our ranks take the first few.
+        gpus = here.gpus if settings.script() else here.gpus[: settings.ranks()]
+        return [here.cpu, here.threads, gpus, here.driver]
+
+    def _given(self, name: str | None) -> MachineConfig:
+        return MachineConfig() if name is None else self._machines[name]
+
+    def _device(self, name: str | None) -> str:
+        given = self._given(name)
+        if given.gpu_type or given.gpus is not None:
+            return "cpu" if given.gpus == 0 else "cuda"
+        has_gpus = self._has_gpus(given.partition)
+        return "cuda" if (torch_vendor() if has_gpus is None else has_gpus) else "cpu"

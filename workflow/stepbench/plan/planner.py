@@ -1,0 +1,281 @@
+"""A config and a machine -> the plan: every point, job and feature set, with its id."""
+
+import functools
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from stepbench import workloads
+from stepbench.data.dataset import dataset_class
+from stepbench.errors import InputError, suggest
+from stepbench.hardware import profilers, variables
+from stepbench.hardware.machine import version
+from stepbench.plan import identity
+from stepbench.plan.cards import add_cards
+from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
+from stepbench.plan.expansion import Candidate, count_points, expand
+from stepbench.plan.imports import add_imports
+from stepbench.plan.places import Places
+from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values
+from stepbench.settings import TaskSettings
+from stepbench.training.settings import DeviceSettings, TrainingSettings
+from stepbench.workloads.own import OwnWorkload, is_own
+
+MAX_RUNS = 100_000
+PROBE_REVISION = 1
+"""Raise it whenever a new probe cannot be compared with a stored one."""
+PROBE_BATCH = 2
+"""Under `batch: max` each point finds another batch, and probes need the same data."""
+
+
+def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = False) -> Plan:
+    """A config with `machines` is always planned for Slurm."""
+    check_size(config)
+    places = Places(machine, config.machines, on_slurm)
+    planner = _Planner(config, machine, places, tag)
+    try:
+        for name, experiment in config.experiments.items():
+            planner.add(name, experiment)
+        if config.machine_card:
+            add_cards(planner.plan, places)
+        if config.imports:
+            add_imports(planner.plan, config.imports)
+    except InputError as error:
+        raise InputError(f"{config.path}: {error}") from None
+    return planner.plan
+
+
+def check_size(config: Config) -> None:
+    try:
+        _check_runs(
+            sum(
+                count_points(name, each) * len(each.phases or [{}]) * (each.repeats or config.repeats)
+                for name, each in config.experiments.items()
+            )
+        )
+    except InputError as error:
+        raise InputError(f"{config.path}: {error}") from None
+
+
+def _check_runs(count: int) -> None:
+    if count > MAX_RUNS:
+        raise InputError(f"the sweep has over {MAX_RUNS:,} runs; split it, or lower `repeats`")
+
+
+class _Planner:
+    def __init__(self, config: Config, machine: Machine, places: Places, tag: str) -> None:
+        self._places = places
+        self._config = config
+        self._folder = config.path.absolute().parent
+        self._contents = identity.Contents(self._folder)
+        self._choose = functools.cache(functools.partial(profilers.choose, machine))
+        self._tool_version = functools.cache(profilers.version)
+        self._own: dict[str, OwnWorkload] = {}
+        self._surveys: dict[tuple[str, str], tuple[Values, int]] = {}
+        self.plan = Plan(
+            title=config.title,
+            tag=tag,
+            folder=os.path.relpath(self._folder.resolve(), Path.cwd()),
+            machine=machine,
+            inherited_env=variables.inherited(os.environ),
+            experiments=[],
+            points={},
+            jobs={},
+            features={},
+            categories=config.categories,
+            max_unpacked_mb=config.max_unpacked_mb,
+        )
+
+    def add(self, name: str, experiment: ExperimentConfig) -> None:
+        where = f"experiments.{name}"
+        try:
+            schema = self._schema(experiment.workload)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        candidates = expand(name, experiment, schema)
+        _check_runs(len(self.plan.jobs) + len(candidates) * (experiment.repeats or self._config.repeats))
+        try:
+            points = list(self._points(experiment.workload, candidates))
+            members = self._members(experiment, candidates, points)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+        if experiment.parity and issubclass(schema, TrainingSettings):
+            self._add_probes(members)
+        self.plan.experiments.append(
+            Experiment(
+                name,
+                experiment.workload,
+                "ladder" if experiment.ladder else "variants" if experiment.variants else "matrix",
+                members,
+                list(_pairs(candidates, points)),
+            )
+        )
+
+    def _schema(self, workload: str) -> type[TaskSettings]:
+        if not is_own(workload):
+            return workloads.settings_class(workload)
+        self._own[workload] = OwnWorkload.named(workload, self._folder)
+        return self._own[workload].settings_class()
+
+    def _points(self, workload: str, candidates: list[Candidate]) -> Iterator[Point]:
+        point = None
+        for candidate in candidates:
+            yield (point := self._point(workload, candidate, point if candidate.phase > 1 else None))
+
+    def _members(
+        self, experiment: ExperimentConfig, candidates: list[Candidate], points: list[Point]
+    ) -> list[Member]:
+        members: dict[str, Member] = {}
+        groups: dict[object, int] = {}
+        labels: set[str] = set()
+        for candidate, point in zip(candidates, points, strict=True):
+            # Variants may share an early phase, and the top rung less a switch may be another rung.
+            if point.id in members and (candidate.is_continued or candidate.alternative.left_out):
+                continue
+            if point.id in members:
+                raise InputError(
+                    f"'{members[point.id].label}' and '{candidate.label}' are the same point: they "
+                    "differ in no work setting or switch; remove one, or use `repeats`"
+                )
+            label = (
+                candidate.label
+                if candidate.label not in labels
+                else f"{candidate.label} ({len(members) + 1})"
+            )
+            labels.add(label)
+            settings = candidate.settings
+            work = identity.digest(settings.shape())
+            group = (candidate.cell, candidate.phase) if experiment.ladder or experiment.variants else work
+            group_number = groups.setdefault((group, settings.family()), len(groups))
+            jobs = self._jobs(experiment, point, settings)
+            maths = identity.digest(
+                {
+                    name: value
+                    for name, value in point.settings.items()
+                    if settings.role(name) in ("shape", "work")
+                }
+            )
+            members[point.id] = Member(
+                label, point.id, group_number, work, jobs, settings.leads_family(), maths
+            )
+        return list(members.values())
+
+    def _add_probes(self, members: list[Member]) -> None:
+        """For points that are compared with one from which they differ only in switches."""
+        alike = Counter((member.group, member.maths) for member in members)
+        for member in members:
+            if alike[member.group, member.maths] > 1:
+                needs = self.plan.jobs[f"{member.point}-r1"].needs
+                job = Job(f"{member.point}-parity{PROBE_REVISION}", "parity", member.point, needs=needs)
+                job.batch = PROBE_BATCH if "batch" in needs else None
+                self.plan.jobs[job.id] = job
+                member.jobs.append(job.id)
+
+    def _point(self, workload: str, candidate: Candidate, phase_before: Point | None) -> Point:
+        settings = self._places.resolved(candidate.settings)
+        features = self._features(settings)
+        own = self._own.get(workload)
+        name, packages, files = (own.name, own.packages, own.files) if own else (workload, [], [])
+        software = {package: version(package) for package in (*settings.distributions(), *packages)}
+        contents = self._contents.of(settings, files)
+        point_id = identity.point_id(
+            name,
+            settings,
+            features=features,
+            contents=[*(digest for _, digest in contents), *([phase_before.id] if phase_before else [])],
+            hardware=self._places.hardware(settings),
+            software=software,
+            inherited_env=self.plan.inherited_env,
+            tag=self.plan.tag,
+        )
+        point = Point(
+            id=point_id,
+            workload=workload,
+            asked=candidate.asked,
+            settings=settings.values(),
+            env=settings.environment(),
+            ranks=settings.ranks(),
+            timeout_s=settings.timeout,
+            software=software,
+            program=settings.script() or (workload if own else workloads.task_reference(workload)),
+            features=features.name if features else None,
+            continues=phase_before.id if phase_before else None,
+            key=identity.key(name, settings, phase_before.key if phase_before else None),
+            contents=dict(contents),
+            nodes=settings.node_count(),
+            hosts=settings.hosts,
+            allocation=self._places.allocation(settings),
+        )
+        # Experiments that share a point share its runs, under the most generous time limit.
+        shared = self.plan.points.setdefault(point_id, point)
+        shared.settings["timeout"] = shared.timeout_s = max(shared.timeout_s, point.timeout_s)
+        saves = isinstance(settings, TrainingSettings) and settings.checkpoint_every is not None
+        shared.keeps_checkpoint |= saves or candidate.is_continued
+        return shared
+
+    def _jobs(self, experiment: ExperimentConfig, point: Point, settings: TaskSettings) -> list[str]:
+        repeats = experiment.repeats or self._config.repeats
+        jobs, needs = list[Job](), dict[str, str]()
+        if isinstance(settings, TrainingSettings) and settings.batch == "max":
+            jobs.append(Job(f"{point.id}-search", "search", point.id))
+            needs["batch"] = jobs[-1].id
+        if isinstance(settings, DeviceSettings) and settings.gemm_tuning:
+            jobs.append(Job(f"{point.id}-tune", "tune", point.id, needs=dict(needs)))
+            needs["tuning"] = jobs[-1].id
+        jobs += [Job(f"{point.id}-r{n}", "run", point.id, n, needs=needs) for n in range(1, repeats + 1)]
+        jobs += [self._profile(profiler, point, settings, needs) for profiler in experiment.profile]
+        self.plan.jobs.update((job.id, job) for job in jobs)
+        return list(dict.fromkeys(job.id for job in jobs))
+
+    def _profile(self, profiler: str, point: Point, settings: TaskSettings, needs: dict[str, str]) -> Job:
+        steps, note = settings.profiled_steps() if isinstance(settings, DeviceSettings) else None, ""
+        if profiler == "torch" and not steps:
+            raise InputError(
+                "profile: 'torch' cannot look inside another program; use `auto` or a vendor's tool"
+            )
+        # Another machine chooses for itself, and has its own versions.
+        if profiler == "auto" and not point.is_remote:
+            profiler, note = self._choose(point.uses_gpus(self.plan.machine))
+        tool = [self._tool_version(profiler)] if profiler in profilers.TOOLS and not point.is_remote else []
+        job_id = f"{point.id}-{profiler}-{identity.digest([*(steps or ()), *tool])[:6]}"
+        return Job(job_id, "profile", point.id, profiler=profiler, steps=steps, needs=needs, note=note)
+
+    def _features(self, settings: TaskSettings) -> FeatureSet | None:
+        if (wanted := settings.features()) is None:
+            return None
+        name, kind, shape = wanted
+        dataset = dataset_class(kind).sample() if name == "sample" else self._config.datasets.get(name)
+        if dataset is None:
+            raise InputError(
+                f"data: unknown dataset '{name}'; {suggest(name, [*self._config.datasets, *BUILT_IN_DATA])}"
+            )
+        if dataset.kind != kind:
+            raise InputError(f"data: '{name}' is of kind {dataset.kind}, and this workload needs {kind}")
+        if (name, kind) not in self._surveys:
+            try:
+                self._surveys[name, kind] = dataset.survey(self._folder)
+            except (InputError, OSError) as error:
+                raise InputError(f"dataset '{name}': {error}") from None
+        content, parts = self._surveys[name, kind]
+        features_id = identity.digest([kind, dataset.revision, content, shape])
+        folder_name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:40]}-{features_id}"
+        features = FeatureSet(
+            folder_name, features_id, name, kind, dataset.model_dump(mode="json"), shape, parts
+        )
+        features.note = dataset.sample_note if name == "sample" else ""
+        return self.plan.features.setdefault(folder_name, features)
+
+
+def _pairs(candidates: list[Candidate], points: list[Point]) -> Iterator[Pair]:
+    highest: dict[tuple[int, int], str] = {}
+    for candidate, point in zip(candidates, points, strict=True):
+        place, alternative = (candidate.cell, candidate.phase), candidate.alternative
+        below = highest.get(place, point.id)
+        if alternative.left_out and below != point.id:
+            yield Pair("left_out", alternative.left_out, below, point.id)
+        elif not alternative.left_out:
+            if alternative.rung and below != point.id:
+                yield Pair("rung", alternative.rung, point.id, below)
+            highest[place] = point.id

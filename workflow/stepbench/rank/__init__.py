@@ -1,0 +1,1 @@
+"""What one process does: load a workload, and run one pass."""

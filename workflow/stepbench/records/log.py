@@ -1,0 +1,34 @@
+"""What another program's log says."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from stepbench.records.rank import Parity
+
+
+class LogStep(Struct):
+    step: int
+    seconds: float | None = None
+    """Since the first logged step."""
+    loss: float | None = None
+    lr: float | None = None
+    step_ms: float | None = None
+    logged_rate: float | None = None
+    """As the program printed it, in its own unit."""
+
+
+class TrainingLog(Struct):
+    """Another program's log."""
+
+    format: str
+    scope: Literal["global", "per_rank"]
+    samples_per_s: float | None = None
+    steps_per_s: float | None = None
+    steps: list[LogStep] = []
+    basis: str = ""
+    """Where the rates come from."""
+    ranks: int | None = None
+    facts: dict[str, float | str] = {}
+    parity: Parity | None = None
+    notes: list[str] = []

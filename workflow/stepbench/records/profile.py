@@ -1,0 +1,78 @@
+"""What a profiler recorded."""
+
+from msgspec import Struct
+
+Rules = list[tuple[str, str]]
+"""Kernel categories, each with one pattern."""
+MAX_UNPACKED_MB = 2048
+
+
+class Kernel(Struct):
+    name: str
+    calls: int
+    total_ns: int
+
+
+class Timeline(Struct):
+    """One device. Compute, exposed communication, exposed copies and idle time add up to the span."""
+
+    span_ns: int
+    idle_ns: int
+    compute_ns: int
+    comm_ns: int
+    exposed_comm_ns: int
+    exposed_copy_ns: int
+
+    @property
+    def overlap_share(self) -> float | None:
+        """Of communication, the part that ran beside compute."""
+        return 1 - self.exposed_comm_ns / self.comm_ns if self.comm_ns else None
+
+    def parts(self) -> dict[str, int]:
+        return {
+            "compute": self.compute_ns,
+            "exposed communication": self.exposed_comm_ns,
+            "exposed copies": self.exposed_copy_ns,
+            "idle": self.idle_ns,
+        }
+
+
+class Gemm(Struct):
+    """`batch` products of [m, k] and [k, n] in each call."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    dtype: str
+    calls: int
+    total_ns: int
+
+    @property
+    def tflops(self) -> float | None:
+        return (
+            2 * self.batch * self.m * self.n * self.k * self.calls / self.total_ns / 1e3
+            if self.total_ns
+            else None
+        )
+
+
+class Profile(Struct):
+    """One profiler file."""
+
+    format: str
+    kernels: list[Kernel]
+    copies: list[Kernel] = []
+    steps: int | None = None
+    on_cpu: bool = False
+    """The kernels are CPU operators, each with its self time."""
+    step_ms: float | None = None
+    """Under the profiler."""
+    devices: int = 1
+    """The kernels' totals add up all of these."""
+    timeline: Timeline | None = None
+    """Of the busiest device."""
+    gemms: list[Gemm] = []
+    notes: list[str] = []
+    rank: int | None = None
+    """Where the file tells."""

@@ -1,0 +1,69 @@
+"""How a run or a pass ended."""
+
+from msgspec import Struct
+
+from stepbench.records.files import Stored, Values
+from stepbench.records.log import TrainingLog
+from stepbench.records.machine import Machine
+from stepbench.records.profile import Profile
+from stepbench.records.rank import Evidence, Parity, RankReport, Status
+
+
+class Figures(Struct):
+    """A run's timed window, over all ranks."""
+
+    samples_per_s: float
+    step_ms: float | None = None
+    rates: dict[str, float] = {}
+    metrics: dict[str, float] = {}
+    first_loss: float | None = None
+    final_loss: float | None = None
+    flops_per_sample: float | None = None
+    params: int | None = None
+    peak_memory_mb: float | None = None
+    data_wait_share: float | None = None
+    first_step_s: float | None = None
+    compile_s: float | None = None
+    skipped_share: float = 0
+    skipped_updates: int | None = None
+    """Warm-up included."""
+    checkpoint_s: float | None = None
+    """The mean of one save."""
+    power_w: float | None = None
+    """Of all ranks' GPUs."""
+
+
+class BatchSearch(Struct):
+    batch: int | None = None
+    trials: dict[int, Status] = {}
+    """By batch, in the order in which they ran."""
+
+
+class Result(Stored):
+    run_id: str
+    kind: str
+    workload: str
+    status: Status
+    reason: str
+    started: str
+    finished: str
+    asked: Values
+    settings: Values
+    in_effect: dict[str, Evidence]
+    hardware: Machine
+    host: str
+    software: dict[str, str]
+    inherited_env: dict[str, str]
+    command: list[str]
+    figures: Figures | None = None
+    parity: Parity | None = None
+    ranks: list[RankReport] = []
+    profiles: list[Profile] = []
+    """By rank."""
+    profiler: str | None = None
+    log: TrainingLog | None = None
+    log_lines: list[str] = []
+    warnings: list[str] = []
+    blocked_by: str = ""
+    """It never started, because this job, or EXTRACTION, failed to make its input."""
+    search: BatchSearch | None = None

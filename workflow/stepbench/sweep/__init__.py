@@ -1,1 +1,0 @@
-"""Config -> points -> run ids -> the jobs that are left to run."""

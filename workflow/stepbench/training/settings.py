@@ -1,0 +1,198 @@
+"""The settings of workloads whose ranks stepbench starts, and of those that it trains."""
+
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from stepbench.settings import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    Switch,
+    TaskSettings,
+    setting,
+)
+
+Optimizer = Literal["adamw", "adam", "lamb", "sgd"]
+LrSchedule = Literal["none", "constant", "linear", "cosine", "poly", "inverse_sqrt"]
+GradientType = Literal["fp32", "fp16", "bf16"]
+
+
+# Products with a bias take their own path through the Lt libraries, and rocBLAS may itself call hipBLASLt.
+_BLAS_VARIABLES = {
+    "cublas": {"TORCH_BLAS_PREFER_CUBLASLT": "0", "DISABLE_ADDMM_CUDA_LT": "1"},
+    "cublaslt": {"TORCH_BLAS_PREFER_CUBLASLT": "1", "DISABLE_ADDMM_CUDA_LT": "0"},
+    **{
+        library: {
+            "TORCH_BLAS_PREFER_HIPBLASLT": on,
+            "ROCBLAS_USE_HIPBLASLT": on,
+            "DISABLE_ADDMM_HIP_LT": off,
+            "DISABLE_ADDMM_CUDA_LT": off,
+        }
+        for library, on, off in (("rocblas", "0", "1"), ("hipblaslt", "1", "0"))
+    },
+}
+
+
+class DeviceSettings(TaskSettings):
+    """The settings of workloads whose ranks stepbench starts and times."""
+
+    device: Literal["auto", "cpu", "cuda"] = setting("work", "auto", "`cuda` also means ROCm")
+    devices: Annotated[int, Field(ge=1, le=256)] = setting("shape", 1, "ranks on each node")
+    nodes: Annotated[int, Field(ge=1, le=4096)] = setting(
+        "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them", added=True
+    )
+    warmup_steps: CountOrZero = setting("work", 5, "untimed steps")
+    steps: Count = setting("work", 20, "timed steps")
+    seed: int = setting("work", 0, "for weights, dropout and the order of the data")
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = Switch("fp32", "the type of matrix products")
+    blas: Literal["default", "cublas", "cublaslt", "rocblas", "hipblaslt"] = Switch(
+        "default", "the library for matrix products"
+    )
+    gemm_tuning: bool = Switch(False, "tune each GEMM shape once with TunableOp, and replay the result")
+    profile_steps: tuple[CountOrZero, Count] | None = setting(
+        "control", None, "`[a, b]` records from the end of step a to the end of step b"
+    )
+
+    @field_validator("profile_steps")
+    @classmethod
+    def _in_order(cls, steps: tuple[int, int] | None) -> tuple[int, int] | None:
+        if steps and steps[0] >= steps[1]:
+            raise ValueError("the second step must come after the first")
+        return steps
+
+    @model_validator(mode="after")
+    def _resolve_nodes(self) -> Self:
+        if len(set(self.hosts)) < len(self.hosts):
+            raise ValueError("hosts: one is named twice; `devices` sets the ranks on each")
+        if self.hosts and "nodes" not in self.model_fields_set:
+            self.nodes = len(self.hosts)
+        if self.hosts and self.nodes > len(self.hosts):
+            raise ValueError(f"nodes: {self.nodes} needs as many `hosts`, and there are {len(self.hosts)}")
+        self.hosts = self.hosts[: self.nodes]
+        return self
+
+    def distributions(self) -> tuple[str, ...]:
+        return ("torch", *self.packages)
+
+    def node_count(self) -> int:
+        return self.nodes
+
+    def ranks(self) -> int:
+        return self.devices * self.nodes
+
+    def environment(self) -> dict[str, str]:
+        return _BLAS_VARIABLES.get(self.blas, {}) | self.env
+
+    def profiled_steps(self) -> tuple[int, int]:
+        return self.profile_steps or (self.warmup_steps, self.warmup_steps + min(self.steps, 3))
+
+
+class TrainingSettings(DeviceSettings):
+    alternatives: ClassVar[tuple[tuple[str, ...], ...]] = (
+        ("batch", "global_batch"),
+        ("lr_warmup", "lr_warmup_steps"),
+    )
+
+    batch: Count | Literal["max"] = setting("work", 8, "one rank's micro-batch; `max` finds the largest")
+    global_batch: Count | None = setting("work", None, "samples per step over all ranks, in place of `batch`")
+    accumulation: Count = setting("work", 1, "micro-batches per step")
+
+    optimizer: Optimizer = setting("work", "adamw", "`adam` adds the decay to the gradient")
+    lr: NonNegative = setting("work", 1e-3, "the peak learning rate")
+    betas: tuple[Fraction, Fraction] = setting("work", (0.9, 0.999), "decay of the two moments")
+    eps: Positive = setting("work", 1e-8, "added to the second moment's root")
+    weight_decay: NonNegative = setting("work", 0.0, "for the parameters that the workload decays")
+    clip_norm: NonNegative | None = setting("work", None, "the gradients' largest norm; 0 or null for none")
+    bias_correction: bool = setting("work", True, "of the moments, as in Adam")
+    trust_without_decay: bool = setting("work", False, "LAMB's trust ratio also where there is no decay")
+    trust_bounds: tuple[NonNegative, Positive] | None = setting("work", None, "limits of LAMB's trust ratio")
+
+    lr_schedule: LrSchedule = setting("work", "none", "`none` has no warm-up either")
+    lr_warmup: Fraction | None = setting("work", None, "the warm-up's share of the schedule")
+    lr_warmup_steps: CountOrZero | None = setting(
+        "work", None, "the warm-up in steps, in place of `lr_warmup`"
+    )
+    schedule_steps: Count | None = setting("work", None, "the schedule's length; else all of the run's steps")
+    schedule_counts_skips: bool = setting("work", False, "an update that fp16 skips advances the schedule")
+
+    phase: Count | None = setting("shape", None, "set by `phases`")
+    checkpoint_every: Count | None = setting("work", None, "steps between checkpoints, which are timed apart")
+
+    allreduce: Literal["after_accumulation", "every_micro_batch"] = Switch(
+        "after_accumulation", "when gradients are averaged over ranks"
+    )
+    allreduce_dtype: GradientType = Switch("fp32", "the gradients' type on the wire")
+    accumulate_dtype: GradientType = Switch("fp32", "the gradients' type between micro-batches")
+    initial_loss_scale: Positive = Switch(2.0**16, "where a dynamic loss scale starts")
+    loss_scale: Literal["dynamic"] | Positive = Switch("dynamic", "for `fp16`: `dynamic` or a number")
+    attention: Literal["auto", "math", "flash", "efficient", "cudnn", "flash_attn"] = Switch(
+        "auto", "a back end of PyTorch, or the `flash_attn` package"
+    )
+    compile: bool | Literal["blocks", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] = (
+        Switch(False, "`torch.compile`: of the model, optionally with a mode, or once for all its `blocks`")
+    )
+    fused_optimizer: bool = Switch(False, "PyTorch's fused optimiser kernels")
+    activation_checkpointing: bool = Switch(False, "recompute each block in the backward pass")
+    deterministic: bool = Switch(False, "only deterministic algorithms")
+
+    @model_validator(mode="after")
+    def _resolve(self) -> Self:
+        micro_batches = self.ranks() * self.accumulation
+        if self.global_batch is not None:
+            if self.global_batch % micro_batches:
+                raise ValueError(
+                    f"global_batch {self.global_batch} does not divide into {self.ranks()} ranks x "
+                    f"{self.accumulation} micro-batches; make it a multiple of {micro_batches}"
+                )
+            self.batch = self.global_batch // micro_batches
+        self.global_batch = None if self.batch == "max" else self.batch * micro_batches
+        if self.clip_norm == 0:
+            self.clip_norm = None
+        if self.compile and not self.warmup_steps:
+            raise ValueError("compile needs warmup_steps of 1 or more, or compiling would be timed")
+        if self.uses_cuda_graphs() and self.shapes_vary():
+            raise ValueError(
+                f"compile: {self.compile} would record a CUDA graph for every new length of this data, "
+                "inside the timed steps; use `true` or `max-autotune-no-cudagraphs`"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _resolve_update(self) -> Self:
+        if self.lr_warmup is not None and "lr_warmup_steps" not in self.model_fields_set:
+            self.lr_warmup_steps = None
+        if self.lr_schedule == "none":
+            given = self.model_fields_set & {"lr_warmup", "lr_warmup_steps", "schedule_steps"}
+            if given and "lr_schedule" not in self.model_fields_set:
+                raise ValueError(f"{min(given)} needs an `lr_schedule`, such as `constant`")
+            self.lr_warmup = self.lr_warmup_steps = self.schedule_steps = None
+        if self.optimizer != "lamb" and (self.trust_bounds or self.trust_without_decay):
+            raise ValueError("trust_bounds and trust_without_decay belong to `optimizer: lamb`")
+        if self.trust_bounds and self.trust_bounds[0] > self.trust_bounds[1]:
+            raise ValueError("trust_bounds: give the lower bound first")
+        if (self.checkpoint_every or 0) > (total := self.warmup_steps + self.steps):
+            raise ValueError(f"checkpoint_every {self.checkpoint_every} is never reached in {total} steps")
+        return self
+
+    @field_validator("loss_scale", mode="before")
+    @classmethod
+    def _zero_is_dynamic(cls, given: object) -> object:
+        """As in the ONNX Runtime recipe."""
+        return "dynamic" if given in (0, "0") else given
+
+    def uses_cuda_graphs(self) -> bool:
+        return self.compile in ("reduce-overhead", "max-autotune")
+
+    def shapes_vary(self) -> bool:
+        """Whether the model's inputs change their shape from batch to batch."""
+        return False
+
+    def distributions(self) -> tuple[str, ...]:
+        return (*super().distributions(), *(["flash-attn"] if self.attention == "flash_attn" else []))
+
+    def environment(self) -> dict[str, str]:
+        # cuBLAS is deterministic only with a fixed workspace.
+        return ({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if self.deterministic else {}) | super().environment()
