@@ -2,6 +2,7 @@ import pynvml
 import pytest
 
 from stepbench.hardware import machine
+from stepbench.hardware.backends import cuda, rocm
 
 
 @pytest.fixture(autouse=True)
@@ -39,8 +40,8 @@ def test_amd_cards_come_from_the_kernels_topology(monkeypatch, tmp_path):
             f"simd_count {simds}\ndevice_id 29708\ndrm_render_minor 999\n"
             f"gfx_target_version 90010\nlocation_id {0xC100 + 8 * node}\n"
         )
-    monkeypatch.setattr(machine, "_KFD_NODES", tmp_path)
-    monkeypatch.setattr(machine, "_add_nvidia", lambda found, env: None)
+    monkeypatch.setattr(rocm, "_KFD_NODES", tmp_path)
+    monkeypatch.setattr(cuda.Cuda, "find", lambda self, env: None)
     assert (machine.probe().gpus, machine.probe().gpu_vendor) == (["AMD GPU 0x740c"] * 2, "amd")
     monkeypatch.setenv("ROCR_VISIBLE_DEVICES", "1")
     assert (machine.probe().gpu_ids, machine.probe().architecture) == (["0000:c1:02.0"], "gfx90a")

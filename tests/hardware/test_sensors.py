@@ -5,6 +5,7 @@ import pynvml
 import pytest
 
 from stepbench.hardware import sensors
+from stepbench.hardware.backends import cuda, rocm
 from stepbench.records import Machine
 from stored import rows, store_runs
 from sweeps import plan_experiment, run_job, shell
@@ -15,7 +16,8 @@ def gpu(monkeypatch):
     """Draws 300 W for the `seconds` that a test sets, and is too hot for a fifth of them."""
     gpu = SimpleNamespace(seconds=0, processes=[])
     clock = SimpleNamespace(monotonic=lambda: gpu.seconds, monotonic_ns=lambda: gpu.seconds * 1e9)
-    monkeypatch.setattr(sensors, "time", clock)
+    for backend in (cuda, rocm):
+        monkeypatch.setattr(backend, "time", clock)
     nvml = {
         "Init": lambda: None,
         "DeviceGetHandleByUUID": {"GPU-1": 1}.__getitem__,

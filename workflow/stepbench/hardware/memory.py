@@ -2,8 +2,17 @@
 
 import re
 
+from stepbench.hardware import backends
+
+_OF_ANY_DEVICE = (
+    "out of memory",
+    "OutOfMemory",
+    "Failed to allocate memory",
+    "RESOURCE_EXHAUSTED",
+    "ResourceExhaustedError",
+)
+
 OUT_OF_MEMORY = re.compile(
-    r"out of memory|OutOfMemory|\bMemoryError\b|can't allocate memory|Cannot allocate memory|std::bad_alloc"
-    r"|_STATUS_ALLOC_FAILED|Failed to allocate memory|RESOURCE_EXHAUSTED|ResourceExhaustedError",
+    "|".join([*_OF_ANY_DEVICE, *(sign for backend in backends.every() for sign in backend.out_of_memory)]),
     re.IGNORECASE,
 )

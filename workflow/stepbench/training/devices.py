@@ -2,15 +2,14 @@
 
 import os
 from datetime import timedelta
-from pathlib import Path
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
 
 from stepbench.errors import InputError, Unsupported
-from stepbench.hardware import sensors
+from stepbench.hardware import backends
+from stepbench.hardware.backend import Backend, Reading
 from stepbench.training.settings import DeviceSettings
 
 
@@ -21,10 +20,7 @@ def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accele
             f"torch sees a {torch.accelerator.current_accelerator()} device that planning did not find; "
             "set `device` to `cuda` or `cpu`"
         )
-    if (
-        not on_cpu
-        and (count := torch.cuda.device_count() if torch.cuda.is_available() else 0) < settings.devices
-    ):
+    if not on_cpu and (count := _count(settings.device)) < settings.devices:
         raise Unsupported(
             f"devices: {settings.devices} needs as many GPUs, and torch {torch.__version__} can use {count}"
         )
@@ -33,9 +29,8 @@ def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accele
         if not on_cpu:
             torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]))
         # The supervisor keeps the time. One rank may compile or tune for longer than NCCL would wait.
-        dist.init_process_group(
-            "gloo" if on_cpu else "nccl", timeout=timedelta(seconds=settings.timeout + 60)
-        )
+        collectives = backend(torch.device(settings.device)).collectives
+        dist.init_process_group(collectives, timeout=timedelta(seconds=settings.timeout + 60))
     # Precision and compilation are applied by `switches`: Accelerate ignores fp16 on a CPU, and turns TF32 on
     # when it compiles.
     accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", dynamo_backend="no")
@@ -45,6 +40,15 @@ def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accele
             f"not {settings.ranks()} on {settings.device}"
         )
     return accelerator
+
+
+def _count(device_type: str) -> int:
+    module = torch.get_device_module(device_type)
+    return module.device_count() if module.is_available() else 0
+
+
+def backend(device: torch.device) -> Backend:
+    return backends.of_device(torch, device)
 
 
 def leave() -> None:
@@ -61,32 +65,15 @@ def name(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else str(torch.get_device_module(device).get_device_name(device))
 
 
-def counters(device: torch.device) -> sensors.Reading | None:
-    if device.type != "cuda":
-        return None
-    card: Any = torch.cuda.get_device_properties(device)
-    if torch.version.hip:
-        return sensors.read(
-            "amd", f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
-        )
-    return sensors.read("nvidia", f"GPU-{card.uuid}")
+def counters(device: torch.device) -> Reading | None:
+    gpu_id = backend(device).sensor_id(torch, device)
+    return backend(device).read(gpu_id) if gpu_id else None
 
 
 def peak_memory_mb(device: torch.device) -> float:
     """The tensors' peak on a GPU, and the process's on a CPU."""
-    if device.type == "cpu":
-        # getrusage would count the peak of the process that started this one.
-        return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 2**10
-    return torch.accelerator.max_memory_allocated(device) / 2**20
+    return backend(device).peak_memory_mb(torch, device)
 
 
 def libraries(device: torch.device) -> dict[str, str]:
-    if device.type == "cpu":
-        return {"cpu_instructions": torch.backends.cpu.get_cpu_capability()}
-    versions = {
-        "rocm" if torch.version.hip else "cuda": torch.version.hip or torch.version.cuda,
-        "miopen" if torch.version.hip else "cudnn": torch.backends.cudnn.version(),
-    }
-    if dist.is_initialized():
-        versions["rccl" if torch.version.hip else "nccl"] = ".".join(map(str, torch.cuda.nccl.version()))
-    return {library: str(version) for library, version in versions.items()}
+    return backend(device).libraries(torch)

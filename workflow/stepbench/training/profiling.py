@@ -1,16 +1,14 @@
 """A rank's side of a profiler pass: it tells the profiler which steps to record."""
 
-import ctypes
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.distributed as dist
 
-from stepbench.hardware.profilers import PROFILER, ROCTX, TOOLS
+from stepbench.hardware.profilers import PROFILER
 from stepbench.training import devices
 from stepbench.training.loop import Engine, Window
 
@@ -18,13 +16,14 @@ from stepbench.training.loop import Engine, Window
 def profiled_window(engine: Engine, steps: tuple[int, int], device: torch.device, trace: Path) -> Window:
     """The step before the first recorded one, if there is one, lets the profiler warm up."""
     lead, count = min(1, steps[0]), steps[1] - steps[0]
-    if (profiler := os.environ[PROFILER]) != "torch":
+    backend = devices.backend(device)
+    if os.environ[PROFILER] != "torch":
         _take(engine, lead, device)
-        with _vendor_range(TOOLS[profiler].vendor, device):
+        with backend.recording(torch, device, _meet_on_the_host):
             return _take(engine, count, device)
     activities = [torch.profiler.ProfilerActivity.CPU]
-    if device.type != "cpu":
-        activities.append(torch.profiler.ProfilerActivity.CUDA)
+    if backend.profiler_activity:
+        activities.append(getattr(torch.profiler.ProfilerActivity, backend.profiler_activity))
     with torch.profiler.profile(
         activities=activities,
         schedule=torch.profiler.schedule(wait=0, warmup=lead, active=count, repeat=1),
@@ -49,32 +48,6 @@ def _take(
         after_step()
     window.seconds = sum(window.step_ms) / 1000
     return window
-
-
-@contextmanager
-def _vendor_range(vendor: str, device: torch.device) -> Iterator[None]:
-    if device.type == "cpu":
-        yield
-    elif vendor == "nvidia":
-        torch.cuda.profiler.start()
-        _meet_on_the_host()
-        yield
-        torch.cuda.profiler.stop()
-    else:
-        roctx = ctypes.CDLL(os.environ[ROCTX]) if ROCTX in os.environ else None
-        if roctx:
-            roctx.roctxProfilerResume(ctypes.c_uint64(0))
-        _meet_on_the_host()
-        _mark(device)
-        yield
-        _mark(device)
-        if roctx:
-            roctx.roctxProfilerPause(ctypes.c_uint64(0))
-
-
-def _mark(device: torch.device) -> None:
-    torch.cuda._sleep(1)
-    devices.synchronise(device)
 
 
 def _meet_on_the_host() -> None:

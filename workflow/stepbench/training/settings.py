@@ -1,9 +1,10 @@
 """The settings of workloads whose ranks stepbench starts, and of those that it trains."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from stepbench.hardware import backends
 from stepbench.settings import (
     Count,
     CountOrZero,
@@ -18,6 +19,10 @@ from stepbench.settings import (
 Optimizer = Literal["adamw", "adam", "lamb", "sgd"]
 LrSchedule = Literal["none", "constant", "linear", "cosine", "poly", "inverse_sqrt"]
 GradientType = Literal["fp32", "fp16", "bf16"]
+if TYPE_CHECKING:
+    Device = str
+else:
+    Device = Literal[("auto", *(backend.device_type for backend in backends.every()))]
 
 
 # Products with a bias take their own path through the Lt libraries, and rocBLAS may itself call hipBLASLt.
@@ -39,7 +44,7 @@ _BLAS_VARIABLES = {
 class DeviceSettings(TaskSettings):
     """The settings of workloads whose ranks stepbench starts and times."""
 
-    device: Literal["auto", "cpu", "cuda"] = setting("work", "auto", "`cuda` also means ROCm")
+    device: Device = setting("work", "auto", "`cuda` also means ROCm")
     devices: Annotated[int, Field(ge=1, le=256)] = setting("shape", 1, "ranks on each node")
     nodes: Annotated[int, Field(ge=1, le=4096)] = setting(
         "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them", added=True
