@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from stepbench.training import gemm
+from stepbench.hardware.backends.cpu import Cpu
 from stepbench.workloads.dit.task import Task as DiT
 
 state = {"enabled": False, "tuning": True, "results": []}
@@ -38,5 +38,4 @@ torch.cuda.tunable = types.SimpleNamespace(
     get_validators=lambda: [("PT_VERSION", "1")],
     read_file=read_file,
 )
-real_enable = gemm._enable
-gemm._enable = lambda device, tuning: real_enable(torch.device("cuda"), tuning)
+Cpu.has_tunable_op = True

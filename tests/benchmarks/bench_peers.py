@@ -13,7 +13,7 @@ import peers
 from measuring import alternate, ratio
 from stepbench.data.shards import Features, RowsInMemory
 from stepbench.training.loop import run_window
-from stepbench.training.switches import is_emulated
+from stepbench.training.switches.precision import is_emulated
 from stepbench.workloads.bert import task as bert
 from stepbench.workloads.dit import task as dit
 from sweeps import extract_all, plan_experiment

@@ -15,7 +15,7 @@ from stepbench.hardware.machine import probe
 from stepbench.installation import ROOT
 from stepbench.launch.countdown import Countdown
 from stepbench.training.loop import run_window
-from stepbench.training.switches import is_emulated
+from stepbench.training.switches.precision import is_emulated
 from sweeps import (
     plan_experiment,
     shell,

@@ -5,7 +5,8 @@ from stepbench.analysis.progress import Progress
 from stepbench.errors import Unsupported
 from stepbench.report.build import write_report
 from stepbench.store import Store
-from stepbench.training import gemm
+from stepbench.training import switches
+from stepbench.training.settings import DeviceSettings
 from sweeps import plan_experiment, run_job
 
 TUNED = {"model": "tiny", "batch": 1, "warmup_steps": 1, "steps": 1, "gemm_tuning": True}
@@ -59,11 +60,11 @@ def test_a_library_that_is_not_in_effect_is_unsupported(monkeypatch):
     monkeypatch.setattr(
         torch.backends.cuda, "preferred_blas_library", lambda name=None: torch._C._BlasBackend.Cublas
     )
-    gemm.set_blas("rocblas", GPU)
+    switches.prepare_process(DeviceSettings(blas="rocblas"), GPU)
     for library, device, reason in [
         ("hipblaslt", GPU, "keeps rocblas"),
         ("cublas", GPU, "not a library of this device"),
         ("rocblas", torch.device("cpu"), "not a library of this device"),
     ]:
         with pytest.raises(Unsupported, match=reason):
-            gemm.set_blas(library, device)
+            switches.prepare_process(DeviceSettings(blas=library), device)

@@ -10,8 +10,8 @@ import engines
 from stepbench.analysis import figures
 from stepbench.errors import Unsupported
 from stepbench.records import RankReport
-from stepbench.training import switches
 from stepbench.training.loop import Window, as_steps, run_window
+from stepbench.training.switches.attention import Attention
 from sweeps import plan_experiment, run_job
 from tasks import Small
 
@@ -106,9 +106,7 @@ def test_a_switch_that_was_dropped_on_the_way_is_no_effect(switch, value):
     trainer.step()
     setattr(trainer.settings, switch, value)
     report = RankReport(0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(switches, "HALF_TYPES", {})
-        trainer.describe(report)
+    trainer.describe(report)
     assert figures.finding([report]).status == "no_effect"
     assert figures.finding([report]).reason.startswith(switch)
 
@@ -135,7 +133,7 @@ def test_flash_attn_gets_its_own_layout_and_never_loses_a_mask(monkeypatch):
     expected = F.scaled_dot_product_attention(q, k, v)
     monkeypatch.setattr(F, "scaled_dot_product_attention", F.scaled_dot_product_attention)
     monkeypatch.setitem(sys.modules, "flash_attn", types.SimpleNamespace(flash_attn_func=flash_attn_func))
-    switches.set_attention("flash_attn", torch.device("cuda"))
+    Attention().configure_torch("flash_attn", torch.device("cuda"))
     assert engines.relative_error([F.scaled_dot_product_attention(q, k, v)], [expected]) < 0.02
     with pytest.raises(Unsupported, match="mask"):
         F.scaled_dot_product_attention(q, k, v, attn_mask=torch.ones(6, 6, dtype=torch.bool))

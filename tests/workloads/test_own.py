@@ -9,7 +9,8 @@ from torch import nn
 import engines
 from stepbench.errors import InputError
 from stepbench.records import RankReport, Work
-from stepbench.training import flops, switches
+from stepbench.training import flops
+from stepbench.training.switches.layers import blocks
 from stepbench.workloads.own import OwnWorkload
 from sweeps import ROOT, plan_experiment, run_job, stepbench, table
 
@@ -181,4 +182,4 @@ def test_the_blocks_are_the_layers_and_not_their_heads():
     layers = [
         nn.ModuleDict({"heads": nn.ModuleList([nn.Linear(2, 2)]), "up": nn.Linear(2, 8)}) for _ in range(2)
     ]
-    assert switches.blocks(nn.Sequential(*layers)) == layers
+    assert blocks(nn.Sequential(*layers)) == layers

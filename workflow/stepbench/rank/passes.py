@@ -16,7 +16,7 @@ from stepbench.hardware import sensors
 from stepbench.launch import memory
 from stepbench.launch.ranks import probe_path, probed_ranks, trace_path, tuning_path
 from stepbench.records import Order, RankReport, write_whole
-from stepbench.training import card, contract, devices, gemm, probe
+from stepbench.training import card, contract, devices, gemm, probe, switches
 from stepbench.training.loop import Engine, Window, as_steps, run_window
 from stepbench.training.profiling import profiled_window
 from stepbench.training.settings import DeviceSettings
@@ -35,7 +35,7 @@ def run(
     if job.kind == "card":
         report.peaks = card.measure(device)
         return report
-    gemm.set_blas(settings.blas, device)
+    switches.prepare_process(settings, device)
     if job.kind == "tune":
         gemm.start_tuning(device)
     elif "tuning" in order.inputs:
@@ -91,7 +91,7 @@ def run(
         engine.save(Path(order.checkpoint))
     if job.kind == "run":
         engine.describe(report)
-        report.evidence |= gemm.evidence(settings)
+        report.evidence |= switches.process_evidence(settings, device)
     if job.kind == "tune":
         # It took the same steps on the same data as a timed run will, so it has met every shape.
         report.tuned = gemm.freeze(tuning_path(folder, context.rank))

@@ -3,15 +3,13 @@
 import functools
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
 import torch
 import torch.distributed as dist
 
-from stepbench.errors import Unsupported
 from stepbench.records import Peaks
-from stepbench.training import switches
 from stepbench.training.devices import synchronise
+from stepbench.training.switches.precision import Precision, half_type
 
 ROUND_S = 0.05
 ROUNDS = 3
@@ -21,11 +19,11 @@ LONGEST_CALL_S = 0.02
 
 
 def measure(device: torch.device) -> Peaks:
-    gemm_tflops = {}
+    gemm_tflops, switch = {}, Precision()
     for precision in ("fp32", "tf32", "bf16", "fp16"):
-        with suppress(Unsupported):
-            switches.set_precision(precision, device)
-            gemm_tflops[precision] = _gemm_tflops(switches.HALF_TYPES.get(precision, torch.float32), device)
+        if not switch.refusal(precision, device):
+            switch.configure_torch(precision, device)
+            gemm_tflops[precision] = _gemm_tflops(half_type(precision) or torch.float32, device)
 
     ranks = dist.get_world_size() if dist.is_initialized() else 1
     # Larger than any cache.

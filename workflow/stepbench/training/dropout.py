@@ -11,7 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-MATH_ATTENTION = "stepbench::math_attention"
+from stepbench.training.switches.attention import MATH_ATTENTION
+
 _LEVELS = 2**16
 """The rate is rounded to one of these."""
 

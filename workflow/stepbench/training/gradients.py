@@ -6,17 +6,17 @@ from torch import Tensor, nn
 from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
+from stepbench.training import switches
 from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches import HALF_TYPES
 
 
 class Gradients:
     def __init__(self, settings: TrainingSettings, model: nn.Module) -> None:
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        self._wire_type = HALF_TYPES.get(settings.allreduce_dtype)
-        self._sum_type = HALF_TYPES.get(settings.accumulate_dtype)
+        options = switches.step_options(settings)
+        self._wire_type, self._sum_type = options.wire_type, options.sum_type
         self._sums: dict[nn.Parameter, Tensor] = {}
-        self._replays_graphs = settings.uses_cuda_graphs()
+        self._replays_graphs = options.replays_graphs
         self.sent_as: torch.dtype | None = None
         self.summed_as: torch.dtype | None = None
         if self._wire_type and isinstance(model, DistributedDataParallel):

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stepbench.training.settings import TrainingSettings
+from stepbench.training.switches.base import StepOptions
 
 LARGEST = 2.0**24
 
@@ -11,10 +11,10 @@ LARGEST = 2.0**24
 class LossScale:
     """Halves on overflow and doubles after 2,000 good updates, unless it is static. Inert outside fp16."""
 
-    def __init__(self, settings: TrainingSettings, device: torch.device) -> None:
-        self.static = None if settings.loss_scale == "dynamic" else float(settings.loss_scale)
+    def __init__(self, options: StepOptions, device: torch.device) -> None:
+        self.static = options.static_loss_scale
         self.scaler = torch.amp.GradScaler(
-            device.type, self.static or settings.initial_loss_scale, enabled=settings.precision == "fp16"
+            device.type, self.static or options.initial_loss_scale, enabled=options.scales_loss
         )
         self._one = torch.ones((), device=device)
 

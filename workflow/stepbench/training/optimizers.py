@@ -5,10 +5,11 @@ from torch import nn
 
 from stepbench.training.lamb import Lamb, initial_state
 from stepbench.training.settings import TrainingSettings
+from stepbench.training.switches.base import StepOptions
 from stepbench.training.workload import Workload
 
 
-def build_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimizer:
+def build_optimizer(workload: Workload, model: nn.Module, options: StepOptions) -> torch.optim.Optimizer:
     settings = workload.settings
     by_decay: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
@@ -16,10 +17,8 @@ def build_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimiz
             decay = settings.weight_decay if workload.decays(name, parameter) else 0.0
             by_decay.setdefault(decay, []).append(parameter)
     groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
-    # None, not False, leaves torch its default: multi-tensor on a GPU.
-    fused = settings.fused_optimizer or None
     if settings.optimizer == "sgd":
-        return torch.optim.SGD(groups, settings.lr, fused=fused)
+        return torch.optim.SGD(groups, settings.lr, **options.optimizer)
     if settings.optimizer == "lamb":
         return Lamb(
             groups,
@@ -32,7 +31,7 @@ def build_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimiz
             trust_bounds=settings.trust_bounds,
         )
     adam = torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam
-    optimizer = adam(groups, settings.lr, settings.betas, settings.eps, fused=fused)
+    optimizer = adam(groups, settings.lr, settings.betas, settings.eps, **options.optimizer)
     if not settings.bias_correction:
         start_moments(optimizer, settings)
     return optimizer
@@ -40,7 +39,7 @@ def build_optimizer(workload: Workload, model: nn.Module) -> torch.optim.Optimiz
 
 def start_moments(optimizer: torch.optim.Optimizer, settings: TrainingSettings) -> None:
     """Makes the state that the first step would, with the step count that `bias_correction` asks for."""
-    step_on_device = settings.fused_optimizer or settings.optimizer == "lamb"
+    step_on_device = optimizer.defaults.get("fused") or settings.optimizer == "lamb"
     for group in optimizer.param_groups if settings.optimizer != "sgd" else []:
         for parameter in group["params"]:
             optimizer.state[parameter] = initial_state(parameter, settings.bias_correction, step_on_device)

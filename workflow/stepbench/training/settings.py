@@ -1,6 +1,6 @@
 """The settings of workloads whose ranks stepbench starts, and of those that it trains."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -11,38 +11,23 @@ from stepbench.settings import (
     Fraction,
     NonNegative,
     Positive,
-    Switch,
     TaskSettings,
     setting,
 )
+from stepbench.training import switches
+from stepbench.training.switches.base import BaseSwitch
+from stepbench.training.switches.fields import with_switches
 
 Optimizer = Literal["adamw", "adam", "lamb", "sgd"]
 LrSchedule = Literal["none", "constant", "linear", "cosine", "poly", "inverse_sqrt"]
-GradientType = Literal["fp32", "fp16", "bf16"]
 if TYPE_CHECKING:
     Device = str
 else:
     Device = Literal[("auto", *(backend.device_type for backend in backends.every()))]
 
 
-# Products with a bias take their own path through the Lt libraries, and rocBLAS may itself call hipBLASLt.
-_BLAS_VARIABLES = {
-    "cublas": {"TORCH_BLAS_PREFER_CUBLASLT": "0", "DISABLE_ADDMM_CUDA_LT": "1"},
-    "cublaslt": {"TORCH_BLAS_PREFER_CUBLASLT": "1", "DISABLE_ADDMM_CUDA_LT": "0"},
-    **{
-        library: {
-            "TORCH_BLAS_PREFER_HIPBLASLT": on,
-            "ROCBLAS_USE_HIPBLASLT": on,
-            "DISABLE_ADDMM_HIP_LT": off,
-            "DISABLE_ADDMM_CUDA_LT": off,
-        }
-        for library, on, off in (("rocblas", "0", "1"), ("hipblaslt", "1", "0"))
-    },
-}
-
-
-class DeviceSettings(TaskSettings):
-    """The settings of workloads whose ranks stepbench starts and times."""
+class _Placement(TaskSettings):
+    _switches: ClassVar[tuple[BaseSwitch, ...]] = ()
 
     device: Device = setting("work", "auto", "`cuda` also means ROCm")
     devices: Annotated[int, Field(ge=1, le=256)] = setting("shape", 1, "ranks on each node")
@@ -52,11 +37,21 @@ class DeviceSettings(TaskSettings):
     warmup_steps: CountOrZero = setting("work", 5, "untimed steps")
     steps: Count = setting("work", 20, "timed steps")
     seed: int = setting("work", 0, "for weights, dropout and the order of the data")
-    precision: Literal["fp32", "tf32", "bf16", "fp16"] = Switch("fp32", "the type of matrix products")
-    blas: Literal["default", "cublas", "cublaslt", "rocblas", "hipblaslt"] = Switch(
-        "default", "the library for matrix products"
-    )
-    gemm_tuning: bool = Switch(False, "tune each GEMM shape once with TunableOp, and replay the result")
+
+    if TYPE_CHECKING:
+        # The switches' fields, which a type checker cannot see.
+        def __getattr__(self, name: str) -> Any: ...
+
+
+if TYPE_CHECKING:
+    _DeviceSwitches = _Placement
+else:
+    _DeviceSwitches = with_switches(_Placement, [s for s in switches.every() if not s.needs_training])
+
+
+class DeviceSettings(_DeviceSwitches):
+    """The settings of workloads whose ranks stepbench starts and times."""
+
     profile_steps: tuple[CountOrZero, Count] | None = setting(
         "control", None, "`[a, b]` records from the end of step a to the end of step b"
     )
@@ -80,7 +75,7 @@ class DeviceSettings(TaskSettings):
         return self
 
     def distributions(self) -> tuple[str, ...]:
-        return ("torch", *self.packages)
+        return ("torch", *self.packages, *switches.distributions(self))
 
     def node_count(self) -> int:
         return self.nodes
@@ -89,13 +84,13 @@ class DeviceSettings(TaskSettings):
         return self.devices * self.nodes
 
     def environment(self) -> dict[str, str]:
-        return _BLAS_VARIABLES.get(self.blas, {}) | self.env
+        return switches.variables(self) | self.env
 
     def profiled_steps(self) -> tuple[int, int]:
         return self.profile_steps or (self.warmup_steps, self.warmup_steps + min(self.steps, 3))
 
 
-class TrainingSettings(DeviceSettings):
+class _Recipe(DeviceSettings):
     alternatives: ClassVar[tuple[tuple[str, ...], ...]] = (
         ("batch", "global_batch"),
         ("lr_warmup", "lr_warmup_steps"),
@@ -126,23 +121,6 @@ class TrainingSettings(DeviceSettings):
     phase: Count | None = setting("shape", None, "set by `phases`")
     checkpoint_every: Count | None = setting("work", None, "steps between checkpoints, which are timed apart")
 
-    allreduce: Literal["after_accumulation", "every_micro_batch"] = Switch(
-        "after_accumulation", "when gradients are averaged over ranks"
-    )
-    allreduce_dtype: GradientType = Switch("fp32", "the gradients' type on the wire")
-    accumulate_dtype: GradientType = Switch("fp32", "the gradients' type between micro-batches")
-    initial_loss_scale: Positive = Switch(2.0**16, "where a dynamic loss scale starts")
-    loss_scale: Literal["dynamic"] | Positive = Switch("dynamic", "for `fp16`: `dynamic` or a number")
-    attention: Literal["auto", "math", "flash", "efficient", "cudnn", "flash_attn"] = Switch(
-        "auto", "a back end of PyTorch, or the `flash_attn` package"
-    )
-    compile: bool | Literal["blocks", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs"] = (
-        Switch(False, "`torch.compile`: of the model, optionally with a mode, or once for all its `blocks`")
-    )
-    fused_optimizer: bool = Switch(False, "PyTorch's fused optimiser kernels")
-    activation_checkpointing: bool = Switch(False, "recompute each block in the backward pass")
-    deterministic: bool = Switch(False, "only deterministic algorithms")
-
     @model_validator(mode="after")
     def _resolve(self) -> Self:
         micro_batches = self.ranks() * self.accumulation
@@ -156,13 +134,6 @@ class TrainingSettings(DeviceSettings):
         self.global_batch = None if self.batch == "max" else self.batch * micro_batches
         if self.clip_norm == 0:
             self.clip_norm = None
-        if self.compile and not self.warmup_steps:
-            raise ValueError("compile needs warmup_steps of 1 or more, or compiling would be timed")
-        if self.uses_cuda_graphs() and self.shapes_vary():
-            raise ValueError(
-                f"compile: {self.compile} would record a CUDA graph for every new length of this data, "
-                "inside the timed steps; use `true` or `max-autotune-no-cudagraphs`"
-            )
         return self
 
     @model_validator(mode="after")
@@ -182,22 +153,16 @@ class TrainingSettings(DeviceSettings):
             raise ValueError(f"checkpoint_every {self.checkpoint_every} is never reached in {total} steps")
         return self
 
-    @field_validator("loss_scale", mode="before")
-    @classmethod
-    def _zero_is_dynamic(cls, given: object) -> object:
-        """As in the ONNX Runtime recipe."""
-        return "dynamic" if given in (0, "0") else given
 
-    def uses_cuda_graphs(self) -> bool:
-        return self.compile in ("reduce-overhead", "max-autotune")
+if TYPE_CHECKING:
+    _TrainingSwitches = _Recipe
+else:
+    _TrainingSwitches = with_switches(_Recipe, [s for s in switches.every() if s.needs_training])
+
+
+class TrainingSettings(_TrainingSwitches):
+    """The settings of workloads that stepbench trains."""
 
     def shapes_vary(self) -> bool:
         """Whether the model's inputs change their shape from batch to batch."""
         return False
-
-    def distributions(self) -> tuple[str, ...]:
-        return (*super().distributions(), *(["flash-attn"] if self.attention == "flash_attn" else []))
-
-    def environment(self) -> dict[str, str]:
-        # cuBLAS is deterministic only with a fixed workspace.
-        return ({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"} if self.deterministic else {}) | super().environment()

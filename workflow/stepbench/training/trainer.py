@@ -4,7 +4,8 @@ import functools
 import itertools
 import time
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
 from stepbench.training.settings import TrainingSettings
+from stepbench.training.switches.compile import compile_seconds, compiled_graphs
 from stepbench.training.workload import Batch, Workload
 
 COUNTED_BATCHES = 4
@@ -36,10 +38,9 @@ class Trainer:
         self.settings: TrainingSettings = workload.settings
         self.accelerator = accelerator
         self.device: torch.device = accelerator.device
-        switches.set_precision(self.settings.precision, self.device)
-        switches.set_attention(self.settings.attention, self.device)
-        if self.settings.deterministic:
-            torch.use_deterministic_algorithms(True)
+        switches.configure_torch(self.settings, self.device)
+        self._options = switches.step_options(self.settings)
+        self._around_forward = _nested(self._options.around_forward, self.device.type)
 
         seed_all(self.settings.seed)
         self.model = contract.model(workload).to(self.device).train()
@@ -48,8 +49,8 @@ class Trainer:
         self.parallel_model = accelerator.prepare_model(self.model)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._own_optimizer = workload.optimizer(self.model)
-        self.optimizer = self._own_optimizer or build_optimizer(workload, self.model)
-        self.loss_scale = LossScale(self.settings, self.device)
+        self.optimizer = self._own_optimizer or build_optimizer(workload, self.model, self._options)
+        self.loss_scale = LossScale(self._options, self.device)
         self.schedule = Schedule(self.settings, self.optimizer, self.device)
         self.gradients = Gradients(self.settings, self.parallel_model)
         self.batches = contract.batches(workload, workload.batches())
@@ -72,9 +73,9 @@ class Trainer:
             is_last = number == micro_batches
             if is_last:
                 self.gradients.take_back()
-            averages = is_last or self.settings.allreduce == "every_micro_batch"
+            averages = is_last or self._options.averages_every_micro_batch
             with nullcontext() if averages else self.accelerator.no_sync(self.parallel_model):
-                with self._autocast():
+                with self._around_forward():
                     loss = contract.loss(self.workload, self.parallel_model, self._on_device(batch))
                 loss = loss.float() / micro_batches
                 self.accelerator.backward(self.loss_scale.scaler.scale(loss))
@@ -109,25 +110,26 @@ class Trainer:
         return not last.skipped or self.loss_scale.static is not None
 
     def open_window(self) -> None:
-        self._graphs_before_window = evidence.compiled_graphs()
+        self._graphs_before_window = compiled_graphs()
 
     def describe(self, report: RankReport) -> None:
         report.params = sum(parameter.numel() for parameter in self.parameters)
-        if late := evidence.compiled_graphs() - self._graphs_before_window:
+        if late := compiled_graphs() - self._graphs_before_window:
             report.warnings.append(
                 f"{late} graphs were compiled inside the timed window; raise `warmup_steps`"
             )
-        report.compile_s = evidence.compile_seconds()
+        report.compile_s = compile_seconds()
         # A second micro-batch only where a switch acts between two.
-        between = self.settings.allreduce == "every_micro_batch" or self.settings.accumulate_dtype != "fp32"
+        between = self._options.averages_every_micro_batch or self._options.sum_type is not None
+        micro_batches = min(self.settings.accumulation, 1 + between)
         seen = evidence.observe(
-            lambda: self.update(self.accumulate(min(self.settings.accumulation, 1 + between)))
+            lambda: self.update(self.accumulate(micro_batches)), self.device, self._options
         )
         seen.sent_as, seen.summed_as = self.gradients.sent_as, self.gradients.summed_as
-        with torch.no_grad(), self._autocast():
+        with torch.no_grad(), self._around_forward():
             own = contract.evidence(self.workload, self.model, self._on_device(next(self.batches)))
         report.evidence = evidence.judge(self.settings, seen, own)
-        report.warnings += switches.emulation_warning(self.settings.precision, self.device)
+        report.warnings += switches.timing_warnings(self.settings, self.device)
         for name in _OPTIMIZER_SETTINGS if self._own_optimizer else ():
             if getattr(self.settings, name) != type(self.settings).model_fields[name].default:
                 report.evidence[name] = Evidence("unverified", "the workload makes its own optimiser")
@@ -146,7 +148,7 @@ class Trainer:
         for batch in itertools.islice(self.batches, COUNTED_BATCHES):
             samples.append(contract.work(self.workload, batch)["samples"])
             forward = functools.partial(self.workload.loss, self.model, self._on_device(batch))
-            with self._autocast(), register_module_forward_pre_hook(note_weights):
+            with self._around_forward(), register_module_forward_pre_hook(note_weights):
                 counts.append(flops.of_step(self.model, forward))
         if len({count / size for count, size in zip(counts, samples, strict=True)}) > 1:
             warnings.append(
@@ -155,10 +157,6 @@ class Trainer:
         if used - {parameter for parameter in self.model.parameters() if parameter.requires_grad}:
             warnings.append("FLOPs are counted as if frozen layers trained too; give `flops` in work()")
         return sum(counts) / sum(samples)
-
-    def _autocast(self) -> AbstractContextManager[object]:
-        half = switches.HALF_TYPES.get(self.settings.precision)
-        return torch.autocast(self.device.type, half) if half else nullcontext()
 
     def _on_device(self, batch: Batch) -> Batch:
         """A plain dict on every device, so that what works on a CPU works on a GPU."""
@@ -172,6 +170,22 @@ class Trainer:
         # From pageable memory the copy would wait for the device. An expanded tensor cannot be pinned.
         whole = tensor.contiguous() if 0 in tensor.stride() else tensor
         return whole.pin_memory().to(self.device, non_blocking=True)
+
+
+def _nested(
+    contexts: list[Callable[[str], AbstractContextManager[object]]], device_type: str
+) -> Callable[[], AbstractContextManager[object]]:
+    """One that enters them all. It runs in the timed step, so a single one is left bare."""
+    if len(contexts) < 2:
+        return functools.partial(contexts[0], device_type) if contexts else nullcontext
+    inner = _nested(contexts[1:], device_type)
+
+    @contextmanager
+    def entered() -> Iterator[None]:
+        with contexts[0](device_type), inner():
+            yield
+
+    return entered
 
 
 def seed_all(seed: int, stream: int = 0) -> None:

@@ -9,6 +9,8 @@ from stepbench.context import Context
 from stepbench.records import Evidence, RankReport
 from stepbench.training import evidence, switches
 from stepbench.training.loop import Step, run_window
+from stepbench.training.switches.base import verdict
+from stepbench.training.switches.precision import half_type
 from stepbench.training.trainer import seed_all
 from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait
@@ -23,10 +25,10 @@ class Task:
 
     def __init__(self, given: settings.Settings, context: Context) -> None:
         self.settings, self.device = given, context.device
-        switches.set_precision(given.precision, self.device)
+        switches.configure_torch(given, self.device)
         transport = PeerCopies if given.transport == "peer_copy" else Collectives
         self.problem = schedules.pose(
-            given, transport(self.device, switches.HALF_TYPES.get(given.precision, torch.float32))
+            given, transport(self.device, half_type(given.precision) or torch.float32)
         )
         seed_all(given.seed, context.rank)
         self.draw_operands()
@@ -76,7 +78,7 @@ class Task:
             report.warnings.append(
                 "on CPUs this proves the schedule right, and says nothing of its gain on a GPU"
             )
-        report.warnings += switches.emulation_warning(self.settings.precision, self.device)
+        report.warnings += switches.timing_warnings(self.settings, self.device)
 
     def _metrics(self, overlapped_ms: float) -> dict[str, float]:
         """Each on the slowest rank, over as many steps as the run itself."""
@@ -110,17 +112,16 @@ class Task:
         }
 
     def _evidence(self) -> dict[str, Evidence]:
-        seen = evidence.observe(self.run)
+        seen = evidence.observe(self.run, self.device, switches.step_options(self.settings))
         beside = self._transfers_beside_each_gemm()
         overlaps = not self.settings.schedule.endswith("serial")
         collectives = seen.count(r"c10d::(_?allgather|_?reduce_scatter|send|recv)")
-        found = {
-            "precision": evidence.precision(self.settings, seen, compiled=False),
-            "schedule": evidence.verdict(
+        found = switches.step_evidence(self.settings, seen) | {
+            "schedule": verdict(
                 any(beside) == overlaps,
                 f"{sum(map(bool, beside))} of {len(beside)} GEMMs began beside a transfer",
             ),
-            "transport": evidence.verdict(
+            "transport": verdict(
                 bool(collectives) == (self.settings.transport == "collective"),
                 f"{collectives} transfers through {dist.get_backend()}"
                 if collectives
@@ -131,7 +132,7 @@ class Task:
             self.settings.schedule != "pipelined"
             and self.settings.chunks != self.Settings.model_fields["chunks"].default
         ):
-            found["chunks"] = evidence.verdict(None, "only `pipelined` has chunks")
+            found["chunks"] = verdict(None, "only `pipelined` has chunks")
         return found
 
     def _transfers_beside_each_gemm(self) -> list[int]:

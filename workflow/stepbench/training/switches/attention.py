@@ -1,0 +1,106 @@
+"""Which kernel computes `scaled_dot_product_attention`."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any, Literal
+
+from stepbench.errors import Unsupported
+from stepbench.records import Evidence
+from stepbench.training.switches.base import BaseSwitch, verdict
+
+if TYPE_CHECKING:
+    import torch
+
+    from stepbench.training.evidence import Observation
+    from stepbench.training.settings import DeviceSettings
+
+MATH_ATTENTION = "stepbench::math_attention"
+"""Marks attention that a model spells out as the `math` back end would."""
+_OPERATORS = {
+    "math": f"aten::_scaled_dot_product_attention_math|{MATH_ATTENTION}",
+    "flash": "aten::(_scaled_dot_product_flash_attention|_flash_attention_forward)",
+    "efficient": "aten::(_scaled_dot_product_efficient_attention|_efficient_attention_forward)",
+    "cudnn": "aten::_scaled_dot_product_cudnn_attention",
+    "flash_attn": "flash_attn::|FlashAttn",
+}
+
+
+class Attention(BaseSwitch):
+    name = "attention"
+    values = Literal["auto", "math", "flash", "efficient", "cudnn", "flash_attn"]
+    default = "auto"
+    description = "a back end of PyTorch, or the `flash_attn` package"
+    added = False
+    position = 90
+
+    def distributions(self, value: str) -> tuple[str, ...]:
+        return ("flash-attn",) if value == "flash_attn" else ()
+
+    def refusal(self, value: str, device: torch.device) -> str | None:
+        if value in ("efficient", "cudnn", "flash_attn") and device.type == "cpu":
+            return f"{value} runs only on a GPU"
+        return None
+
+    def configure_torch(self, value: str, device: torch.device) -> None:
+        import torch
+
+        if value == "flash_attn":
+            _route_attention_to_flash_attn()
+            return
+        # These flags govern the CPU's kernels too.
+        torch.backends.cuda.enable_math_sdp(value in ("auto", "math"))
+        torch.backends.cuda.enable_flash_sdp(value in ("auto", "flash"))
+        torch.backends.cuda.enable_mem_efficient_sdp(value in ("auto", "efficient"))
+        torch.backends.cuda.enable_cudnn_sdp(value in ("auto", "cudnn"))
+
+    def late_refusal(self, value: str, error: str, warned: list[str], settings: DeviceSettings) -> str | None:
+        if not re.search("No available kernel|No viable backend", error):
+            return None
+        texts = dict.fromkeys(text.partition(" (Triggered internally")[0] for text in warned)
+        reasons = [text for text in texts if not re.search("not used because|runtime disabled", text)]
+        if settings.device == "cpu":  # where torch gives no reasons
+            reasons = [
+                "on a CPU it takes neither dropout of the attention weights nor a learned position bias"
+            ]
+        why = " ".join(reasons)[:400] or "torch gives no reason"
+        return f"{value} cannot take this model's inputs: {why}"
+
+    def evidence(self, value: str, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+        if ran := [kernel for kernel, pattern in _OPERATORS.items() if seen.count(pattern)]:
+            return verdict(value == "auto" or ran == [value], f"{' and '.join(ran)} ran")
+        if seen.options.compiles:
+            return Evidence("unverified", "no attention operator is visible in the compiled code")
+        return verdict(
+            None if value == "auto" else False, "the model does not call scaled_dot_product_attention"
+        )
+
+
+def _route_attention_to_flash_attn() -> None:
+    import torch
+
+    try:
+        from flash_attn import flash_attn_func
+    except ImportError as error:
+        raise Unsupported(f"attention: the flash_attn package cannot be imported ({error})") from None
+
+    def attention(
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        attn_mask: torch.Tensor | None = None,
+        dropout_p: float = 0.0,
+        is_causal: bool = False,
+        scale: float | None = None,
+        enable_gqa: bool = False,
+    ) -> Any:
+        if attn_mask is not None:
+            raise Unsupported("attention: flash_attn takes no padding mask or bias")
+        if value.dtype not in (torch.bfloat16, torch.float16):
+            raise Unsupported("attention: flash_attn needs `precision` bf16 or fp16")
+        if is_causal and query.shape[-2] != key.shape[-2]:
+            raise Unsupported("attention: flash_attn aligns a causal mask differently when lengths differ")
+        q, k, v = (tensor.to(value.dtype).transpose(1, 2) for tensor in (query, key, value))
+        return flash_attn_func(q, k, v, dropout_p, softmax_scale=scale, causal=is_causal).transpose(1, 2)
+
+    torch.nn.functional.scaled_dot_product_attention = attention
