@@ -62,7 +62,7 @@ def run_job(plan, kind="run", task=None):
     job = next(job for job in plan.jobs.values() if job.kind == kind)
     if task:
         plan.points[job.point].program = task
-        plan.points[job.point].env["PYTHONPATH"] = str(TESTS)
+        plan.points[job.point].env["PYTHONPATH"] = os.pathsep.join([str(TESTS), str(ROOT / "workflow")])
     extract_all(plan)
     return supervise(plan, job, Store())
 

@@ -82,7 +82,7 @@ def test_gradients_that_are_summed_over_ranks_fail_the_pass():
     plan = plan_experiment(settings={"devices": 2, "device": "cpu"}, variants=variants)
     for job in [job for job in plan.jobs.values() if job.kind == "parity"]:
         plan.points[job.point].program = "tasks:Summing"
-        plan.points[job.point].env["PYTHONPATH"] = str(TESTS)
+        plan.points[job.point].env["PYTHONPATH"] = f"{TESTS}:{TESTS.parent / 'workflow'}"
         supervise(plan, job, Store())
     for label, rate in zip(variants, (100, 300, 200), strict=True):
         store_runs(plan, label, rate, rate + 1, rate + 2)
