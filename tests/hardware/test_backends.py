@@ -54,6 +54,7 @@ assert variables.defaults()["ZE_ENABLE_PCI_ID_DEVICE_ORDER"] == "1"
 assert memory.OUT_OF_MEMORY.search("UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY")
 assert peaks.dense_peak_flops("Intel Max 1550", "bf16") == 400e12
 assert sensors.read("intel", "card0").joules == 42
+assert DeviceSettings(blas="onemkl").environment() == {"USE_ONEMKL": "1"}
 assert "unitrace" in profilers.Profiler.__args__
 assert profilers.choose(here, on_gpu=True)[0] == "torch"
 assert profilers.wrap("unitrace", ["train"], Path("/out"), True)[0][1:] == ["-o", "/out/trace", "train"]

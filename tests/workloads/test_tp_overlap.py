@@ -9,6 +9,7 @@ import torch.distributed as dist
 import engines
 from ranks import on_ranks
 from stepbench.errors import InputError, Unsupported
+from stepbench.hardware.backends.cpu import Cpu
 from stepbench.records import RankReport
 from stepbench.report.build import write_report
 from stepbench.store import Store
@@ -113,7 +114,10 @@ def untuned_shapes(rank, folder):
         return {(call.args[1].shape, call.args[2].shape) for call in gemm.call_args_list}
 
     def left_out(mode):
-        with patch.object(torch.cuda.tunable, "tuning_is_enabled", return_value=True):
+        with (
+            patch.object(Cpu, "has_tunable_op", True),
+            patch.object(torch.cuda.tunable, "tuning_is_enabled", return_value=True),
+        ):
             tuned = shapes(lambda: build(*mode, precision="fp32", gemm_tuning=True).step())
         return shapes(lambda: described(build(*mode, precision="fp32"))) - tuned
 
