@@ -26,7 +26,9 @@ from pydantic import (
 )
 from pydantic.fields import FieldInfo
 
+from stepbench import setting_names
 from stepbench.records import Script, Values
+from stepbench.setting_names import hooks
 
 Role = Literal["shape", "work", "switch", "control"]
 
@@ -90,7 +92,10 @@ class Schema(BaseModel):
 
 
 class TaskSettings(Schema):
-    """The settings of any workload, and all that planning needs to know about it."""
+    """The settings of any workload, and all that planning needs to know about it.
+
+    A user's setting may share a name with any method or class variable, so reach those through `hooks`.
+    """
 
     revision: ClassVar[int] = 1
     """Raise it whenever a change alters what is timed."""
@@ -111,6 +116,15 @@ class TaskSettings(Schema):
     )
     machine: Text | None = setting("work", None, "on Slurm: a name under `machines`", added=True)
     hosts: list[Host] = setting("work", [], "without Slurm: where the ranks run, over ssh", added=True)
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        setting_names.hide_hooks(cls)
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        setting_names.restore_hooks(cls)
 
     @field_validator("sources", "hosts", mode="before")
     @classmethod
@@ -138,13 +152,15 @@ class TaskSettings(Schema):
         """The settings that enter the run id."""
         return {
             name: value
-            for name, value in self.values().items()
-            if self.role(name) != "control"
+            for name, value in hooks(self).values().items()
+            if hooks(self).role(name) != "control"
             and not (self._marks(name).get("added") and value == type(self).model_fields[name].default)
         }
 
     def shape(self) -> Values:
-        return {name: value for name, value in self.values().items() if self.role(name) == "shape"}
+        return {
+            name: value for name, value in hooks(self).values().items() if hooks(self).role(name) == "shape"
+        }
 
     def family(self) -> str:
         """Points of different families are never compared, not even as variants."""
@@ -154,7 +170,7 @@ class TaskSettings(Schema):
         return False
 
     def distributions(self) -> tuple[str, ...]:
-        return self.packages
+        return hooks(self).packages
 
     def node_count(self) -> int:
         return 1

@@ -12,6 +12,7 @@ from stepbench.masking import masked
 from stepbench.plan.config import ExperimentConfig
 from stepbench.plan.validation import validate
 from stepbench.records import Values
+from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 
 MAX_POINTS = 10_000
@@ -244,7 +245,7 @@ def _label(
     asked: Values,
     settings: TaskSettings,
 ) -> str:
-    values = {"phases": "own"} | settings.values()
+    values = {"phases": "own"} | hooks(settings).values()
     words = [
         describe(
             choice.axis, choice.value if choice.is_bundle or choice.axis == "env" else values[choice.axis]

@@ -11,6 +11,7 @@ from typing import Any
 from stepbench import masking
 from stepbench.errors import InputError
 from stepbench.records import FeatureSet, file_digest
+from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 
 HARNESS_REVISION = 1
@@ -34,7 +35,7 @@ def point_id(
     inherited_env: dict[str, str],
     tag: str,
 ) -> str:
-    values = settings.identity()
+    values = hooks(settings).identity()
     if features:
         values["data"] = features.id
     return digest(
@@ -52,7 +53,7 @@ def point_id(
 
 def key(workload: str, settings: TaskSettings, phase_before: str | None) -> str:
     """What `stepbench compare` matches points by."""
-    values = {name: value for name, value in settings.identity().items() if name not in PLACE}
+    values = {name: value for name, value in hooks(settings).identity().items() if name not in PLACE}
     return digest([workload, masking.masked_settings(values), phase_before])
 
 
@@ -69,7 +70,7 @@ class Contents:
         sources = sorted({path for pattern in settings.sources for path in self._matches(pattern)})
         return [
             (os.path.relpath(path.resolve(), self._folder.resolve()), self._digest(path))
-            for path in [*own, *settings.files(self._folder), *sources]
+            for path in [*own, *hooks(settings).files(self._folder), *sources]
         ]
 
     def _glob(self, pattern: str) -> list[Path]:

@@ -8,6 +8,7 @@ from stepbench.hardware.machine import automatic_device, torch_vendor
 from stepbench.launch import slurm
 from stepbench.plan.config import MachineConfig
 from stepbench.records import Allocation, Machine
+from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 from stepbench.training.settings import DeviceSettings
 
@@ -66,7 +67,7 @@ class Places:
         if isinstance(settings, DeviceSettings) and settings.device == "cpu":
             return [here.cpu, here.threads]
         # A script may use every GPU that it sees; our ranks take the first few.
-        gpus = here.gpus if settings.script() else here.gpus[: settings.ranks()]
+        gpus = here.gpus if hooks(settings).script() else here.gpus[: hooks(settings).ranks()]
         return [here.cpu, here.threads, gpus, here.driver]
 
     def _given(self, name: str | None) -> MachineConfig:

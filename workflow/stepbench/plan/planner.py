@@ -19,6 +19,7 @@ from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
 from stepbench.plan.places import Places
 from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values
+from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 from stepbench.training.settings import DeviceSettings, TrainingSettings
 from stepbench.workloads.own import OwnWorkload, is_own
@@ -146,19 +147,19 @@ class _Planner:
             )
             labels.add(label)
             settings = candidate.settings
-            work = identity.digest(settings.shape())
+            work = identity.digest(hooks(settings).shape())
             group = (candidate.cell, candidate.phase) if experiment.ladder or experiment.variants else work
-            group_number = groups.setdefault((group, settings.family()), len(groups))
+            group_number = groups.setdefault((group, hooks(settings).family()), len(groups))
             jobs = self._jobs(experiment, point, settings)
             maths = identity.digest(
                 {
                     name: value
                     for name, value in point.settings.items()
-                    if settings.role(name) in ("shape", "work")
+                    if hooks(settings).role(name) in ("shape", "work")
                 }
             )
             members[point.id] = Member(
-                label, point.id, group_number, work, jobs, settings.leads_family(), maths
+                label, point.id, group_number, work, jobs, hooks(settings).leads_family(), maths
             )
         return list(members.values())
 
@@ -178,7 +179,7 @@ class _Planner:
         features = self._features(settings)
         own = self._own.get(workload)
         name, packages, files = (own.name, own.packages, own.files) if own else (workload, [], [])
-        software = {package: version(package) for package in (*settings.distributions(), *packages)}
+        software = {package: version(package) for package in (*hooks(settings).distributions(), *packages)}
         contents = self._contents.of(settings, files)
         point_id = identity.point_id(
             name,
@@ -194,17 +195,17 @@ class _Planner:
             id=point_id,
             workload=workload,
             asked=candidate.asked,
-            settings=settings.values(),
-            env=settings.environment(),
-            ranks=settings.ranks(),
+            settings=hooks(settings).values(),
+            env=hooks(settings).environment(),
+            ranks=hooks(settings).ranks(),
             timeout_s=settings.timeout,
             software=software,
-            program=settings.script() or (workload if own else workloads.task_reference(workload)),
+            program=hooks(settings).script() or (workload if own else workloads.task_reference(workload)),
             features=features.name if features else None,
             continues=phase_before.id if phase_before else None,
             key=identity.key(name, settings, phase_before.key if phase_before else None),
             contents=dict(contents),
-            nodes=settings.node_count(),
+            nodes=hooks(settings).node_count(),
             hosts=settings.hosts,
             allocation=self._places.allocation(settings),
         )
@@ -230,7 +231,7 @@ class _Planner:
         return list(dict.fromkeys(job.id for job in jobs))
 
     def _profile(self, profiler: str, point: Point, settings: TaskSettings, needs: dict[str, str]) -> Job:
-        steps, note = settings.profiled_steps() if isinstance(settings, DeviceSettings) else None, ""
+        steps, note = hooks(settings).profiled_steps() if isinstance(settings, DeviceSettings) else None, ""
         if profiler == "torch" and not steps:
             raise InputError(
                 "profile: 'torch' cannot look inside another program; use `auto` or a vendor's tool"
@@ -243,7 +244,7 @@ class _Planner:
         return Job(job_id, "profile", point.id, profiler=profiler, steps=steps, needs=needs, note=note)
 
     def _features(self, settings: TaskSettings) -> FeatureSet | None:
-        if (wanted := settings.features()) is None:
+        if (wanted := hooks(settings).features()) is None:
             return None
         name, kind, shape = wanted
         dataset = dataset_class(kind).sample() if name == "sample" else self._config.datasets.get(name)

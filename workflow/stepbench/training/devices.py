@@ -10,6 +10,7 @@ from accelerate import Accelerator
 from stepbench.errors import InputError, Unsupported
 from stepbench.hardware import backends
 from stepbench.hardware.backend import Backend, Reading
+from stepbench.setting_names import hooks
 from stepbench.training.settings import DeviceSettings
 
 
@@ -24,7 +25,7 @@ def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accele
         raise Unsupported(
             f"devices: {settings.devices} needs as many GPUs, and torch {torch.__version__} can use {count}"
         )
-    if settings.ranks() > 1:
+    if hooks(settings).ranks() > 1:
         # Left to itself, Accelerate takes MPI on CPUs wherever torch was built with it.
         if not on_cpu:
             torch.accelerator.set_device_index(int(os.environ["LOCAL_RANK"]))
@@ -34,10 +35,10 @@ def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accele
     # Precision and compilation are applied by `switches`: Accelerate ignores fp16 on a CPU, and turns TF32 on
     # when it compiles.
     accelerator = Accelerator(cpu=on_cpu, mixed_precision="no", dynamo_backend="no")
-    if accelerator.num_processes != settings.ranks() or accelerator.device.type != settings.device:
+    if accelerator.num_processes != hooks(settings).ranks() or accelerator.device.type != settings.device:
         raise RuntimeError(
             f"{accelerator.num_processes} ranks joined on {accelerator.device.type}, "
-            f"not {settings.ranks()} on {settings.device}"
+            f"not {hooks(settings).ranks()} on {settings.device}"
         )
     return accelerator
 

@@ -14,6 +14,7 @@ import torch.distributed as dist
 
 from stepbench.readers.profiles.kineto_events import TYPE_NAMES
 from stepbench.records import Evidence
+from stepbench.setting_names import hooks
 from stepbench.training import switches
 from stepbench.training.settings import TrainingSettings
 from stepbench.training.switches.base import StepOptions, verdict
@@ -72,7 +73,7 @@ def judge(
 ) -> dict[str, Evidence]:
     """`own` is what the workload says of its own switches."""
     evidence = switches.step_evidence(settings, seen)
-    if settings.ranks() > 1:
+    if hooks(settings).ranks() > 1:
         averaged = bool(seen.count("c10d::allreduce|(gloo|nccl):all_reduce"))
         joined = f"{dist.get_world_size()} ranks joined over {dist.get_backend()}"
         never = ", and never averaged their gradients; loss() must call the model that it is given"
@@ -80,7 +81,7 @@ def judge(
     if settings.env:
         evidence["env"] = Evidence("unverified", "set in every rank; whether anything reads it is unknown")
     for name, declared in type(settings).model_fields.items():
-        is_own_switch = name not in TrainingSettings.model_fields and settings.role(name) == "switch"
+        is_own_switch = name not in TrainingSettings.model_fields and hooks(settings).role(name) == "switch"
         if is_own_switch and getattr(settings, name) != declared.default:
             evidence[name] = Evidence("unverified", "the workload gives no evidence for it")
     for name in ("betas", "eps", "bias_correction") if settings.optimizer == "sgd" else ():

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from stepbench.setting_names import hooks
 from stepbench.training.settings import TrainingSettings
 
 # Of the share x of the schedule that has passed, and the warm-up's share w.
@@ -51,7 +52,10 @@ class Schedule:
         )
         if self._waits and getattr(optimizer, "_step_supports_amp_scaling", False):
             # Only the device knows whether such an optimiser skipped, so the device looks the rate up.
-            steps = max(settings.warmup_steps + settings.steps, settings.profiled_steps()[1]) + _SPARE_STEPS
+            steps = (
+                max(settings.warmup_steps + settings.steps, hooks(settings).profiled_steps()[1])
+                + _SPARE_STEPS
+            )
             self._table = torch.tensor(
                 [learning_rate(settings, n) for n in range(1, steps + 1)], device=device
             )

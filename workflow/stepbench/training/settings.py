@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from stepbench.hardware import backends
+from stepbench.setting_names import hooks
 from stepbench.settings import (
     Count,
     CountOrZero,
@@ -75,7 +76,7 @@ class DeviceSettings(_DeviceSwitches):
         return self
 
     def distributions(self) -> tuple[str, ...]:
-        return ("torch", *self.packages, *switches.distributions(self))
+        return ("torch", *hooks(self).packages, *switches.distributions(self))
 
     def node_count(self) -> int:
         return self.nodes
@@ -123,11 +124,11 @@ class _Recipe(DeviceSettings):
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:
-        micro_batches = self.ranks() * self.accumulation
+        micro_batches = hooks(self).ranks() * self.accumulation
         if self.global_batch is not None:
             if self.global_batch % micro_batches:
                 raise ValueError(
-                    f"global_batch {self.global_batch} does not divide into {self.ranks()} ranks x "
+                    f"global_batch {self.global_batch} does not divide into {hooks(self).ranks()} ranks x "
                     f"{self.accumulation} micro-batches; make it a multiple of {micro_batches}"
                 )
             self.batch = self.global_batch // micro_batches

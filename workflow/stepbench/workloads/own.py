@@ -4,6 +4,7 @@ import ast
 import functools
 import importlib.metadata
 import inspect
+import re
 import site
 import sys
 import sysconfig
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from stepbench import setting_names
 from stepbench.errors import InputError, suggest
 from stepbench.training.settings import TrainingSettings
 from stepbench.training.workload import Workload
@@ -67,7 +69,7 @@ class OwnWorkload:
             # From the source: cached bytecode would miss an edit within the same second.
             exec(compile(self.path.read_bytes(), self.path, "exec"), vars(module))
         except (Exception, SystemExit) as error:
-            raise InputError(self.explain(error)) from None
+            raise InputError(self._config_as_setting(error) or self.explain(error)) from None
         return self._checked(vars(module))
 
     def settings_class(self) -> type[TrainingSettings]:
@@ -135,7 +137,26 @@ class OwnWorkload:
             settings.model_rebuild()
         except Exception as error:
             raise InputError(f"{self._place()}: its Settings: {str(error).splitlines()[0]}") from None
+        for name in setting_names.repurposed(settings, TrainingSettings):
+            raise InputError(
+                f"{self._place()}: '{name}' is a setting of stepbench's, for another kind of value "
+                f"({TrainingSettings.model_fields[name].description}); give yours another name"
+            )
         return task
+
+    def _config_as_setting(self, error: BaseException) -> str | None:
+        """Pydantic trips over a setting called `model_config` before a class exists, and does not name it."""
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [frame for frame in frames if Path(frame.filename) in self.files]
+        if not own or "pydantic" not in Path(frames[-1].filename).parts:
+            return None
+        file = Path(own[-1].filename)
+        for node in ast.walk(_tree(file)):
+            for line in node.body if isinstance(node, ast.ClassDef) and node.lineno == own[-1].lineno else []:
+                if re.match("model_config: (?!.*ConfigDict)", ast.unparse(line)):
+                    place = f"{file.relative_to(self.path.parent)}:{line.lineno}"
+                    return f"{place}: {setting_names.taken('model_config')}"
+        return None
 
     def _place(self) -> str:
         lines = [

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 from stepbench.errors import Unsupported
 from stepbench.records import Evidence
+from stepbench.setting_names import hooks
 from stepbench.training.switches.base import BaseSwitch, StepOptions, verdict
 from stepbench.training.switches.layers import blocks
 
@@ -30,7 +31,7 @@ class Compile(BaseSwitch):
     def check(self, value: bool | str, settings: DeviceSettings) -> None:
         if value and not settings.warmup_steps:
             raise ValueError("compile needs warmup_steps of 1 or more, or compiling would be timed")
-        if value in _WITH_CUDA_GRAPHS and settings.shapes_vary():
+        if value in _WITH_CUDA_GRAPHS and hooks(settings).shapes_vary():
             raise ValueError(
                 f"compile: {value} would record a CUDA graph for every new length of this data, "
                 "inside the timed steps; use `true` or `max-autotune-no-cudagraphs`"
@@ -38,7 +39,7 @@ class Compile(BaseSwitch):
 
     def apply_to_model(self, value: bool | str, model: torch.nn.Module, settings: DeviceSettings) -> None:
         if value == "blocks":
-            _compile_blocks(model, settings.shapes_vary())
+            _compile_blocks(model, hooks(settings).shapes_vary())
         elif value:
             # Nothing is traced before the first call, so later switches still reach the compiled code.
             model.compile(mode=None if value is True else value)

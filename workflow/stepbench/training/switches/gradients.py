@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from stepbench.records import Evidence
+from stepbench.setting_names import hooks
 from stepbench.training.switches.base import BaseSwitch, StepOptions, verdict
 from stepbench.training.switches.precision import half_type
 
@@ -72,7 +73,7 @@ class AccumulateDtype(BaseSwitch):
 
 
 def _alone(settings: DeviceSettings) -> Evidence | None:
-    return verdict(None, "there is one rank") if settings.ranks() == 1 else None
+    return verdict(None, "there is one rank") if hooks(settings).ranks() == 1 else None
 
 
 def _at_once(settings: DeviceSettings) -> Evidence | None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from stepbench.context import Context
 from stepbench.data.filter_banks import FRAMES_PER_S, subsampled
 from stepbench.data.utterances import RandomUtterances, StoredUtterances, Utterances
+from stepbench.setting_names import hooks
 from stepbench.training.workload import Batch, Workload
 from stepbench.workloads.conformer import settings
 from stepbench.workloads.conformer.batches import Batches, batch_rows
@@ -27,7 +28,7 @@ class Task(Workload):
         )
 
     def model(self) -> nn.Module:
-        if self.settings.compile and self.settings.shapes_vary():
+        if self.settings.compile and hooks(self.settings).shapes_vary():
             _keep_inductor_from_guarding_on_lengths()
         return U2(self.size, self.utterances.vocabulary, self.settings.encoder, self.settings.dropout)
 
@@ -50,7 +51,7 @@ class Task(Workload):
         return (batches[number, np.resize(longest, self.settings.batch)] for number in itertools.count())
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        if self.settings.compile and self.settings.shapes_vary():
+        if self.settings.compile and hooks(self.settings).shapes_vary():
             for name in ("features", "prompts"):
                 torch._dynamo.maybe_mark_dynamic(batch[name], 1)
         ctc, decoded = model(batch["features"], batch["lengths"], batch["prompts"])
