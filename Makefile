@@ -50,4 +50,5 @@ $(READY): pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	@# A test oracle, whose torchvision would tie us to one build of torch.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps timm
+	$(BIN)/python -m compileall -q workflow/stepbench
 	touch $@

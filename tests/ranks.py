@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stepbench.launch.processes import Ending, Launch, run_together
-from stepbench.launch.ranks import SCRATCH, rendezvous
+from stepbench.context import SCRATCH
+from stepbench.launch.processes import Ending, Launch, Ranks
+from stepbench.launch.ranks import rendezvous
 
 
 def on_ranks(count, function, folder):
@@ -21,8 +22,9 @@ def on_ranks(count, function, folder):
         rank: Launch(argv, env | variables, folder, folder / f"{rank}.log", dumps_stack=False)
         for rank, variables in rendezvous(count).items()
     }
-    ending = run_together(launches, timeout_s=300)
-    assert ending == Ending(), launches[ending.rank].log.read_text()
+    with Ranks(launches, timeout_s=300) as ranks:
+        ranks.start()
+    assert ranks.ending == Ending(), launches[ranks.ending.rank].log.read_text()
     return [torch.load(folder / f"{rank}.pt") for rank in range(count)]
 
 

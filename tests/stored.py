@@ -5,7 +5,7 @@ import numpy as np
 from stepbench import records
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
-from stepbench.launch.ranks import probe_path, probed_ranks
+from stepbench.passes.parity import probe_path, probed_ranks
 from stepbench.records import (
     Evidence,
     Figures,
@@ -23,7 +23,7 @@ from stepbench.store import Store
 
 
 def store_result(plan, job, status="ok", **fields):
-    point = plan.points[job.point].masked()
+    point = plan.points[job.point]
     time = "2026-01-01T10:00:00.000+00:00"
     values = {
         **dict(run_id=job.id, kind=job.kind, workload=point.workload, status=status, reason="", host="a"),

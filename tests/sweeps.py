@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,8 +11,13 @@ from pathlib import Path
 import psutil
 import yaml
 
+from stepbench.analysis.progress import Progress
+from stepbench.analysis.summary import summarise
 from stepbench.data.extraction import extract_part
-from stepbench.launch.supervisor import supervise
+from stepbench.launch.site import Site
+from stepbench.measure import work
+from stepbench.measure.runner import Runner
+from stepbench.passes import profile
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.records import Machine
@@ -35,6 +41,7 @@ def plan_config(config, machine=MACHINE, tag=""):
 
 def plan_experiment(workload="bert", machine=MACHINE, datasets=None, **experiment):
     config = {
+        "repeats": 3,
         "datasets": datasets,
         "machine_card": False,
         "experiments": {"test": {"workload": workload, **experiment}},
@@ -57,6 +64,34 @@ def extract_all(plan):
     return [Store().features(name) for name in plan.features]
 
 
+def supervise(plan, job):
+    """Runs one job, and parses what it captured."""
+    progress = Progress.read(plan, Store())
+    with Site(plan.machine, [plan.points[job.point]]) as site:
+        runner = Runner(progress, site)
+        if profile.is_unread(runner.run(job), plan):
+            work.parse(runner, job)
+    return progress.attempts[job.id]
+
+
+def measure(plan):
+    """What the rule `measure` does, in this process. Gives the findings of the first experiment."""
+    extract_all(plan)
+    progress = Progress.read(plan, Store())
+    with Site(plan.machine, list(plan.points.values())) as site:
+        for comparison in plan.comparisons:
+            list(work.run_rounds(Runner(progress, site), comparison, work.Clock()))
+    return summarise(Progress.read(plan, Store()))[0]
+
+
+def plan_planted(variants, settings, machine=MACHINE, **experiment):
+    """Of the class in tests/planted.py."""
+    shutil.copy(TESTS / "planted.py", ".")
+    given = {"settings": {"batch": 1, "warmup_steps": 2} | settings, "variants": variants, "parity": False}
+    experiments = {"e": {"workload": "planted.py:Planted"} | given | experiment}
+    return plan_config({"machine_card": False, "experiments": experiments}, machine)
+
+
 def run_job(plan, kind="run", task=None):
     """The plan's first job of that kind. `task` is a class in a module under tests/ to run in its place."""
     job = next(job for job in plan.jobs.values() if job.kind == kind)
@@ -64,7 +99,7 @@ def run_job(plan, kind="run", task=None):
         plan.points[job.point].program = task
         plan.points[job.point].env["PYTHONPATH"] = os.pathsep.join([str(TESTS), str(ROOT / "workflow")])
     extract_all(plan)
-    return supervise(plan, job, Store())
+    return supervise(plan, job)
 
 
 def shell(script, **settings):

@@ -71,6 +71,15 @@ def test_a_slip_in_snakemakes_arguments_is_named(arguments, message):
     assert (done.returncode != 0, message in done.stdout, "Traceback" in done.stdout) == (True, True, False)
 
 
-def test_planning_never_imports_torch():
-    code = "import sys; from stepbench import cli; cli.plan(); sys.exit('torch' in sys.modules)"
+def test_planning_and_the_layers_above_a_rank_never_import_torch():
+    code = """
+import importlib, pkgutil, sys
+import stepbench.cli
+stepbench.cli.plan()
+for layer in "pipeline report measure analysis plan launch passes readers hardware".split():
+    package = importlib.import_module(f"stepbench.{layer}")
+    for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+        importlib.import_module(module.name)
+sys.exit("torch" in sys.modules)
+"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True).returncode == 0

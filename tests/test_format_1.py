@@ -1,5 +1,6 @@
 """tests/format_1 is a results folder as the first release wrote it. It is never written again."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -9,11 +10,14 @@ import pytest
 import torch
 
 from stepbench.analysis.progress import Progress
+from stepbench.analysis.summary import summarise
 from stepbench.data.shards import Features
+from stepbench.hardware import variables
+from stepbench.measure.work import all_left
 from stepbench.store import Store
 from stepbench.training import checkpoints
 from stepbench.training.lamb import initial_state
-from sweeps import TESTS, stepbench
+from sweeps import TESTS, plan_config, shell, stepbench
 
 STORED = TESTS / "format_1"
 
@@ -33,6 +37,8 @@ def test_every_result_opens_and_gives_the_columns_it_gave():
     for path in tables:
         then, now = pd.read_csv(path), pd.read_csv(Path("results/tables", path.name))
         assert set(then) <= set(now)
+        if "recommended" in then:  # now `true` or empty
+            now["recommended"] = now["recommended"].notna()
         # Sentences may be worded anew.
         kept = [
             name
@@ -42,6 +48,25 @@ def test_every_result_opens_and_gives_the_columns_it_gave():
         pd.testing.assert_frame_equal(now[kept], then[kept], obj=path.name)
     assert stepbench("compare", str(STORED), "results").returncode == 2  # single runs cannot be judged
     assert "Format 1" in Path("compare.html").read_text()
+
+
+def test_a_commands_runs_are_reused(monkeypatch):
+    for name in variables.inherited(os.environ):
+        monkeypatch.delenv(name)
+    script = shell("echo ips: 5; [ {n} = 1 ] || { echo CUDA out of memory; exit 1; }")
+    experiments = {"script": {"workload": "command", "settings": script, "matrix": {"n": [1, 2]}}}
+    for repeats, left in ((1, []), (2, [2, 2]), ("auto", [2])):
+        plan = plan_config({"repeats": repeats, "experiments": experiments}, Store().latest_plan().machine)
+        progress = Progress.read(plan, Store())
+        assert [last.result.status for last in progress.attempts.values()] == ["ok", "oom"]
+        assert [job.repeat for job in all_left(progress.without(progress.stale()))] == left
+
+
+def test_runs_without_rounds_keep_their_unpaired_interval():
+    row = summarise(Progress.read(Store().latest_plan(), Store()))[0].rows[1]
+    then = pd.read_csv(STORED / "tables/summary.csv").iloc[1]
+    assert (row.speedup.low, row.speedup.high) == pytest.approx((then.speedup_low, then.speedup_high))
+    assert row.speedup.rounds == 0
 
 
 def test_features_open():

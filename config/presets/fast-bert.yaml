@@ -1,7 +1,6 @@
 # BERT with its fastest switches, beside plain PyTorch. They were chosen on a CPU; docs/performance.md has
 # the figures. On a GPU, also try `compile: true`. Lower `batch` if a run ends `oom`, or write `max`.
 title: BERT-large at its fastest
-repeats: 3
 
 experiments:
   fast-bert:

@@ -1,7 +1,6 @@
 # U2 with its fastest switches, beside plain PyTorch. They were chosen on a CPU; docs/performance.md has
 # the figures. On a GPU, also try `compile: reduce-overhead`. Lower `batch` if a run ends `oom`, or write `max`.
 title: The AISHELL Conformer at its fastest
-repeats: 3
 
 experiments:
   fast-conformer:

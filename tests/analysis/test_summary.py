@@ -1,6 +1,6 @@
 import pytest
 
-from stepbench.analysis import figures
+from stepbench.readers import figures
 from stepbench.records import RankReport, Steps, Work
 from stored import rows, store_runs
 from sweeps import plan_experiment

@@ -7,13 +7,12 @@ from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
-from stepbench.launch.ranks import probe_path
-from stepbench.launch.supervisor import supervise
+from stepbench.passes.parity import probe_path
 from stepbench.records.probe import Probe
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stored import rows, store_result, store_runs
-from sweeps import labels, plan_experiment, settings_of, shell
+from sweeps import labels, plan_experiment, settings_of, shell, supervise
 
 LADDER = [{"precision": "bf16"}, {"attention": "flash"}, {"compile": True}]
 
@@ -128,7 +127,7 @@ def test_a_failed_switch_is_not_recommended_through_a_later_rung():
 def test_a_rounded_rate_gives_no_false_certainty():
     plan = plan_experiment("command", settings=shell("echo ips: {rate}"), matrix={"rate": [0.12, 0.13]})
     for job in plan.jobs.values():
-        supervise(plan, job, Store())
+        supervise(plan, job)
     row = rows(plan)["rate=0.13"]
     assert row.speedup.low <= 1 and row.speedup.high >= 0.135 / 0.115 - 0.01
     assert (row.verdict, "print more digits" in row.notes[0]) == ("inconclusive", True)

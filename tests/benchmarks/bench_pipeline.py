@@ -10,10 +10,11 @@ import torch
 
 import engines
 from measuring import alternate, cost, ratio, seconds_of
-from stepbench import records
+from stepbench.analysis.progress import Progress
 from stepbench.hardware.machine import probe
-from stepbench.installation import ROOT
-from stepbench.launch.countdown import Countdown
+from stepbench.launch.site import Site
+from stepbench.measure.runner import Runner
+from stepbench.store import Store
 from stepbench.training.loop import run_window
 from stepbench.training.switches.precision import is_emulated
 from sweeps import (
@@ -39,13 +40,6 @@ optimizer.step()
 """
 
 
-def bench_default_sweep_and_resume():
-    first = cost(snakemake_command(config=None))
-    yield f"{first.seconds:.0f} s and {first.peak_mb:.0f} MiB (target: 300 s and 3 GB)"
-    again = cost(snakemake_command(config=None), watch_memory=False)
-    yield f"again {again.seconds:.1f} s, no job runs: {'Nothing to be done' in again.output} (target: 5 s)"
-
-
 def bench_loop_overhead():
     """On the smallest model, where the harness weighs most."""
     trainer = engines.trainer("bert", model="tiny", batch=8)
@@ -65,13 +59,14 @@ def bench_loop_overhead():
 
 def bench_fixed_cost():
     settings = {"model": "tiny", "warmup_steps": 0, "steps": 1, "device": "cpu"}
-    plan = plan_experiment(machine=probe(), settings=settings, repeats=1)
-    records.save(Path("plan.json"), plan)
-    Countdown(Path("plan.json")).begin([])
-    job = [sys.executable, ROOT / "scripts/supervise.py", "plan.json", next(iter(plan.jobs)), "log"]
-    script = [sys.executable, "-c", BARE_SCRIPT]
-    ours, bare = alternate(lambda: cost(job, False).seconds, lambda: cost(script, False).seconds, 8)
-    yield f"{(ours - bare).mean():+.2f} s over a bare one-step script's {bare.mean():.2f} s (target: 1 s)"
+    plan = plan_experiment(machine=probe(), settings=settings, repeats=9)
+    jobs, script = iter(plan.jobs.values()), [sys.executable, "-c", BARE_SCRIPT]
+    with Site(plan.machine, list(plan.points.values())) as site:
+        runner = Runner(Progress.read(plan, Store()), site)
+        ours, bare = alternate(
+            lambda: seconds_of(lambda: runner.run(next(jobs))), lambda: cost(script, False).seconds, 8
+        )
+    yield f"a run of one step takes {ours.mean():.2f} s, and a bare script {bare.mean():.2f} s"
 
 
 def bench_scheduler_cpu():
@@ -94,7 +89,7 @@ def bench_dry_run():
         "matrix": {"batch": list(range(1, 201))},
     }
     write_config({"repeats": 5, "experiments": {"e": experiment}})
-    yield f"{cost(snakemake_command('-n'), False).seconds:.1f} s for 1,000 runs (target: 10 s)"
+    yield f"{cost(snakemake_command('-n'), False).seconds:.1f} s for 1,000 runs (target: 5 s)"
 
 
 def bench_bert_base_switches():

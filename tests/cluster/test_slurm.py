@@ -49,6 +49,19 @@ def test_a_sweep_spans_two_nodes_and_two_partitions():
     assert "submitted" in done.stdout and "submitted" not in stepbench(*RUN).stdout
 
 
+def test_a_comparison_stays_on_one_allocation_and_plan_knows_its_runs():
+    script = shell("echo $SLURM_JOB_ID >> jobs; echo ips: {rate}.001", timeout=60)
+    experiment = {"workload": "command", "settings": script, "matrix": {"rate": [10, 20]}}
+    write_config({"experiments": {"test": experiment}})
+    planned = stepbench("plan", "sweep.yaml", "--profile", "slurm").stdout
+    done = stepbench(*RUN)
+    assert done.returncode == 0, done.stdout
+    jobs = Path("jobs").read_text().split()
+    assert (len(jobs), len(set(jobs))) == (6, 1)
+    assert all(row["run_id"].partition("-")[0] in planned for row in table("runs"))
+    assert "Left to run: 0 runs" in stepbench("plan", "sweep.yaml").stdout
+
+
 def test_a_cancelled_job_is_measured_again_on_resume():
     script = "test -e id || { echo $SLURM_JOB_ID > draft; mv draft id; sleep 600; }; echo ips: 5"
     write_config({"repeats": 1, "experiments": {"test": {"workload": "command", "settings": shell(script)}}})

@@ -8,12 +8,10 @@ import torch
 
 from stepbench.hardware import sensors
 from stepbench.hardware.machine import probe
-from stepbench.launch.supervisor import supervise
-from stepbench.store import Store
 from stepbench.training.gradients import Gradients
 from stepbench.training.settings import TrainingSettings
 from stored import rows
-from sweeps import plan_experiment, run_job, stepbench, table, write_config
+from sweeps import plan_experiment, run_job, stepbench, supervise, table, write_config
 
 pytestmark = [
     pytest.mark.gpu,
@@ -68,7 +66,7 @@ def test_compiling_acts_and_keeps_accumulated_gradients(mode):
     settings = SMALL | {"accumulation": 2}
     plan = plan_experiment("dit", here(), settings=settings, ladder=[{"compile": mode}], repeats=1)
     for job in plan.jobs.values():
-        supervise(plan, job, Store())
+        supervise(plan, job)
     _, compiled = rows(plan).values()
     assert_acted(compiled.results[0], "compile")
     assert compiled.parity.state == "pass", compiled.parity.detail

@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 from stepbench.hardware import profilers
-from stepbench.launch.capture import Capture
-from stepbench.records import Kernel, Machine
+from stepbench.passes.profile import read
+from stepbench.records import Kernel, Machine, RankReport
+from stepbench.store import Store
+from stored import store_result
 from sweeps import TINY_BERT, plan_experiment, run_job, shell, snakemake, table, write_config
 
 V100 = Machine("CPU", 1, ["V100"], "nvidia", "535", "7.0")
@@ -118,14 +120,16 @@ def test_installing_a_tool_makes_a_new_pass_and_no_new_run(install):
     ]
 
 
-def test_on_amd_only_what_ran_between_the_marks_counts(tmp_path):
+def test_on_amd_only_what_ran_between_the_marks_counts():
     names = ["warm_up", "spin_kernel(long)", "step", "step", "spin_kernel(long)", "evidence"]
     rows = [f"{n},{name},2,{10 * n},{10 * n + 5}" for n, name in enumerate(names)]
-    Path("rank-0.rocprof").mkdir()
-    Path("rank-0.rocprof/capture.csv").write_text(
-        "\n".join(["Index,KernelName,gpu-id,BeginNs,EndNs", *rows, ""])
-    )
-    (found,) = Capture("rocprof", tmp_path, tmp_path, is_script=False, on_gpu=True).read(0, [], 10)
+    plan = plan_experiment(machine=MI250, settings={"device": "cuda"}, profile="rocprof")
+    job = next(job for job in plan.jobs.values() if job.profiler)
+    store_result(plan, job, profiler="rocprof", ranks=[RankReport(0, window_s=1)])
+    attempt = Store().latest(job)
+    (capture := attempt.folder / "rank-0.rocprof/capture.csv").parent.mkdir()
+    capture.write_text("\n".join(["Index,KernelName,gpu-id,BeginNs,EndNs", *rows, ""]))
+    (found,) = read(job, attempt, plan).profiles
     assert found.kernels == [Kernel("step", 2, 10)]
 
 
@@ -136,7 +140,6 @@ def test_a_sweep_wraps_every_rank_and_reports_the_slowest(install):
     write_config({"repeats": 1, "experiments": {"e": experiment}})
     done = snakemake()
     assert done.returncode == 0, done.stdout
-    assert "rule profile_nsys" in done.stdout
     assert "ncu pass: unsupported: ncu is not on PATH" in done.stdout
     gemms = [
         (row["rank"], row["total_ns"], row["steps"]) for row in table("kernels") if row["category"] == "gemm"

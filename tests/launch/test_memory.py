@@ -9,9 +9,8 @@ import engines
 from stepbench import records
 from stepbench.errors import InputError
 from stepbench.launch import locks
-from stepbench.launch.search import search
-from stepbench.launch.supervisor import supervise
-from stepbench.records import Machine
+from stepbench.passes.batch import Search
+from stepbench.records import Job, Machine
 from stepbench.store import Store
 from sweeps import (
     extract_all,
@@ -20,6 +19,7 @@ from sweeps import (
     settings_of,
     shell,
     stepbench,
+    supervise,
     table,
     wait_until,
     write_config,
@@ -70,7 +70,7 @@ class Trials:
         self.most, self.beyond, self.ran = most, beyond, []
         plan = plan_experiment("command", settings=shell("echo ips: 1"))
         self.result = run_job(plan).result
-        self.job = records.Job("p-search", "search", "p")
+        self.job = Job("p-search", "search", "p")
 
     def __call__(self, trial):
         self.ran.append(trial.batch)
@@ -83,10 +83,19 @@ class Trials:
         return result
 
 
+def search(job, run):
+    def stored(job):
+        return attempt.result if (attempt := Store().latest(job)) else None
+
+    while isinstance(outcome := Search().without_ranks(job, None, stored), Job):
+        run(outcome)
+    return outcome.search, outcome.failure
+
+
 @pytest.mark.parametrize("most", [1, 7, 8, 9, 100])
 def test_the_search_ends_between_a_batch_that_fits_and_the_next(most):
     trials = Trials(most)
-    found, failure = search(trials.job, Store(), trials)
+    found, failure = search(trials.job, trials)
     assert (found.batch, failure) == (most, None)
     assert (found.trials[most], found.trials[most + 1]) == ("ok", "oom")
 
@@ -94,7 +103,7 @@ def test_the_search_ends_between_a_batch_that_fits_and_the_next(most):
 @pytest.mark.parametrize(("most", "beyond", "reason"), [(0, "oom", "batch 1"), (20, "crashed", "batch 32")])
 def test_a_search_that_cannot_end_well_gives_no_batch(most, beyond, reason):
     trials = Trials(most, beyond)
-    found, failure = search(trials.job, Store(), trials)
+    found, failure = search(trials.job, trials)
     assert (found.batch, failure.status) == (None, beyond)
     assert failure.reason.startswith(reason)
 
@@ -108,12 +117,12 @@ def test_a_search_resumes_and_a_retry_starts_afresh():
         return trials(trial)
 
     with pytest.raises(KeyboardInterrupt):
-        search(trials.job, Store(), interrupted)
-    assert search(trials.job, Store(), trials)[0].batch == 20
+        search(trials.job, interrupted)
+    assert search(trials.job, trials)[0].batch == 20
     assert trials.ran == [8, 16, 32, 24, 20, 22, 21]
     trials.store(trials.job)
     trials.most = 40
-    assert search(trials.job, Store(), trials)[0].batch == 40
+    assert search(trials.job, trials)[0].batch == 40
 
 
 @pytest.mark.parametrize(("workload", "unit"), [("bert", "tokens"), ("conformer", "audio_seconds")])
@@ -148,7 +157,7 @@ def test_a_run_waits_for_a_gpu_that_another_holds_and_not_for_others(monkeypatch
     monkeypatch.setattr(locks, "FOLDER", Path.cwd())
     machine = Machine("Test CPU", 1, ["A", "A"], "nvidia", gpu_ids=["GPU-0", "GPU-1"])
     plan = plan_experiment("command", machine, settings=shell("touch ran; echo ips: 1"))
-    run = threading.Thread(target=supervise, args=(plan, next(iter(plan.jobs.values())), Store()))
+    run = threading.Thread(target=supervise, args=(plan, next(iter(plan.jobs.values()))))
     with locks.holding(["GPU-2"]):
         with locks.holding(["GPU-1"]):
             run.start()

@@ -3,14 +3,12 @@
 import json
 from pathlib import Path
 
-from stepbench.launch.supervisor import supervise
-from stepbench.store import Store
-from sweeps import plan_config
+from sweeps import plan_config, supervise
 
 
 def imported(**given):
     plan = plan_config({"imports": {"theirs": given}})
-    return supervise(plan, *plan.jobs.values(), Store()).result.profiles[0]
+    return supervise(plan, *plan.jobs.values()).result.profiles[0]
 
 
 def test_a_trace_gives_its_rank_and_only_its_own_steps_kernels():

@@ -8,12 +8,11 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from stepbench.analysis import regression
-from stepbench.launch.supervisor import supervise
 from stepbench.report.build import write_report
 from stepbench.report.page import write_page
 from stepbench.store import Store
 from stored import fill
-from sweeps import plan_config
+from sweeps import plan_config, supervise
 from traces import write_dllogger, write_trace
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
@@ -61,7 +60,7 @@ def site(tmp_path_factory):
             }
         )
         fill(plan, failing="fails", reason=HOSTILE * 20)
-        supervise(plan, list(plan.jobs.values())[-1], Store())
+        supervise(plan, list(plan.jobs.values())[-1])
         Store().save_plan(plan)
         write_report(plan, Store())
         sweep = regression.Sweep.open(Path("results"))

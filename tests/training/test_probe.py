@@ -10,12 +10,10 @@ import torch.nn.functional as F
 
 import engines
 from stepbench.analysis.parity import compare
-from stepbench.launch.supervisor import supervise
-from stepbench.store import Store
 from stepbench.training import probe
 from stepbench.workloads.bert import model as bert
 from stored import rows, store_runs
-from sweeps import TESTS, extract_all, plan_experiment
+from sweeps import TESTS, extract_all, plan_experiment, supervise
 from tasks import Small
 
 WORKLOADS = {
@@ -83,7 +81,7 @@ def test_gradients_that_are_summed_over_ranks_fail_the_pass():
     for job in [job for job in plan.jobs.values() if job.kind == "parity"]:
         plan.points[job.point].program = "tasks:Summing"
         plan.points[job.point].env["PYTHONPATH"] = f"{TESTS}:{TESTS.parent / 'workflow'}"
-        supervise(plan, job, Store())
+        supervise(plan, job)
     for label, rate in zip(variants, (100, 300, 200), strict=True):
         store_runs(plan, label, rate, rate + 1, rate + 2)
     mean, summed, narrow = rows(plan).values()

@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 
 import engines
-from stepbench.analysis import figures
 from stepbench.errors import Unsupported
+from stepbench.readers import figures
 from stepbench.records import RankReport
 from stepbench.training.loop import Window, as_steps, run_window
 from stepbench.training.switches.attention import Attention

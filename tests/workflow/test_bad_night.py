@@ -33,8 +33,9 @@ def supervisors(sweep):
 
 
 def ranks(sweep):
-    children = [child for supervisor in supervisors(sweep) for child in supervisor.children()]
-    return [child for child in children if "STEPBENCH_RUN" in child.environ()]
+    """With the fork servers that they come from."""
+    children = [child for supervisor in supervisors(sweep) for child in supervisor.children(recursive=True)]
+    return [child for child in children if "STEPBENCH_RUN" in child.environ() and child.name() != "sleep"]
 
 
 # Who gets which signal. Ctrl-C reaches the terminal's whole process group.
@@ -93,7 +94,8 @@ def night(chance, faults, span_s):
         if not hits:
             assert status == 0, said
         if status == 0:
-            assert sorted(path.parts[2] for path in now) == sorted(Store().latest_plan().jobs), (fault, said)
+            ended = sorted(path.parts[2] for path in now)
+            assert ended == sorted(Store().latest_plan().jobs), (fault, said)
             assert {row["status"] for row in table("runs")} == {"ok"}, (fault, said)
             return struck
         patience_s = span_s if len(now) > len(finished) else 1.3 * patience_s
@@ -114,7 +116,7 @@ def test_random_interrupts_lose_nothing_and_repeat_nothing(experiment, count, sp
         struck.update(night(chance, faults, span_s))
 
 
-def test_a_sweep_whose_reader_has_gone_ends_and_keeps_its_run():
+def test_a_sweep_whose_reader_has_gone_goes_on_to_its_report():
     script = shell("touch up; while [ ! -e closed ]; do sleep 0.1; done; echo ips: 5")
     write_config({"repeats": 2, "experiments": {"e": {"workload": "command", "settings": script}}})
     sweep = subprocess.Popen(RUN, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -122,10 +124,10 @@ def test_a_sweep_whose_reader_has_gone_ends_and_keeps_its_run():
         wait_until(Path("up").exists)
         sweep.stdout.close()
         Path("closed").touch()
-        assert sweep.wait(60) != 0
+        assert sweep.wait(60) == 0
     finally:
         sweep.kill()
-    assert len(results()) == 1
+    assert len(results()) == len(table("runs")) == 2
 
 
 def test_truncated_files_are_made_again():
@@ -139,26 +141,33 @@ def test_truncated_files_are_made_again():
     done = stepbench("run", "sweep.yaml")
     assert done.returncode == 0, done.stdout
     (after,) = table("runs")
+    assert f"{before['path']}/result.json" in done.stdout and "set aside" in done.stdout
+    assert Path(before["path"], "result.json.damaged").stat().st_size
     assert after["path"].endswith("attempt-2") and after["final_loss"] == before["final_loss"]
 
 
-def test_a_full_disk_stops_the_sweep_and_spoils_no_run():
+@pytest.mark.parametrize(
+    ("limit", "fill", "message"),
+    [
+        ("size=16m", "cat /dev/zero > filler/zeros", "is full"),
+        ("nr_inodes=400", "seq 400 | (cd filler; xargs touch)", "out of inodes"),
+    ],
+)
+def test_a_full_disk_stops_the_sweep_and_spoils_no_run(limit, fill, message):
     private = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run([*private, "mount", "-t", "tmpfs", "none", "."], capture_output=True).returncode:
         pytest.skip("this system allows no private mount")
-    fill = (
-        "[ {rate} = 10 ] || [ -e ../freed ] || cat /dev/zero > filler; yes | head -c 9000; echo ips: {rate}"
-    )
+    fill = f"[ {{rate}} = 10 ] || [ -e ../freed ] || {fill}; yes | head -c 9000; echo ips: {{rate}}"
     experiment = {"workload": "command", "settings": shell(fill), "matrix": {"rate": [10, 20]}}
     write_config({"repeats": 2, "experiments": {"e": experiment}})
     run = shlex.join(RUN)
-    script = f"""mkdir disk; mount -t tmpfs -o size=16m none disk; cp sweep.yaml disk; cd disk
+    script = f"""mkdir disk; mount -t tmpfs -o {limit} none disk; cp sweep.yaml disk; cd disk; mkdir filler
         {run} > ../full.log 2>&1 && exit 1
-        rm filler; touch ../freed; {run} && cp -r results .."""
+        rm -r filler; touch ../freed; {run} && cp -r results .."""
     done = subprocess.run([*private, "sh", "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     said = Path("full.log").read_text()
-    assert "is full" in said and "Traceback" not in said, said
+    assert message in said and "Traceback" not in said, said
     assert [row["status"] for row in table("runs")] == ["ok"] * len(results()) == ["ok"] * 4
 
 

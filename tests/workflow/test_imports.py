@@ -6,10 +6,9 @@ from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.why import why
 from stepbench.errors import InputError
-from stepbench.launch.supervisor import supervise
 from stepbench.store import Store
 from stored import rows, store_runs
-from sweeps import plan_config, snakemake, table, write_config
+from sweeps import plan_config, snakemake, supervise, table, write_config
 from traces import write_dllogger, write_trace
 
 SLOW = [("sgemm", 0, 60_000, 7), ("ncclKernel_AllReduce", 60_000, 30_000, 8)]
@@ -21,7 +20,7 @@ def imported(imports, **config):
     plan = plan_config({"imports": imports, "machine_card": False, **config})
     for job in plan.jobs.values():
         if job.kind == "import":
-            supervise(plan, job, Store())
+            supervise(plan, job)
     return plan
 
 

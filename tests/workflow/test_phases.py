@@ -8,24 +8,34 @@ import engines
 from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError
 from stepbench.hardware.machine import probe
-from stepbench.launch.supervisor import supervise
+from stepbench.measure.rounds import next_round
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.store import Store
 from stored import store_runs
-from sweeps import TINY_BERT, labels, plan_experiment, run_job, settings_of, snakemake, table, write_config
+from sweeps import (
+    TINY_BERT,
+    labels,
+    plan_experiment,
+    run_job,
+    settings_of,
+    snakemake,
+    supervise,
+    table,
+    write_config,
+)
 from tasks import Small
 
 PHASES = [{"seq_len": 16, "lr": 0.001}, {"seq_len": 32, "lr": 0.0001}]
 
 
-def test_each_phase_is_a_row_with_its_own_baseline_and_rule():
+def test_each_phase_is_a_row_with_its_own_baseline_and_the_first_runs_first():
     plan = plan_experiment(phases=PHASES, variants={"a": {}, "b": {"precision": "bf16"}}, repeats=2)
     assert labels(plan) == ["a phase=1", "a phase=2", "b phase=1", "b phase=2"]
     assert [member.group for member in plan.experiments[0].members] == [0, 1, 0, 1]
     assert [each["seq_len"] for each in settings_of(plan)] == [16, 32, 16, 32]
-    stages = [{step.rule for step in stage} for stage in Progress.read(plan, Store()).stages()]
-    assert stages == [{"first_phase"}, {"later_phase"}] * 2 + [{"parity"}]
+    lineups = next_round(Progress.read(plan, Store()), plan.comparisons[0])
+    assert [[row.point.phase for row, _ in lineup.runs] for lineup in lineups] == [[1, 1], [2, 2]]
     assert plan == plan_experiment(
         settings={"phases": PHASES}, variants={"a": {}, "b": {"precision": "bf16"}}, repeats=2
     )
@@ -70,7 +80,7 @@ def test_a_checkpoint_keeps_weights_and_moments_and_resets_the_step_count(update
 def test_a_phase_after_a_failed_one_says_so():
     plan = plan_experiment(phases=PHASES, repeats=1)
     store_runs(plan, "baseline phase=1", "oom", reason="no room")
-    result = supervise(plan, list(plan.jobs.values())[1], Store()).result
+    result = supervise(plan, list(plan.jobs.values())[1]).result
     assert (result.status, result.reason) == ("oom", "phase 1 left no checkpoint: no room")
 
 
@@ -80,7 +90,7 @@ def test_a_phase_runs_again_when_the_one_that_blocked_it_does():
 
     plan = with_timeout(5)
     store_runs(plan, "baseline phase=1", "timeout")
-    supervise(plan, list(plan.jobs.values())[1], Store())
+    supervise(plan, list(plan.jobs.values())[1])
     assert len(Progress.read(plan, Store()).due()) == 0
     assert len(Progress.read(with_timeout(50), Store()).due()) == 2
     store_runs(plan, "baseline phase=1", 10)

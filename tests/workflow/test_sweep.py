@@ -37,9 +37,9 @@ def succeed(*arguments):
 def test_a_sweep_runs_in_rounds_and_then_only_what_is_new(monkeypatch, tmp_path):
     configure()
     said = succeed()
-    assert re.search(r"^\[1/4 runs, about \d+ s left\] e / rate=.0, repeat 1: ok", said, re.MULTILINE)
-    assert "[4/4 runs]" in said
-    assert "Touching output" not in said
+    assert "e / rate=20: faster, 2.00x" in said
+    assert not re.search(r"^(local)?rule |Job stats|Touching output|Building DAG", said, re.MULTILINE)
+    assert "rule measure" in next(Path(".snakemake/log").iterdir()).read_text()
     assert sorted(measured()[:2]) == sorted(measured()[2:]) == ["10", "20"]
     assert [(row["experiment"], row["verdict"], row["speedup"]) for row in table("summary")] == [
         ("e", "baseline", "1.0"),

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from stepbench import records
 from stepbench.data.shards import Features
 from stepbench.errors import InputError
+from stored import store_runs
 from sweeps import TINY_BERT, extract_all, plan_experiment, shell, stepbench, table, write_config
 
 NAME = "../../../out $(touch ran) `touch ran`; 'it\"s' {x} 測"
@@ -35,6 +37,39 @@ def test_no_name_leaves_results_or_reaches_a_shell_and_no_secret_is_stored(tmp_p
     assert {path.relative_to(home).parts[0] for path in made} == {"results", ".snakemake"}
     leaks = [path.name for path in made if path.is_file() and b"hunter2" in path.read_bytes()]
     assert leaks == ["rank-0.log"]  # what the script itself printed
+
+
+def forwarded(*said):
+    """All that is written for people."""
+    files = [Path("results/report.html"), *Path("results").glob("tables/*"), *Path("results").glob("plots/*")]
+    return "\n".join([*said, *(path.read_text(errors="replace") for path in files)])
+
+
+def test_no_secret_reaches_what_people_forward_and_harmless_values_do(monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hunter2-shell")
+    settings = {
+        "command": ["sh", "-c", 'echo "Error: $HF_TOKEN or $0 refused, $1"; exit 1', "{hook}", "{flag}"],
+        "metric": "ips: (.)",
+        "hook": "https://hooks.slack.com/services/T0/B0/hunter2hook",
+        "env": {"MAX_TOKEN_LEN": 4096, "DATABASE": "postgres://me:hunter2-url@db/runs"},
+    }
+    flags = {"flag": ["--hf_token=hunter2-one", "--hf_token=hunter2-two"]}
+    experiment = {"workload": "command", "settings": settings, "matrix": flags}
+    write_config({"repeats": 1, "experiments": {"e": experiment}})
+    said = forwarded(stepbench("run", "sweep.yaml").stdout, stepbench("plan", "sweep.yaml").stdout)
+    assert [row["status"] for row in table("summary")] == ["crashed"] * 2
+    assert "hunter2" not in said
+    assert "Error: *** or" in said and "4096" in said
+
+
+def test_secrets_in_results_that_are_already_stored_are_masked(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "hunter2-shell")
+    plan = plan_experiment("command", settings=shell("python train.py --hf_token=hunter2-flag"), repeats=1)
+    records.save(Path("results/sweeps/plan-0001.json"), plan)
+    text = "PermissionError: hunter2-shell and hunter2-flag were refused"
+    store_runs(plan, "baseline", "crashed", reason=text, log_lines=[text], warnings=[text])
+    said = forwarded(stepbench("report").stdout)
+    assert "hunter2" not in said and "PermissionError: *** and *** were refused" in said
 
 
 def test_features_that_claim_to_hold_objects_are_refused():

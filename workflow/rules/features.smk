@@ -1,17 +1,15 @@
 rule extract:
-    """One part of a dataset becomes memory-mapped features."""
-    input:
-        "results/.jobs/{token}/{stage}/gate",
+    """A dataset becomes memory-mapped features, in results/features."""
     output:
-        touch("results/.jobs/{token}/{stage}/extract/{item}"),
+        "results/index/extract/{dataset}.json",
     log:
-        "results/.jobs/{token}/{stage}/extract-{item}.log",
+        "results/logs/extract/{dataset}.log",
     conda:
-        pipeline.own_environment
-    threads: pipeline.all_cores
+        sweep.own_environment
+    threads: sweep.all_cores
     resources:
-        **pipeline.slurm_resources(),
+        **sweep.slurm_resources("extract"),
     params:
-        command=pipeline.command("extract_features"),
+        script=sweep.script("extract.py"),
     shell:
-        "exec {params.command:q} {wildcards.item:q} {log:q}"
+        "exec {params.script:q} {log:q} {wildcards.dataset:q}"

@@ -1,52 +1,66 @@
-rule run:
-    """One timed run. It takes every core, so nothing else of the sweep runs beside it."""
+# A comparison is an experiment, or its share on one machine. Stored runs are never an output, since Snakemake
+# deletes outputs: each job leaves an index of the stored results that it stands for. A job waits for the same
+# rule's job of an earlier comparison with which it shares a point.
+
+
+rule prepare:
+    """The batch search, GEMM tuning and the machine card."""
     input:
-        "results/.jobs/{token}/{stage}/gate",
+        features=sweep.features,
+        shared=sweep.sharing("prepare"),
     output:
-        touch("results/.jobs/{token}/{stage}/run/{item}"),
+        "results/index/prepare/{comparison}.json",
     log:
-        "results/.jobs/{token}/{stage}/{item}.log",
+        "results/logs/prepare/{comparison}.log",
     conda:
-        pipeline.own_environment
-    threads: pipeline.all_cores
+        sweep.own_environment
+    threads: sweep.all_cores
     resources:
-        **pipeline.slurm_resources(),
+        **sweep.slurm_resources("prepare"),
     params:
-        command=pipeline.command("supervise"),
+        script=sweep.script("prepare.py"),
     shell:
-        "exec {params.command:q} {wildcards.item:q} {log:q}"
+        "exec {params.script:q} {log:q} {wildcards.comparison:q}"
 
 
-# The first run of a phase to end leaves the checkpoint from which all runs of the next one start.
-use rule run as first_phase with:
+rule measure:
+    """Times the points in rounds until each is settled. It holds its devices throughout."""
+    input:
+        features=sweep.features,
+        prepared=sweep.index("prepare"),
+        shared=sweep.sharing("measure"),
     output:
-        touch("results/.jobs/{token}/{stage}/first_phase/{item}"),
+        "results/index/measure/{comparison}.json",
+    log:
+        "results/logs/measure/{comparison}.log",
+    priority: 1
+    conda:
+        sweep.own_environment
+    threads: sweep.all_cores
+    resources:
+        **sweep.slurm_resources("measure"),
+    params:
+        script=sweep.script("measure.py"),
+    shell:
+        "exec {params.script:q} {log:q} {wildcards.comparison:q}"
 
 
-use rule run as later_phase with:
+rule parity:
+    """Sketches each point's loss, gradients and updates, to be compared with its baseline's."""
+    input:
+        features=sweep.features,
+        prepared=sweep.index("prepare"),
+        shared=sweep.sharing("parity"),
     output:
-        touch("results/.jobs/{token}/{stage}/later_phase/{item}"),
-
-
-# For `batch: max`: one trial after another, each in fresh processes.
-use rule run as search with:
-    output:
-        touch("results/.jobs/{token}/{stage}/search/{item}"),
-
-
-# TunableOp picks a solution for each GEMM shape of a point; its runs replay that file.
-use rule run as tune with:
-    output:
-        touch("results/.jobs/{token}/{stage}/tune/{item}"),
-
-
-# One step from fixed weights and data, which the report compares with the baseline's.
-use rule run as parity with:
-    output:
-        touch("results/.jobs/{token}/{stage}/parity/{item}"),
-
-
-# The peaks that the devices reach.
-use rule run as card with:
-    output:
-        touch("results/.jobs/{token}/{stage}/card/{item}"),
+        "results/index/parity/{comparison}.json",
+    log:
+        "results/logs/parity/{comparison}.log",
+    conda:
+        sweep.own_environment
+    threads: sweep.all_cores
+    resources:
+        **sweep.slurm_resources("parity"),
+    params:
+        script=sweep.script("parity.py"),
+    shell:
+        "exec {params.script:q} {log:q} {wildcards.comparison:q}"

@@ -1,52 +1,38 @@
-# A profiler pass has processes of its own, and the tool wraps each rank.
-use rule run as profile_torch with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_torch/{item}"),
-
-
-use rule run as profile_nsys with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_nsys/{item}"),
-
-
-use rule run as profile_ncu with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_ncu/{item}"),
-
-
-use rule run as profile_nvprof with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_nvprof/{item}"),
-
-
-use rule run as profile_rocprof with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_rocprof/{item}"),
-
-
-use rule run as profile_rocprofv3 with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_rocprofv3/{item}"),
-
-
-# On another machine, which picks the tool that it has.
-use rule run as profile_auto with:
-    output:
-        touch("results/.jobs/{token}/{stage}/profile_auto/{item}"),
-
-
-rule read_import:
-    """Someone else's log and profiles become a stored result."""
+rule profile:
+    """Records a few steps of each point under each profiler, and keeps the raw files."""
     input:
-        "results/.jobs/{token}/{stage}/gate",
+        features=sweep.features,
+        prepared=sweep.index("prepare"),
+        checkpoints=sweep.checkpoints,
+        shared=sweep.sharing("profile"),
     output:
-        touch("results/.jobs/{token}/{stage}/read_import/{item}"),
+        "results/index/profile/{comparison}.json",
     log:
-        "results/.jobs/{token}/{stage}/{item}.log",
+        "results/logs/profile/{comparison}.log",
+    conda:
+        sweep.own_environment
+    threads: sweep.all_cores
+    resources:
+        **sweep.slurm_resources("profile"),
+    params:
+        script=sweep.script("profile.py"),
+    shell:
+        "exec {params.script:q} {log:q} {wildcards.comparison:q}"
+
+
+rule parse:
+    """Reads raw profiles, and the logs and profiles under `imports`. It needs no GPU."""
+    input:
+        captured=sweep.index("profile"),
+        shared=sweep.sharing("parse"),
+    output:
+        "results/index/parse/{comparison}.json",
+    log:
+        "results/logs/parse/{comparison}.log",
     localrule: True
     conda:
-        pipeline.own_environment
+        sweep.own_environment
     params:
-        command=pipeline.command("supervise"),
+        script=sweep.script("parse.py"),
     shell:
-        "exec {params.command:q} {wildcards.item:q} {log:q}"
+        "exec {params.script:q} {log:q} {wildcards.comparison:q}"

@@ -1,37 +1,72 @@
-rule report:
-    """Tables, plots and the page, all from one reading of the stored runs."""
+rule tables:
+    """Intervals, verdicts, parity and kernels, as CSV files."""
     input:
-        pipeline.report_inputs,
+        measured=sweep.indexes("measure"),
+        checked=sweep.indexes("parity"),
+        parsed=sweep.indexes("parse"),
+    output:
+        expand("results/tables/{table}.csv", table=sweep.tables),
+        "results/index/tables.json",
+    log:
+        "results/logs/tables.log",
+    localrule: True
+    conda:
+        sweep.own_environment
+    params:
+        script=sweep.script("tables.py"),
+    shell:
+        "exec {params.script:q} {log:q}"
+
+
+rule plots:
+    """Each experiment's plots, as SVG and PNG."""
+    input:
+        "results/index/tables.json",
+    output:
+        directory("results/plots"),
+        "results/index/plots.json",
+    log:
+        "results/logs/plots.log",
+    localrule: True
+    conda:
+        sweep.own_environment
+    params:
+        script=sweep.script("plots.py"),
+    shell:
+        "exec {params.script:q} {log:q}"
+
+
+rule report:
+    """One page that works offline. It also prints the conclusions."""
+    input:
+        "results/index/tables.json",
+        "results/index/plots.json",
     output:
         "results/report.html",
-        expand(
-            "results/tables/{table}.csv",
-            table="summary runs steps kernels timelines gemms why ladder".split(),
-        ),
-        directory("results/plots"),
+        "results/index/report.json",
     log:
         "results/logs/report.log",
     localrule: True
     conda:
-        pipeline.own_environment
+        sweep.own_environment
     params:
-        command=pipeline.command("write_report"),
+        script=sweep.script("report.py"),
     shell:
-        "exec {params.command:q} {log:q}"
+        "exec {params.script:q} {log:q}"
 
 
 rule check:
-    """Fails the sweep, once the report is written, if a run failed."""
+    """Fails the sweep, once the report is written, if a run failed or is missing."""
     input:
-        "results/report.html",
+        "results/index/report.json",
     output:
-        touch("results/.jobs/{token}/checked"),
+        "results/index/check.json",
     log:
-        "results/.jobs/{token}/check.log",
+        "results/logs/check.log",
     localrule: True
     conda:
-        pipeline.own_environment
+        sweep.own_environment
     params:
-        command=pipeline.command("check_sweep"),
+        script=sweep.script("check.py"),
     shell:
-        "exec {params.command:q} {log:q}"
+        "exec {params.script:q} {log:q}"

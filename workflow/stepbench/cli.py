@@ -5,6 +5,7 @@ import itertools
 import os
 import re
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,10 +13,12 @@ import typer
 
 from stepbench import installation
 from stepbench.errors import InputError, plain_errors, suggest
-from stepbench.records import MAX_UNPACKED_MB
+from stepbench.masking import masked
+from stepbench.records import MAX_UNPACKED_MB, Damaged
 from stepbench.store import Store
 
 STARTER = Path("stepbench.yaml")
+_CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SizeLimit = Annotated[int, typer.Option(min=1, help="Refuse a file that unpacks to more MiB than this.")]
 
@@ -37,7 +40,8 @@ def run(
     """Run a sweep into ./results, or resume it.
 
     Without a file it takes ./stepbench.yaml, or else the default sweep. Further arguments go to Snakemake:
-    -n, --cores 4, --config retry=failed, --config tag=NAME, --profile slurm.
+    -n, --cores 4, --verbose, --profile slurm, and --config with budget=10m, resolution=1%, repeats=5,
+    retry=failed or tag=NAME.
     """
     from stepbench.plan.config import load_config
     from stepbench.plan.planner import check_size
@@ -45,19 +49,22 @@ def run(
     rest = list(arguments or [])
     if any(argument.startswith("--configfile") for argument in rest):
         raise InputError("name the config first, as in `stepbench run FILE`, and leave out --configfile")
-    named = rest and not rest[0].startswith(("-", "results/", "retry=", "tag="))
+    named = rest and not rest[0].startswith(("-", "results/", *_CONFIG_KEYS))
     config = _config_file(rest.pop(0) if named else None)
     check_size(load_config(config))
     _check_snakemake_arguments(rest)
     rest = [word for given in rest for word in (given.split("=") if given == "--profile=slurm" else [given])]
-    if on_slurm := ("--profile", "slurm") in itertools.pairwise(rest):
+    if ("--profile", "slurm") in itertools.pairwise(rest):
         if not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
             raise InputError("--profile slurm needs `pip install snakemake-executor-plugin-slurm`")
         rest[rest.index("--profile") + 1] = str(installation.SLURM_PROFILE)
     if not any(re.match(r"--cores|--jobs|--profile|-[npqkF]*[cj]", argument) for argument in rest):
         rest += ["--cores", "all"]
-    if not any(re.match(r"--quiet|--verbose|--dry|-[a-zA-Z]*[nqp]", argument) for argument in rest):
-        rest += ["--quiet", "rules", "host", "reason", *([] if on_slurm else ["progress"])]
+    if not any(argument.startswith("--workflow-profile") for argument in rest):
+        # Snakemake would take a folder of the user's that is called `default` or `profiles/default`.
+        rest += ["--workflow-profile", str(installation.DEFAULT_PROFILE)]
+    if not any(re.match(r"--dry|-[a-zA-Z]*n$", argument) for argument in rest):
+        Store().check_room()
     own = ["--snakefile", str(installation.SNAKEFILE), "--configfile", str(config)]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *rest, *own])
 
@@ -79,24 +86,43 @@ def plan(
     config: Annotated[str | None, typer.Argument(metavar="[FILE or PRESET]")] = None,
     tag: Annotated[str, typer.Option(help="As in --config tag=NAME.")] = "",
     cores: Annotated[int | None, typer.Option(min=1, help="As in --cores N.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="`slurm` or `none`; else as the last sweep here ran.")
+    ] = None,
+    overrides: Annotated[list[str] | None, typer.Option("--config", help="KEY=VALUE, as for `run`.")] = None,
 ) -> None:
     """Check a config, and list its points and what is left to run."""
     from stepbench.analysis.progress import Progress
     from stepbench.hardware.machine import probe
     from stepbench.plan.config import load_config
+    from stepbench.plan.overrides import parse_overrides
     from stepbench.plan.planner import make_plan
     from stepbench.report.terminal import print_plan
 
-    print_plan(Progress.read(make_plan(load_config(_config_file(config)), probe(cores), tag), Store()))
+    given = parse_overrides({"tag": tag} | dict(word.partition("=")[::2] for word in overrides or []))
+    loaded = load_config(_config_file(config), given)
+    on_slurm = bool(loaded.machines) or _plans_for_slurm(profile or os.environ.get("SNAKEMAKE_PROFILE"))
+    print_plan(
+        Progress.read(make_plan(loaded, probe(cores), given.tag, on_slurm), Store()), bool(given.retry)
+    )
+    if on_slurm:
+        print(
+            "These are the runs of `--profile slurm`."
+            + " `--profile none` plans for this machine." * (not loaded.machines)
+        )
 
 
 @app.command()
 def report() -> None:
     """Write the tables and the report from the runs that have finished so far."""
+    from stepbench.report import terminal
     from stepbench.report.build import write_report
 
     os.nice(19)  # a run may be being timed
-    write_report(Store().latest_plan(), Store())
+    writer = write_report(Store().latest_plan(), Store())
+    for damage in writer.progress.damaged.values():
+        print(f"stepbench: {damage.why}. The next sweep measures it again.", file=sys.stderr)
+    print(terminal.summary(writer.findings, Store().report))
 
 
 @app.command()
@@ -125,9 +151,12 @@ def compare(
 @app.command()
 def repeat(run_id: str) -> None:
     """Measure one stored run again, into results/repeats. The tables stay as they are."""
-    from stepbench.launch.repeat import repeat_run
+    from stepbench.measure.repeat import repeat_run
+    from stepbench.report.terminal import outcome_line
 
-    raise typer.Exit(0 if repeat_run(run_id, Store()).status == "ok" else 1)
+    progress, job, attempt = repeat_run(run_id, Store())
+    print(f"{outcome_line(progress, job, attempt.result)}\nRecord and logs: {attempt.folder}")
+    raise typer.Exit(0 if attempt.result.status == "ok" else 1)
 
 
 @app.command()
@@ -168,12 +197,23 @@ def log(file: Path, as_json: AsJson = False, max_unpacked_mb: SizeLimit = MAX_UN
     from stepbench.readers.logs import read_log
     from stepbench.report import file_summaries
 
-    found = read_log(file, limit_mb=max_unpacked_mb)
+    found = masked(read_log(file, limit_mb=max_unpacked_mb))
     if as_json:
         file_summaries.print_json(found)
     else:
         file_summaries.print_log(file, found)
     _print_notes(file, found.notes)
+
+
+def _plans_for_slurm(profile: str | None) -> bool:
+    """A run's id holds the place where it runs."""
+    if profile:
+        return "slurm" in profile
+    with suppress(Damaged):
+        return bool(Store().plans()) and any(
+            point.allocation for point in Store().latest_plan().points.values()
+        )
+    return False
 
 
 def _print_notes(path: Path, notes: list[str]) -> None:
@@ -191,9 +231,9 @@ def _check_snakemake_arguments(arguments: list[str]) -> None:
             option = argument
         elif option in ("--config", "-C") and "=" not in argument:
             raise InputError(
-                f"--config takes retry=failed or tag=NAME, not '{argument}'; a config file goes first"
+                f"--config takes KEY=VALUE, as in budget=10m, not '{argument}'; a config file goes first"
             )
-        elif option not in ("--config", "-C") and argument.startswith(("retry=", "tag=")):
+        elif option not in ("--config", "-C") and argument.startswith(_CONFIG_KEYS):
             raise InputError(f"write `--config {argument}`")
 
 

@@ -5,6 +5,8 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from stepbench.masking import masked
+
 
 class InputError(ValueError):
     """A mistake in a config, a data file or a command line. The message names the cause and the cure."""
@@ -28,5 +30,5 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        print(f"stepbench: {error}", file=sys.stderr)
+        print(masked(f"stepbench: {error}"), file=sys.stderr)
         raise SystemExit(2) from None

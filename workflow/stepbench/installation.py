@@ -5,6 +5,7 @@ from pathlib import Path
 _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]
 SNAKEFILE = ROOT / "workflow" / "Snakefile"
+DEFAULT_PROFILE = ROOT / "workflow" / "profiles" / "default"
 SLURM_PROFILE = ROOT / "workflow" / "profiles" / "slurm"
 DEFAULT_CONFIG = ROOT / "config" / "config.yaml"
 

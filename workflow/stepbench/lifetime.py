@@ -2,7 +2,7 @@
 
 Every process of a run carries the run's mark in its environment, whichever session or process group it
 moves to. Run as a program, this module is the reaper: it waits for its standard input to close, which
-happens however the supervisor dies, and then kills all that carry the mark.
+happens however the launcher dies, and then kills all that carry the mark.
 """
 
 import ctypes

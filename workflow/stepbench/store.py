@@ -1,32 +1,51 @@
 """Where things lie in a results folder."""
 
 import fcntl
+import os
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+import msgspec
+
 from stepbench import records
 from stepbench.errors import InputError
-from stepbench.records import Job, Plan, Result
+from stepbench.masking import Secrets
+from stepbench.records import Job, Plan, Reading, Result
 
-_FOLDER_BY_KIND = {
+_FOLDERS = {
     "run": "runs",
     "profile": "profiles",
     "tune": "tuning",
     "checkpoint": "checkpoints/logs",
     "import": "imports",
-    "parity": "parity",
     "card": "machine",
     "search": "batch",
     "trial": "batch",
 }
+"""Any other kind of job has a folder of its own name."""
+RESULT, SET_ASIDE, READING = "result.json", "result.json.damaged", "reading.json"
+_LEAST_BYTES, _LEAST_INODES = 2**20, 32
 
 
 @dataclass(frozen=True)
 class Attempt:
     folder: Path
     result: Result
+    reader: str = ""
+    """The readers that its profiles come from, if it has been parsed."""
+
+
+@dataclass(frozen=True)
+class Damage:
+    """A result that cannot be read."""
+
+    path: Path
+    why: str
+
+    def set_aside(self) -> None:
+        self.path.rename(self.path.with_name(SET_ASIDE))
 
 
 @dataclass(frozen=True)
@@ -38,14 +57,12 @@ class Store:
         return self.root / "report.html"
 
     @property
-    def manifest(self) -> Path:
-        """Holds a digest of what the report was built from."""
-        return self.root / ".manifest"
-
-    @property
     def scratch(self) -> Path:
-        """Receipts of the running sweep, emptied when the next one starts."""
-        return self.root / ".jobs"
+        """The running sweep's own files, which go when it ends."""
+        return self.root / ".sweep"
+
+    def index(self, rule: str, name: str = "") -> Path:
+        return self.root / "index" / (f"{rule}/{name}.json" if name else f"{rule}.json")
 
     def features(self, name: str) -> Path:
         return self.root / "features" / name
@@ -60,6 +77,17 @@ class Store:
     def checkpoint(self, point_id: str) -> Path:
         return self.root / "checkpoints" / f"{point_id}.safetensors"
 
+    def check_room(self) -> None:
+        """On a full disk a run fails in ways that would be stored as its own fault."""
+        disk = os.statvfs(self.root if self.root.exists() else self.root.parent)
+        if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_BYTES:
+            lack = "is full; free some space"
+        elif disk.f_files and disk.f_favail < _LEAST_INODES:
+            lack = "is full: it is out of inodes; delete some files"
+        else:
+            return
+        raise InputError(f"the disk that holds {self.root.absolute()} {lack} and run the same command")
+
     def exclusive(self) -> TextIO:
         """The right to measure here, until the file is closed or this process ends, however it ends."""
         self.root.mkdir(exist_ok=True)
@@ -73,12 +101,30 @@ class Store:
             ) from None
         return lock
 
-    def latest(self, job: Job) -> Attempt | None:
-        """The last attempt that ended. One that was interrupted or damaged does not count."""
+    def look_up(self, job: Job) -> Attempt | Damage | None:
+        """The last attempt that ended. One that was interrupted does not count."""
         for _, folder in reversed(_numbered(self._home(job), "attempt-")):
-            with suppress(FileNotFoundError, records.Damaged):
-                return Attempt(folder, records.load(folder / "result.json", Result))
+            try:
+                return _with_reading(folder, records.load(folder / RESULT, Result))
+            except (FileNotFoundError, NotADirectoryError):
+                if (folder / SET_ASIDE).exists():
+                    return Damage(folder / SET_ASIDE, f"{folder / SET_ASIDE} could not be read")
+            except records.Damaged as error:
+                return Damage(folder / RESULT, str(error))
+            except OSError as error:
+                return Damage(folder / RESULT, f"{folder / RESULT} cannot be read: {error.strerror}")
         return None
+
+    def latest(self, job: Job) -> Attempt | None:
+        return found if isinstance(found := self.look_up(job), Attempt) else None
+
+    def repeats(self) -> dict[str, list[int]]:
+        """By point: the numbers of the runs that were ever begun."""
+        found: dict[str, list[int]] = {}
+        for path in (self.root / _FOLDERS["run"]).glob("*-r*"):
+            point, _, number = path.name.rpartition("-r")
+            found.setdefault(point, []).extend([int(number)] if number.isdecimal() else [])
+        return found
 
     def new_attempt(self, job: Job) -> Path:
         """A new, empty folder. Earlier attempts stay as they are."""
@@ -97,14 +143,25 @@ class Store:
         return records.load(plans[-1], Plan)
 
     def save_plan(self, plan: Plan) -> None:
-        plan, earlier = plan.masked(), _numbered(self.root / "sweeps", "plan-")
+        plan, earlier = plan.for_people(Secrets(plan)), _numbered(self.root / "sweeps", "plan-")
         with suppress(records.Damaged):
             if earlier and records.load(earlier[-1][1], Plan) == plan:
                 return
         records.save(self.root / "sweeps" / f"plan-{earlier[-1][0] + 1 if earlier else 1:04}.json", plan)
 
     def _home(self, job: Job) -> Path:
-        return self.root / _FOLDER_BY_KIND[job.kind] / job.id
+        return self.root / _FOLDERS.get(job.kind, job.kind) / job.id
+
+
+def _with_reading(folder: Path, result: Result) -> Attempt:
+    if result.profiler:
+        with suppress(FileNotFoundError, records.Damaged):  # which has it parsed again
+            reading = records.load(folder / READING, Reading)
+            result = msgspec.structs.replace(result, profiles=reading.profiles)
+            if reading.failure:
+                result.status, result.reason = reading.failure.status, reading.failure.reason
+            return Attempt(folder, result, reading.reader)
+    return Attempt(folder, result)
 
 
 def _numbered(folder: Path, prefix: str) -> list[tuple[int, Path]]:

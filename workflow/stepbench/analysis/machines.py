@@ -30,7 +30,8 @@ def merged_facts(results: list[Result]) -> dict[str, str]:
 def machines(progress: Progress) -> list[dict[str, str]]:
     """One for each kind of hardware. Imports ran elsewhere, and failures may not have started."""
     kinds: dict[tuple[str, ...], list[Result]] = {}
-    for result in (attempt.result for attempt in progress.attempts.values()):
-        if result.kind != "import" and result.status in ("ok", "no_effect", "oom"):
+    for job, attempt in progress.attempts.items():
+        result, is_ours = attempt.result, not progress.plan.points[progress.jobs[job].point].source
+        if is_ours and result.status in ("ok", "no_effect", "oom"):
             kinds.setdefault((result.hardware.cpu, *result.hardware.gpus), []).append(result)
     return [merged_facts(results) for results in kinds.values()]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from stepbench.analysis.figures import worst_parity
-from stepbench.launch.ranks import probe_path, probed_ranks
+from stepbench.passes.parity import probe_path, probed_ranks
+from stepbench.readers.figures import worst_parity
 from stepbench.records import Parity, Point
 from stepbench.records.probe import Probe
 

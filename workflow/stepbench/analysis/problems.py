@@ -1,24 +1,28 @@
 """Why a sweep should exit non-zero."""
 
+from stepbench import passes
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.records import FAILURES
 
 
 def problems(progress: Progress) -> list[str]:
-    plan = progress.plan
     found = [
-        f"{plan.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
-        for job in plan.jobs.values()
-        if (last := progress.attempts.get(job.id)) and last.result.status in FAILURES
+        f"{progress.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
+        for job in progress.jobs.values()
+        if (last := progress.attempts.get(job.id)) and last.result.status in FAILURES and passes.of(job).rule
+    ]
+    rows = [
+        (each.experiment.name, row)
+        for each in summarise(progress)
+        for row in each.rows
+        if not row.point.source
     ]
     found += [
-        f"{comparison.experiment.name} / {row.label}: parity: {row.parity.state}: {row.parity.detail}"
-        for comparison in summarise(progress)
-        for row in comparison.rows
-        if row.parity and row.is_wrong and not row.point.source
+        f"{name} / {row.label}: parity: {row.parity.state}: {row.parity.detail}"
+        for name, row in rows
+        if row.parity and row.is_wrong
     ]
-    runs = [progress.result(job.id) for job in plan.jobs.values() if job.kind == "run"]
-    if runs and not any(run and run.status == "ok" for run in runs):
+    if rows and not any(result.status == "ok" for _, row in rows for result in row.results):
         found.append("no run ended `ok`")
     return found

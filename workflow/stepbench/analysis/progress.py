@@ -1,97 +1,124 @@
-"""What a plan has in the store, and what is left to do."""
+"""What the store holds for a plan."""
 
-import zipfile
-from collections.abc import Container, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import msgspec
 
-from stepbench.data.shards import part_folder, whole_shard
+from stepbench import passes
 from stepbench.hardware.machine import version
-from stepbench.launch.ranks import probe_path, probed_ranks
-from stepbench.plan.identity import digest
-from stepbench.records import EXTRACTION, Job, Plan, Result
-from stepbench.store import Attempt, Store
-
-_KINDS_IN_ORDER = ("import", "search", "tune", "card", "run", "parity", "profile")
+from stepbench.masking import Secrets
+from stepbench.passes.timing import Pilot, Timing
+from stepbench.records import EXTRACTION, Experiment, Job, Member, Plan, Result, digest
+from stepbench.store import Attempt, Damage, Store
 
 
-class Step(NamedTuple):
-    """One Snakemake job."""
-
-    rule: str
-    item: str
-
-
-@dataclass(frozen=True)
+@dataclass
 class Progress:
     plan: Plan
     store: Store
-    attempts: dict[str, Attempt]
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """The plan's, and the pilots and further runs that were added to them."""
+    attempts: dict[str, Attempt] = field(default_factory=dict)
     """By job, for those that have ended."""
+    damaged: dict[str, Damage] = field(default_factory=dict)
+    _added: dict[str, list[Job]] = field(default_factory=dict)
+    """By point."""
 
     @classmethod
-    def read(cls, plan: Plan, store: Store) -> "Progress":
-        return cls(plan, store, {job.id: last for job in plan.jobs.values() if (last := store.latest(job))})
+    def read(cls, plan: Plan, store: Store, points: Collection[str] | None = None) -> "Progress":
+        """Of all points, unless some are named."""
+        jobs = {job.id: job for job in plan.jobs.values() if points is None or job.point in points}
+        progress, begun = cls(plan, store, jobs), store.repeats()
+        open_ended = {
+            member.point for each in plan.experiments if each.effort.is_auto for member in each.members
+        }
+        added = []
+        for first in [job for job in jobs.values() if isinstance(passes.of(job), Timing) and job.repeat == 1]:
+            repeats = sorted(begun.get(first.point, [])) if first.point in open_ended else []
+            added += [Pilot.job(first), *(Timing.job(first.point, repeat, first.needs) for repeat in repeats)]
+        for job in ({job.id: job for job in added} | jobs).values():
+            if found := store.look_up(job):
+                progress.add(job, found)
+        return progress
+
+    def add(self, job: Job, found: Attempt | Damage) -> None:
+        if job.id not in self.jobs:
+            self.jobs[job.id] = job
+            self._added.setdefault(job.point, []).append(job)
+        if isinstance(found, Damage):
+            self.damaged[job.id] = found
+        else:
+            self.attempts[job.id] = found
+            self.damaged.pop(job.id, None)
 
     def result(self, job_id: str) -> Result | None:
         return self.attempts[job_id].result if job_id in self.attempts else None
 
+    def jobs_of(self, experiment: Experiment, member: Member) -> list[Job]:
+        """Those of the plan, and those that have ended since or are damaged."""
+        planned = [self.plan.jobs[job] for job in member.jobs]
+        further = self._added.get(member.point, [])
+        if not experiment.effort.is_auto:
+            return planned + [job for job in further if not passes.of(job).is_run]
+        # Another experiment with a fixed number of repeats may list more of this point's runs.
+        listed = [job for job in self._runs_listed.get(member.point, [])[1:] if job.id in self.attempts]
+        return sorted([*planned, *listed, *further], key=lambda job: job.repeat)
+
     def due(self, retry_failed: bool = False) -> list[Job]:
-        return [job for job in self.plan.jobs.values() if self._is_due(job, retry_failed)]
+        """The jobs that it knows of and that lack a result which stands."""
+        return [job for job in self.jobs.values() if self._is_due(job, retry_failed)]
+
+    def without(self, folders: Collection[str]) -> "Progress":
+        """As if these attempts had never ended."""
+        kept = {job: last for job, last in self.attempts.items() if str(last.folder) not in folders}
+        return replace(self, attempts=kept)
+
+    def stale(self, retry_failed: bool = False) -> set[str]:
+        """The folders of the attempts that are to be made again."""
+        return {
+            str(self.attempts[job.id].folder) for job in self.due(retry_failed) if job.id in self.attempts
+        }
+
+    def for_people(self) -> "Progress":
+        """Without secrets. Every table, plot, page and line of the terminal is made from such a copy."""
+        secrets = Secrets(self.plan, [last.result for last in self.attempts.values()])
+        attempts = {
+            job: replace(last, result=secrets.mask(last.result)) for job, last in self.attempts.items()
+        }
+        return replace(self, plan=self.plan.for_people(secrets), attempts=attempts)
+
+    def describe(self, job: Job) -> str:
+        title = passes.of(job).title(job)
+        return f"{self._names[job.point]}, {title}" if job.point in self._names else f"{title}, {job.note}"
+
+    def manifest(self) -> str:
+        """Changes whenever the report would."""
+        ended = {
+            job: [last.folder.name, last.result.finished, last.reader] for job, last in self.attempts.items()
+        }
+        return digest([msgspec.to_builtins(self.plan), ended, sorted(self.damaged), version("stepbench")])
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        places = ((each, member) for each in reversed(self.plan.experiments) for member in each.members)
+        return {member.point: f"{each.name} / {member.label}" for each, member in places}
+
+    @cached_property
+    def _runs_listed(self) -> dict[str, list[Job]]:
+        listed: dict[str, list[Job]] = {}
+        for job in self.plan.jobs.values():
+            listed.setdefault(job.point, []).extend([job] * passes.of(job).is_run)
+        return listed
 
     def _is_due(self, job: Job, retry_failed: bool) -> bool:
         if (last := self.result(job.id)) is None or (retry_failed and last.status != "ok"):
             return True
-        if job.kind == "parity" and last.status == "ok":
-            return not all(
-                zipfile.is_zipfile(probe_path(self.attempts[job.id].folder, rank))
-                for rank in probed_ranks(self.plan.points[job.point].ranks)
-            )
-        if last.blocked_by == EXTRACTION or (job.kind == "import" and last.status != "ok"):
+        point = self.plan.points[job.point]
+        if last.blocked_by == EXTRACTION or not passes.of(job).is_current(self.attempts[job.id], point):
             return True
-        if cause := self.plan.jobs.get(last.blocked_by):
+        if cause := self.jobs.get(last.blocked_by):
             now = self.result(cause.id)
             return self._is_due(cause, retry_failed) or (now is not None and now.status == "ok")
-        return last.status == "timeout" and self.plan.points[job.point].timeout_s > last.settings["timeout"]
-
-    def stages(self, retry_failed: bool = False, without: Container[str] = ()) -> list[list[Step]]:
-        """What is left, in groups that run one after the other.
-
-        Repeat r of every point comes before repeat r + 1 of any, so that drift hits all points alike.
-        """
-        due = [job for job in self.due(retry_failed) if job.id not in without]
-        stages: dict[tuple[int, int, int], list[Step]] = {}
-        for job in due:
-            phase = self.plan.points[job.point].phase if job.kind == "run" else 0
-            order = _KINDS_IN_ORDER.index(job.kind), job.repeat, phase
-            stages.setdefault(order, []).append(Step(_rule(job, phase), job.id))
-        extraction = list(self._missing_parts(due))
-        return [*([extraction] if extraction else []), *(stages[order] for order in sorted(stages))]
-
-    def manifest(self) -> str:
-        """Changes whenever the report would."""
-        ended = {job: [last.folder.name, last.result.finished] for job, last in self.attempts.items()}
-        return digest([msgspec.to_builtins(self.plan.masked()), ended, version("stepbench")])
-
-    def report_is_current(self) -> bool:
-        return self.store.manifest.exists() and self.store.manifest.read_bytes() == self.manifest().encode()
-
-    def _missing_parts(self, due: list[Job]) -> Iterator[Step]:
-        points = [self.plan.points[job.point] for job in due]
-        for point in points:  # an earlier phase runs again if its checkpoint is gone
-            points += [self.plan.points[point.continues]] if point.continues else []
-        needed = {point.features for point in points}
-        for name, features in self.plan.features.items():
-            for part in range(features.parts if name in needed else 0):
-                if not whole_shard(part_folder(self.store.features(name), part)):
-                    yield Step("extract", f"{name}.{part}")
-
-
-def _rule(job: Job, phase: int) -> str:
-    if job.profiler:
-        return f"profile_{job.profiler}"
-    if phase:
-        return "first_phase" if phase == 1 else "later_phase"
-    return "read_import" if job.kind == "import" else job.kind
+        return last.status == "timeout" and point.timeout_s > last.settings["timeout"]

@@ -36,11 +36,12 @@ class Sweep:
         else:
             store, plan = Store(path.absolute().parent.parent), records.load(path, Plan)
         first: dict[str, tuple[Row, str]] = {}
-        for comparison in summarise(Progress.read(plan, store)):
+        progress = Progress.read(plan, store).for_people()
+        for comparison in summarise(progress):
             for row in comparison.rows:
                 if not row.point.source:
                     first.setdefault(row.point.id, (row, f"{comparison.experiment.name} / {row.label}"))
-        return cls(path, plan, dict(first.values()))
+        return cls(path, progress.plan, dict(first.values()))
 
     def facts(self, rows: list[Row]) -> dict[str, str]:
         found = merged_facts([result for row in rows for result in row.results])

@@ -2,16 +2,23 @@
 
 import math
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 
-from stepbench.analysis.statistics import Speedup, Verdict, speedup, throughput
+from stepbench.analysis.progress import Progress
+from stepbench.analysis.statistics import Speedup, Standard, Verdict, speedup, throughput
 from stepbench.hardware.peaks import dense_peak_flops
+from stepbench.passes import of
+from stepbench.passes.timing import Pilot
+from stepbench.plan.expansion import as_text
 from stepbench.readers.categories import Categories
 from stepbench.records import (
     BatchSearch,
+    Effort,
     Evidence,
+    Experiment,
     Figures,
     Job,
     Member,
@@ -19,7 +26,9 @@ from stepbench.records import (
     Peaks,
     Point,
     Profile,
+    RankReport,
     Result,
+    Round,
     Steps,
     TrainingLog,
 )
@@ -37,6 +46,7 @@ class Row:
     """Those that have ended."""
     passes: list[tuple[Job, Attempt]]
     categories: Categories
+    effort: Effort = field(default_factory=Effort)
     baseline: "Row | None" = field(default=None, repr=False)
     speedup: Speedup | None = None
     parity: Parity | None = None
@@ -174,7 +184,45 @@ class Row:
         return self.status == "ok" and all(figures.skipped_share <= SKIPPED_LIMIT for figures in self.figures)
 
     def speedup_over(self, other: "Row") -> Speedup:
-        return speedup(self.rates, other.rates, self.rounding + other.rounding)
+        """Unpaired, as for points of two sweeps."""
+        return speedup(
+            self.rates, other.rates, Standard(self.effort.resolution, rounding=self.rounding + other.rounding)
+        )
+
+    @cached_property
+    def rounds(self) -> dict[str, tuple[Round, float]]:
+        """Each of its rounds that gave a throughput, in order."""
+        return {
+            result.round.id: (result.round, result.figures.samples_per_s)
+            for result in self.results
+            if result.round and result.figures
+        }
+
+    @property
+    def way(self) -> str:
+        """How its rounds were run."""
+        ways = {"in turns" if round.in_turns else "alone" for round, _ in self.rounds.values()}
+        return " and ".join(sorted(ways))
+
+    @property
+    def pilot(self) -> Result | None:
+        return next((attempt.result for job, attempt in self.passes if isinstance(of(job), Pilot)), None)
+
+    @property
+    def planned_passes(self) -> list[tuple[Job, Attempt]]:
+        """Without the pilot, whose failure the first run repeats."""
+        return [(job, attempt) for job, attempt in self.passes if of(job).rule]
+
+    @property
+    def tuned(self) -> list[list[RankReport]]:
+        """The ranks of each pass that tuned GEMMs."""
+        results = (attempt.result for _, attempt in self.passes)
+        return [result.ranks for result in results if any(rank.tuned for rank in result.ranks)]
+
+    @property
+    def others_share(self) -> float | None:
+        shares = [result.others_share for result in self.results if result.others_share is not None]
+        return statistics.fmean(shares) if shares else None
 
     @cached_property
     def rounding(self) -> float:
@@ -188,10 +236,41 @@ class Row:
         return -math.log(1 - last_digit / 2 / rate)
 
     def mean(self, figure: str) -> float | None:
-        """Of a field of `Figures`, over the runs."""
-        values = [value for figures in self.figures if (value := getattr(figures, figure)) is not None]
+        """Of a field of `Figures`, over the runs. Compiling counts only where the cache was empty."""
+        sources = self.figures
+        if figure in ("compile_s", "first_step_s") and any(figures.compile_s for figures in sources):
+            launches = [*self.results, *filter(None, [self.pilot])]
+            sources = [result.figures for result in launches if result.figures and not result.shared_cache]
+        values = [value for figures in sources if (value := getattr(figures, figure)) is not None]
         return statistics.fmean(values) if values else None
 
     def rate(self, unit: str) -> float | None:
         values = [figures.rates[unit] for figures in self.figures if unit in figures.rates]
         return throughput(values) if values else None
+
+
+def row_of(progress: Progress, experiment: Experiment, member: Member, categories: Categories) -> Row:
+    ended = [
+        (job, progress.attempts[job.id])
+        for job in progress.jobs_of(experiment, member)
+        if job.id in progress.attempts
+    ]
+    runs, others = ([each for each in ended if of(each[0]).is_run == wanted] for wanted in (True, False))
+    return Row(member, progress.plan.points[member.point], runs, others, categories, experiment.effort)
+
+
+def groups(rows: list[Row]) -> list[list[Row]]:
+    """The rows that share a baseline, with that one first."""
+    found: dict[int, list[Row]] = {}
+    for row in sorted(rows, key=lambda row: not row.member.leads):
+        found.setdefault(row.member.group, []).append(row)
+    return list(found.values())
+
+
+def varying_settings(rows: Iterable[Row]) -> list[str]:
+    """Those that differ among the points that have them."""
+    seen: dict[str, set[str]] = {}
+    for row in rows:
+        for name, value in row.point.settings.items():
+            seen.setdefault(name, set()).add(as_text(value))
+    return [name for name, values in seen.items() if len(values) > 1]

@@ -7,11 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from scipy.special import stdtrit
-
-CONFIDENCE = 0.95
+ALPHA = 0.05
 SAME_WITHIN = 0.02
 MOST_REPEATS = 1000
+LOOKS = (3, 5, 8, 12, 20, 32, 50, 80, 128, 200, 320, 500, MOST_REPEATS)
+"""The only numbers of rounds after which `repeats: auto` asks whether a point is settled."""
+ALPHA_OF_A_LOOK = 0.0125
+"""With this, all looks together keep to ALPHA."""
 
 Verdict = Literal["baseline", "faster", "slower", "same", "inconclusive"]
 
@@ -23,14 +25,37 @@ class Speedup:
     high: float | None = None
     more_repeats: int | None = None
     """Where it is inconclusive: about how many more of each point would settle it, if the spread stays."""
+    resolution: float = SAME_WITHIN
+    rounds: int = 0
+    """The pairs that it rests on. With none, it is unpaired."""
 
     @property
     def verdict(self) -> Verdict:
         if self.low is None or self.high is None:
             return "inconclusive"
-        if self.low >= 1 - SAME_WITHIN and self.high <= 1 + SAME_WITHIN:
+        if self.low >= 1 - self.resolution and self.high <= 1 + self.resolution:
             return "same"
         return "faster" if self.low > 1 else "slower" if self.high < 1 else "inconclusive"
+
+    @property
+    def is_settled(self) -> bool:
+        """Stopping as soon as the interval left 1 would overstate every small effect."""
+        if not (self.low and self.high) or self.verdict == "inconclusive":
+            return False
+        margin = math.log(self.high / self.low) / 2
+        return self.verdict == "same" or margin < max(abs(math.log(self.ratio)), self.resolution) / 2
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What an interval is held to."""
+
+    resolution: float = SAME_WITHIN
+    alpha: float = ALPHA
+    rivals: int = 1
+    """The points that are compared with one baseline. `faster` and `slower` must hold for all at once."""
+    rounding: float = 0
+    """The log of what the last printed digit of the rates may hide."""
 
 
 def throughput(rates: Sequence[float]) -> float:
@@ -38,16 +63,39 @@ def throughput(rates: Sequence[float]) -> float:
     return statistics.harmonic_mean(rates)
 
 
-def speedup(rates: Sequence[float], baseline: Sequence[float], rounding: float = 0) -> Speedup:
-    """The ratio of throughputs, with Welch's t interval on its logarithm, which `rounding` widens."""
-    ratio = throughput(rates) / throughput(baseline)
+def speedup(rates: Sequence[float], baseline: Sequence[float], standard: Standard | None = None) -> Speedup:
+    """Unpaired: the ratio of throughputs, with Welch's t interval on its logarithm."""
+    ratio, standard = throughput(rates) / throughput(baseline), standard or Standard()
     if min(len(rates), len(baseline)) < 2:
-        return Speedup(ratio)
-    sides = [(statistics.variance(map(math.log, runs)), len(runs)) for runs in (rates, baseline)]
+        return Speedup(ratio, resolution=standard.resolution)
+    return _judged(ratio, [_spread(rates), _spread(baseline)], standard)
 
+
+def paired(ratios: Sequence[float], standard: Standard) -> Speedup:
+    """The geometric mean of two or more rounds' ratios, with a t interval on its logarithm."""
+    ratio = float(f"{statistics.geometric_mean(ratios):.14g}")
+    return replace(_judged(ratio, [_spread(ratios)], standard), rounds=len(ratios))
+
+
+def last_look(rounds: int) -> int:
+    return max((look for look in LOOKS if look <= rounds), default=0)
+
+
+def is_precise(rates: Sequence[float], resolution: float) -> bool:
+    """Whether a point's own throughput was known to half the resolution at the last look."""
+    look = last_look(len(rates))
+    return bool(look) and _margin([_spread(rates[:look])], ALPHA_OF_A_LOOK) < resolution / 2
+
+
+def _judged(ratio: float, sides: list[tuple[float, int]], standard: Standard) -> Speedup:
     def after(more: int) -> Speedup:
-        margin = rounding + _margin([(spread, runs + more) for spread, runs in sides])
-        return Speedup(ratio, ratio * math.exp(-margin), ratio * math.exp(margin))
+        grown = [(spread, runs + more) for spread, runs in sides]
+        own, family = (
+            Speedup(ratio, ratio / width, ratio * width, resolution=standard.resolution)
+            for alpha in (standard.alpha, min(standard.alpha, ALPHA / standard.rivals))
+            for width in [math.exp(min(700, standard.rounding + _margin(grown, alpha)))]
+        )
+        return family if own.verdict in ("faster", "slower") and family.verdict == "inconclusive" else own
 
     if (found := after(0)).verdict != "inconclusive":
         return found
@@ -55,10 +103,18 @@ def speedup(rates: Sequence[float], baseline: Sequence[float], rounding: float =
     return replace(found, more_repeats=more)
 
 
-def _margin(sides: list[tuple[float, int]]) -> float:
+def _spread(values: Sequence[float]) -> tuple[float, int]:
+    logs = [math.log(value / values[0]) for value in values]
+    mean = statistics.fmean(logs)
+    return sum((each - mean) ** 2 for each in logs) / (len(logs) - 1), len(logs)
+
+
+def _margin(sides: list[tuple[float, int]], alpha: float) -> float:
     """Half the interval's width, from each side's variance and number of runs."""
+    from scipy.special import stdtrit  # a third of a second, which a call with nothing to judge is spared
+
     variance = sum(spread / runs for spread, runs in sides)
     if not variance:
         return 0
     freedom = 1 / sum((spread / runs / variance) ** 2 / (runs - 1) for spread, runs in sides)
-    return float(stdtrit(freedom, (1 + CONFIDENCE) / 2)) * math.sqrt(variance)
+    return float(stdtrit(freedom, 1 - alpha / 2)) * math.sqrt(variance)

@@ -4,13 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from stepbench.analysis import parity
-from stepbench.analysis.figures import worst_parity
+from stepbench.analysis import pairing, parity
 from stepbench.analysis.progress import Progress
-from stepbench.analysis.row import SKIPPED_LIMIT, Row
+from stepbench.analysis.row import SKIPPED_LIMIT, Row, groups, row_of
 from stepbench.analysis.scaling import scaling_series
-from stepbench.analysis.statistics import SAME_WITHIN, Speedup
+from stepbench.analysis.statistics import Speedup
+from stepbench.passes import of
+from stepbench.passes.parity import Probing
 from stepbench.readers.categories import Categories
+from stepbench.readers.figures import worst_parity
 from stepbench.records import Experiment, Member, Pair, Parity
 from stepbench.store import Attempt
 
@@ -28,28 +30,25 @@ class Gain:
 
 
 @dataclass
-class Comparison:
+class Findings:
     experiment: Experiment
     rows: list[Row]
     gains: list[Gain]
 
 
-def summarise(progress: Progress) -> list[Comparison]:
+def summarise(progress: Progress) -> list[Findings]:
     comparisons, categories = [], Categories(progress.plan.categories)
     for experiment in progress.plan.experiments:
-        rows = [_row(progress, member, categories) for member in experiment.members]
+        rows = [_row(progress, experiment, member, categories) for member in experiment.members]
         if experiment.layout != "imports":
-            groups: dict[int, list[Row]] = {}
-            for row in sorted(rows, key=lambda row: not row.member.leads):
-                groups.setdefault(row.member.group, []).append(row)
-            for group in groups.values():
+            for group in groups(rows):
                 _judge(group)
             for series in scaling_series(rows):
                 for row in series.rows:
                     row.scaling_efficiency = series.efficiency(row)
         by_point = {row.point.id: row for row in rows}
         gains = [_gain(pair, by_point[pair.with_it], by_point[pair.without_it]) for pair in experiment.pairs]
-        comparisons.append(Comparison(experiment, rows, gains))
+        comparisons.append(Findings(experiment, rows, gains))
 
     by_name = {(each.experiment.name, row.label): row for each in comparisons for row in each.rows}
     for row in by_name.values():
@@ -58,18 +57,10 @@ def summarise(progress: Progress) -> list[Comparison]:
     return comparisons
 
 
-def _row(progress: Progress, member: Member, categories: Categories) -> Row:
-    plan = progress.plan
-    ended = [(plan.jobs[job], progress.attempts[job]) for job in member.jobs if job in progress.attempts]
-    row = Row(
-        member,
-        plan.points[member.point],
-        runs=[(job, attempt) for job, attempt in ended if job.kind in ("run", "import")],
-        passes=[(job, attempt) for job, attempt in ended if job.kind not in ("run", "import")],
-        categories=categories,
-    )
+def _row(progress: Progress, experiment: Experiment, member: Member, categories: Categories) -> Row:
+    row = row_of(progress, experiment, member, categories)
     row.parity = worst_parity(result.parity for result in row.results)
-    row.awaits_parity = any(plan.jobs[job].kind == "parity" for job in member.jobs)
+    row.awaits_parity = any(isinstance(of(progress.plan.jobs[job]), Probing) for job in member.jobs)
     if (card := progress.result(row.point.card or "")) and card.status == "ok":
         row.peaks = card.ranks[0].peaks
     for warning, count in Counter(warning for result in row.results for warning in result.warnings).items():
@@ -79,11 +70,13 @@ def _row(progress: Progress, member: Member, categories: Categories) -> Row:
     if row.search and row.search.batch:
         failed = ", ".join(str(batch) for batch in sorted(row.search.trials) if batch > row.search.batch)
         row.notes.append(f"its largest batch is {row.search.batch} per rank; {failed} ran out of memory")
-    if row.rounding > SAME_WITHIN / 2:
+    if row.rounding > row.effort.resolution / 2:
         row.notes.append(
             "its script always printed the same rounded rate, which widens the interval; print more digits"
         )
     row.notes += row.log.notes if row.log else []
+    if shared := sum(bool(run.shared_cache and run.figures and run.figures.compile_s) for run in row.results):
+        row.notes.append(f"{shared} of its {len(row.runs)} runs reused what an earlier launch had compiled")
     if row.status == "ok" and not row.can_be_judged:
         row.notes.append(
             f"no verdict: over {SKIPPED_LIMIT:.0%} of its updates were skipped, which looks fast"
@@ -108,7 +101,7 @@ def _judge(group: list[Row]) -> None:
             row.parity, row.parity_against = _parity(row, probe, reference, other), reference
             row.awaits_parity = False
         if row is not baseline:
-            row.speedup = row.speedup_over(baseline)
+            row.speedup = pairing.compare(row, baseline, rivals=len(sound) - 1)
             row.notes += _caveats(row, baseline)
     _recommend(sound, references)
 
@@ -119,7 +112,7 @@ def _recommend(rows: list[Row], references: dict[str, Row]) -> None:
     for row in rows:
         changes = _settings(row) - _settings(references[row.member.maths])
         (doubted if row.is_wrong or row.awaits_parity else cleared).update(changes)
-    trusted = []
+    trusted: dict[Row, Speedup] = {}
     for row in rows:
         if row.is_wrong or row.awaits_parity:
             continue
@@ -127,10 +120,15 @@ def _recommend(rows: list[Row], references: dict[str, Row]) -> None:
             row.notes.append(
                 f"never recommended: {', '.join(suspects)} has not passed parity in another point"
             )
-        elif row.verdict == "faster" and row.member.work == baseline.member.work:
-            trusted.append(row)
-    if trusted:
-        max(trusted, key=lambda row: row.samples_per_s or 0).recommended = True
+        elif row.speedup and row.member.work == baseline.member.work:
+            trusted[row] = row.speedup
+    if not (best := pairing.best(trusted, baseline)):
+        return
+    best.recommended = True
+    if pairing.is_confirmed(best, baseline):
+        best.notes.append(f"picked as the best, and then measured on {trusted[best].rounds} fresh rounds")
+    elif best.rounds and pairing.may_be_luck(best, trusted):
+        best.notes.append("picked as the best on the rounds that it is reported from, which may flatter it")
 
 
 def _settings(row: Row) -> set[tuple[str, str]]:
@@ -138,7 +136,7 @@ def _settings(row: Row) -> set[tuple[str, str]]:
 
 
 def _probe(row: Row) -> Attempt | None:
-    return next((attempt for job, attempt in row.passes if job.kind == "parity"), None)
+    return next((attempt for job, attempt in row.passes if isinstance(of(job), Probing)), None)
 
 
 def _parity(row: Row, probe: Attempt, reference: Row, other: Attempt) -> Parity:
@@ -151,7 +149,11 @@ def _parity(row: Row, probe: Attempt, reference: Row, other: Attempt) -> Parity:
 
 def _gain(pair: Pair, with_it: Row, without_it: Row) -> Gain:
     sound = with_it.can_be_judged and without_it.can_be_judged
-    return Gain(pair, with_it, without_it, with_it.speedup_over(without_it) if sound else None)
+    return Gain(pair, with_it, without_it, _of_pair(with_it, without_it) if sound else None)
+
+
+def _of_pair(row: Row, other: Row) -> Speedup | None:
+    return row.speedup if other is row.baseline else pairing.compare(row, other)
 
 
 def _judge_import(row: Row, other: Row) -> None:
@@ -179,6 +181,12 @@ def _caveats(row: Row, baseline: Row) -> list[str]:
         str(result.hardware.gpus) for result in baseline.results
     }:
         caveats.append("it was measured with other GPUs than the baseline")
+    if row.speedup and row.speedup.rounds:
+        return caveats
+    if row.speedup and row.speedup.low and (row.rounds or baseline.rounds):
+        caveats.append(
+            "it shares too few rounds with the baseline to be paired, so drift may count as a difference"
+        )
     mine, theirs = (
         [datetime.fromisoformat(result.started) for result in each.results] for each in (row, baseline)
     )

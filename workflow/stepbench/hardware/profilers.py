@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from stepbench.hardware import backends
-from stepbench.hardware.backends.rocm import MARK_KERNEL as MARK_KERNEL
 from stepbench.records import Machine
 
 PROFILER = "STEPBENCH_PROFILER"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 
 from stepbench.hardware import backends
-from stepbench.masking import masked
+from stepbench.masking import masked_by_name
 
 _OF_ANY_DEVICE = (
     "(UCX|TORCH|TORCHINDUCTOR|TORCHDYNAMO|PYTORCH|ATEN|TRITON|MUSA|FLAGS|XLA)_.*",
@@ -21,7 +21,7 @@ _NOT_TUNING = re.compile(r".*_(VISIBLE_DEVICES|NUM_THREADS|HOME|PATH|ROOT|DIR)")
 
 def inherited(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables of the user's shell that can change a run's speed. They enter run ids and records."""
-    return masked(
+    return masked_by_name(
         {
             name: PurePath(value).name if value.startswith("/") else value
             for name, value in sorted(environ.items())

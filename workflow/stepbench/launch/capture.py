@@ -1,81 +1,61 @@
-"""One profiler pass on one node: wraps each rank, keeps the raw files, and reads them."""
+"""One profiler pass on one node: picks the tool, wraps each rank, and keeps the raw files."""
 
-import re
-import shlex
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepbench.errors import InputError, Unsupported
+from stepbench.errors import Unsupported
 from stepbench.hardware import profilers
-from stepbench.launch import ranks
 from stepbench.launch.processes import Launch
-from stepbench.readers.categories import Categories
+from stepbench.passes.base import log_path
+from stepbench.passes.profile import capture_folder, raw_files
 from stepbench.readers.log_lines import last_lines
-from stepbench.readers.profiles import read_profile
-from stepbench.records import Profile, Rules
-
-_REFUSAL = re.compile(
-    r"ERR_NVGPUCTRPERM|does not have permission to (access|profile)|[Pp]rofiling is not supported"
-    r"|nvprof is not supported on devices"
-)
+from stepbench.readers.profiles.reports import make_portable
+from stepbench.records import Machine, Request, Script
 
 
 @dataclass(frozen=True)
 class Capture:
     profiler: str
-    folder: Path
-    """The attempt's."""
+    why: str
+    """What `auto` took, and why."""
+    request: Request
     scratch: Path
     """The tools write here, since they would expand a % in the attempt's path, or split it at a space."""
-    is_script: bool
-    on_gpu: bool
+
+    @classmethod
+    def of(cls, request: Request, machine: Machine, scratch: Path) -> "Capture | None":
+        if not (name := request.job.profiler):
+            return None
+        why = request.job.note
+        if name == "auto":
+            name, why = profilers.choose(machine, request.point.uses_gpus(machine))
+        if name == "torch" and isinstance(request.point.program, Script):
+            raise Unsupported(f"{why}, and torch's profiler cannot look inside another program")
+        if name != "torch" and (objection := profilers.objection(name, machine)):
+            raise Unsupported(objection)
+        return cls(name, why, request, scratch)
+
+    @property
+    def software(self) -> dict[str, str]:
+        return {} if self.profiler == "torch" else {self.profiler: profilers.version(self.profiler)}
 
     def wrapped(self, launch: Launch, rank: int) -> Launch:
         env = launch.env | {profilers.PROFILER: self.profiler}
         if self.profiler == "torch":
             return replace(launch, env=env)
-        out, argv = self.scratch / self._name(rank), launch.argv
-        out.mkdir()
-        tool, variables = profilers.command(self.profiler, out, steps_are_marked=not self.is_script)
-        if self.profiler == "rocprof":  # it joins its arguments, and has a shell split them again
-            (script := self.scratch / f"rank-{rank}.sh").write_text(f"exec {shlex.join(argv)}\n")
-            argv = ["/bin/sh", str(script)]
-        return replace(launch, argv=[*tool, *argv], env=env | variables, dumps_stack=False)
+        (out := capture_folder(self.scratch, rank, self.profiler)).mkdir()
+        argv, variables = profilers.wrap(self.profiler, launch.argv, out, steps_are_marked=launch.dumps_stack)
+        return replace(launch, argv=argv, env=env | variables, dumps_stack=False)
 
-    def keep(self, rank: int) -> None:
-        if (out := self.scratch / self._name(rank)).is_dir() and any(out.iterdir()):
-            shutil.move(out, self.folder / self._name(rank))
-
-    def check_accepted(self, rank: int) -> None:
-        """Some refusals show only once the tool meets the GPU."""
-        log = ranks.log_path(self.folder, rank)
-        for line in last_lines(log) if log.exists() else []:
-            if _REFUSAL.search(line):
+    def keep(self, ranks: list[int]) -> None:
+        folder = Path(self.request.folder)
+        for rank in ranks:
+            if (out := capture_folder(self.scratch, rank, self.profiler)).is_dir() and any(out.iterdir()):
+                shutil.move(out, capture_folder(folder, rank, self.profiler))
+            for file in raw_files(folder, rank, self.profiler):
+                make_portable(file, self.profiler)
+        # Some refusals show only once the tool meets the GPU.
+        for log in (log_path(folder, rank) for rank in ranks):
+            if log.exists() and (line := profilers.refusal(last_lines(log))):
                 raise Unsupported(f"{self.profiler} was refused: {line.strip()}")
-
-    def read(self, rank: int, rules: Rules, limit_mb: int) -> list[Profile]:
-        """A script may start many processes that use a GPU. A rank is one."""
-        if self.profiler == "torch":
-            files, between = [ranks.trace_path(self.folder, rank)], None
-        else:
-            tool = profilers.TOOLS[self.profiler]
-            files = sorted((self.folder / self._name(rank)).glob(tool.output))
-            files = [file for file in files if file.stat().st_size]
-            is_marked = tool.vendor == "amd" and self.on_gpu and not self.is_script
-            between = profilers.MARK_KERNEL if is_marked else None
-        profiles = [read_profile(file, Categories(rules), limit_mb, between) for file in files]
-        profiles = [each for each in profiles if each.kernels and not (each.on_cpu and self.on_gpu)]
-        if not profiles and not self.on_gpu and self.profiler != "torch":
-            raise Unsupported(f"{self.profiler} records the kernels of a GPU, and this ran without one")
-        if not profiles:
-            raise InputError(f"the capture is empty: {self.profiler} recorded no kernel of rank {rank}")
-        if len(profiles) > 1 and not self.is_script:
-            raise InputError(f"{len(profiles)} processes of rank {rank} ran kernels, and only one should")
-        if self.profiler == "ncu":
-            for profile in profiles:
-                profile.notes.append("NCCL's kernels are left out, as ncu would make them hang")
-        return profiles
-
-    def _name(self, rank: int) -> str:
-        return f"rank-{rank}.{self.profiler}"

@@ -1,27 +1,12 @@
-"""How much memory a rank may use, and the watch over it on the host."""
+"""The watch over a rank's memory on the host."""
 
 import time
 from contextlib import suppress
 
 import psutil
 
-from stepbench.records import Job, Point
-
-TRIAL_SHARE = 0.95
-"""What a trial of `batch: max` gets, since a longer run fragments its memory more."""
-_HOST_TRIAL_SHARE = 0.85
-"""Resident memory varies more from launch to launch than a GPU allocator's."""
 _SHARE_OF_FREE = 0.8
 _RELIST_S = 1
-
-
-def cap_mb(job: Job, point: Point, whole_mb: float | None = None) -> float | None:
-    """`whole_mb` is what the rank could have without `memory_limit`. Untimed passes have no cap."""
-    limit: float | None = point.settings.get("memory_limit")
-    if job.kind == "trial":
-        share = _HOST_TRIAL_SHARE if point.settings.get("device") == "cpu" else TRIAL_SHARE
-        return share * min(caps) if (caps := [mb for mb in (limit, whole_mb) if mb]) else None
-    return limit if job.kind == "run" else None
 
 
 def free_mb() -> float:

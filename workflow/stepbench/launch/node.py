@@ -1,108 +1,144 @@
-"""Runs one node's share of a job."""
+"""One machine's share of a comparison: it holds the GPUs, and runs one sitting after another."""
 
 import os
 import platform
 import tempfile
-from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec import Struct
 
-from stepbench.errors import InputError, Unsupported
-from stepbench.hardware import profilers, sensors
+from stepbench import passes
+from stepbench.errors import Unsupported
+from stepbench.hardware import sensors
 from stepbench.hardware.machine import probe
 from stepbench.launch import locks, memory, ranks
 from stepbench.launch.capture import Capture
-from stepbench.launch.processes import Ending, run_together
-from stepbench.records import Failure, Job, Machine, Point, Profile, Rules, Script
+from stepbench.launch.conductor import take_turns
+from stepbench.launch.forks import Forks, Nursery, nursery
+from stepbench.launch.load import Load, Neighbours
+from stepbench.launch.processes import Ending, Ranks, spawn
+from stepbench.records import Failure, Machine, Point, Request, Script
 
 
-class Assignment(Struct):
-    job: Job
-    point: Point
-    folder: str
-    """The attempt's."""
-    config_folder: str
-    categories: Rules
-    max_unpacked_mb: int
+class Sitting(Struct):
+    """One run, or several that are loaded together and take turns."""
+
+    requests: list[Request]
+    host_mb: float = 0
+    """What they need together."""
     node: int = 0
+    address: str = ""
+    """The `host:port` at which several nodes meet."""
 
 
 class NodeReport(Struct):
+    """Of one run."""
+
     machine: Machine
     host: str
     ending: Ending = Ending()
     failure: Failure | None = None
     """A cause that the node knows better than its ranks."""
     profiler: str | None = None
-    profiles: list[Profile] = []
     software: dict[str, str] = {}
     warnings: list[str] = []
+    others_share: float | None = None
+    shared_cache: bool = False
+    was_loading: bool = False
+    """It ended before its first turn."""
 
 
-def run_node(assignment: Assignment, machine: Machine, meet: Callable[[], str] | None = None) -> NodeReport:
-    """`meet` is called once the GPUs are held, and gives the `host:port` at which several nodes meet."""
-    if any(name.endswith("_VISIBLE_DEVICES") for name in assignment.point.env):
-        machine = probe(machine.threads, os.environ | assignment.point.env)
-    report = NodeReport(machine, platform.node())
-    try:
-        with tempfile.TemporaryDirectory(prefix="stepbench-", ignore_cleanup_errors=True) as scratch:
-            _run(assignment, Path(scratch), report, meet)
-    except Unsupported as refusal:
-        report.failure = Failure("unsupported", str(refusal))
-    except InputError as error:
-        report.failure = Failure("crashed", str(error))
-    return report
+@dataclass(frozen=True)
+class _Run:
+    report: NodeReport
+    ranks: Ranks
+    numbers: list[int]
+    capture: Capture | None
+    scratch: Path
+    is_forked: bool
 
 
-def _run(assignment: Assignment, scratch: Path, report: NodeReport, meet: Callable[[], str] | None) -> None:
-    point, folder, machine = assignment.point, Path(assignment.folder), report.machine
-    is_script, on_gpu = isinstance(point.program, Script), point.uses_gpus(machine)
-    count = point.ranks // point.nodes
-    if point.nodes > 1 and not meet:
-        raise Unsupported(f"nodes: {point.nodes} needs `hosts`, or Slurm (`--profile slurm`)")
-    if on_gpu and count > len(machine.gpus) > 0:
-        raise Unsupported(f"needs {count} GPUs, and {len(machine.gpus)} can be seen")
-    capture = _capture(assignment, scratch, report)
-    gpus = machine.gpu_ids[: None if is_script else count] * on_gpu
-    with locks.holding(gpus):
-        address = meet() if meet else ""
-        variables = ranks.rendezvous(point.ranks, point.nodes, assignment.node, address)
-        launches = ranks.launches(
-            point, variables, machine.threads, Path(assignment.config_folder), folder, scratch
-        )
-        if capture:
+class Node(ExitStack):
+    def __init__(self, machine: Machine, points: list[Point], servers: Nursery | None = None) -> None:
+        super().__init__()
+        self._machine, self._neighbours = machine, Neighbours(machine.threads)
+        self.enter_context(locks.holding([gpu for point in points for gpu in self._devices(point)[1]]))
+        self._scratch = Path(self.enter_context(_scratch()))
+        self._forks = Forks(servers or self.enter_context(nursery()))
+
+    def run(self, sitting: Sitting) -> list[NodeReport]:
+        reports = [NodeReport(self._devices(each.point)[0], platform.node()) for each in sitting.requests]
+        self._forks.renew()
+        try:
+            if sitting.host_mb > memory.free_mb():
+                raise MemoryError
+            with ExitStack() as cleanup:
+                runs = [
+                    self._prepare(*pair, sitting, cleanup)
+                    for pair in zip(sitting.requests, reports, strict=True)
+                ]
+                self._conduct(runs, sitting.requests)
+        except (Unsupported, MemoryError) as error:
+            for report in reports:
+                report.failure = Failure(
+                    "oom" if isinstance(error, MemoryError) else "unsupported", str(error)
+                )
+        return reports
+
+    def _devices(self, point: Point) -> tuple[Machine, list[str]]:
+        """The machine as the point sees it, and the GPUs that it takes. A script may take all."""
+        machine = self._machine
+        if any(name.endswith("_VISIBLE_DEVICES") for name in point.env):
+            machine = probe(machine.threads, os.environ | point.env)
+        count = None if isinstance(point.program, Script) else point.ranks // point.nodes
+        return machine, machine.gpu_ids[:count] * point.uses_gpus(machine)
+
+    def _prepare(self, request: Request, report: NodeReport, sitting: Sitting, cleanup: ExitStack) -> _Run:
+        point, machine = request.point, report.machine
+        on_gpu, count = point.uses_gpus(machine), point.ranks // point.nodes
+        if point.nodes > 1 and not sitting.address:
+            raise Unsupported(f"nodes: {point.nodes} needs `hosts`, or Slurm (`--profile slurm`)")
+        if on_gpu and count > len(machine.gpus) > 0:
+            raise Unsupported(f"needs {count} GPUs, and {len(machine.gpus)} can be seen")
+        scratch, cache = Path(cleanup.enter_context(_scratch())), self._scratch / point.id
+        report.shared_cache = cache.exists()
+        cache.mkdir(exist_ok=True)
+        by_rank = ranks.rendezvous(point.ranks, point.nodes, sitting.node, sitting.address)
+        launches = ranks.launches(request, by_rank, machine.threads, scratch, cache)
+        if capture := Capture.of(request, machine, scratch):
             launches = {rank: capture.wrapped(launch, rank) for rank, launch in launches.items()}
-        if any(sensors.is_in_use(machine.gpu_vendor or "", gpu) for gpu in gpus):
+            report.profiler, report.software = capture.profiler, capture.software
+            report.warnings += [capture.why] if capture.why else []
+        if any(sensors.is_in_use(machine.gpu_vendor or "", gpu) for gpu in self._devices(point)[1]):
             report.warnings.append("another process was using a GPU when the run began")
         # On a GPU, a rank caps its own allocator.
-        cap_mb = memory.cap_mb(assignment.job, point, memory.free_mb() / count)
-        report.ending = run_together(launches, point.timeout_s, cap_mb if is_script or not on_gpu else None)
+        is_watched = isinstance(point.program, Script) or not on_gpu
+        cap_mb = passes.of(request.job).cap_mb(point, memory.free_mb() / count) if is_watched else None
+        group = cleanup.enter_context(Ranks(launches, point.timeout_s, cap_mb))
+        is_forked = all(launch.argv[:-1] == ranks.RANK_PROGRAM for launch in launches.values())
+        return _Run(report, group, list(launches), capture, scratch, is_forked)
 
-    if capture:
-        for rank in launches:
-            capture.keep(rank)
-        for rank in launches:
-            capture.check_accepted(rank)
-        for rank in launches if report.ending == Ending() else []:
-            report.profiles += capture.read(rank, assignment.categories, assignment.max_unpacked_mb)
+    def _conduct(self, runs: list[_Run], requests: list[Request]) -> None:
+        before, turns = Load.now(self._forks.cpu_s), requests[0].turns
+        for run in runs:
+            run.ranks.start(self._forks.start if run.is_forked else spawn, run.scratch if turns else None)
+            run.report.was_loading = bool(run.ranks.ending)
+        # A GPU's run leaves most cores to others.
+        on_cpu = not any(request.point.uses_gpus(self._machine) for request in requests)
+        take_turns(
+            [run.ranks for run in runs], turns, requests[0].job.id, self._neighbours if on_cpu else None
+        )
+        others_share = Load.now(self._forks.cpu_s).share_since(before)
+        for run in runs:
+            assert run.ranks.ending
+            run.report.ending, run.report.others_share = run.ranks.ending, others_share
+            if run.is_forked and self._forks.failed:
+                run.report.warnings.append("torch was imported anew for it, as a fork server would not start")
+            if run.capture:
+                run.capture.keep(run.numbers)
 
 
-def _capture(assignment: Assignment, scratch: Path, report: NodeReport) -> Capture | None:
-    if not (name := assignment.job.profiler):
-        return None
-    point = assignment.point
-    is_script = isinstance(point.program, Script)
-    on_gpu = point.uses_gpus(report.machine)
-    why = assignment.job.note
-    if name == "auto":
-        name, why = profilers.choose(report.machine, on_gpu)
-    report.profiler = name
-    if name == "torch" and is_script:
-        raise Unsupported(f"{why}, and torch's profiler cannot look inside another program")
-    if name != "torch":
-        if objection := profilers.objection(name, report.machine):
-            raise Unsupported(objection)
-        report.software[name] = profilers.version(name)
-    report.warnings += [why] if why else []
-    return Capture(name, Path(assignment.folder), scratch, is_script, on_gpu)
+def _scratch() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory(prefix="stepbench-", ignore_cleanup_errors=True)

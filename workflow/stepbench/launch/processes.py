@@ -1,4 +1,4 @@
-"""Runs a group of processes until all succeed, one fails, or time is up."""
+"""The processes of one run on one node: started together, stopped between turns, and ended together."""
 
 import os
 import queue
@@ -6,12 +6,15 @@ import signal
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 from stepbench import lifetime
 from stepbench.launch import memory
+from stepbench.training import turns
 
 _WATCH_EVERY_S = 0.05
 
@@ -40,69 +43,134 @@ class Ending:
     """The cap on its memory that it passed."""
 
 
-def run_together(launches: dict[int, Launch], timeout_s: float, cap_mb: float | None = None) -> Ending:
-    """`launches` are by rank. Output goes straight to the logs, and this process sleeps meanwhile."""
-    oom_kills = _oom_kills()
-    exits: queue.Queue[tuple[int, int]] = queue.Queue()
-    with lifetime.reaper() as mark, ExitStack() as cleanup:
-        running: dict[int, subprocess.Popen[bytes]] = {}
-        for rank, launch in launches.items():
-            with launch.log.open("wb") as log:
-                try:
-                    running[rank] = _start(launch, mark, log.fileno())
-                except OSError as error:
-                    return Ending(rank, 127, cannot_start=f"cannot start {launch.argv[0]}: {error.strerror}")
-            cleanup.callback(_kill, running[rank])
-            threading.Thread(target=_report_exit, args=(running[rank], rank, exits), daemon=True).start()
+class Process(Protocol):
+    """It leads a process group."""
 
-        deadline = time.monotonic() + timeout_s
-        watches = {rank: memory.Watch(process.pid) for rank, process in running.items()}
-        while running:
+    @property
+    def pid(self) -> int: ...
+
+    def wait(self) -> int: ...
+
+
+def spawn(launch: Launch, mark: str) -> Process:
+    # In a session of its own it misses the terminal's Ctrl-C, which could otherwise be recorded as a crash.
+    with launch.log.open("ab") as log:
+        return subprocess.Popen(
+            launch.argv,
+            cwd=launch.cwd,
+            env=launch.env | {lifetime.MARK: mark},
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+
+
+class Ranks(ExitStack):
+    """Output goes straight to the logs, and this process sleeps meanwhile. On exit no process is left."""
+
+    def __init__(self, launches: dict[int, Launch], timeout_s: float, cap_mb: float | None = None) -> None:
+        super().__init__()
+        self.ending: Ending | None = None
+        self._launches, self._left_s, self._cap_mb = launches, timeout_s, cap_mb
+        self._running: dict[int, Process] = {}
+        self._watches: dict[int, memory.Watch] = {}
+        self._go: list[int] = []
+        self._news: queue.SimpleQueue[tuple[int, int | None]] = queue.SimpleQueue()
+        """A rank, with its exit status or None for the end of its turn."""
+        self._oom_kills = _oom_kills()
+
+    def start(self, start: Callable[[Launch, str], Process] = spawn, pipes_in: Path | None = None) -> None:
+        """Returns when all have ended or, with `pipes_in`, wait for their first turn."""
+        mark = self.enter_context(lifetime.reaper())
+        for rank, launch in self._launches.items():
+            launch.log.touch()
+            if pipes_in:
+                self._lay_pipes(rank, pipes_in)
             try:
-                rank, code = exits.get(
-                    timeout=_WATCH_EVERY_S if cap_mb else max(0, deadline - time.monotonic())
+                process = self._running[rank] = start(launch, mark)
+            except OSError as error:
+                self._end(Ending(rank, 127, cannot_start=f"cannot start {launch.argv[0]}: {error.strerror}"))
+                return
+            self._watches[rank] = memory.Watch(process.pid)
+            waiter = threading.Thread(target=self._report_exit, args=(rank, process), daemon=True)
+            waiter.start()
+            self.callback(waiter.join)
+            self.callback(_signal, process, signal.SIGKILL)
+        self._wait()
+
+    def take_turn(self, was_disturbed: bool = False) -> None:
+        """Returns when all wait again, or have ended."""
+        if not self.ending:
+            self._signal_all(signal.SIGCONT)
+            for pipe in self._go:
+                os.write(pipe, turns.GO_AFTER_DISTURBANCE if was_disturbed else turns.GO)
+            self._wait()
+
+    def _wait(self) -> None:
+        deadline, waiting = time.monotonic() + self._left_s, set[int]()
+        while self._running and not self.ending:
+            if waiting >= self._running.keys():
+                self._signal_all(signal.SIGSTOP)
+                self._left_s = deadline - time.monotonic()
+                return
+            try:
+                rank, code = self._news.get(
+                    timeout=_WATCH_EVERY_S if self._cap_mb else max(0, deadline - time.monotonic())
                 )
             except queue.Empty:
-                if cap_mb and (over := [rank for rank in running if watches[rank].is_over(cap_mb)]):
-                    return Ending(over[0], over_mb=cap_mb)
-                if time.monotonic() < deadline:
-                    continue
-                _ask_for_stacks([process for rank, process in running.items() if launches[rank].dumps_stack])
-                return Ending(min(running), timed_out=True)
-            if code:
-                return Ending(rank, code, kernel_oom=_oom_kills() > oom_kills)
-            del running[rank]
-    return Ending()
+                self._check(deadline)
+                continue
+            if code is None:
+                waiting.add(rank)
+            elif code:
+                self._end(Ending(rank, code, kernel_oom=_oom_kills() > self._oom_kills))
+            else:
+                del self._running[rank]
+        self._end(self.ending or Ending())
+
+    def _check(self, deadline: float) -> None:
+        if self._cap_mb and (over := [n for n in self._running if self._watches[n].is_over(self._cap_mb)]):
+            self._end(Ending(over[0], over_mb=self._cap_mb))
+        elif time.monotonic() >= deadline:
+            for rank, process in self._running.items():
+                if self._launches[rank].dumps_stack:
+                    with suppress(ProcessLookupError):
+                        os.kill(process.pid, signal.SIGUSR1)
+            time.sleep(0.5 * any(launch.dumps_stack for launch in self._launches.values()))
+            self._end(Ending(min(self._running), timed_out=True))
+
+    def _end(self, ending: Ending) -> None:
+        self.ending = ending
+        self.close()
+
+    def _lay_pipes(self, rank: int, folder: Path) -> None:
+        paths = turns.pipes(folder, rank)
+        for path in paths:
+            os.mkfifo(path)
+        # Held open both ways, a pipe neither blocks the rank that opens it nor ends when that closes it.
+        over, go = (os.open(path, os.O_RDWR) for path in paths)
+        self._go.append(go)
+        self.callback(os.close, go)
+        self.callback(os.write, over, b"\n")
+        threading.Thread(target=self._report_turns, args=(rank, over), daemon=True).start()
+
+    def _report_turns(self, rank: int, pipe: int) -> None:
+        while os.read(pipe, 1) == turns.GO:
+            self._news.put((rank, None))
+        os.close(pipe)
+
+    def _report_exit(self, rank: int, process: Process) -> None:
+        self._news.put((rank, process.wait()))
+
+    def _signal_all(self, number: int) -> None:
+        for process in self._running.values():
+            _signal(process, number)
 
 
-def _start(launch: Launch, mark: str, log: int) -> subprocess.Popen[bytes]:
-    # In a session of its own it misses the terminal's Ctrl-C, which could otherwise be recorded as a crash.
-    return subprocess.Popen(
-        launch.argv,
-        cwd=launch.cwd,
-        env=launch.env | {lifetime.MARK: mark},
-        stdin=subprocess.DEVNULL,
-        stdout=log,
-        stderr=log,
-        start_new_session=True,
-    )
-
-
-def _report_exit(process: subprocess.Popen[bytes], rank: int, exits: queue.Queue[tuple[int, int]]) -> None:
-    exits.put((rank, process.wait()))
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
+def _signal(process: Process, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
-
-
-def _ask_for_stacks(processes: list[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
-        process.send_signal(signal.SIGUSR1)
-    if processes:
-        time.sleep(0.5)
+        os.killpg(process.pid, number)
 
 
 def _oom_kills() -> int:

@@ -1,8 +1,8 @@
-"""Runs a job on other machines, with one agent on each, started by srun or ssh.
+"""Runs sittings on other machines, with one agent on each, started by srun or ssh.
 
-Run as a program, this module is the agent. It gets its assignment on standard input, takes its GPUs, says
-where it can be reached, learns where all ranks meet, runs them, and answers with its report. It stops its
-ranks when its input closes, which happens however the supervisor dies.
+Run as a program, this module is the agent. It gets a brief on standard input and takes its GPUs. Then it
+answers each sitting with its reports, and says where it can be reached for the next. It stops its ranks when
+its input closes, which happens however the job dies.
 """
 
 import os
@@ -13,8 +13,9 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -23,7 +24,7 @@ from msgspec import Struct
 from stepbench.errors import Unsupported, plain_errors
 from stepbench.hardware.machine import probe
 from stepbench.launch import ranks, slurm
-from stepbench.launch.node import Assignment, NodeReport, run_node
+from stepbench.launch.node import Node, NodeReport, Sitting
 from stepbench.launch.processes import Ending
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point
@@ -37,46 +38,76 @@ _GRACE_S = 30
 
 
 class _Brief(Struct):
-    assignment: Assignment
+    points: list[Point]
     cwd: str
     env: dict[str, str]
 
 
-def run_nodes(assignment: Assignment, here: Machine) -> list[NodeReport]:
-    """All nodes' reports, or those up to the first that failed. `here` stands in for a silent node."""
-    try:
-        commands = _commands(assignment.point)
-    except Unsupported as refusal:
-        return [NodeReport(here, socket.gethostname(), failure=Failure("unsupported", str(refusal)))]
-    # srun passes the environment on itself.
-    env = {name: value for name, value in os.environ.items() if not _OF_THIS_HOST.fullmatch(name)}
-    with ExitStack() as cleanup:
-        agents = []
-        for node, (host, command) in enumerate(commands.items()):
-            agents.append(_Agent(node, host, command, Path(assignment.folder, f"node-{node}.log"), here))
-            cleanup.callback(agents[-1].wait)
-        for agent in agents:
-            cleanup.callback(agent.dismiss)
+class _Answer(Struct):
+    address: str = ""
+    reports: list[NodeReport] = []
 
-        addresses = {}
-        # In one order, so that two sweeps cannot each hold a node that the other waits for.
-        for agent in sorted(agents, key=lambda agent: agent.host):
-            share = msgspec.structs.replace(assignment, node=agent.node)
-            agent.tell(_Brief(share, str(Path.cwd()), env if assignment.point.hosts else {}))
-            if isinstance(answer := agent.hear(), NodeReport):
-                return [answer]
-            addresses[agent.node] = answer
-        answers: queue.Queue[tuple[int, NodeReport | str]] = queue.Queue()
-        for agent in agents:
-            agent.tell(addresses[0])
-            threading.Thread(target=lambda a=agent: answers.put((a.node, a.hear())), daemon=True).start()
-        reports: dict[int, NodeReport] = {}
-        for node, report in (answers.get() for _ in agents):
-            assert isinstance(report, NodeReport)
-            reports[node] = report
-            if report.failure or report.ending != Ending():
+
+class Remote:
+    def __init__(self, here: Machine, points: list[Point]) -> None:
+        """`here` stands in for a silent node."""
+        self._here, self._points = here, points
+        self._agents: dict[str, _Agent] = {}
+
+    def run(self, sitting: Sitting) -> list[list[NodeReport]]:
+        """By node: those of all nodes, or of those up to the first that failed."""
+        try:
+            commands = _commands(sitting.requests[0].point)
+            # In one order, so that two sweeps cannot each hold a node that the other waits for.
+            for host in sorted(commands.keys() - self._agents.keys()):
+                self._agents[host] = _Agent(host, commands[host])
+                self._agents[host].ask(self._brief())
+        except (Unsupported, _Silence) as error:
+            self.close()
+            return [self._failed(error, sitting)]
+        agents, answers = (
+            [self._agents[host] for host in commands],
+            queue.Queue[tuple[int, list[NodeReport]]](),
+        )
+        address = agents[0].address
+        for node, agent in enumerate(agents):
+            share = msgspec.structs.replace(sitting, node=node, address=address)
+            threading.Thread(target=self._relay, args=(agent, share, answers), daemon=True).start()
+        reports: dict[int, list[NodeReport]] = {}
+        for node, answer in (answers.get() for _ in agents):
+            reports[node] = answer
+            if answer[0].failure or (len(agents) > 1 and answer[0].ending != Ending()):
+                self.close()  # the other nodes' ranks would wait for these
                 break
         return [reports[node] for node in sorted(reports)]
+
+    def close(self) -> None:
+        for agent in self._agents.values():
+            agent.dismiss()
+        while self._agents:
+            self._agents.popitem()[1].wait()
+
+    def _brief(self) -> _Brief:
+        # srun passes the environment on itself.
+        env = {name: value for name, value in os.environ.items() if not _OF_THIS_HOST.fullmatch(name)}
+        return _Brief(self._points, str(Path.cwd()), env if self._points[0].hosts else {})
+
+    def _relay(
+        self, agent: "_Agent", sitting: Sitting, answers: queue.Queue[tuple[int, list[NodeReport]]]
+    ) -> None:
+        try:
+            answers.put((sitting.node, agent.ask(sitting)))
+        except _Silence as error:
+            answers.put((sitting.node, self._failed(error, sitting)))
+
+    def _failed(self, error: Exception, sitting: Sitting) -> list[NodeReport]:
+        host, reason = error.args if isinstance(error, _Silence) else (socket.gethostname(), str(error))
+        failure = Failure("crashed" if isinstance(error, _Silence) else "unsupported", reason)
+        return [NodeReport(self._here, host, failure=failure) for _ in sitting.requests]
+
+
+class _Silence(Exception):
+    """An agent ended without an answer. Its arguments are the host and the reason."""
 
 
 def _commands(point: Point) -> dict[str, list[str]]:
@@ -86,31 +117,31 @@ def _commands(point: Point) -> dict[str, list[str]]:
 
 
 class _Agent:
-    def __init__(self, node: int, host: str, command: list[str], log: Path, here: Machine) -> None:
-        self.node, self.host, self._log, self._here = node, host, log, here
-        with log.open("wb") as errors:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, start_new_session=True
-            )
+    def __init__(self, host: str, command: list[str]) -> None:
+        self.host, self.address = host, ""
+        self._errors = tempfile.NamedTemporaryFile(prefix="stepbench-")  # noqa: SIM115 (it lives as the agent does)
+        self._process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+            start_new_session=True,
+        )
 
-    def tell(self, message: object) -> None:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # `hear` then says why
+    def ask(self, message: _Brief | Sitting) -> list[NodeReport]:
+        assert self._process.stdin and self._process.stdout
+        with suppress(BrokenPipeError, ValueError):  # its silence then says why
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
             self._process.stdin.flush()
-
-    def hear(self) -> NodeReport | str:
-        for line in self._process.stdout or ():
+        for line in self._process.stdout:
             if _MARK in line and line.endswith(b"\n"):
-                answer: NodeReport | str = msgspec.json.decode(
-                    line.partition(_MARK)[2], type=NodeReport | str
-                )
-                if isinstance(answer, NodeReport):
-                    answer.host = self.host
-                return answer
-        status, said = self._process.wait(), " ".join(last_lines(self._log)[-2:])
-        reason = f"{self.host} gave no report (exit status {status}): {said or 'it said nothing'}"
-        return NodeReport(self._here, self.host, failure=Failure("crashed", reason))
+                answer = msgspec.json.decode(line.partition(_MARK)[2], type=_Answer)
+                self.address = answer.address
+                return [msgspec.structs.replace(report, host=self.host) for report in answer.reports]
+        status, said = self._process.wait(), " ".join(last_lines(Path(self._errors.name))[-2:])
+        raise _Silence(
+            self.host, f"{self.host} gave no report (exit status {status}): {said or 'it said nothing'}"
+        )
 
     def dismiss(self) -> None:
         assert self._process.stdin
@@ -124,30 +155,29 @@ class _Agent:
 
 
 def _serve() -> None:
-    brief = msgspec.json.decode(sys.stdin.buffer.readline() or sys.exit(1), type=_Brief)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was told to stop"))
+    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(lines, threading.get_ident()), daemon=True).start()
+    brief = msgspec.json.decode(lines.get(), type=_Brief)
     os.environ.update(brief.env)
-    if not Path(brief.cwd, brief.assignment.folder).is_dir():
+    if not Path(brief.cwd, "results").is_dir():
         sys.exit(f"{brief.cwd} is not the same folder here; all nodes need one shared file system")
     os.chdir(brief.cwd)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was told to stop"))
-    _say(run_node(brief.assignment, probe(), _meet))
+    with Node(probe(), brief.points) as node:
+        reports: list[NodeReport] = []
+        while True:
+            answer = _Answer(f"{socket.gethostname()}:{ranks.free_port()}", reports)
+            sys.stdout.buffer.write(_MARK + msgspec.json.encode(answer) + b"\n")
+            sys.stdout.flush()
+            reports = node.run(msgspec.json.decode(lines.get(), type=Sitting))
 
 
-def _meet() -> str:
-    _say(f"{socket.gethostname()}:{ranks.free_port()}")
-    address = msgspec.json.decode(sys.stdin.buffer.readline() or sys.exit(1), type=str)
-    threading.Thread(target=_stop_when_dismissed, args=(threading.get_ident(),), daemon=True).start()
-    return address
-
-
-def _stop_when_dismissed(main_thread: int) -> None:
-    os.read(sys.stdin.fileno(), 1)
+def _listen(lines: queue.SimpleQueue[bytes], main_thread: int) -> None:
+    # Not sys.stdin, whose lock the interpreter would wait for as it exits.
+    with os.fdopen(os.dup(0), "rb") as incoming:
+        for line in incoming:
+            lines.put(line)
     signal.pthread_kill(main_thread, signal.SIGTERM)
-
-
-def _say(message: object) -> None:
-    sys.stdout.buffer.write(_MARK + msgspec.json.encode(message) + b"\n")
-    sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ import re
 import shlex
 import shutil
 import subprocess
+from contextlib import suppress
 
 from stepbench.errors import InputError, Unsupported
-from stepbench.records import Allocation, Job, Point
+from stepbench.records import Allocation
 
 RESOURCES = (
     *("slurm_partition", "slurm_account", "constraint", "slurm_extra", "nodes", "tasks", "tasks_per_gpu"),
@@ -16,17 +17,24 @@ RESOURCES = (
 )
 """As snakemake-executor-plugin-slurm names them."""
 _SPARE_MINUTES = 5
-_SEARCH_TIMEOUTS = 4
-"""A search that needs longer is ended by Slurm, and resumes."""
 _NO_SUCH_HARDWARE = re.compile(
     "node configuration is not available|Node count specification invalid|Invalid generic resource"
     "|More processors requested"
 )
 
 
-def minutes(job: Job | None, point: Point) -> int:
-    timeouts = _SEARCH_TIMEOUTS if job and job.kind == "search" else 1
-    return math.ceil(timeouts * point.timeout_s / 60) + _SPARE_MINUTES
+def minutes(seconds: float) -> int:
+    return math.ceil(seconds / 60) + _SPARE_MINUTES
+
+
+def granted_minutes(allocation: Allocation, nodes: int, least: int, wanted: int) -> int:
+    """Halves the time until the partition and the account allow it. `least` is known to be allowed."""
+    while wanted > least:
+        with suppress(InputError):
+            refusal(allocation, nodes, wanted)
+            break
+        wanted = max(least, wanted // 2)
+    return wanted
 
 
 def resources(allocation: Allocation, nodes: int, minutes: int) -> dict[str, int | str | None]:
@@ -92,7 +100,7 @@ def node_commands(count: int) -> dict[str, list[str]]:
 
 
 def job_is_ending() -> bool:
-    """As when it is cancelled or pre-empted, which its ranks may feel before their supervisor does."""
+    """As when it is cancelled or pre-empted, which its ranks may feel before their launcher does."""
     return "SLURM_JOB_ID" in os.environ and _of_this_job("%T") != "RUNNING"
 
 

@@ -1,17 +1,13 @@
 """Every use of Snakemake's private attributes. tests/workflow holds a test for the effect of each."""
 
+import logging
+import os
 import re
-import shutil
 import sys
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Any
-
-_CHATTER = re.compile(
-    r"Select jobs to execute|Execute \d+ jobs|Touching output file|No job memory information"
-)
 
 
 class Snakemake:
@@ -49,7 +45,9 @@ class Snakemake:
         """Also inside a Slurm job, and in a dry run, where only the command line tells."""
         if self.will_run_jobs:
             return "slurm" in self._workflow.executor_plugin.name
-        return bool(re.search(r"--(executor|(workflow-)?profile)[= ]\S*slurm", " ".join(sys.argv)))
+        return bool(
+            re.search(r"--(executor|(workflow-)?profile)[= ]\S*slurm", " ".join(sys.argv))
+        ) or "slurm" in os.environ.get("SNAKEMAKE_PROFILE", "")
 
     @property
     def cores(self) -> int | None:
@@ -63,46 +61,40 @@ class Snakemake:
                 return int(count) if (count := flag[1] or following).isdecimal() else None
         return None
 
-    def judge_by_times_alone(self) -> None:
-        """The report's inputs are new in every sweep, which would count as a change."""
-        from snakemake.settings.enums import RerunTrigger
+    @property
+    def is_verbose(self) -> bool:
+        settings = self._workflow.output_settings
+        return bool(settings.verbose or settings.printshellcmds)
 
-        self._workflow.dag_settings.rerun_triggers = frozenset({RerunTrigger.MTIME})
+    @property
+    def is_told_to_stop(self) -> bool:
+        """After SIGTERM it would wait for its running jobs, and one job is a whole comparison."""
+        return getattr(self._workflow.scheduler, "_user_kill", None) == "graceful"
 
-    def force(self, rule: str) -> None:
-        self._workflow.dag.forcerules.add(self._workflow.get_rule(rule))
+    def force(self, outputs: Iterable[Path]) -> None:
+        self._workflow.dag.forcefiles.update(map(str, outputs))
 
-    def recover_from_kill(self) -> None:
-        """Call only with proof that no other sweep is alive here."""
-        for lock in Path(".snakemake/locks").glob("*"):
-            lock.unlink()
-        shutil.rmtree(".snakemake/iocache", ignore_errors=True)
-        self._workflow.dag_settings.force_incomplete = True
+    def divert_terminal(self, take: Callable[[logging.LogRecord, Callable[[], str]], None]) -> None:
+        """`take` gets each record, and a way to its text, in place of the terminal. The log keeps all."""
 
-    def quieten_scheduler(self) -> None:
-        """The rate limiter starts a timer chain per finished job, which takes CPU time from timed runs."""
-        scheduler = self._workflow.scheduler
-        scheduler.job_rate_limiter = None
-        # Our jobs run one at a time, so the default solver has nothing to optimise and is slow at it.
-        scheduler._job_selector = scheduler.job_selector_greedy
+        def divert(handler: logging.Handler) -> None:
+            handler.emit = lambda record: take(record, lambda: handler.format(record))  # type: ignore[method-assign]
 
-    def drop_chatter(self) -> None:
-        """Even under `--quiet`, these lines around every job would bury the one that the job prints."""
-        from snakemake.logging import logger
+        for handler in _terminal_handlers():
+            divert(handler)
 
-        logger.addFilter(lambda record: not _CHATTER.match(str(record.msg)))
+    def hide_banner(self) -> None:
+        """The twenty lines that come before the graph is built."""
 
-    def survive_closed_output(self) -> None:
-        """As after `| head`. Raised while a failure is logged, the error would hang the scheduler."""
-        from snakemake.logging import logger
+        def is_shown(record: logging.LogRecord) -> bool:
+            is_start = str(getattr(record, "event", "")) == "workflow_started"
+            return not (is_start or str(record.msg).startswith(("Building DAG", "Assuming unrestricted")))
 
-        for handler in logger.handlers:
-            handler.emit = _despite_broken_pipe(handler.emit)
+        for handler in _terminal_handlers():
+            handler.addFilter(is_shown)
 
 
-def _despite_broken_pipe(emit: Callable[[Any], None]) -> Callable[[Any], None]:
-    def guarded(record: Any) -> None:
-        with suppress(BrokenPipeError):
-            emit(record)
+def _terminal_handlers() -> list[logging.Handler]:
+    from snakemake.logging import logger
 
-    return guarded
+    return [handler for handler in logger.handlers if handler.name == "DefaultStreamHandler"]

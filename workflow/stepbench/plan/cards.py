@@ -1,6 +1,7 @@
 """Plans one machine card for each set of devices that the points use."""
 
 from stepbench.hardware.machine import version
+from stepbench.passes.card import Card
 from stepbench.plan import identity
 from stepbench.plan.expansion import describe
 from stepbench.plan.places import Places
@@ -48,6 +49,6 @@ def add_cards(plan: Plan, places: Places) -> None:
                 hosts=point.hosts,
                 allocation=point.allocation,
             )
-            cards[note] = Job(f"{card_id}-card", "card", card_id, note=note)
+            cards[note] = Job(f"{card_id}-card", Card.kind, card_id, note=note)
         point.card = cards[note].id
     plan.jobs.update((job.id, job) for job in cards.values())

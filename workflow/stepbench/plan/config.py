@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import BeforeValidator, StringConstraints, model_validator
 
 from stepbench.data.dataset import KINDS, Dataset, dataset_class
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.profilers import Profiler
+from stepbench.plan.effort import EffortKeys
 from stepbench.plan.validation import validate
 from stepbench.readers.categories import parse_rules, read_rules
 from stepbench.records import MAX_UNPACKED_MB, Rules
@@ -30,10 +31,9 @@ def _names(given: Any) -> Any:
 
 Layer = Annotated[dict[str, Any], BeforeValidator(_empty_if_blank)]
 """Settings that override the ones beneath them."""
-Repeats = Annotated[int, Field(ge=1, le=1000)]
 
 
-class ExperimentConfig(Schema):
+class ExperimentConfig(EffortKeys):
     workload: str
     settings: Layer = {}
     matrix: Layer = {}
@@ -41,7 +41,6 @@ class ExperimentConfig(Schema):
     ladder: list[Layer] | None = None
     variants: dict[str, Layer] | None = None
     phases: list[Layer] | None = None
-    repeats: Repeats | None = None
     leave_one_out: bool = False
     parity: bool = True
     profile: Annotated[list[Profiler], BeforeValidator(_names)] = []
@@ -92,9 +91,8 @@ class MachineConfig(Schema):
     gpus: CountOrZero | None = None
 
 
-class ConfigFile(Schema):
+class ConfigFile(EffortKeys):
     title: str = "Training benchmark"
-    repeats: Repeats = 3
     datasets: Layer = {}
     experiments: Layer = {}
     imports: Layer = {}
@@ -108,7 +106,6 @@ class ConfigFile(Schema):
 class Config:
     path: Path
     title: str
-    repeats: int
     datasets: dict[str, Dataset]
     experiments: dict[str, ExperimentConfig]
     imports: dict[str, ImportConfig]
@@ -118,7 +115,13 @@ class Config:
     machines: dict[str, MachineConfig]
 
 
-def load_config(path: Path) -> Config:
+def load_config(path: Path, overrides: EffortKeys | None = None) -> Config:
+    """`overrides` come from the command line, and hold for every experiment."""
+
+    def experiment(name: str, given: Any) -> ExperimentConfig:
+        own = validate(ExperimentConfig, given, f"experiments.{name}")
+        return own.model_copy(update=file.given() | own.given() | (overrides.given() if overrides else {}))
+
     try:
         file = validate(ConfigFile, read_yaml(path), "")
         if not file.experiments and not file.imports:
@@ -128,12 +131,8 @@ def load_config(path: Path) -> Config:
         return Config(
             path,
             file.title,
-            file.repeats,
             {name: _dataset(name, given) for name, given in file.datasets.items()},
-            {
-                name: validate(ExperimentConfig, given, f"experiments.{name}")
-                for name, given in file.experiments.items()
-            },
+            {name: experiment(name, given) for name, given in file.experiments.items()},
             {name: validate(ImportConfig, given, f"imports.{name}") for name, given in file.imports.items()},
             _categories(file.categories, path.parent),
             file.max_unpacked_mb,

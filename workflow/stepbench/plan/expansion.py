@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from stepbench.errors import InputError, suggest
-from stepbench.masking import masked
 from stepbench.plan.config import ExperimentConfig
 from stepbench.plan.validation import validate
 from stepbench.records import Values
@@ -94,7 +93,7 @@ def expand(name: str, experiment: ExperimentConfig, schema: type[TaskSettings]) 
 
 def describe(name: str, value: Any) -> str:
     if name == "env" and isinstance(value, dict):
-        return " ".join(f"{key}={text}" for key, text in masked(value).items()) or "env={}"
+        return " ".join(f"{key}={text}" for key, text in value.items()) or "env={}"
     return f"{name}={as_text(value)}"
 
 

@@ -2,15 +2,13 @@
 
 import functools
 import glob
-import hashlib
-import json
 import os
 from pathlib import Path
 from typing import Any
 
 from stepbench import masking
 from stepbench.errors import InputError
-from stepbench.records import FeatureSet, file_digest
+from stepbench.records import FeatureSet, digest, file_digest
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 
@@ -18,10 +16,6 @@ HARNESS_REVISION = 1
 """Raise it whenever a change to the loop, the switches or the launcher alters what is timed."""
 PLACE = ("device", "machine", "hosts")
 """The settings that say where a point runs."""
-
-
-def digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def point_id(
@@ -54,7 +48,8 @@ def point_id(
 def key(workload: str, settings: TaskSettings, phase_before: str | None) -> str:
     """What `stepbench compare` matches points by."""
     values = {name: value for name, value in hooks(settings).identity().items() if name not in PLACE}
-    return digest([workload, masking.masked_settings(values), phase_before])
+    # A new token makes no other point.
+    return digest([workload, values | {"env": masking.masked_by_name(settings.env)}, phase_before])
 
 
 class Contents:

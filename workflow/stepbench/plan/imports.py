@@ -5,13 +5,12 @@ import re
 from pathlib import Path
 
 from stepbench.errors import InputError, suggest
+from stepbench.passes.imports import Importing
 from stepbench.plan.config import ImportConfig
-from stepbench.plan.identity import digest
-from stepbench.records import Experiment, Import, Job, Member, Plan, Point, file_digest
+from stepbench.readers import REVISION
+from stepbench.records import Experiment, Import, Job, Member, Plan, Point, digest, file_digest
 
 NAME = "imports"
-READER_REVISION = 1
-"""Raise it whenever a reader gives another result for the same file."""
 
 
 def add_imports(plan: Plan, imports: dict[str, ImportConfig]) -> None:
@@ -22,7 +21,7 @@ def add_imports(plan: Plan, imports: dict[str, ImportConfig]) -> None:
     try:
         for name, given in imports.items():
             point = _point(plan, given)
-            job = Job(f"{point.id}-import", "import", point.id)
+            job = Job(f"{point.id}-import", Importing.kind, point.id)
             plan.points[point.id], plan.jobs[job.id] = point, job
             experiment.members.append(Member(name, point.id, len(experiment.members), "", [job.id]))
         for member, (name, given) in zip(experiment.members, imports.items(), strict=True):
@@ -41,7 +40,7 @@ def _point(plan: Plan, given: ImportConfig) -> Point:
     source = Import(given.log, profiles, given.steps, given.ranks, given.global_batch, given.devices)
     contents = [name and file_digest(folder / name) for name in (given.log, *profiles)]
     counts = [given.steps, given.ranks, given.global_batch, given.devices]
-    point_id = digest([READER_REVISION, contents, counts, plan.categories, plan.max_unpacked_mb])
+    point_id = digest([REVISION, contents, counts, plan.categories, plan.max_unpacked_mb])
     values = given.model_dump(exclude_defaults=True, exclude={"against"})
     ranks = given.ranks or len(profiles) or 1
     return Point(point_id, "import", values, values, {}, ranks, 0.0, {}, "", source=source)

@@ -1,6 +1,5 @@
 """A config and a machine -> the plan: every point, job and feature set, with its id."""
 
-import functools
 import os
 import re
 from collections import Counter
@@ -10,25 +9,24 @@ from pathlib import Path
 from stepbench import workloads
 from stepbench.data.dataset import dataset_class
 from stepbench.errors import InputError, suggest
-from stepbench.hardware import profilers, variables
+from stepbench.hardware import variables
 from stepbench.hardware.machine import version
+from stepbench.passes import PASSES
+from stepbench.passes.base import Wish
 from stepbench.plan import identity
 from stepbench.plan.cards import add_cards
+from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
 from stepbench.plan.places import Places
-from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values
+from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values, digest
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
-from stepbench.training.settings import DeviceSettings, TrainingSettings
+from stepbench.training.settings import TrainingSettings
 from stepbench.workloads.own import OwnWorkload, is_own
 
 MAX_RUNS = 100_000
-PROBE_REVISION = 1
-"""Raise it whenever a new probe cannot be compared with a stored one."""
-PROBE_BATCH = 2
-"""Under `batch: max` each point finds another batch, and probes need the same data."""
 
 
 def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = False) -> Plan:
@@ -45,6 +43,7 @@ def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = 
             add_imports(planner.plan, config.imports)
     except InputError as error:
         raise InputError(f"{config.path}: {error}") from None
+    add_comparisons(planner.plan)
     return planner.plan
 
 
@@ -52,7 +51,7 @@ def check_size(config: Config) -> None:
     try:
         _check_runs(
             sum(
-                count_points(name, each) * len(each.phases or [{}]) * (each.repeats or config.repeats)
+                count_points(name, each) * len(each.phases or [{}]) * each.listed_runs
                 for name, each in config.experiments.items()
             )
         )
@@ -71,8 +70,7 @@ class _Planner:
         self._config = config
         self._folder = config.path.absolute().parent
         self._contents = identity.Contents(self._folder)
-        self._choose = functools.cache(functools.partial(profilers.choose, machine))
-        self._tool_version = functools.cache(profilers.version)
+        self._answers: dict[str, object] = {}
         self._own: dict[str, OwnWorkload] = {}
         self._surveys: dict[tuple[str, str], tuple[Values, int]] = {}
         self.plan = Plan(
@@ -87,6 +85,7 @@ class _Planner:
             features={},
             categories=config.categories,
             max_unpacked_mb=config.max_unpacked_mb,
+            config=config.path.name,
         )
 
     def add(self, name: str, experiment: ExperimentConfig) -> None:
@@ -96,14 +95,12 @@ class _Planner:
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
         candidates = expand(name, experiment, schema)
-        _check_runs(len(self.plan.jobs) + len(candidates) * (experiment.repeats or self._config.repeats))
+        _check_runs(len(self.plan.jobs) + len(candidates) * experiment.listed_runs)
         try:
             points = list(self._points(experiment.workload, candidates))
             members = self._members(experiment, candidates, points)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
-        if experiment.parity and issubclass(schema, TrainingSettings):
-            self._add_probes(members)
         self.plan.experiments.append(
             Experiment(
                 name,
@@ -111,6 +108,7 @@ class _Planner:
                 "ladder" if experiment.ladder else "variants" if experiment.variants else "matrix",
                 members,
                 list(_pairs(candidates, points)),
+                experiment.effort(),
             )
         )
 
@@ -130,6 +128,7 @@ class _Planner:
     ) -> list[Member]:
         members: dict[str, Member] = {}
         groups: dict[object, int] = {}
+        settings_of: dict[str, TaskSettings] = {}
         labels: set[str] = set()
         for candidate, point in zip(candidates, points, strict=True):
             # Variants may share an early phase, and the top rung less a switch may be another rung.
@@ -146,12 +145,11 @@ class _Planner:
                 else f"{candidate.label} ({len(members) + 1})"
             )
             labels.add(label)
-            settings = candidate.settings
-            work = identity.digest(hooks(settings).shape())
+            settings = settings_of[point.id] = candidate.settings
+            work = digest(hooks(settings).shape())
             group = (candidate.cell, candidate.phase) if experiment.ladder or experiment.variants else work
             group_number = groups.setdefault((group, hooks(settings).family()), len(groups))
-            jobs = self._jobs(experiment, point, settings)
-            maths = identity.digest(
+            maths = digest(
                 {
                     name: value
                     for name, value in point.settings.items()
@@ -159,20 +157,25 @@ class _Planner:
                 }
             )
             members[point.id] = Member(
-                label, point.id, group_number, work, jobs, hooks(settings).leads_family(), maths
+                label, point.id, group_number, work, [], hooks(settings).leads_family(), maths
+            )
+        alike = Counter((member.group, member.maths) for member in members.values())
+        for member in members.values():
+            has_twin = experiment.parity and alike[member.group, member.maths] > 1
+            point, settings = self.plan.points[member.point], settings_of[member.point]
+            profilers: list[str] = list(experiment.profile)
+            member.jobs = self._jobs(
+                Wish(
+                    point,
+                    settings,
+                    self.plan.machine,
+                    experiment.listed_runs,
+                    profilers,
+                    has_twin,
+                    self._answers,
+                )
             )
         return list(members.values())
-
-    def _add_probes(self, members: list[Member]) -> None:
-        """For points that are compared with one from which they differ only in switches."""
-        alike = Counter((member.group, member.maths) for member in members)
-        for member in members:
-            if alike[member.group, member.maths] > 1:
-                needs = self.plan.jobs[f"{member.point}-r1"].needs
-                job = Job(f"{member.point}-parity{PROBE_REVISION}", "parity", member.point, needs=needs)
-                job.batch = PROBE_BATCH if "batch" in needs else None
-                self.plan.jobs[job.id] = job
-                member.jobs.append(job.id)
 
     def _point(self, workload: str, candidate: Candidate, phase_before: Point | None) -> Point:
         settings = self._places.resolved(candidate.settings)
@@ -185,7 +188,7 @@ class _Planner:
             name,
             settings,
             features=features,
-            contents=[*(digest for _, digest in contents), *([phase_before.id] if phase_before else [])],
+            contents=[*(content for _, content in contents), *([phase_before.id] if phase_before else [])],
             hardware=self._places.hardware(settings),
             software=software,
             inherited_env=self.plan.inherited_env,
@@ -216,32 +219,14 @@ class _Planner:
         shared.keeps_checkpoint |= saves or candidate.is_continued
         return shared
 
-    def _jobs(self, experiment: ExperimentConfig, point: Point, settings: TaskSettings) -> list[str]:
-        repeats = experiment.repeats or self._config.repeats
-        jobs, needs = list[Job](), dict[str, str]()
-        if isinstance(settings, TrainingSettings) and settings.batch == "max":
-            jobs.append(Job(f"{point.id}-search", "search", point.id))
-            needs["batch"] = jobs[-1].id
-        if isinstance(settings, DeviceSettings) and settings.gemm_tuning:
-            jobs.append(Job(f"{point.id}-tune", "tune", point.id, needs=dict(needs)))
-            needs["tuning"] = jobs[-1].id
-        jobs += [Job(f"{point.id}-r{n}", "run", point.id, n, needs=needs) for n in range(1, repeats + 1)]
-        jobs += [self._profile(profiler, point, settings, needs) for profiler in experiment.profile]
-        self.plan.jobs.update((job.id, job) for job in jobs)
-        return list(dict.fromkeys(job.id for job in jobs))
-
-    def _profile(self, profiler: str, point: Point, settings: TaskSettings, needs: dict[str, str]) -> Job:
-        steps, note = hooks(settings).profiled_steps() if isinstance(settings, DeviceSettings) else None, ""
-        if profiler == "torch" and not steps:
-            raise InputError(
-                "profile: 'torch' cannot look inside another program; use `auto` or a vendor's tool"
-            )
-        # Another machine chooses for itself, and has its own versions.
-        if profiler == "auto" and not point.is_remote:
-            profiler, note = self._choose(point.uses_gpus(self.plan.machine))
-        tool = [self._tool_version(profiler)] if profiler in profilers.TOOLS and not point.is_remote else []
-        job_id = f"{point.id}-{profiler}-{identity.digest([*(steps or ()), *tool])[:6]}"
-        return Job(job_id, "profile", point.id, profiler=profiler, steps=steps, needs=needs, note=note)
+    def _jobs(self, wish: Wish) -> list[str]:
+        jobs: dict[str, Job] = {}
+        for kind in PASSES.values():
+            for job in kind.plan(wish):
+                jobs[job.id] = job
+                wish.needs.update({kind.gives: job.id} if kind.gives else {})
+        self.plan.jobs.update(jobs)
+        return list(jobs)
 
     def _features(self, settings: TaskSettings) -> FeatureSet | None:
         if (wanted := hooks(settings).features()) is None:
@@ -260,7 +245,7 @@ class _Planner:
             except (InputError, OSError) as error:
                 raise InputError(f"dataset '{name}': {error}") from None
         content, parts = self._surveys[name, kind]
-        features_id = identity.digest([kind, dataset.revision, content, shape])
+        features_id = digest([kind, dataset.revision, content, shape])
         folder_name = f"{re.sub(r'[^A-Za-z0-9_-]+', '_', name)[:40]}-{features_id}"
         features = FeatureSet(
             folder_name, features_id, name, kind, dataset.model_dump(mode="json"), shape, parts

@@ -1,1 +1,4 @@
 """One file per profiler or log format."""
+
+REVISION = 1
+"""Raise it whenever a reader gives another result for the same file."""

@@ -10,6 +10,7 @@ from stepbench.records.files import (
     Damaged,
     Stored,
     Values,
+    digest,
     file_digest,
     load,
     save,
@@ -19,14 +20,16 @@ from stepbench.records.log import LogStep, TrainingLog
 from stepbench.records.machine import Machine, Peaks
 from stepbench.records.plan import (
     Allocation,
+    Comparison,
+    Effort,
     Experiment,
     Import,
     Job,
     Member,
-    Order,
     Pair,
     Plan,
     Point,
+    Request,
     Script,
 )
 from stepbench.records.profile import MAX_UNPACKED_MB, Gemm, Kernel, Profile, Rules, Timeline
@@ -35,6 +38,7 @@ from stepbench.records.rank import (
     FAILURES,
     Evidence,
     Failure,
+    Footprint,
     Parity,
     RankReport,
     Status,
@@ -42,7 +46,7 @@ from stepbench.records.rank import (
     TunedGemm,
     Work,
 )
-from stepbench.records.result import BatchSearch, Figures, Result
+from stepbench.records.result import BatchSearch, Figures, Reading, Result, Round
 
 __all__ = [
     "EXTRACTION",
@@ -51,12 +55,15 @@ __all__ = [
     "MAX_UNPACKED_MB",
     "Allocation",
     "BatchSearch",
+    "Comparison",
     "Damaged",
+    "Effort",
     "Evidence",
     "Experiment",
     "Failure",
     "FeatureSet",
     "Figures",
+    "Footprint",
     "Gemm",
     "Import",
     "Job",
@@ -64,7 +71,6 @@ __all__ = [
     "LogStep",
     "Machine",
     "Member",
-    "Order",
     "Pair",
     "Parity",
     "Peaks",
@@ -72,7 +78,10 @@ __all__ = [
     "Point",
     "Profile",
     "RankReport",
+    "Reading",
+    "Request",
     "Result",
+    "Round",
     "Rules",
     "Script",
     "Shard",
@@ -84,6 +93,7 @@ __all__ = [
     "TunedGemm",
     "Values",
     "Work",
+    "digest",
     "file_digest",
     "load",
     "save",

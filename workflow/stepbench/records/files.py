@@ -1,6 +1,7 @@
 """How records reach the disk, and come back."""
 
 import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any, TypeVar
@@ -10,7 +11,8 @@ from msgspec import Struct
 
 from stepbench.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Format 1 has no rounds and no comparisons. The defaults of those fields give what it meant."""
 
 Values = dict[str, Any]
 """Settings by name, as JSON values."""
@@ -57,3 +59,7 @@ def write_whole(path: Path, content: bytes) -> None:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -5,7 +5,8 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from stepbench import masking
+from stepbench.errors import InputError, suggest
+from stepbench.masking import Secrets
 from stepbench.records.features import FeatureSet
 from stepbench.records.files import Stored, Values
 from stepbench.records.machine import Machine
@@ -47,6 +48,8 @@ class Allocation(Struct, frozen=True):
 
 
 class Point(Struct):
+    """One resolved set of settings."""
+
     id: str
     workload: str
     asked: Values
@@ -86,24 +89,26 @@ class Point(Struct):
         """A script is taken to, wherever there are some."""
         return bool(machine.gpus) if isinstance(self.program, Script) else self.settings["device"] != "cpu"
 
-    def with_batch(self, batch: int) -> "Point":
-        sizes = {"batch": batch, "global_batch": batch * self.ranks * self.settings["accumulation"]}
-        return msgspec.structs.replace(self, settings=self.settings | sizes)
+    def resolved(self, batch: int | None, steps: int) -> "Point":
+        """With numbers for `batch: max` and `steps: auto`."""
+        settings = dict(self.settings)
+        if batch:
+            settings |= {"batch": batch, "global_batch": batch * self.ranks * settings["accumulation"]}
+        if self.has_auto_steps:
+            settings["steps"] = steps
+        return msgspec.structs.replace(self, settings=settings)
 
-    def masked(self) -> "Point":
-        return msgspec.structs.replace(
-            self,
-            asked=masking.masked_settings(self.asked),
-            settings=masking.masked_settings(self.settings),
-            env=masking.masked(self.env),
-        )
+    @property
+    def has_auto_steps(self) -> bool:
+        return isinstance(self.program, str) and self.settings.get("steps") == "auto"
 
 
 class Job(Struct):
     """One launch of a point: a timed run, or a pass."""
 
     id: str
-    kind: Literal["run", "profile", "tune", "checkpoint", "import", "parity", "card", "search", "trial"]
+    kind: str
+    """Names an object in `stepbench.passes`."""
     point: str
     repeat: int = 1
     profiler: str | None = None
@@ -114,12 +119,6 @@ class Job(Struct):
     note: str = ""
     batch: int | None = None
     """What stands for `batch: max`, in a trial or a parity pass."""
-
-    @property
-    def title(self) -> str:
-        titles = {"run": f"repeat {self.repeat}", "import": "import", "card": "machine card"}
-        titles["search"] = "batch search"
-        return titles.get(self.kind, f"{self.profiler or self.kind} pass")
 
 
 class Member(Struct):
@@ -149,12 +148,34 @@ class Pair(Struct):
     without_it: str
 
 
+class Effort(Struct, frozen=True):
+    """How long an experiment is measured."""
+
+    is_auto: bool = False
+    """Rounds go on until they settle. The plan then lists only each point's first run."""
+    resolution: float = 0.02
+    budget_s: float | None = None
+    turns: bool = True
+
+
 class Experiment(Struct):
     name: str
     workload: str
     layout: Literal["matrix", "ladder", "variants", "imports"]
     members: list[Member]
     pairs: list[Pair] = []
+    effort: Effort = Effort()
+
+
+class Comparison(Struct):
+    """The points of an experiment that are measured together, on the same devices."""
+
+    name: str
+    """The experiment's, made fit for a file."""
+    experiment: str
+    points: list[str]
+    cards: list[str] = []
+    """The machine cards that it is the first to need."""
 
 
 class Plan(Stored):
@@ -171,32 +192,48 @@ class Plan(Stored):
     categories: Rules = []
     max_unpacked_mb: int = MAX_UNPACKED_MB
 
-    def masked(self) -> "Plan":
-        """The plan as it is saved: without the secrets under `env`."""
-        return msgspec.structs.replace(
-            self, points={key: point.masked() for key, point in self.points.items()}
+    comparisons: list[Comparison] = []
+    config: str = ""
+    """The config's file name."""
+
+    def comparison(self, name: str) -> Comparison:
+        for each in self.comparisons:
+            if each.name == name:
+                return each
+        raise InputError(
+            f"there is no comparison '{name}'; {suggest(name, [each.name for each in self.comparisons])}"
         )
 
-    def describe(self, job: Job) -> str:
-        if job.kind == "card":
-            return f"{job.title}, {job.note}"
-        name, label = next(
-            (experiment.name, member.label)
-            for experiment in self.experiments
-            for member in experiment.members
-            if job.id in member.jobs
-        )
-        return f"{name} / {label}, {job.title}"
+    def experiment(self, comparison: Comparison) -> Experiment:
+        return next(each for each in self.experiments if each.name == comparison.experiment)
+
+    def members(self, comparison: Comparison) -> list[Member]:
+        points = set(comparison.points)
+        return [member for member in self.experiment(comparison).members if member.point in points]
+
+    def for_people(self, secrets: Secrets) -> "Plan":
+        """Without secrets. Labels that differed only in one are numbered."""
+        plan = secrets.mask(self)
+        for experiment in plan.experiments:
+            labels: set[str] = set()
+            for place, member in enumerate(experiment.members, 1):
+                member.label += f" ({place})" * (member.label in labels)
+                labels.add(member.label)
+        return plan
 
 
-class Order(Stored):
-    """All that a rank needs to know."""
+class Request(Struct):
+    """All that the processes of one job need to know."""
 
     job: Job
     point: Point
-    features: str | None
-    """The folder, as seen from the rank."""
+    folder: str
+    """The attempt's. Every path is absolute."""
+    cwd: str
+    features: str | None = None
     inputs: dict[str, str] = {}
     """Where the files of earlier jobs are."""
     checkpoint: str | None = None
     """Where to save the state after the last step."""
+    turns: int = 0
+    """Into how many turns the timed steps are cut. With 0 it runs alone."""

@@ -37,6 +37,20 @@ class Steps(Struct):
     skipped: list[bool] = []
     samples_per_s: list[float] = []
     """Only for a script, which reports rates and not times."""
+    turns: list[int] = []
+    """The number of timed steps in each turn."""
+    disturbed: list[bool] = []
+    """Steps that are left out of the window, since another process took a core during their turn."""
+
+    def divergence(self) -> str | None:
+        # Under a loss scale one overflow is survived; otherwise the weights are lost with it.
+        last = self.loss[-3:] if any(self.skipped) else self.loss[-1:]
+        if self.loss and all(loss is None for loss in last):
+            finite = [number for number, loss in enumerate(self.loss, 1) if loss is not None]
+            return f"the loss is not finite from step {max(finite, default=0) + 1} on"
+        if self.skipped and all(self.skipped[self.warmup :]):
+            return "the gradients overflowed in every timed step, so nothing was trained"
+        return None
 
 
 class Failure(Struct):
@@ -63,6 +77,19 @@ class TunedGemm(Struct):
     time_ms: float | None
 
 
+class Footprint(Struct):
+    """What a rank holds while it waits for its turn."""
+
+    host_mb: float
+    """With its loader's workers."""
+    device_share: float
+    """Of its GPU's memory."""
+    has_helpers: bool
+    """Other processes or threads work for it."""
+    cold_ms: list[float] = []
+    """For each trial turn: how much longer its first step took than its second."""
+
+
 class RankReport(Struct):
     rank: int
     failure: Failure | None = None
@@ -86,3 +113,4 @@ class RankReport(Struct):
     warnings: list[str] = []
     power_w: float | None = None
     peaks: Peaks | None = None
+    footprint: Footprint | None = None

@@ -6,7 +6,7 @@ from stepbench.records.files import Stored, Values
 from stepbench.records.log import TrainingLog
 from stepbench.records.machine import Machine
 from stepbench.records.profile import Profile
-from stepbench.records.rank import Evidence, Parity, RankReport, Status
+from stepbench.records.rank import Evidence, Failure, Parity, RankReport, Status
 
 
 class Figures(Struct):
@@ -39,6 +39,27 @@ class BatchSearch(Struct):
     """By batch, in the order in which they ran."""
 
 
+class Round(Struct, frozen=True):
+    """Runs that share one were measured side by side, and are paired."""
+
+    id: str
+    in_turns: bool = False
+    why_not: str = ""
+    """Why its runs went one after the other."""
+    was_crowded: bool = False
+    """They were loaded together, and did not fit."""
+    confirms: str | None = None
+    """The point that earlier rounds picked as the best."""
+
+
+class Reading(Stored):
+    """What the readers made of a pass's raw files. A later reader replaces it."""
+
+    reader: str
+    profiles: list[Profile] = []
+    failure: Failure | None = None
+
+
 class Result(Stored):
     run_id: str
     kind: str
@@ -67,3 +88,10 @@ class Result(Stored):
     blocked_by: str = ""
     """It never started, because this job, or EXTRACTION, failed to make its input."""
     search: BatchSearch | None = None
+    round: Round | None = None
+    spent_s: float | None = None
+    """Its share of the round's time, start-up included."""
+    others_share: float | None = None
+    """Of the cores' time, what went to other processes or was stolen from the machine."""
+    shared_cache: bool = False
+    """It found what an earlier launch of its point had compiled."""

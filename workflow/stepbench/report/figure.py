@@ -29,14 +29,14 @@ class Plot:
     caption: str
     figure: Figure
 
-    def save(self, folder: Path, prefix: str) -> bytes:
-        """Writes an SVG and a PNG file, and gives the SVG."""
+    def save(self, folder: Path, prefix: str) -> str:
+        """Writes an SVG and a PNG file, and gives the SVG's name."""
         for suffix, options in (("png", {"dpi": 130}), ("svg", {"metadata": {"Date": None}})):
             image = io.BytesIO()
             self.figure.savefig(image, format=suffix, **options)
             write_whole(folder / f"{prefix}-{self.name}.{suffix}", image.getvalue())
             self.figure.set_layout_engine("none")
-        return image.getvalue()
+        return f"{prefix}-{self.name}.svg"
 
 
 @contextmanager

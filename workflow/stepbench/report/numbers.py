@@ -22,3 +22,10 @@ def ratio(value: float) -> str:
 
 def signed(value: float) -> str:
     return f"{'+' * (value > 0)}{number(value)}"
+
+
+def duration(seconds: float) -> str:
+    """As `budget` takes it."""
+    if seconds < 100:
+        return f"{max(1, math.ceil(seconds))}s"
+    return f"{math.ceil(seconds / 60)}m" if seconds < 6000 else f"{math.ceil(seconds / 360) / 10:g}h"

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import jinja2
 
+from stepbench import passes
 from stepbench.analysis.breakdown import breakdown, tuned_by_solution
+from stepbench.analysis.row import varying_settings
 from stepbench.analysis.why import why
 from stepbench.hardware.machine import version
 from stepbench.plan.expansion import describe
 from stepbench.records import write_whole
 from stepbench.report import numbers, wording
-from stepbench.report.tables import varying_settings
 
 DETAILED_POINTS = 100
 """In all, the page gives about this many points their kernels and diffs. The CSV tables have every one."""
@@ -34,9 +35,11 @@ def write_page(path: Path, template: str, **values: object) -> None:
         interval=wording.interval,
         what_settles=wording.what_settles,
         shell=shlex.join,
+        title_of=lambda job: passes.of(job).title(job),
     )
     templates.globals.update(
         conclusions=wording.conclusions,
+        how_measured=wording.how_measured,
         breakdown=breakdown,
         why=why,
         tuned_by_solution=tuned_by_solution,

@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 from stepbench.analysis.breakdown import breakdown
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import scaling_series
-from stepbench.analysis.summary import Comparison, Gain
+from stepbench.analysis.summary import Findings, Gain
 from stepbench.readers.categories import OTHER
 from stepbench.records import Steps
 from stepbench.report.figure import COLOURS, GREY, WIDTH, Plot, bar_axes, new_axes, wrapped
@@ -21,7 +21,7 @@ _VERDICT_COLOURS = {"faster": COLOURS[0], "slower": COLOURS[5], "baseline": "#66
 _DASHES = ("-", "--", "-.", ":")
 
 
-def plots(comparison: Comparison) -> Iterator[Plot]:
+def plots(comparison: Findings) -> Iterator[Plot]:
     rows = [row for row in comparison.rows if row.rates]
     yield from _throughput(rows)
     yield from _gains(comparison.gains)

@@ -1,70 +1,102 @@
 """What the terminal shows of a plan and of its outcome."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rich.padding import Padding
+
+from stepbench import passes
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.regression import Regressions
-from stepbench.analysis.summary import Comparison
+from stepbench.analysis.summary import Findings
+from stepbench.masking import masked
+from stepbench.measure.work import all_left
+from stepbench.records import Job, Result
 from stepbench.report.console import console, table
 from stepbench.report.numbers import number, ratio
-from stepbench.report.wording import interval, what_settles
+from stepbench.report.wording import conclusions, how_measured, interval
 
 _ROWS = 30
 
 
-def print_plan(progress: Progress) -> None:
-    out, due = console(), {job.id for job in progress.due()}
+def print_plan(stored: Progress, retry_failed: bool = False) -> None:
+    current = stored.without(stored.stale(retry_failed))
+    out, due, progress = console(), all_left(current), stored.for_people()
+    left: dict[str, Counter[str]] = defaultdict(Counter)
+    for job in due:
+        left[job.point][job.kind] += 1
     for experiment in progress.plan.experiments:
         points = table(f"{experiment.name} ({experiment.workload})", "point", "id", "stored", "left to run")
         for member in experiment.members:
-            stored = Counter(result.status for job in member.jobs if (result := progress.result(job)))
-            left = Counter(progress.plan.jobs[job].kind for job in member.jobs if job in due)
-            points.add_row(member.label, member.point, _counted(stored), _counted(left))
+            jobs = [job for job in progress.jobs_of(experiment, member) if passes.of(job).rule]
+            ended = Counter(result.status for job in jobs if (result := progress.result(job.id)))
+            points.add_row(member.label, member.point, _counted(ended), _counted(left[member.point]))
         out.print(points)
-    runs = [job for job in progress.plan.jobs.values() if job.kind == "run"]
-    runs_left = sum(job.id in due for job in runs)
-    out.print(
-        f"{len({job.point for job in runs})} points, {len(runs)} runs. "
-        f"Left to run: {runs_left} runs and {len(due) - runs_left} passes."
+    for damage in progress.damaged.values():
+        out.print(f"{damage.why}. It will be measured again.", soft_wrap=True)
+    timed, runs_left = (
+        [job for job in jobs if passes.of(job).rule == "measure"] for jobs in (progress.jobs.values(), due)
     )
+    is_open = {
+        member.point for each in progress.plan.experiments if each.effort.is_auto for member in each.members
+    }
+    further = " Further rounds follow until each point is settled." * any(
+        job.point in is_open for job in runs_left
+    )
+    out.print(
+        f"{len({job.point for job in timed})} points, {len({job.id for job in (*timed, *runs_left)})} runs. "
+        f"Left to run: {len(runs_left)} runs and {len(due) - len(runs_left)} passes.{further}"
+    )
+
+
+def outcome_line(progress: Progress, job: Job, result: Result) -> str:
+    figure = f", {result.figures.samples_per_s:,.5g} samples/s" if result.figures else ""
+    if result.search and result.search.batch:
+        figure = f", batch {result.search.batch}"
+    line = f"{progress.describe(job)}: {result.status}{figure}{': ' + result.reason if result.reason else ''}"
+    return masked(line, progress.plan.points[job.point])
 
 
 def _counted(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count} x {name}" for name, count in counts.items()) or "-"
 
 
-def print_summary(comparisons: list[Comparison], report: Path) -> None:
+def summary(findings: list[Findings], report: Path) -> str:
+    """Laid out for this terminal."""
     out = console()
-    for comparison in comparisons:
-        verdicts = table(
-            comparison.experiment.name,
-            *("point", "status", "samples/s", "speed-up", "95% interval", "verdict", "parity"),
-            numeric=("samples/s", "speed-up"),
-        )
-        for row in comparison.rows[:_ROWS]:
-            gain = ratio(row.speedup.ratio) if row.speedup else ""
-            verdicts.add_row(
-                row.label,
-                row.status,
-                number(row.samples_per_s),
-                gain,
-                interval(row.speedup),
-                row.verdict,
-                row.parity.state if row.parity else "",
-            )
-        if len(comparison.rows) > _ROWS:
-            verdicts.caption = f"and {len(comparison.rows) - _ROWS} more"
-        out.print(verdicts)
-        for row in comparison.rows[:_ROWS]:
-            notes = ["recommended"] * row.recommended + row.notes
-            if row.speedup and row.speedup.more_repeats:
-                notes.append(what_settles(row.speedup))
-            if notes:
-                out.print(f"  {row.label}: {'; '.join(notes)}")
-    out.print(f"Report: {report.absolute()}", soft_wrap=True)
+    with out.capture() as text:
+        for each in findings:
+            columns = ("point", "status", "samples/s", "speed-up", "95% interval", "verdict", "parity")
+            verdicts = table(each.experiment.name, *columns, numeric=("samples/s", "speed-up"))
+            verdicts.show_edge = False
+            for row in each.rows[:_ROWS]:
+                gain, parity = (
+                    ratio(row.speedup.ratio) if row.speedup else "",
+                    row.parity.state if row.parity else "",
+                )
+                verdicts.add_row(
+                    row.label,
+                    row.status,
+                    number(row.samples_per_s),
+                    gain,
+                    interval(row.speedup),
+                    row.verdict,
+                    parity,
+                )
+            if len(each.rows) > _ROWS:
+                verdicts.caption = f"and {len(each.rows) - _ROWS} more"
+            out.print()
+            out.print(verdicts)
+            notes = [f"{row.label}: {'; '.join(row.notes)}" for row in each.rows[:_ROWS] if row.notes]
+            for line in filter(None, [*conclusions(each), how_measured(each), *notes]):
+                out.print(
+                    Padding(line, (0, 0, 0, 2), expand=False) if out.is_terminal else f"  {line}",
+                    soft_wrap=not out.is_terminal,
+                )
+        out.print(f"\nReport: {report.absolute()}", soft_wrap=True)
+    return text.get().rstrip("\n")
 
 
 def print_regressions(found: Regressions, page: Path) -> None:

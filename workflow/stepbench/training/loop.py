@@ -46,7 +46,15 @@ class Window:
     seconds: float = 0
 
     def __add__(self, later: "Window") -> "Window":
-        return Window(self.steps + later.steps, self.step_ms + later.step_ms, self.seconds + later.seconds)
+        return Window.joined([self, later])
+
+    @classmethod
+    def joined(cls, windows: list["Window"]) -> "Window":
+        steps, step_ms = (
+            [step for each in windows for step in each.steps],
+            [ms for each in windows for ms in each.step_ms],
+        )
+        return cls(steps, step_ms, sum(each.seconds for each in windows))
 
     def work(self) -> Work:
         totals = {unit: sum(step.work[unit] for step in self.steps) for unit in self.steps[0].work}

@@ -23,7 +23,9 @@ Optimizer = Literal["adamw", "adam", "lamb", "sgd"]
 LrSchedule = Literal["none", "constant", "linear", "cosine", "poly", "inverse_sqrt"]
 if TYPE_CHECKING:
     Device = str
+    StepCount = int  # as a rank gets it
 else:
+    StepCount = Count | Literal["auto"]
     Device = Literal[("auto", *(backend.device_type for backend in backends.every()))]
 
 
@@ -36,7 +38,7 @@ class _Placement(TaskSettings):
         "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them", added=True
     )
     warmup_steps: CountOrZero = setting("work", 5, "untimed steps")
-    steps: Count = setting("work", 20, "timed steps")
+    steps: StepCount = setting("work", 20, "timed steps; `auto` takes enough for a few seconds")
     seed: int = setting("work", 0, "for weights, dropout and the order of the data")
 
     if TYPE_CHECKING:
@@ -88,7 +90,8 @@ class DeviceSettings(_DeviceSwitches):
         return switches.variables(self) | self.env
 
     def profiled_steps(self) -> tuple[int, int]:
-        return self.profile_steps or (self.warmup_steps, self.warmup_steps + min(self.steps, 3))
+        count = min(self.steps, 3) if isinstance(self.steps, int) else 3
+        return self.profile_steps or (self.warmup_steps, self.warmup_steps + count)
 
 
 class _Recipe(DeviceSettings):
@@ -150,7 +153,9 @@ class _Recipe(DeviceSettings):
             raise ValueError("trust_bounds and trust_without_decay belong to `optimizer: lamb`")
         if self.trust_bounds and self.trust_bounds[0] > self.trust_bounds[1]:
             raise ValueError("trust_bounds: give the lower bound first")
-        if (self.checkpoint_every or 0) > (total := self.warmup_steps + self.steps):
+        if isinstance(self.steps, int) and (self.checkpoint_every or 0) > (
+            total := self.warmup_steps + self.steps
+        ):
             raise ValueError(f"checkpoint_every {self.checkpoint_every} is never reached in {total} steps")
         return self
 

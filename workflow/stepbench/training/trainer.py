@@ -25,7 +25,7 @@ from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
 from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches.compile import compile_seconds, compiled_graphs
+from stepbench.training.switches.compile import compiled_graphs
 from stepbench.training.workload import Batch, Workload
 
 COUNTED_BATCHES = 4
@@ -118,7 +118,6 @@ class Trainer:
             report.warnings.append(
                 f"{late} graphs were compiled inside the timed window; raise `warmup_steps`"
             )
-        report.compile_s = compile_seconds()
         # A second micro-batch only where a switch acts between two.
         between = self._options.averages_every_micro_batch or self._options.sum_type is not None
         micro_batches = min(self.settings.accumulation, 1 + between)

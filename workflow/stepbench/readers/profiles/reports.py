@@ -3,7 +3,8 @@
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from stepbench.errors import InputError
@@ -15,17 +16,36 @@ NCU_MAGIC = b"NVR\0"
 NSYS_MAGIC = b"NVIDIA Tegra Profiler Report"
 
 
+_EXPORTS = {
+    "nsys": "nsys export --type sqlite --output OUT report.nsys-rep",
+    "ncu": "ncu --import report.ncu-rep --csv --page raw --print-units base --log-file OUT",
+}
+
+
 def read_nsys(path: Path, tally: Tally) -> str:
-    return _exported(path, tally, "nsys export --type sqlite --output OUT report.nsys-rep", databases.read)
+    with _exported(path, "nsys") as exported:
+        return databases.read(exported, tally)
 
 
 def read_ncu(path: Path, tally: Tally) -> str:
-    command = "ncu --import report.ncu-rep --csv --page raw --print-units base --log-file OUT"
-    return _exported(path, tally, command, ncu.read)
+    with _exported(path, "ncu") as exported:
+        return ncu.read(exported, tally)
 
 
-def _exported(path: Path, tally: Tally, command: str, read: Callable[[Path, Tally], str]) -> str:
-    tool, *arguments = command.split()
+def make_portable(path: Path, tool: str) -> None:
+    """Exports a report where its tool is, so that a machine without the tool can read it."""
+    if tool in _EXPORTS:
+        with suppress(InputError), _exported(path, tool) as exported:  # reading the report then says why
+            shutil.move(exported, f"{path}.export")
+
+
+def portable(path: Path) -> Path:
+    return exported if (exported := Path(f"{path}.export")).exists() else path
+
+
+@contextmanager
+def _exported(path: Path, tool: str) -> Iterator[Path]:
+    command = _EXPORTS[tool]
     if is_gzip(path):
         raise InputError("is a packed report; unpack it with gunzip")
     if not (program := shutil.which(tool)):
@@ -34,7 +54,7 @@ def _exported(path: Path, tally: Tally, command: str, read: Callable[[Path, Tall
         # The tools go by a file's ending, expand % in its name, and may write beside it.
         Path(folder, f"report.{tool}-rep").symlink_to(path.resolve())
         done = subprocess.run(
-            [Path(program).absolute(), *arguments],
+            [Path(program).absolute(), *command.split()[1:]],
             cwd=folder,
             capture_output=True,
             text=True,
@@ -50,4 +70,4 @@ def _exported(path: Path, tally: Tally, command: str, read: Callable[[Path, Tall
             raise InputError(
                 f"may be truncated, or newer than this {tool}, which says: {' '.join(said.split())[-300:]}"
             )
-        return read(exported, tally)
+        yield exported

@@ -16,6 +16,7 @@ from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait
 
 OPERAND_DEVIATION = 0.023
+MOST_STEPS_OF_A_PART = 200
 
 
 class Task:
@@ -71,8 +72,9 @@ class Task:
         fresh = numerics.check(self.problem)
         report.parity = timed if timed.state == "fail" else fresh
 
-        assert report.window_s
-        report.metrics = self._metrics(1000 * report.window_s / self.settings.steps)
+        assert report.window_s and report.steps
+        counted = self.settings.steps - sum(report.steps.disturbed)
+        report.metrics = self._metrics(1000 * report.window_s / counted)
         report.evidence = self._evidence()
         if self.device.type == "cpu":
             report.warnings.append(
@@ -81,14 +83,12 @@ class Task:
         report.warnings += switches.timing_warnings(self.settings, self.device)
 
     def _metrics(self, overlapped_ms: float) -> dict[str, float]:
-        """Each on the slowest rank, over as many steps as the run itself."""
+        """Each on the slowest rank, over as many steps as the run itself, up to a limit."""
         gemm, start = schedules.halves(self.problem)
-        own, times = self.run, []
+        own, times, steps = self.run, [], min(self.settings.steps, MOST_STEPS_OF_A_PART)
         for self.run in (gemm, lambda: start()(), schedules.serial(self.problem)):  # noqa: B020
             run_window(self, self.settings.warmup_steps, self.device)
-            times.append(
-                1000 * run_window(self, self.settings.steps, self.device).seconds / self.settings.steps
-            )
+            times.append(1000 * run_window(self, steps, self.device).seconds / steps)
         self.run = own
         slowest = torch.tensor([*times, overlapped_ms], device=self.device)
         dist.all_reduce(slowest, dist.ReduceOp.MAX)

@@ -21,12 +21,13 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
     work = [rank.work for rank in ranks if rank.work]
     steps = [rank.steps for rank in ranks if rank.steps]
     timed = len(steps[0].step_ms) - steps[0].warmup
+    counted = timed - sum(steps[0].disturbed)
     samples = sum(each.samples for each in work)
     flops = sum(each.flops or 0 for each in work)
     powers = [rank.power_w for rank in ranks if rank.power_w is not None]
     return Figures(
         samples_per_s=samples / window_s,
-        step_ms=1000 * window_s / timed,
+        step_ms=1000 * window_s / counted,
         rates={unit: sum(each.counts[unit] for each in work) / window_s for unit in work[0].counts},
         metrics=ranks[0].metrics,
         first_loss=_mean_loss(steps, 0),
@@ -64,14 +65,9 @@ def worst_parity(checks: Iterable[Parity | None]) -> Parity | None:
 
 def finding(ranks: list[RankReport]) -> Failure | None:
     """Why a run that reached its end is not `ok`."""
-    for steps in (rank.steps for rank in ranks if rank.steps and rank.steps.loss):
-        # Under a loss scale one overflow is survived; otherwise the weights are lost with it.
-        last = steps.loss[-3:] if any(steps.skipped) else steps.loss[-1:]
-        if all(loss is None for loss in last):
-            finite = [number for number, loss in enumerate(steps.loss, 1) if loss is not None]
-            return Failure("diverged", f"the loss is not finite from step {max(finite, default=0) + 1} on")
-        if steps.skipped and all(steps.skipped[steps.warmup :]):
-            return Failure("diverged", "the gradients overflowed in every timed step, so nothing was trained")
+    for rank in ranks:
+        if rank.steps and (why := rank.steps.divergence()):
+            return Failure("diverged", why)
     missed = [f"{name}: {seen.seen}" for name, seen in evidence(ranks).items() if seen.state == "no_effect"]
     return Failure("no_effect", "; ".join(missed)) if missed else None
 

@@ -1,0 +1,6 @@
+from stepbench.pipeline import stages
+from stepbench.pipeline.job import running
+
+if __name__ == "__main__":
+    with running("extract") as job:
+        stages.extract(job)

@@ -1,0 +1,52 @@
+"""Takes a comparison through its rounds on made-up throughputs, with no process and no file."""
+
+import math
+from pathlib import Path
+
+from stepbench.analysis.progress import Progress
+from stepbench.analysis.summary import summarise
+from stepbench.measure.rounds import next_round
+from stepbench.records import Figures, Result, Round
+from stepbench.store import Attempt, Store
+from sweeps import plan_config, shell
+
+TIME = "2026-01-01T10:00:00.000+00:00"
+
+
+def plan_points(count, **effort):
+    """Their labels are 0, 1, and so on, and 0 is the baseline."""
+    variants = {str(number): {"n": number} for number in range(count)}
+    experiment = {"workload": "command", "settings": shell("echo ips: {n}"), "variants": variants}
+    return plan_config({"experiments": {"e": experiment}} | effort)
+
+
+class Simulation:
+    def __init__(self, plan, earlier=None):
+        self.progress, self.order = Progress(plan, Store(), dict(plan.jobs)), []
+        for job, attempt in earlier.progress.attempts.items() if earlier else ():
+            self.progress.add(earlier.progress.jobs[job], attempt)
+
+    def run(self, log_rate, run_s=1.0, **fields):
+        """`log_rate` takes a point's number and the number of runs so far. None stands for a crash."""
+        plan = self.progress.plan
+        while lineups := next_round(self.progress, plan.comparisons[0]):
+            for lineup in lineups:
+                self.order.append([int(row.label) for row, _ in lineup.runs])
+                round = Round(lineup.id, confirms=lineup.confirms)
+                for row, job in lineup.runs:
+                    found = log_rate(int(row.label), len(self.progress.attempts))
+                    result = Result(
+                        **dict(run_id=job.id, kind=job.kind, workload="command", reason="", host="a"),
+                        **dict(
+                            started=TIME, finished=TIME, asked={}, settings={"timeout": 10**9}, in_effect={}
+                        ),
+                        **dict(hardware=plan.machine, software={}, inherited_env={}, command=[]),
+                        status="crashed" if found is None else "ok",
+                        figures=None if found is None else Figures(100 * math.exp(found)),
+                        round=round,
+                        spent_s=run_s,
+                        **fields,
+                    )
+                    self.progress.add(job, Attempt(Path(job.id), result))
+        self.findings = summarise(self.progress)[0]
+        return self.findings.rows

@@ -1,0 +1,75 @@
+"""Finds what a job reads from earlier ones: features, a batch, a tuning file, a checkpoint."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from safetensors import SafetensorError, safe_open
+
+from stepbench import passes
+from stepbench.analysis.progress import Progress
+from stepbench.errors import InputError
+from stepbench.passes.timing import Checkpointing
+from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, file_digest
+from stepbench.store import Store
+
+
+def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], Result]) -> Request | Failure:
+    """A job whose input could not be made ends as the maker did. `run` runs a job that is not in the plan.
+
+    `steps` stands for `steps: auto`. The attempt's folder is left for the caller to fill in.
+    """
+    plan, store, kind = progress.plan, progress.store, passes.of(job)
+    point, batch, inputs = plan.points[job.point], job.batch, dict[str, str]()
+    for name, content in point.contents.items():
+        # The new code's figures would be stored under the old code's id.
+        if not (path := Path(plan.folder, name)).is_file() or file_digest(path) != content:
+            raise InputError(f"{name} has changed since the sweep began; run the same command again")
+    if point.features and (why := store.extraction_failure(point.features)):
+        return Failure("crashed", why, blocked_by=EXTRACTION)
+    for what, earlier in job.needs.items():
+        if (attempt := store.latest(plan.jobs[earlier])) is None:
+            raise InputError(f"the {what} that {job.id} needs is gone; run the sweep again")
+        if attempt.result.status != "ok":
+            reason = f"{attempt.result.reason} (while making its {what})"
+            return Failure(attempt.result.status, reason, blocked_by=earlier)
+        inputs[what] = str(attempt.folder.absolute())
+        if attempt.result.search:
+            batch = batch or attempt.result.search.batch
+    if point.continues and kind.reads_checkpoint:
+        if failure := _provide_checkpoint(progress, plan.points[point.continues], run):
+            return failure
+        inputs["checkpoint"] = str(store.checkpoint(point.continues).absolute())
+    features = str(store.features(point.features).absolute()) if point.features else None
+    request = Request(
+        job, point.resolved(batch, steps), "", str(Path(plan.folder).absolute()), features, inputs
+    )
+    request.turns = kind.turns_alone(point)
+    if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
+        request.checkpoint = str(store.checkpoint(point.id).absolute())
+    return request
+
+
+def _provide_checkpoint(progress: Progress, source: Point, run: Callable[[Job], Result]) -> Failure | None:
+    store = progress.store
+    if _has_checkpoint(store, source):
+        return None
+    jobs = [job for job in progress.plan.jobs.values() if job.point == source.id and passes.of(job).is_run]
+    ended = [attempt.result for job in jobs if (attempt := store.latest(job))]
+    if not ended or any(result.status == "ok" for result in ended):
+        # Checkpoints are large and get deleted. The phase runs again, and its stored timings stay.
+        ended = [run(Checkpointing.job(jobs[0]))]
+    if _has_checkpoint(store, source):
+        return None
+    last = ended[-1]
+    reason = f"phase {source.phase} left no checkpoint: {last.reason}"
+    if last.status == "ok":
+        return Failure("crashed", reason)
+    return Failure(last.status, reason, blocked_by=last.blocked_by or last.run_id)
+
+
+def _has_checkpoint(store: Store, point: Point) -> bool:
+    try:
+        with safe_open(store.checkpoint(point.id), "np"):
+            return True
+    except (OSError, SafetensorError):
+        return False

@@ -1,0 +1,162 @@
+"""Which runs come next, and in which order."""
+
+import functools
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime
+
+from stepbench import passes
+from stepbench.analysis import pairing
+from stepbench.analysis.progress import Progress
+from stepbench.analysis.row import Row, groups, row_of
+from stepbench.analysis.statistics import MOST_REPEATS, is_precise
+from stepbench.passes.timing import Timing
+from stepbench.readers.categories import Categories
+from stepbench.records import Comparison, Experiment, Job, Plan, Result, digest
+
+BUDGET_S = 1800
+MOST_ROUNDS = 20
+"""Both hold where no `budget` is given."""
+_categories = functools.cache(Categories)
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The next round of the points that share a baseline."""
+
+    runs: list[tuple[Row, Job]]
+    """In the order in which they start."""
+    confirms: str | None = None
+
+    @property
+    def id(self) -> str:
+        return digest(sorted(job.id for _, job in self.runs))
+
+
+def rows_of(progress: Progress, comparison: Comparison) -> list[Row]:
+    experiment, categories = progress.plan.experiment(comparison), _categories()
+    return [row_of(progress, experiment, member, categories) for member in progress.plan.members(comparison)]
+
+
+def next_round(progress: Progress, comparison: Comparison) -> list[Lineup]:
+    """Empty once the comparison is done."""
+    experiment, rows = progress.plan.experiment(comparison), rows_of(progress, comparison)
+    if experiment.layout == "imports":
+        return []
+    by_phase = sorted(groups(rows), key=lambda group: group[0].point.phase)
+    if not experiment.effort.is_auto:
+        return [lineup for group in by_phase if (lineup := _fixed(progress, group)).runs]
+    has_budget = spent_s(progress.plan, comparison, rows) < budget_s(progress.plan, comparison)
+    return [lineup for group in by_phase if (lineup := _auto(progress, experiment, group, has_budget)).runs]
+
+
+def budget_s(plan: Plan, comparison: Comparison) -> float:
+    """An experiment's comparisons may run side by side, so each gets an equal share."""
+    whole = plan.experiment(comparison).effort.budget_s
+    return (BUDGET_S if whole is None else whole) / sum(
+        each.experiment == comparison.experiment for each in plan.comparisons
+    )
+
+
+def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
+    """Without what another experiment spent on a point that both have."""
+    shared = {point for other in plan.comparisons if other.name != comparison.name for point in other.points}
+    in_round = Counter(key for row in rows for key in row.rounds)
+    return sum(
+        seconds_of(result)
+        for row in rows
+        for result in (*row.results, *filter(None, [row.pilot]))
+        if row.point.id not in shared or (result.round and in_round[result.round.id] > 1)
+    )
+
+
+def seconds_of(result: Result) -> float:
+    if result.spent_s is not None:
+        return result.spent_s
+    return (datetime.fromisoformat(result.finished) - datetime.fromisoformat(result.started)).total_seconds()
+
+
+def _fixed(progress: Progress, group: list[Row]) -> Lineup:
+    planned = ((row, progress.plan.jobs[job]) for row in group for job in row.member.jobs)
+    left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in progress.attempts]
+    repeat = min((job.repeat for _, job in left), default=0)
+    return Lineup(_shuffled([(row, job) for row, job in left if job.repeat == repeat], repeat))
+
+
+def _auto(progress: Progress, experiment: Experiment, group: list[Row], has_budget: bool) -> Lineup:
+    """A point that failed drops out. One that lost a run gets it back, whatever the budget."""
+    sound = [row for row in group if row.can_be_judged or not row.runs]
+    owed = {row for row in group if _lost_a_run(progress, experiment, row)}
+    wanted = owed | {row for row in sound if len(row.runs) < pairing.LEAST_ROUNDS}
+    confirms = None
+    if has_budget and sound and all(row.runs for row in sound):
+        undecided, confirms = _undecided(experiment, sound, spans_machines=_spans_machines(experiment, group))
+        wanted |= undecided
+    if wanted & set(sound):
+        wanted.add(sound[0])
+        # The rung below a new one, which it must share rounds with from the start.
+        fresh = {row.point.id for row in wanted if len(row.runs) < pairing.LEAST_ROUNDS}
+        below = {pair.without_it for pair in experiment.pairs if pair.with_it in fresh}
+        wanted |= {row for row in sound if row.point.id in below}
+    runs = [(row, _next_run(progress, row)) for row in group if row in wanted]
+    return Lineup(_shuffled(runs, runs[0][1].repeat if runs else 0), confirms)
+
+
+def _undecided(experiment: Experiment, sound: list[Row], spans_machines: bool) -> tuple[set[Row], str | None]:
+    """The points that need another round, and the one that it would confirm as the best."""
+    baseline, *others = sound
+    effort, by_point = experiment.effort, {row.point.id: row for row in sound}
+    most = MOST_ROUNDS if effort.budget_s is None else MOST_REPEATS
+    speedups = {row: pairing.compare(row, baseline, len(others), at_last_look=True) for row in others}
+    pairs = [(row, baseline, speedups[row]) for row in others] + [
+        (row, other, pairing.compare(row, other, at_last_look=True))
+        for pair in experiment.pairs
+        if (row := by_point.get(pair.with_it))
+        and (other := by_point.get(pair.without_it))
+        and other is not baseline
+    ]
+    wanted = set[Row]()
+    for row, other, found in pairs:
+        # Runs of a release without rounds stand if they reached a verdict.
+        is_settled = (
+            found.rounds and found.is_settled
+            if row.rounds or other.rounds
+            else found.verdict != "inconclusive"
+        )
+        if not is_settled and len(pairing.ratios(row, other)) < most:
+            wanted |= {row, other}
+    if spans_machines:  # where the other side's runs cannot be waited for
+        wanted |= {
+            row for row in sound if len(row.rates) < most and not is_precise(row.rates, effort.resolution)
+        }
+
+    best = pairing.best(speedups, baseline)
+    if best and pairing.is_confirmed(best, baseline):
+        return wanted, best.point.id
+    begun = [row for row in others if any(round.confirms == row.point.id for round, _ in row.rounds.values())]
+    if going_on := [row for row in begun if row in wanted or not pairing.is_confirmed(row, baseline)]:
+        return wanted | {going_on[0]}, going_on[0].point.id
+    if best and best.rounds and best not in wanted and pairing.may_be_luck(best, speedups):
+        return wanted | {best}, best.point.id
+    return wanted, None
+
+
+def _spans_machines(experiment: Experiment, group: list[Row]) -> bool:
+    return sum(member.group == group[0].member.group for member in experiment.members) > len(group)
+
+
+def _lost_a_run(progress: Progress, experiment: Experiment, row: Row) -> bool:
+    """To damage, to deletion, or to `retry=failed`."""
+    known = [job for job in progress.jobs_of(experiment, row.member) if passes.of(job).is_run]
+    return max(job.repeat for job in known) > len(row.runs)
+
+
+def _next_run(progress: Progress, row: Row) -> Job:
+    ended = {job.repeat for job, _ in row.runs}
+    first = next(job for name in row.member.jobs if passes.of(job := progress.plan.jobs[name]).is_run)
+    return Timing.job(first.point, min(set(range(1, len(ended) + 2)) - ended), first.needs)
+
+
+def _shuffled(runs: list[tuple[Row, Job]], repeat: int) -> list[tuple[Row, Job]]:
+    """Every second round reverses the one before, so steady drift cannot favour a point thrice running."""
+    return sorted(runs, key=lambda run: digest([run[1].point, (repeat - 1) // 2]), reverse=repeat % 2 == 0)

@@ -1,0 +1,169 @@
+"""Runs jobs at a site and stores how each ended. An interrupt leaves no result, so the job runs again."""
+
+import platform
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stepbench import passes, records
+from stepbench.analysis.progress import Progress
+from stepbench.errors import InputError
+from stepbench.launch import slurm
+from stepbench.launch.node import NodeReport, Sitting
+from stepbench.launch.site import Launched, Site
+from stepbench.masking import masked
+from stepbench.measure.requests import make_request
+from stepbench.passes.base import Outcome
+from stepbench.readers import figures
+from stepbench.records import Failure, Job, Point, Request, Result, Round
+from stepbench.store import RESULT, Attempt, Store
+
+DEFAULT_STEPS = 20
+"""What `steps: auto` stands for until a comparison has its count."""
+
+
+@dataclass(frozen=True)
+class _Start:
+    clock: float = field(default_factory=time.monotonic)
+    time: str = field(default_factory=lambda: _now())
+
+
+@dataclass
+class Runner:
+    progress: Progress
+    site: Site
+    steps: int = DEFAULT_STEPS
+    into: Store | None = None
+    """Where attempts go, if not to the store that they read from."""
+    on_result: Callable[[Job, Result], None] = lambda job, result: None
+
+    def run(self, job: Job, round: Round | None = None, tries: int = 2) -> Attempt:
+        """One job alone. A run that is killed from outside is tried once more."""
+        kind, plan, store = passes.of(job), self.progress.plan, self.progress.store
+        while isinstance(outcome := kind.without_ranks(job, plan, lambda job: _result(store, job)), Job):
+            self.run(outcome)
+        if outcome:
+            return self.end(job, outcome)
+        if isinstance(request := self._request(job), Failure):
+            return self.end(job, Outcome(request))
+        start, [launched] = self._launch(Sitting([request]))
+        if launched.was_killed and tries > 1:
+            return self.run(job, round, tries - 1)
+        return self._save(request.job, request.point, Path(request.folder), launched, start, round)
+
+    def run_in_turns(self, jobs: list[Job], round: Round, turns: int, host_mb: float) -> str:
+        """Stores nothing, and says why, if they cannot be loaded together."""
+        made = [self._request(job) for job in jobs]
+        requests = [replace(request, turns=turns) for request in made if isinstance(request, Request)]
+        if len(requests) < len(jobs):
+            return "the input of one is missing"
+        start, ended = self._launch(Sitting(requests, host_mb))
+        for place, launched in enumerate(ended):
+            failure, was_loading = launched.outcome.failure, any(node.was_loading for node in launched.nodes)
+            if failure and failure.status == "oom":
+                return "they do not fit in memory together"
+            if failure and failure.status == "crashed" and place and was_loading and not launched.was_killed:
+                return f"one failed to load beside the others ({failure.reason})"
+        share_s = (time.monotonic() - start.clock) / len(jobs)
+        for request, launched in zip(requests, ended, strict=True):
+            if not launched.was_killed:
+                self._save(request.job, request.point, Path(request.folder), launched, start, round, share_s)
+        for job in [job for job, launched in zip(jobs, ended, strict=True) if launched.was_killed]:
+            self.run(job, tries=1)
+        return ""
+
+    def end(self, job: Job, outcome: Outcome) -> Attempt:
+        """For a job that started no process."""
+        folder = (self.into or self.progress.store).new_attempt(job)
+        return self._save(job, self.progress.plan.points[job.point], folder, Launched(outcome, []), _Start())
+
+    def _request(self, job: Job) -> Request | Failure:
+        self.progress.store.check_room()
+        return make_request(self.progress, job, self.steps, lambda earlier: self.run(earlier).result)
+
+    def _launch(self, sitting: Sitting) -> tuple[_Start, list[Launched]]:
+        for request in sitting.requests:
+            request.folder = str((self.into or self.progress.store).new_attempt(request.job).absolute())
+        start, ended = _Start(), self.site.run(sitting)
+        if any(launched.outcome.failure for launched in ended):
+            self.progress.store.check_room()
+            if sitting.requests[0].point.allocation and slurm.job_is_ending():
+                raise InputError("Slurm ended the job; the same command measures it again")
+        return start, ended
+
+    def _save(
+        self,
+        job: Job,
+        point: Point,
+        folder: Path,
+        launched: Launched,
+        start: _Start,
+        round: Round | None = None,
+        spent_s: float | None = None,
+    ) -> Attempt:
+        plan, outcome, failure = self.progress.plan, launched.outcome, launched.outcome.failure
+        nodes = launched.nodes or [NodeReport(plan.machine, platform.node())]
+        libraries = outcome.ranks[0].libraries if outcome.ranks else {}
+        warnings = [
+            *figures.warnings(outcome.ranks, outcome.figures),
+            *(text for node in nodes for text in node.warnings),
+        ]
+        if len({(node.machine.cpu, *node.machine.gpus) for node in nodes}) > 1:
+            warnings.append("its nodes differ in their hardware, and the first one's is shown")
+        result = Result(
+            run_id=job.id,
+            kind=job.kind,
+            workload=point.workload,
+            status=failure.status if failure else "ok",
+            reason=failure.reason if failure else "",
+            started=start.time,
+            finished=_now(),
+            asked=point.asked,
+            settings=point.settings,
+            in_effect=figures.evidence(outcome.ranks),
+            hardware=nodes[0].machine,
+            host=", ".join(node.host for node in nodes),
+            software={"python": platform.python_version()} | point.software | libraries | nodes[0].software,
+            inherited_env=plan.inherited_env,
+            command=["stepbench", "repeat", job.id],
+            figures=outcome.figures,
+            parity=figures.worst_parity(each.parity for each in (*outcome.ranks, outcome.log) if each),
+            ranks=outcome.ranks,
+            profiles=outcome.profiles,
+            profiler=nodes[0].profiler,
+            log=outcome.log,
+            log_lines=outcome.log_lines,
+            warnings=list(dict.fromkeys(warnings)),
+            blocked_by=failure.blocked_by if failure else "",
+            search=outcome.search,
+            round=round,
+            spent_s=spent_s or time.monotonic() - start.clock,
+            others_share=nodes[0].others_share,
+            shared_cache=nodes[0].shared_cache,
+        )
+        # Now, since the shell that later writes the report may no longer hold the token that a log shows.
+        result = masked(result, point)
+        records.save(folder / RESULT, result)
+        attempt = Attempt(
+            folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder, result
+        )
+        self.progress.add(job, attempt)
+        self.on_result(job, result)
+        return attempt
+
+
+def run_alone(progress: Progress, job: Job, into: Store | None = None, steps: int = DEFAULT_STEPS) -> Attempt:
+    with Site(progress.plan.machine, [progress.plan.points[job.point]]) as site:
+        return Runner(progress, site, steps, into).run(job)
+
+
+def _result(store: Store, job: Job) -> Result | None:
+    return attempt.result if (attempt := store.latest(job)) else None
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")

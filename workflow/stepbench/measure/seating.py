@@ -1,0 +1,114 @@
+"""How a round is run: its points in turns or one after the other, and for how many steps."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+from stepbench.analysis.row import Row
+from stepbench.readers.figures import DATA_WAIT_LIMIT
+from stepbench.records import Result, Script
+
+WINDOW_S = 2.0
+"""What `steps: auto` gives the average point."""
+LEAST_STEPS = 3
+TURN_S = 0.02
+GPU_TURN_S = 1.0
+GPU_TURN_STEPS = 10
+"""A turn starts with an idle GPU, so its first step cannot hide the host's work behind an earlier one."""
+DEVICE_SHARE = 0.9
+TOLERATED_BIAS = 0.25
+"""Of the resolution: how far turns may move a ratio. They may move a throughput by all of it."""
+_MEDIAN_ERROR = 1.253 * 1.483
+"""A median's standard error, in median absolute deviations over the root of the count."""
+
+
+@dataclass(frozen=True)
+class Seating:
+    together: list[Row] = field(default_factory=list)
+    """Those that take turns. The rest run alone."""
+    turns: int = 0
+    host_mb: float = 0
+    why_not: str = ""
+
+
+def objection(rows: list[Row]) -> str:
+    """Why they cannot take turns, as far as it is known without a pilot."""
+    if not rows[0].effort.turns:
+        return "`turns` is false"
+    if isinstance(rows[0].point.program, Script):
+        return "a command cannot be paused between its steps"
+    if any(row.point.nodes > 1 for row in rows):
+        return "a point spans several nodes"
+    crowded = (round.why_not for row in rows for round, _ in row.rounds.values() if round.was_crowded)
+    return next(crowded, "")
+
+
+def seating(rows: list[Row], steps: int) -> Seating:
+    """`steps` stands for `steps: auto`."""
+    if len(rows) < 2 or (why := objection(rows)):
+        return Seating(why_not=why if len(rows) > 1 else "")
+    pilots = {row: pilot for row in rows if (pilot := row.pilot) and pilot.status == "ok"}
+    if len(pilots) < 2:
+        return Seating(why_not="a point's pilot run failed")
+    for row, pilot in pilots.items():
+        waits = max(_data_wait(each) for each in (pilot, *row.results))
+        if waits > DATA_WAIT_LIMIT and any(
+            rank.footprint and rank.footprint.has_helpers for rank in pilot.ranks
+        ):
+            return Seating(
+                why_not=f"'{row.label}' waits for its loader's workers, which could catch up between turns"
+            )
+    ranks = [[rank.footprint for rank in pilot.ranks if rank.footprint] for pilot in pilots.values()]
+    if sum(max(each.device_share for each in point) for point in ranks) > DEVICE_SHARE:
+        return Seating(why_not="they do not fit in the GPU's memory together")
+    counts = {row: steps if row.point.has_auto_steps else row.point.settings["steps"] for row in pilots}
+    turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
+    colds = [cold_share(pilot, counts[row]) for row, pilot in pilots.items()]
+    turns = warm_turns(turns, colds, rows[0].effort.resolution)
+    return Seating(list(pilots), max(1, turns), sum(each.host_mb for point in ranks for each in point))
+
+
+def step_count(rows: list[Row]) -> int | None:
+    """What `steps: auto` stands for in a comparison. Once a run is stored, its count stays."""
+    rows = [row for row in rows if row.point.has_auto_steps]
+    if runs := [result for row in rows for result in row.results if result.figures]:
+        return int(max(runs, key=lambda result: result.started).settings["steps"])
+    if not (seconds := [_step_s(row.pilot) for row in rows if row.pilot and row.pilot.figures]):
+        return None
+    least = max(LEAST_STEPS, *(row.point.settings.get("checkpoint_every") or 0 for row in rows))
+    return max(least, math.ceil(WINDOW_S / statistics.fmean(seconds)))
+
+
+def cold_share(pilot: Result, steps: int) -> tuple[float, float]:
+    """What each turn adds to a window of that many steps, as a share: a standard error below, and above."""
+    extra = next(rank.footprint.cold_ms for rank in pilot.ranks if rank.footprint)
+    if len(extra) < 3:
+        return 0, 0
+    middle, window_ms = statistics.median(extra), 1000 * steps * _step_s(pilot)
+    error = _MEDIAN_ERROR * statistics.median(abs(ms - middle) for ms in extra) / math.sqrt(len(extra))
+    return (middle - error) / window_ms, max(0, middle + error) / window_ms
+
+
+def warm_turns(most: int, colds: list[tuple[float, float]], resolution: float) -> int:
+    """Few enough that cold starts, which cost some points more than others, decide nothing."""
+    highest, lowest = max(low for low, _ in colds), min(high for _, high in colds)
+    each_turn = max(highest, (highest - lowest) / TOLERATED_BIAS)
+    return min(most, int(resolution / each_turn)) if each_turn > 0 else most
+
+
+def _turns(row: Row, pilot: Result, steps: int) -> int:
+    """The most that leave each turn long enough."""
+    if row.point.settings["device"] == "cpu":
+        return int(steps / max(1, TURN_S / _step_s(pilot)))
+    hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.effort.resolution)
+    return int(steps / max(GPU_TURN_STEPS, GPU_TURN_S / _step_s(pilot), hides_waits))
+
+
+def _step_s(pilot: Result) -> float:
+    """The median, since a busy neighbour may have slowed a few steps."""
+    times = (rank.steps.step_ms[rank.steps.warmup :] for rank in pilot.ranks if rank.steps)
+    return max(1e-6, *(statistics.median(each) / 1000 for each in times))
+
+
+def _data_wait(result: Result) -> float:
+    return (result.figures and result.figures.data_wait_share) or 0

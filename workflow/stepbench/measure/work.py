@@ -1,0 +1,155 @@
+"""What each rule has left to do for a comparison, and the doing of it."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from stepbench import passes, records
+from stepbench.analysis.progress import Progress
+from stepbench.data.shards import part_folder, whole_shard
+from stepbench.measure import seating
+from stepbench.measure.rounds import Lineup, next_round, rows_of
+from stepbench.measure.runner import DEFAULT_STEPS, Runner
+from stepbench.passes import profile
+from stepbench.passes.base import Rule
+from stepbench.passes.timing import Pilot
+from stepbench.records import Comparison, Job, Plan, Round
+from stepbench.store import READING
+
+RULES: tuple[Rule, ...] = ("prepare", "measure", "parity", "profile", "parse")
+
+
+def planned(plan: Plan, comparison: Comparison, rule: Rule) -> list[Job]:
+    """In the order in which they run."""
+    kinds = list(passes.PASSES.values())
+    names = [*(job for member in plan.members(comparison) for job in member.jobs), *comparison.cards]
+    jobs = [job for name in names if passes.of(job := plan.jobs[name]).rule == rule]
+    return sorted(jobs, key=lambda job: kinds.index(passes.of(job)))
+
+
+def left(progress: Progress, comparison: Comparison, rule: Rule) -> list[Job]:
+    """Under `repeats: auto`, only the next round is known."""
+    if rule == "measure" and progress.plan.experiment(comparison).effort.is_auto:
+        return [job for lineup in next_round(progress, comparison) for _, job in lineup.runs]
+    jobs = [job for job in planned(progress.plan, comparison, rule) if job.id not in progress.attempts]
+    return jobs + unread(progress, comparison) if rule == "parse" else jobs
+
+
+def all_left(progress: Progress) -> list[Job]:
+    """A plan of format 1 has no comparisons, and lists all its jobs."""
+    if not progress.plan.comparisons:
+        return [job for job in progress.plan.jobs.values() if job.id not in progress.attempts]
+    jobs = (job for each in progress.plan.comparisons for rule in RULES for job in left(progress, each, rule))
+    return list({job.id: job for job in jobs}.values())
+
+
+def unread(progress: Progress, comparison: Comparison) -> list[Job]:
+    captures = planned(progress.plan, comparison, "profile")
+    return [
+        job
+        for job in captures
+        if (last := progress.attempts.get(job.id)) and profile.is_unread(last, progress.plan)
+    ]
+
+
+def missing_parts(progress: Progress, jobs: list[Job]) -> dict[str, list[int]]:
+    """By feature set, of those that the jobs need."""
+    plan = progress.plan
+    points = [plan.points[job.point] for job in jobs if job.id not in progress.attempts]
+    for point in points:  # an earlier phase runs again if its checkpoint is gone
+        points += [plan.points[point.continues]] if point.continues else []
+    missing = {
+        name: [
+            part
+            for part in range(plan.features[name].parts)
+            if not whole_shard(part_folder(progress.store.features(name), part))
+        ]
+        for name in {point.features for point in points if point.features}
+    }
+    return {name: parts for name, parts in missing.items() if parts}
+
+
+@dataclass
+class Clock:
+    """Tells whether there is time for more before a cluster ends the job."""
+
+    deadline: float | None = None
+    """On the monotonic clock."""
+    longest_s: float = 0
+
+    def allows(self, work: Callable[[], object]) -> bool:
+        """Does the work, unless one as long as the longest so far might not end in time."""
+        started = time.monotonic()
+        if self.deadline and self.longest_s and started + 1.5 * self.longest_s > self.deadline:
+            return False
+        work()
+        self.longest_s = max(self.longest_s, time.monotonic() - started)
+        return True
+
+
+def run_passes(runner: Runner, comparison: Comparison, rule: Rule, clock: Clock) -> Iterator[Job]:
+    """Yields each job as it begins."""
+    progress = runner.progress
+    runner.steps = seating.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+    for job in left(progress, comparison, rule):
+        yield job
+        if job.id in progress.attempts:
+            parse(runner, job)
+        elif not clock.allows(functools.partial(runner.run, job)):
+            return
+
+
+def parse(runner: Runner, job: Job) -> None:
+    progress = runner.progress
+    attempt = progress.attempts[job.id]
+    records.save(attempt.folder / READING, profile.read(job, attempt, progress.plan))
+    progress.add(job, attempt := progress.store.latest(job) or attempt)
+    runner.on_result(job, attempt.result)
+
+
+def run_rounds(runner: Runner, comparison: Comparison, clock: Clock) -> Iterator[None]:
+    """Yields after each round."""
+    progress = runner.progress
+    while lineups := next_round(progress, comparison):
+        if pilots := [job for lineup in lineups for job in _pilots(progress, lineup)]:
+            if not all(clock.allows(functools.partial(runner.run, job)) for job in pilots):
+                return
+            lineups = next_round(progress, comparison) or lineups
+        runner.steps = seating.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+        if not all(clock.allows(functools.partial(_run_lineup, runner, each)) for each in lineups):
+            return
+        yield
+
+
+def _pilots(progress: Progress, lineup: Lineup) -> list[Job]:
+    rows = [row for row, _ in lineup.runs]
+    for_turns = _may_take_turns(progress, lineup) and not seating.objection(rows)
+    return [
+        Pilot.job(job)
+        for row, job in lineup.runs
+        if not row.pilot and (for_turns or (row.point.has_auto_steps and not row.rates))
+    ]
+
+
+def _may_take_turns(progress: Progress, lineup: Lineup) -> bool:
+    """A single round gives no interval, so it is spared the pilots."""
+    row, _ = lineup.runs[0]
+    repeats = sum(passes.of(progress.plan.jobs[job]).is_run for job in row.member.jobs)
+    return len(lineup.runs) > 1 and (row.effort.is_auto or repeats > 1)
+
+
+def _run_lineup(runner: Runner, lineup: Lineup) -> None:
+    jobs = dict(lineup.runs)
+    takes_turns = _may_take_turns(runner.progress, lineup)
+    seats = seating.seating(list(jobs), runner.steps) if takes_turns else seating.Seating()
+    round = Round(lineup.id, why_not=seats.why_not, confirms=lineup.confirms)
+    if seats.together:
+        together = [jobs[row] for row in seats.together]
+        if why := runner.run_in_turns(together, replace(round, in_turns=True), seats.turns, seats.host_mb):
+            round = replace(round, why_not=why, was_crowded=True)
+    for job in jobs.values():
+        if job.id not in runner.progress.attempts:
+            runner.run(job, round)

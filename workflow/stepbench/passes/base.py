@@ -1,0 +1,131 @@
+"""What a kind of job can say about itself."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from stepbench.context import Context
+from stepbench.records import (
+    BatchSearch,
+    Failure,
+    Figures,
+    Job,
+    Machine,
+    Plan,
+    Point,
+    Profile,
+    RankReport,
+    Request,
+    Result,
+    TrainingLog,
+)
+from stepbench.store import Attempt
+
+Rule = Literal["prepare", "measure", "parity", "profile", "parse"]
+
+
+@dataclass(frozen=True)
+class Wish:
+    """What an experiment asks for one of its points."""
+
+    point: Point
+    settings: Any
+    machine: Machine
+    repeats: int
+    profilers: list[str]
+    has_parity_twin: bool
+    """It is compared with a point from which it differs only in switches."""
+    answers: dict[str, Any]
+    needs: dict[str, str] = field(default_factory=dict)
+    """The point's earlier jobs, by what they give."""
+
+    def once(self, ask: Callable[..., Any], *arguments: object) -> Any:
+        """For a question that starts a program, and has one answer for the whole plan."""
+        if (key := repr((ask, arguments))) not in self.answers:
+            self.answers[key] = ask(*arguments)
+        return self.answers[key]
+
+
+@dataclass(frozen=True)
+class Rank:
+    """The process that a pass runs in."""
+
+    request: Request
+    settings: Any
+    context: Context
+    build: Callable[[], Any]
+    """Gives the workload's engine."""
+    report: RankReport
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.request.folder)
+
+
+@dataclass
+class Outcome:
+    """What a job came to, before it is stored."""
+
+    failure: Failure | None = None
+    ranks: list[RankReport] = field(default_factory=list)
+    figures: Figures | None = None
+    profiles: list[Profile] = field(default_factory=list)
+    log: TrainingLog | None = None
+    search: BatchSearch | None = None
+    log_lines: list[str] = field(default_factory=list)
+
+
+class Pass:
+    kind: ClassVar[str]
+    rule: ClassVar[Rule | None] = None
+    """The Snakemake rule that runs its planned jobs. Without one, other jobs start it as they need it."""
+    gives: ClassVar[str] = ""
+    """The name under which the point's later jobs find its files."""
+    is_run: ClassVar[bool] = False
+    """Its figures are the point's."""
+    is_capped: ClassVar[bool] = False
+    """`memory_limit` holds for it."""
+    reads_checkpoint: ClassVar[bool] = False
+    writes_checkpoint: ClassVar[bool] = False
+    timeouts: ClassVar[int] = 1
+    """How many times `timeout` it may take."""
+
+    def title(self, job: Job) -> str:
+        return f"{self.kind} pass"
+
+    def plan(self, wish: Wish) -> list[Job]:
+        return []
+
+    def is_current(self, attempt: Attempt, point: Point) -> bool:
+        """Whether a stored attempt still stands for the job."""
+        return True
+
+    def cap_mb(self, point: Point, whole_mb: float | None) -> float | None:
+        """`whole_mb` is what a rank could have without `memory_limit`."""
+        return point.settings.get("memory_limit") if self.is_capped else None
+
+    def turns_alone(self, point: Point) -> int:
+        """`Request.turns`, when it has the devices to itself."""
+        return 0
+
+    def without_ranks(
+        self, job: Job, plan: Plan, stored: Callable[[Job], Result | None]
+    ) -> Outcome | Job | None:
+        """For a pass that starts no process itself: its outcome, or another job that must end first."""
+        return None
+
+    def run(self, rank: Rank) -> None:
+        """Inside each rank: does the work, and fills `rank.report`."""
+        raise NotImplementedError
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        """Once every rank has ended well: adds what their reports and logs show."""
+
+
+def log_path(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.log"
+
+
+def report_path(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.json"

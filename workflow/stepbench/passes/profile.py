@@ -1,0 +1,127 @@
+"""A few steps under a profiler. The pass keeps the raw files, and the rule `parse` reads them."""
+
+import functools
+from pathlib import Path
+
+from stepbench.errors import InputError, Unsupported
+from stepbench.hardware import profilers
+from stepbench.passes.base import Pass, Rank, Wish
+from stepbench.readers import REVISION
+from stepbench.readers.categories import Categories
+from stepbench.readers.profiles import read_profile, reports
+from stepbench.records import Failure, Job, Plan, Profile, Reading, Script, digest
+from stepbench.setting_names import hooks
+from stepbench.store import Attempt
+from stepbench.training.settings import DeviceSettings
+
+
+class Profiling(Pass):
+    kind, rule = "profile", "profile"
+    reads_checkpoint = True
+
+    def title(self, job: Job) -> str:
+        return f"{job.profiler} pass"
+
+    def plan(self, wish: Wish) -> list[Job]:
+        return [self._job(profiler, wish) for profiler in wish.profilers]
+
+    def _job(self, profiler: str, wish: Wish) -> Job:
+        point, note = wish.point, ""
+        steps = hooks(wish.settings).profiled_steps() if isinstance(wish.settings, DeviceSettings) else None
+        if profiler == "torch" and not steps:
+            raise InputError(
+                "profile: 'torch' cannot look inside another program; use `auto` or a vendor's tool"
+            )
+        # Another machine chooses for itself, and has its own versions.
+        if profiler == "auto" and not point.is_remote:
+            profiler, note = wish.once(profilers.choose, wish.machine, point.uses_gpus(wish.machine))
+        tool = (
+            [wish.once(profilers.version, profiler)]
+            if profiler in profilers.TOOLS and not point.is_remote
+            else []
+        )
+        job_id = f"{point.id}-{profiler}-{digest([*(steps or ()), *tool])[:6]}"
+        return Job(
+            job_id, self.kind, point.id, profiler=profiler, steps=steps, needs=dict(wish.needs), note=note
+        )
+
+    def run(self, rank: Rank) -> None:
+        from stepbench.training.profiling import profiled_window
+        from stepbench.training.stopwatch import Stopwatch
+
+        steps, device = rank.request.job.steps, rank.context.device
+        assert steps
+        watch = Stopwatch(rank.build, rank.request, device)
+        watch.warm_up(max(0, steps[0] - 1))
+        watch.window = profiled_window(
+            watch.engine, steps, device, trace_path(rank.folder, rank.context.rank)
+        )
+        watch.finish(rank.report)
+
+
+def trace_path(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.trace.json.gz"
+
+
+def capture_folder(folder: Path, rank: int, profiler: str) -> Path:
+    return folder / f"rank-{rank}.{profiler}"
+
+
+def reader(plan: Plan) -> str:
+    """Changes whenever the same raw file may be read otherwise."""
+    return digest([REVISION, plan.categories, plan.max_unpacked_mb])
+
+
+def is_unread(attempt: Attempt, plan: Plan) -> bool:
+    """Profiles that were stored with their result stand, once their raw files are deleted."""
+    result = attempt.result
+    if not result.profiler or attempt.reader == reader(plan) or not (result.status == "ok" or attempt.reader):
+        return False
+    return not result.profiles or bool(raw_files(attempt.folder, 0, result.profiler))
+
+
+def read(job: Job, attempt: Attempt, plan: Plan) -> Reading:
+    point, result = plan.points[job.point], attempt.result
+    read_rank = functools.partial(
+        _read_rank, attempt, plan, isinstance(point.program, Script), point.uses_gpus(result.hardware)
+    )
+    try:
+        profiles = [profile for rank in range(point.ranks) for profile in read_rank(rank)]
+    except (InputError, Unsupported) as error:
+        if result.profiles:  # an earlier reading, which is better than none
+            return Reading(reader=reader(plan), profiles=result.profiles)
+        status = "unsupported" if isinstance(error, Unsupported) else "crashed"
+        return Reading(reader=reader(plan), failure=Failure(status, str(error)))  # type: ignore[arg-type]
+    if job.steps:
+        for profile, rank in zip(profiles, result.ranks, strict=True):
+            profile.steps = job.steps[1] - job.steps[0]
+            profile.step_ms = 1000 * (rank.window_s or 0) / profile.steps
+    return Reading(reader=reader(plan), profiles=profiles)
+
+
+def raw_files(folder: Path, rank: int, profiler: str) -> list[Path]:
+    if profiler not in profilers.TOOLS:
+        return [path for path in [trace_path(folder, rank)] if path.exists()]
+    files = sorted(capture_folder(folder, rank, profiler).glob(profilers.TOOLS[profiler].output))
+    return [file for file in files if file.stat().st_size]
+
+
+def _read_rank(attempt: Attempt, plan: Plan, is_script: bool, on_gpu: bool, rank: int) -> list[Profile]:
+    """A script may start many processes that use a GPU. A rank is one."""
+    profiler = attempt.result.profiler or ""
+    tool = profilers.TOOLS.get(profiler)
+    between = tool.mark if tool and on_gpu and not is_script else None
+    profiles = [
+        read_profile(reports.portable(file), Categories(plan.categories), plan.max_unpacked_mb, between)
+        for file in raw_files(attempt.folder, rank, profiler)
+    ]
+    profiles = [each for each in profiles if each.kernels and not (each.on_cpu and on_gpu)]
+    if not profiles and not on_gpu and tool:
+        raise Unsupported(f"{profiler} records the kernels of a GPU, and this ran without one")
+    if not profiles:
+        raise InputError(f"the capture is empty: {profiler} recorded no kernel of rank {rank}")
+    if len(profiles) > 1 and not is_script:
+        raise InputError(f"{len(profiles)} processes of rank {rank} ran kernels, and only one should")
+    for profile in profiles:
+        profile.notes += [tool.note] if tool and tool.note else []
+    return profiles

@@ -1,0 +1,134 @@
+"""The passes that take a point's own steps: its timed runs, and those that stand in for one."""
+
+from pathlib import Path
+
+from stepbench.passes.base import Outcome, Pass, Rank, Wish, log_path
+from stepbench.readers import figures, imports, log_lines, metric
+from stepbench.readers.logs import read_log
+from stepbench.records import Job, Point, RankReport, Request, Script, Steps
+from stepbench.training.settings import DeviceSettings
+
+PILOT_S = 0.5
+PILOT_WITH_HELPERS_S = 2
+"""Long enough to use up what a loader's workers made ahead."""
+
+
+class Timing(Pass):
+    kind, rule = "run", "measure"
+    is_run = is_capped = reads_checkpoint = writes_checkpoint = True
+
+    @classmethod
+    def job(cls, point: str, repeat: int, needs: dict[str, str]) -> Job:
+        return Job(f"{point}-r{repeat}", cls.kind, point, repeat, needs=dict(needs))
+
+    def title(self, job: Job) -> str:
+        return f"repeat {job.repeat}"
+
+    def plan(self, wish: Wish) -> list[Job]:
+        return [self.job(wish.point.id, repeat, wish.needs) for repeat in range(1, wish.repeats + 1)]
+
+    def run(self, rank: Rank) -> None:
+        from stepbench.training.stopwatch import Stopwatch
+        from stepbench.training.switches import process_evidence
+
+        watch = Stopwatch(rank.build, rank.request, rank.context.device, saves=True)
+        watch.warm_up(rank.settings.warmup_steps)
+        watch.time(rank.settings.steps, rank.request.turns)
+        watch.finish(rank.report)
+        watch.engine.describe(rank.report)
+        rank.report.evidence |= process_evidence(rank.settings, rank.context.device)
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        log = log_path(Path(request.folder), 0)
+        if not isinstance(script := request.point.program, Script):
+            _add_figures(outcome)
+        elif script.log_format:
+            outcome.log = read_log(log, script.log_format)
+            outcome.figures = imports.of_script(outcome.log, script)
+        else:
+            rates = metric.read_rates(log_lines.lines(log), script.metric, script.warmup_steps)
+            steps = Steps(script.warmup_steps, samples_per_s=rates)
+            outcome.ranks, outcome.figures = [RankReport(0, steps=steps)], figures.of_script(steps)
+
+
+class Pilot(Pass):
+    """A short run alone. It shows how long a step takes, and whether the point can take turns."""
+
+    kind = "pilot"
+    is_capped = reads_checkpoint = True
+
+    @classmethod
+    def job(cls, run: Job) -> Job:
+        return Job(f"{run.point}-pilot", cls.kind, run.point, needs=run.needs)
+
+    def run(self, rank: Rank) -> None:
+        from stepbench.training.footprint import footprint, has_helpers
+        from stepbench.training.stopwatch import Stopwatch
+
+        watch = Stopwatch(rank.build, rank.request, rank.context.device)
+        watch.warm_up(rank.settings.warmup_steps)
+        watch.time_for(PILOT_WITH_HELPERS_S if has_helpers() else PILOT_S, rank.settings.steps)
+        watch.finish(rank.report)
+        rank.report.footprint = footprint(rank.context.device)
+        if rank.request.turns:
+            rank.report.footprint.cold_ms = watch.cold_ms()
+
+    def turns_alone(self, point: Point) -> int:
+        return int(point.nodes == 1 and point.settings["device"] == "cpu")
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        _add_figures(outcome)
+
+
+class Checkpointing(Pass):
+    """Runs a phase again, untimed, when the next one needs a checkpoint that is gone."""
+
+    kind = "checkpoint"
+    reads_checkpoint = writes_checkpoint = True
+
+    @classmethod
+    def job(cls, run: Job) -> Job:
+        return Job(f"{run.point}-checkpoint", cls.kind, run.point, needs=run.needs)
+
+    def run(self, rank: Rank) -> None:
+        _take_steps(rank)
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        _add_figures(outcome)
+
+
+class Tuning(Pass):
+    """TunableOp picks a solution for each GEMM shape. The point's later jobs replay that file."""
+
+    kind, rule, gives = "tune", "prepare", "tuning"
+
+    def plan(self, wish: Wish) -> list[Job]:
+        wanted = isinstance(wish.settings, DeviceSettings) and wish.settings.gemm_tuning
+        return [Job(f"{wish.point.id}-tune", self.kind, wish.point.id, needs=dict(wish.needs))] * wanted
+
+    def run(self, rank: Rank) -> None:
+        from stepbench.training import gemm
+
+        gemm.start_tuning(rank.context.device)
+        # The same steps on the same data as a timed run takes, so that it meets every shape.
+        _take_steps(rank)
+        rank.report.tuned = gemm.freeze(tuning_path(rank.folder, rank.context.rank))
+
+
+def tuning_path(folder: Path, rank: int) -> Path:
+    return folder / f"rank-{rank}.tunableop.csv"
+
+
+def _take_steps(rank: Rank) -> None:
+    from stepbench.training.stopwatch import Stopwatch
+
+    watch = Stopwatch(rank.build, rank.request, rank.context.device)
+    watch.warm_up(rank.settings.warmup_steps)
+    watch.time(rank.settings.steps)
+    watch.finish(rank.report)
+
+
+def _add_figures(outcome: Outcome) -> None:
+    outcome.failure = figures.finding(outcome.ranks)
+    if not outcome.failure or outcome.failure.status == "no_effect":
+        outcome.figures = figures.of_ranks(outcome.ranks)

@@ -1,0 +1,64 @@
+"""The rules' outputs: small files that stand for stored results, and whether each still does."""
+
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from stepbench import records
+from stepbench.analysis.progress import Progress
+from stepbench.measure import work
+from stepbench.passes.base import Rule
+from stepbench.records import Comparison, Plan, Stored, digest
+
+TABLES = ("summary", "runs", "steps", "kernels", "timelines", "gemms", "why", "ladder")
+
+
+class Index(Stored):
+    made_for: str
+    """A digest of what was asked of the job."""
+    results: list[str] = []
+
+
+def asked(plan: Plan, comparison: Comparison, rule: Rule) -> str:
+    return digest([job.id for job in work.planned(plan, comparison, rule)])
+
+
+def stands(path: Path, made_for: str) -> bool:
+    """One that is dated in the future would trip Snakemake's check for skewed clocks."""
+    with suppress(OSError, records.Damaged):
+        return records.load(path, Index).made_for == made_for and path.stat().st_mtime <= time.time()
+    return False
+
+
+def due(progress: Progress, parts: dict[str, list[int]], manifest: str) -> list[Path]:
+    """Snakemake alone would leave a missing index unmade while the report exists."""
+    store, plan = progress.store, progress.plan
+    found = [
+        path
+        for name in plan.features
+        if not stands(path := store.index("extract", name), name) or name in parts
+    ]
+    for comparison in plan.comparisons:
+        for rule in (rule for rule in work.RULES if has_job(progress.plan, comparison, rule)):
+            path = store.index(rule, comparison.name)
+            if not stands(path, asked(progress.plan, comparison, rule)) or work.left(
+                progress, comparison, rule
+            ):
+                found.append(path)
+    products = {
+        "tables": [store.root / "tables" / f"{table}.csv" for table in TABLES],
+        "plots": [store.root / "plots" / "captions.json"],
+        "report": [store.report],
+        "check": [],
+    }
+    return found + [
+        store.index(rule)
+        for rule, files in products.items()
+        if not (stands(store.index(rule), manifest) and all(file.exists() for file in files))
+    ]
+
+
+def has_job(plan: Plan, comparison: Comparison, rule: Rule) -> bool:
+    return bool(
+        work.planned(plan, comparison, rule) or (rule == "parse" and has_job(plan, comparison, "profile"))
+    )

@@ -1,0 +1,82 @@
+"""What every job of the workflow has: the frozen sweep, a log, and a way to the terminal."""
+
+import signal
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+
+from stepbench import records
+from stepbench.errors import InputError
+from stepbench.lifetime import die_with_parent
+from stepbench.masking import Secrets
+from stepbench.pipeline.frozen import Frozen, events_path, frozen_path
+from stepbench.report.live import Event
+from stepbench.store import Store
+
+_MARGIN_S = 120
+"""Of a cluster job's time: for starting Snakemake there, and for ending."""
+
+
+class WorkflowJob:
+    def __init__(self, rule: str, log: str, name: str = "") -> None:
+        self.rule, self.name, self.store = rule, name, Store()
+        self.frozen = records.load(frozen_path(self.store), Frozen)
+        self.plan = self.frozen.plan
+        self._key, self._log, self._secrets = f"{rule} {name}".strip(), Path(log), Secrets(self.plan)
+        minutes = self.frozen.resources.get(self._key, {}).get("runtime")
+        self.deadline = time.monotonic() + 60 * int(minutes) - _MARGIN_S if minutes else None
+
+    def note(self, text: str) -> None:
+        """For the log alone."""
+        with self._log.open("a", errors="replace") as log:
+            print(self._secrets.mask(text), file=log)
+
+    def say(self, text: str) -> None:
+        self.note(text)
+        self.send(Event(self._key, line=text))
+
+    def show(self, status: list[str], left_s: float | None = None) -> None:
+        self.send(Event(self._key, status=status, left_s=left_s))
+
+    def end(self) -> None:
+        self.send(Event(self._key, has_ended=True))
+
+    def send(self, event: Event) -> None:
+        with events_path(self.store).open("ab") as events:
+            events.write(msgspec.json.encode(self._secrets.mask(event)) + b"\n")
+
+
+@contextmanager
+def running(rule: str) -> Iterator[WorkflowJob]:
+    """Its arguments are the log, and a wildcard if the rule has one.
+
+    It ends with Snakemake, and on an interrupt or bad input without a traceback.
+    """
+    die_with_parent()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, _leave)
+    job = WorkflowJob(rule, *sys.argv[1:])
+    try:
+        job.show(["starting"])
+        yield job
+    except (InputError, OSError) as error:
+        try:
+            job.say(f"stepbench: {error}")
+        except OSError:  # the disk is full
+            print(f"stepbench: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+    except Exception:
+        job.say(traceback.format_exc())
+        raise SystemExit(1) from None
+    finally:
+        with suppress(OSError):
+            job.end()
+
+
+def _leave(number: int, frame: object) -> None:
+    raise SystemExit(128 + number)

@@ -1,0 +1,109 @@
+"""The work of each rule."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from stepbench import passes, records
+from stepbench.analysis.problems import problems
+from stepbench.analysis.progress import Progress
+from stepbench.launch.site import Site
+from stepbench.measure import work
+from stepbench.measure.runner import Runner
+from stepbench.passes.base import Rule
+from stepbench.pipeline.indexes import Index, asked
+from stepbench.pipeline.job import WorkflowJob
+from stepbench.records import Job, Result
+from stepbench.report import terminal
+from stepbench.report.build import Writer
+from stepbench.report.standings import Standings
+
+_HEARTBEAT_S = 120
+"""A log that is piped gets a line at least this often."""
+
+
+def extract(job: WorkflowJob) -> None:
+    from stepbench.data.extraction import extract_or_record_failure
+
+    for part in job.frozen.parts.get(job.name, []):
+        extract_or_record_failure(job.plan, job.plan.features[job.name], part, job.store, job.say, job.show)
+    records.save(
+        job.store.index(job.rule, job.name),
+        Index(made_for=job.name, results=[str(job.store.features(job.name))]),
+    )
+
+
+def measure(job: WorkflowJob) -> None:
+    with _runner(job, "measure") as runner:
+        comparison = job.plan.comparison(job.name)
+        standings, said_at = Standings(runner.progress, comparison), time.monotonic()
+        job.show(*standings.status())
+        for _ in work.run_rounds(runner, comparison, work.Clock(job.deadline)):
+            status, left_s = standings.status()
+            job.show(status, left_s)
+            heartbeat = [f"{job.name}: {status[0]}"] * (time.monotonic() - said_at > _HEARTBEAT_S)
+            for line in standings.news() or heartbeat:
+                job.say(line)
+                said_at = time.monotonic()
+
+
+def run_passes(job: WorkflowJob, rule: Rule) -> None:
+    with _runner(job, rule) as runner:
+        for each in work.run_passes(runner, job.plan.comparison(job.name), rule, work.Clock(job.deadline)):
+            job.show([runner.progress.describe(each)])
+
+
+def tables(job: WorkflowJob) -> None:
+    with _writer(job) as writer:
+        writer.tables()
+
+
+def plots(job: WorkflowJob) -> None:
+    with _writer(job) as writer:
+        writer.plots()
+
+
+def report(job: WorkflowJob) -> None:
+    with _writer(job) as writer:
+        writer.page()
+        job.say(terminal.summary(writer.findings, job.store.report))
+
+
+def check(job: WorkflowJob) -> None:
+    with _writer(job) as writer:
+        found = problems(writer.progress)
+        if left := work.all_left(writer.progress.without(job.frozen.stale)):
+            found.append(f"{len(left)} or more runs and passes are left; the same command goes on")
+        if found:
+            job.say("\n  ".join([f"stepbench: {job.store.report} is written, but:", *found]))
+            sys.exit(1)
+
+
+@contextmanager
+def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
+    plan, comparison = job.plan, job.plan.comparison(job.name)
+    points = [*comparison.points, *(plan.jobs[card].point for card in comparison.cards)]
+    progress = Progress.read(plan, job.store, set(points)).without(job.frozen.stale)
+
+    def tell(ended: Job, result: Result) -> None:
+        matters = (result.status != "ok" and passes.of(ended).rule) or result.search
+        (job.say if matters else job.note)(terminal.outcome_line(progress, ended, result))
+
+    with Site(plan.machine, [plan.points[point] for point in points], job.frozen.servers) as site:
+        yield Runner(progress, site, on_result=tell)
+    results = [
+        str(last.folder)
+        for name, last in progress.attempts.items()
+        if passes.of(progress.jobs[name]).rule == rule
+    ]
+    records.save(
+        job.store.index(rule, job.name), Index(made_for=asked(plan, comparison, rule), results=results)
+    )
+
+
+@contextmanager
+def _writer(job: WorkflowJob) -> Iterator[Writer]:
+    progress = Progress.read(job.plan, job.store)
+    yield Writer(progress)
+    records.save(job.store.index(job.rule), Index(made_for=progress.manifest()))

@@ -1,0 +1,37 @@
+"""Divides each experiment into the comparisons that Snakemake's jobs are named for."""
+
+import re
+
+from msgspec.structs import replace
+
+from stepbench.masking import Secrets
+from stepbench.records import Comparison, Member, Plan, digest
+
+
+def add_comparisons(plan: Plan) -> None:
+    """On one machine an experiment is one. A cluster runs the cells with their own baselines side by side."""
+    cards: set[str | None] = {None}
+    names, secrets = set[str](), Secrets()
+    for experiment in plan.experiments:
+        parts: dict[object, list[str]] = {}
+        for member in experiment.members:
+            parts.setdefault(_part(plan, member), []).append(member.point)
+        for number, points in enumerate(parts.values(), 1):
+            name = _fit_for_a_file(secrets.mask(experiment.name)) + f".{number}" * (len(parts) > 1)
+            name += f"-{digest([experiment.name, number])[:6]}" * (name in names)
+            first = [card for point in points if (card := plan.points[point].card) not in cards and card]
+            plan.comparisons.append(Comparison(name, experiment.name, points, list(dict.fromkeys(first))))
+            cards.update(first)
+            names.add(name)
+
+
+def _part(plan: Plan, member: Member) -> object:
+    point = plan.points[member.point]
+    if not point.allocation:
+        return tuple(point.hosts)
+    # A later phase needs the checkpoint of an earlier one, which is in another cell.
+    return replace(point.allocation, gpus=0), None if point.phase else member.group
+
+
+def _fit_for_a_file(name: str) -> str:
+    return re.sub(r"[^\w+-]+", "_", name).strip("-")[:50] or "_"

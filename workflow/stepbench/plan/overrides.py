@@ -1,0 +1,22 @@
+"""What `--config` takes."""
+
+from typing import Any, Literal
+
+from stepbench.errors import InputError, suggest
+from stepbench.plan.effort import EffortKeys
+from stepbench.plan.validation import validate
+
+
+class Overrides(EffortKeys):
+    tag: str = ""
+    retry: Literal["failed"] | None = None
+
+
+def parse_overrides(given: dict[str, Any]) -> Overrides:
+    for key in given.keys() - Overrides.model_fields.keys():
+        raise InputError(
+            f"--config {key}: put it in the config file, or {suggest(key, Overrides.model_fields)}"
+        )
+    if given.get("retry", "failed") != "failed":
+        raise InputError(f"--config retry={given['retry']}: the only value is `failed`")
+    return validate(Overrides, {key: str(value) for key, value in given.items()}, "--config")

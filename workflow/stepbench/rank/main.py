@@ -1,0 +1,90 @@
+"""One request goes in, and one report comes out, however the pass ends."""
+
+import faulthandler
+import os
+import pkgutil
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+from typing import Any
+
+from stepbench import passes, records
+from stepbench.context import Context
+from stepbench.errors import Unsupported
+from stepbench.hardware.memory import OUT_OF_MEMORY
+from stepbench.passes.base import Rank, report_path
+from stepbench.passes.timing import Tuning, tuning_path
+from stepbench.records import Failure, RankReport, Request
+from stepbench.training.settings import DeviceSettings
+from stepbench.workloads.own import OwnWorkload, is_own
+
+
+def main(request_file: Path) -> None:
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR1, all_threads=False)
+    request, rank, own = records.load(request_file, Request), int(os.environ.get("RANK", 0)), None
+    try:
+        if is_own(request.point.workload):
+            own = OwnWorkload.named(request.point.workload, Path.cwd())
+        report = _run(request, own)
+    except Exception as error:
+        report = RankReport(rank, _failure(error, own))
+        traceback.print_exc()
+    records.save(report_path(Path(request.folder), rank), report)
+    sys.stdout.flush()
+    # An ordinary exit waits for the process group, which hangs once another rank has failed.
+    if report.failure:
+        os._exit(1)
+    from stepbench.training.devices import leave
+
+    leave()
+
+
+def _run(request: Request, own: OwnWorkload | None) -> RankReport:
+    # Imported here, so that a broken torch is recorded like any other failure.
+    import torch
+
+    from stepbench.training import devices, gemm, switches
+    from stepbench.training.trainer import Trainer
+    from stepbench.training.workload import Workload
+
+    point, kind = request.point, passes.of(request.job)
+    assert isinstance(point.program, str)
+    task: Any = own.load() if own else pkgutil.resolve_name(point.program) if point.program else None
+    settings = (task.Settings if task else DeviceSettings).model_validate(point.settings)
+    accelerator = devices.join(settings, str(point.asked.get("device", "auto")).lower() == "auto")
+    device, features = accelerator.device, Path(request.features) if request.features else None
+    context = Context(accelerator.process_index, accelerator.num_processes, device, features)
+    report = RankReport(context.rank, device=devices.name(device), libraries=devices.libraries(device))
+
+    def build() -> object:
+        made = task(settings, context)
+        return Trainer(made, accelerator) if isinstance(made, Workload) else made
+
+    # On the host the launcher stops a rank that takes too much, and can miss a short peak.
+    gpu = None if device.type == "cpu" else torch.get_device_module(device)
+    whole_mb = gpu.get_device_properties(device).total_memory / 2**20 if gpu else None
+    if (cap_mb := kind.cap_mb(point, whole_mb)) and gpu and whole_mb:
+        gpu.set_per_process_memory_fraction(min(1.0, cap_mb / whole_mb), device.index)
+    switches.prepare_process(settings, device)
+    if tuning := request.inputs.get(Tuning.gives):
+        gemm.replay(tuning_path(Path(tuning), context.rank), device)
+    kind.run(Rank(request, settings, context, build, report))
+    if cap_mb and devices.peak_memory_mb(device) > cap_mb:
+        raise MemoryError(f"it used over the {cap_mb:,.0f} MiB that it may have")
+
+    if own and point.contents and (names := own.unwatched(point.contents)):
+        listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+        report.warnings.append(f"editing {listed} would make no new run; list such code under `sources`")
+    accelerator.wait_for_everyone()
+    return report
+
+
+def _failure(error: Exception, own: OwnWorkload | None) -> Failure:
+    at = time.time()
+    if isinstance(error, Unsupported):
+        return Failure("unsupported", str(error), at)
+    text = (own.explain(error) if own else f"{type(error).__name__}: {error}").strip()
+    return Failure("oom" if OUT_OF_MEMORY.search(text) else "crashed", text.splitlines()[0][:500], at)

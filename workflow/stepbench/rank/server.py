@@ -1,0 +1,78 @@
+"""A process that imports torch once, and forks a rank for each launcher that calls.
+
+Its standard input is a listening socket. For each rank it forks a keeper, which forks the rank and tells the
+launcher its process id and, later, its exit status. If the launcher hangs up, the keeper kills the rank.
+"""
+
+import gc
+import importlib
+import os
+import signal
+import socket
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from stepbench.hardware.machine import touched_gpu
+
+_IMPORTS = (
+    "torch._dynamo",
+    "torch.distributed",
+    "stepbench.training.stopwatch",
+    "stepbench.training.trainer",
+)
+
+
+class Birth(Struct):
+    request: str
+    log: str
+    env: dict[str, str]
+    """What the rank has beside the server's own variables."""
+
+
+def serve() -> Path:
+    """Returns only in a rank, with the file of its request."""
+    listener = socket.socket(fileno=os.dup(0))
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    with suppress(Exception):  # each rank then meets the error itself, and records it
+        for module in _IMPORTS:
+            importlib.import_module(module)
+    if touched_gpu():  # whose runtime does not survive a fork
+        raise SystemExit(1)
+    gc.freeze()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while True:
+        with listener.accept()[0] as line, line.makefile("rb") as incoming:
+            if not (birth := msgspec.json.decode(incoming.readline() or "null", type=Birth | None)):
+                os._exit(0)
+            if not os.fork():
+                listener.close()
+                return _keep(line, birth)
+
+
+def _keep(line: socket.socket, birth: Birth) -> Path:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    if pid := os.fork():
+        threading.Thread(target=_kill_after_hang_up, args=(line, pid), daemon=True).start()
+        with suppress(OSError):
+            _, status, usage = os.wait4(pid, 0)
+            line.sendall(f"{os.waitstatus_to_exitcode(status)} {usage.ru_utime + usage.ru_stime}\n".encode())
+        os._exit(0)
+    os.setsid()
+    log = os.open(birth.log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ.update(birth.env)
+    line.sendall(f"{os.getpid()}\n".encode())
+    return Path(birth.request)
+
+
+def _kill_after_hang_up(line: socket.socket, pid: int) -> None:
+    with suppress(OSError):
+        line.recv(1)
+    with suppress(OSError):
+        os.kill(pid, signal.SIGKILL)
+        os.killpg(pid, signal.SIGKILL)

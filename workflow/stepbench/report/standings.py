@@ -1,0 +1,58 @@
+"""How a comparison stands between two of its rounds."""
+
+from stepbench.analysis import pairing
+from stepbench.analysis.progress import Progress
+from stepbench.analysis.row import Row, groups
+from stepbench.analysis.statistics import LOOKS, Speedup
+from stepbench.measure import rounds, work
+from stepbench.records import Comparison
+from stepbench.report.numbers import duration
+from stepbench.report.wording import brief
+
+_SHOWN = 12
+
+
+class Standings:
+    def __init__(self, progress: Progress, comparison: Comparison) -> None:
+        self._progress, self._comparison = progress, comparison
+        self._open: set[str] = set()
+        """The points that the next round has."""
+        self._ended: list[str] = []
+
+    def status(self) -> tuple[list[str], float | None]:
+        """A heading and the verdicts so far, and the seconds that it may still take."""
+        plan, comparison = self._progress.plan, self._comparison
+        rows, left = (
+            rounds.rows_of(self._progress, comparison),
+            work.left(self._progress, comparison, "measure"),
+        )
+        was_open, self._open = self._open, {job.point for job in left}
+        texts = {row: f"{row.label}: {brief(found)}" for row, found in _speedups(rows).items()}
+        self._ended = [
+            f"{comparison.name} / {text}"
+            for row, text in texts.items()
+            if row.point.id in was_open - self._open
+        ]
+        last_s = {row.point.id: rounds.seconds_of(row.results[-1]) for row in rows if row.runs}
+        done, spent_s = max(len(row.runs) for row in rows), rounds.spent_s(plan, comparison, rows)
+        left_s, heading = (
+            sum(last_s.get(job.point, 0) for job in left),
+            f"round {done + 1}, after {duration(spent_s)}",
+        )
+        if rows[0].effort.is_auto:  # a guess: as far as the next look but one
+            further = [look - done for look in LOOKS if look > done][:2] or [0]
+            spare_s = rounds.budget_s(plan, comparison) - spent_s + left_s
+            left_s = max(left_s * (pairing.LEAST_ROUNDS - done), min(left_s * further[-1], spare_s))
+        shown = sorted(texts, key=lambda row: row.point.id not in self._open)[:_SHOWN]
+        return [heading, *(texts[row] for row in shown)], left_s or None
+
+    def news(self) -> list[str]:
+        """The points that the last `status` found to have ended."""
+        return self._ended[:_SHOWN] + [f"{self._comparison.name}: and {len(self._ended) - _SHOWN} more"] * (
+            len(self._ended) > _SHOWN
+        )
+
+
+def _speedups(rows: list[Row]) -> dict[Row, Speedup]:
+    sound = ([row for row in group if row.can_be_judged] for group in groups(rows))
+    return {row: pairing.compare(row, group[0], len(group) - 1) for group in sound for row in group[1:]}

@@ -1,0 +1,26 @@
+"""A rank's side of taking turns. It needs only the standard library."""
+
+import os
+from pathlib import Path
+
+from stepbench.context import SCRATCH
+
+GO, GO_AFTER_DISTURBANCE = b".", b"!"
+
+
+def pipes(scratch: Path, rank: int) -> tuple[Path, Path]:
+    """A rank says on the first that its turn is over, and hears on the second that the next begins."""
+    return scratch / f"rank-{rank}.over", scratch / f"rank-{rank}.go"
+
+
+def wait_for_turn() -> bool:
+    """This process and its workers are stopped meanwhile. Gives whether the last turn was disturbed."""
+    over, go = pipes(Path(os.environ[SCRATCH]), int(os.environ.get("RANK", 0)))
+    over.write_bytes(GO)
+    with go.open("rb", buffering=0) as pipe:
+        return pipe.read(1) == GO_AFTER_DISTURBANCE
+
+
+def stretches(steps: int, turns: int) -> list[int]:
+    """The steps of each turn, as evenly as they divide."""
+    return [steps * (turn + 1) // turns - steps * turn // turns for turn in range(turns)]
