@@ -163,14 +163,17 @@ def test_ranks_that_never_average_their_gradients_get_no_figure_to_compare():
     assert result.status == "no_effect" and "never averaged their gradients" in result.reason
 
 
-def test_code_from_another_folder_and_a_teacher_are_noted():
+def test_code_from_another_folder_is_watched_and_a_teacher_is_noted():
     Path("src").mkdir()
     Path("src/nets.py").write_text("import torch\nteacher = torch.nn.Linear(256, 256)\n")
     source = "import sys\nsys.path.append('src')\nimport nets\n" + MLP.replace(
         'model(batch["x"])', 'model(nets.teacher(batch["x"]).detach())'
     )
-    frozen, unwatched = [each for each in run_job(plan(source)).result.warnings if "`" in each]
-    assert "frozen layers" in frozen and unwatched.startswith("editing nets.py would make no new run")
+    first = plan(source)
+    (frozen,) = [each for each in run_job(first).result.warnings if "`" in each]
+    assert "frozen layers" in frozen and plan(source).points.keys() == first.points.keys()
+    Path("src/nets.py").write_text("import torch\nteacher = torch.nn.Identity()\n")
+    assert plan(source).points.keys().isdisjoint(first.points)
 
 
 def test_a_length_that_equals_the_batch_is_not_taken_for_it():

@@ -61,6 +61,10 @@ class Store:
         """The running sweep's own files, which go when it ends."""
         return self.root / ".sweep"
 
+    @property
+    def dependencies(self) -> Path:
+        return self.root / "dependencies"
+
     def index(self, rule: str, name: str = "") -> Path:
         return self.root / "index" / (f"{rule}/{name}.json" if name else f"{rule}.json")
 

@@ -20,7 +20,8 @@ _COLUMNS = {
     "padding_share "
     "first_step_s compile_s checkpoint_s skipped_updates scaling_efficiency recommended more_repeats "
     "parity_against parity_loss parity_gradients parity_update parity_worst_tensor mfu_measured power_w "
-    "joules_per_sample max_batch reason evidence notes rounds measured others_share",
+    "joules_per_sample max_batch reason evidence notes rounds measured others_share "
+    "out_of_memory_step",
     "runs": "experiment point repeat run_id status reason started finished samples_per_s step_ms first_loss "
     "final_loss path warnings timed_s round others_share",
     "steps": "experiment point repeat rank step timed step_ms loss lr skipped samples_per_s run_id disturbed",
@@ -116,6 +117,7 @@ def _summary(row: Row) -> Iterator[Record]:
         "rounds": (row.speedup and row.speedup.rounds) or len(row.rounds) or None,
         "measured": row.way,
         "others_share": row.others_share,
+        "out_of_memory_step": row.leak and row.leak.runs_out_at,
         **{f"{unit}_per_s": row.rate(unit) for unit in first.rates},
         **row.metrics,
     }

@@ -145,7 +145,7 @@ def _judge(match: Match, tolerance: float) -> Match:
         match.notes.append(f"it was {old.status} and is {new.status}{': ' * bool(new.reason)}{new.reason}")
     elif not (old.can_be_judged and new.can_be_judged):
         match.finding = "unjudged"
-        match.notes.append("too many of its updates were skipped")
+        match.notes += dict.fromkeys(row.objection.why for row in (old, new) if row.objection)
     else:
         match.speedup = new.speedup_over(old)
         if match.speedup.high is None:

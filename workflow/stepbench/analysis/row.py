@@ -21,6 +21,7 @@ from stepbench.records import (
     Experiment,
     Figures,
     Job,
+    Leak,
     Member,
     Parity,
     Peaks,
@@ -34,8 +35,16 @@ from stepbench.records import (
 )
 from stepbench.store import Attempt
 
-SKIPPED_LIMIT = 0.05
 _WORST_FIRST = ("crashed", "timeout", "diverged", "oom", "unsupported", "no_effect", "ok")
+
+
+@dataclass(frozen=True)
+class Objection:
+    """Why a point that ran well gets no verdict, and no further rounds."""
+
+    why: str
+    voids_figure: bool = False
+    """Its throughput itself is wrong, and is not shown."""
 
 
 @dataclass(eq=False)
@@ -56,6 +65,7 @@ class Row:
     recommended: bool = False
     peaks: Peaks | None = None
     scaling_efficiency: float | None = None
+    objection: Objection | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -85,14 +95,16 @@ class Row:
 
     @property
     def samples_per_s(self) -> float | None:
-        return throughput(self.rates) if self.rates else None
+        is_void = self.objection and self.objection.voids_figure
+        return throughput(self.rates) if self.rates and not is_void else None
 
     @property
     def verdict(self) -> Verdict | None:
         return "baseline" if self.baseline is self else self.speedup.verdict if self.speedup else None
 
-    @property
+    @cached_property
     def evidence(self) -> dict[str, Evidence]:
+        """What its own runs saw, until `attribution` sets that against the baseline's."""
         worst_last = sorted(self.results, key=lambda result: result.status != "ok")
         return {name: seen for result in worst_last for name, seen in result.in_effect.items()}
 
@@ -109,6 +121,12 @@ class Row:
     @property
     def peak_memory_mb(self) -> float | None:
         return max((figures.peak_memory_mb or 0 for figures in self.figures), default=0) or None
+
+    @property
+    def leak(self) -> Leak | None:
+        """That of the rank which would run out first."""
+        leaks = (rank.leak for result in self.results for rank in result.ranks if rank.leak)
+        return min(leaks, key=lambda leak: leak.runs_out_at, default=None)
 
     @property
     def mfu_measured(self) -> float | None:
@@ -181,7 +199,7 @@ class Row:
 
     @property
     def can_be_judged(self) -> bool:
-        return self.status == "ok" and all(figures.skipped_share <= SKIPPED_LIMIT for figures in self.figures)
+        return self.status == "ok" and not self.objection
 
     def speedup_over(self, other: "Row") -> Speedup:
         """Unpaired, as for points of two sweeps."""
@@ -231,7 +249,7 @@ class Row:
         printed = {rate for each in steps for rate in each.samples_per_s[each.warmup :]}
         if len(printed) != 1:
             return 0
-        rate = printed.pop()
+        rate = next((run.printed.last for run in self.results if run.printed), None) or printed.pop()
         last_digit = 10.0 ** min(0, int(Decimal(str(rate)).normalize().as_tuple().exponent))
         return -math.log(1 - last_digit / 2 / rate)
 

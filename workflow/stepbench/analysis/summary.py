@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from stepbench.analysis import pairing, parity
+from stepbench.analysis import attribution, objections, pairing, parity, readings
 from stepbench.analysis.progress import Progress
-from stepbench.analysis.row import SKIPPED_LIMIT, Row, groups, row_of
+from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.statistics import Speedup
 from stepbench.passes import of
@@ -40,9 +40,12 @@ def summarise(progress: Progress) -> list[Findings]:
     comparisons, categories = [], Categories(progress.plan.categories)
     for experiment in progress.plan.experiments:
         rows = [_row(progress, experiment, member, categories) for member in experiment.members]
+        for row in objections.examined(rows):
+            row.notes += [f"no verdict: {row.objection.why}"] if row.objection else readings.notes(row)
         if experiment.layout != "imports":
             for group in groups(rows):
                 _judge(group)
+                attribution.attribute(group)
             for series in scaling_series(rows):
                 for row in series.rows:
                     row.scaling_efficiency = series.efficiency(row)
@@ -75,12 +78,9 @@ def _row(progress: Progress, experiment: Experiment, member: Member, categories:
             "its script always printed the same rounded rate, which widens the interval; print more digits"
         )
     row.notes += row.log.notes if row.log else []
+    row.notes += [str(row.leak)] * bool(row.leak)
     if shared := sum(bool(run.shared_cache and run.figures and run.figures.compile_s) for run in row.results):
         row.notes.append(f"{shared} of its {len(row.runs)} runs reused what an earlier launch had compiled")
-    if row.status == "ok" and not row.can_be_judged:
-        row.notes.append(
-            f"no verdict: over {SKIPPED_LIMIT:.0%} of its updates were skipped, which looks fast"
-        )
     return row
 
 
@@ -90,8 +90,7 @@ def _judge(group: list[Row]) -> None:
         return
     baseline = sound[0]
     if baseline is not group[0]:
-        why = group[0].status if group[0].status != "ok" else "skipping updates"
-        baseline.notes.append(f"stands in as the baseline, since '{group[0].label}' is {why}")
+        baseline.notes.append(f"stands in as the baseline, since '{group[0].label}' is {_unfit(group[0])}")
     references: dict[str, Row] = {}
     for row in sound:
         row.baseline = baseline
@@ -131,6 +130,10 @@ def _recommend(rows: list[Row], references: dict[str, Row]) -> None:
         best.notes.append("picked as the best on the rounds that it is reported from, which may flatter it")
 
 
+def _unfit(row: Row) -> str:
+    return "without a verdict" if row.objection else row.status
+
+
 def _settings(row: Row) -> set[tuple[str, str]]:
     return {(name, repr(value)) for name, value in row.point.settings.items()}
 
@@ -158,7 +161,7 @@ def _of_pair(row: Row, other: Row) -> Speedup | None:
 
 def _judge_import(row: Row, other: Row) -> None:
     if not (row.can_be_judged and other.can_be_judged):
-        row.notes += [f"not compared, since '{other.label}' is {other.status}"] * row.can_be_judged
+        row.notes += [f"not compared, since '{other.label}' is {_unfit(other)}"] * row.can_be_judged
         return
     row.baseline = other
     if other.point.source and not other.member.against:

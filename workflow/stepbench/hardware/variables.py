@@ -17,10 +17,52 @@ _TUNING = re.compile(
 )
 _VISIBILITY = {name for backend in backends.every() for name in backend.visibility_variables}
 _NOT_TUNING = re.compile(r".*_(VISIBLE_DEVICES|NUM_THREADS|HOME|PATH|ROOT|DIR)")
+THREAD_COUNTS = (
+    *(f"{library}_NUM_THREADS" for library in ("OMP", "MKL", "OPENBLAS", "GOTO", "NUMEXPR")),
+    "VECLIB_MAXIMUM_THREADS",
+)
+_WATCHED = re.compile(
+    r"(ACCELERATE|FSDP|DEEPSPEED|DS|JAX|TF|OPENBLAS|BLIS)_.*|.*_NUM_THREADS|TOKENIZERS_PARALLELISM"
+    r"|PYTHON(PATH|OPTIMIZE|DEVMODE|MALLOC|TRACEMALLOC|_GIL|_JIT)|LD_LIBRARY_PATH"
+)
+
+
+def thread_counts(environ: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """Those that the shell or a point's `env` gives. The rest follow OpenMP's, since torch prefers MKL's."""
+    counts: dict[str, str] = {}
+    for layer in (environ, own):
+        given = {name: layer[name] for name in THREAD_COUNTS if layer.get(name)}
+        if openmp := given.get("OMP_NUM_THREADS"):
+            counts = dict.fromkeys(THREAD_COUNTS, openmp.partition(",")[0])
+        counts |= given
+    return counts
+
+
+def telling(counts: Mapping[str, str]) -> dict[str, str]:
+    """Without those that only follow OpenMP's."""
+    openmp = counts.get("OMP_NUM_THREADS")
+    return {name: count for name, count in counts.items() if name == "OMP_NUM_THREADS" or count != openmp}
+
+
+def watched(environ: Mapping[str, str], own: Mapping[str, str], is_users_code: bool) -> dict[str, str]:
+    """Further variables whose change makes new runs. They stay out of first ids, as released."""
+    counts = thread_counts(environ, own)
+    return masked_by_name(
+        {
+            name: value
+            for name, value in sorted(environ.items())
+            if name not in own
+            and (
+                counts.get(name) == value
+                if name in THREAD_COUNTS
+                else is_users_code and _WATCHED.fullmatch(name)
+            )
+        }
+    )
 
 
 def inherited(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables of the user's shell that can change a run's speed. They enter run ids and records."""
+    """The variables of the user's shell that can change a run's speed. They enter first ids and records."""
     return masked_by_name(
         {
             name: PurePath(value).name if value.startswith("/") else value

@@ -7,11 +7,13 @@ import sys
 from pathlib import Path
 
 from stepbench import records
+from stepbench.attach.stepbench_reads import TRACE
 from stepbench.context import SCRATCH
 from stepbench.hardware import profilers, variables
 from stepbench.launch.processes import Launch
-from stepbench.passes.base import log_path
-from stepbench.records import Request, Script
+from stepbench.launch.reads import ATTACH
+from stepbench.passes.base import log_path, reads_path
+from stepbench.records import RUN_DIR, Request, Script
 
 RANK_PROGRAM = [sys.executable, "-P", "-m", "stepbench.rank"]
 _STALE_RANK = re.compile(
@@ -22,7 +24,6 @@ AFTER_IMPORT = re.compile(
 )
 """The variables that may be set once torch has been imported."""
 _OVERRIDES_ACCELERATE = re.compile(r"(ACCELERATE|FSDP|PMI|OMPI_COMM_WORLD|MV2_COMM_WORLD)_.*|MPI_LOCAL.*")
-_THREAD_COUNTS = ("OMP", "MKL", "OPENBLAS", "GOTO", "NUMEXPR")
 
 
 def launches(
@@ -33,10 +34,11 @@ def launches(
     env = variables.defaults() | {
         name: text for name, text in os.environ.items() if not _STALE_RANK.fullmatch(name)
     }
-    env |= {f"{library}_NUM_THREADS": str(max(1, threads // len(by_rank))) for library in _THREAD_COUNTS}
+    # Snakemake has put its own counts over the user's, which the plan kept.
+    env |= dict.fromkeys(variables.THREAD_COUNTS, str(max(1, threads // len(by_rank)))) | point.threads
     env["PYTHONUNBUFFERED"] = "1"
     if isinstance(point.program, Script):
-        return {0: Launch(point.program.argv, env | point.env, cwd, log_path(folder, 0))}
+        return {0: _of_script(point.program, request, env)}
 
     env = {name: value for name, value in env.items() if not _OVERRIDES_ACCELERATE.fullmatch(name)}
     env |= {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
@@ -48,6 +50,16 @@ def launches(
         rank: Launch(argv, env | own | point.env, cwd, log_path(folder, rank), dumps_stack=True)
         for rank, own in by_rank.items()
     }
+
+
+def _of_script(script: Script, request: Request, env: dict[str, str]) -> Launch:
+    folder, own = Path(request.folder), request.point.env
+    if any(RUN_DIR in text for text in (*script.argv, *own.values())):
+        (folder / "run_dir").mkdir(exist_ok=True)
+    argv = [text.replace(RUN_DIR, str(folder / "run_dir")) for text in script.argv]
+    env = env | {name: text.replace(RUN_DIR, str(folder / "run_dir")) for name, text in own.items()}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ATTACH), env.get("PYTHONPATH")]))
+    return Launch(argv, env | {TRACE: str(reads_path(folder))}, Path(request.cwd), log_path(folder, 0))
 
 
 def rendezvous(ranks: int, nodes: int = 1, node: int = 0, address: str = "") -> dict[int, dict[str, str]]:

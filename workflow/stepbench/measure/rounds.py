@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from stepbench import passes
-from stepbench.analysis import pairing
+from stepbench.analysis import objections, pairing
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.statistics import MOST_REPEATS, is_precise
@@ -35,7 +35,8 @@ class Lineup:
 
 def rows_of(progress: Progress, comparison: Comparison) -> list[Row]:
     experiment, categories = progress.plan.experiment(comparison), _categories()
-    return [row_of(progress, experiment, member, categories) for member in progress.plan.members(comparison)]
+    members = progress.plan.members(comparison)
+    return objections.examined([row_of(progress, experiment, member, categories) for member in members])
 
 
 def next_round(progress: Progress, comparison: Comparison) -> list[Lineup]:

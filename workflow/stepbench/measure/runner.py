@@ -12,10 +12,12 @@ from msgspec.structs import replace
 from stepbench import passes, records
 from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError
+from stepbench.hardware import variables
 from stepbench.launch import slurm
 from stepbench.launch.node import NodeReport, Sitting
 from stepbench.launch.site import Launched, Site
 from stepbench.masking import masked
+from stepbench.measure import dependencies
 from stepbench.measure.requests import make_request
 from stepbench.passes.base import Outcome
 from stepbench.readers import figures
@@ -88,11 +90,15 @@ class Runner:
     def _launch(self, sitting: Sitting) -> tuple[_Start, list[Launched]]:
         for request in sitting.requests:
             request.folder = str((self.into or self.progress.store).new_attempt(request.job).absolute())
+        # By the file system's clock, which also dates what the runs write.
+        started_ns = Path(sitting.requests[-1].folder).stat().st_mtime_ns
         start, ended = _Start(), self.site.run(sitting)
         if any(launched.outcome.failure for launched in ended):
             self.progress.store.check_room()
             if sitting.requests[0].point.allocation and slurm.job_is_ending():
                 raise InputError("Slurm ended the job; the same command measures it again")
+        for request, launched in zip(sitting.requests, ended, strict=True):
+            dependencies.record(self.progress, request, launched.outcome, started_ns, bool(self.into))
         return start, ended
 
     def _save(
@@ -110,6 +116,7 @@ class Runner:
         libraries = outcome.ranks[0].libraries if outcome.ranks else {}
         warnings = [
             *figures.warnings(outcome.ranks, outcome.figures),
+            *outcome.warnings,
             *(text for node in nodes for text in node.warnings),
         ]
         if len({(node.machine.cpu, *node.machine.gpus) for node in nodes}) > 1:
@@ -128,7 +135,7 @@ class Runner:
             hardware=nodes[0].machine,
             host=", ".join(node.host for node in nodes),
             software={"python": platform.python_version()} | point.software | libraries | nodes[0].software,
-            inherited_env=plan.inherited_env,
+            inherited_env=plan.inherited_env | variables.telling(point.threads),
             command=["stepbench", "repeat", job.id],
             figures=outcome.figures,
             parity=figures.worst_parity(each.parity for each in (*outcome.ranks, outcome.log) if each),
@@ -136,6 +143,8 @@ class Runner:
             profiles=outcome.profiles,
             profiler=nodes[0].profiler,
             log=outcome.log,
+            printed=outcome.printed,
+            carried=outcome.carried,
             log_lines=outcome.log_lines,
             warnings=list(dict.fromkeys(warnings)),
             blocked_by=failure.blocked_by if failure else "",

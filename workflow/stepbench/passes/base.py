@@ -14,6 +14,7 @@ from stepbench.records import (
     Machine,
     Plan,
     Point,
+    Printed,
     Profile,
     RankReport,
     Request,
@@ -72,8 +73,11 @@ class Outcome:
     figures: Figures | None = None
     profiles: list[Profile] = field(default_factory=list)
     log: TrainingLog | None = None
+    printed: Printed | None = None
     search: BatchSearch | None = None
     log_lines: list[str] = field(default_factory=list)
+    carried: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 class Pass:
@@ -125,6 +129,10 @@ class Pass:
 
 def log_path(folder: Path, rank: int) -> Path:
     return folder / f"rank-{rank}.log"
+
+
+def reads_path(folder: Path) -> Path:
+    return folder / "reads"
 
 
 def report_path(folder: Path, rank: int) -> Path:

@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from stepbench.passes.base import Outcome, Pass, Rank, Wish, log_path
-from stepbench.readers import figures, imports, log_lines, metric
+from stepbench.readers import figures, imports, log_lines, metric, signs
 from stepbench.readers.logs import read_log
-from stepbench.records import Job, Point, RankReport, Request, Script, Steps
+from stepbench.records import Failure, Job, Point, Printed, RankReport, Request, Script
 from stepbench.training.settings import DeviceSettings
 
 PILOT_S = 0.5
@@ -28,27 +28,26 @@ class Timing(Pass):
         return [self.job(wish.point.id, repeat, wish.needs) for repeat in range(1, wish.repeats + 1)]
 
     def run(self, rank: Rank) -> None:
+        from stepbench.training.leaks import LeakWatch
         from stepbench.training.stopwatch import Stopwatch
         from stepbench.training.switches import process_evidence
 
         watch = Stopwatch(rank.build, rank.request, rank.context.device, saves=True)
         watch.warm_up(rank.settings.warmup_steps)
+        leaks = LeakWatch(watch.engine, rank.context.device)
         watch.time(rank.settings.steps, rank.request.turns)
+        leaks.close(rank.settings.steps)
         watch.finish(rank.report)
         watch.engine.describe(rank.report)
         rank.report.evidence |= process_evidence(rank.settings, rank.context.device)
+        assert rank.report.steps
+        rank.report.leak = leaks.confirm(len(rank.report.steps.step_ms), rank.settings.memory_limit)
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
-        log = log_path(Path(request.folder), 0)
-        if not isinstance(script := request.point.program, Script):
-            _add_figures(outcome)
-        elif script.log_format:
-            outcome.log = read_log(log, script.log_format)
-            outcome.figures = imports.of_script(outcome.log, script)
+        if isinstance(script := request.point.program, Script):
+            _read_output(log_path(Path(request.folder), 0), script, outcome)
         else:
-            rates = metric.read_rates(log_lines.lines(log), script.metric, script.warmup_steps)
-            steps = Steps(script.warmup_steps, samples_per_s=rates)
-            outcome.ranks, outcome.figures = [RankReport(0, steps=steps)], figures.of_script(steps)
+            _add_figures(outcome)
 
 
 class Pilot(Pass):
@@ -126,6 +125,20 @@ def _take_steps(rank: Rank) -> None:
     watch.warm_up(rank.settings.warmup_steps)
     watch.time(rank.settings.steps)
     watch.finish(rank.report)
+
+
+def _read_output(log: Path, script: Script, outcome: Outcome) -> None:
+    if script.log_format:
+        outcome.log, printed = read_log(log, script.log_format), Printed()
+        found = imports.of_script(outcome.log, script)
+    else:
+        steps, printed = metric.read(log_lines.lines(log), script)
+        outcome.ranks, found = [RankReport(0, steps=steps)], figures.of_script(steps, script)
+    outcome.printed = signs.with_signs(printed, log_lines.lines(log))
+    if outcome.printed.loss_is_nan:
+        outcome.failure = Failure("diverged", signs.NAN_LOSS)
+    else:
+        outcome.figures = found
 
 
 def _add_figures(outcome: Outcome) -> None:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from stepbench import installation, records
+from stepbench.analysis.changes import measured_again
 from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError, plain_errors
 from stepbench.hardware.machine import probe
@@ -134,6 +135,8 @@ class Sweep:
         stored = Progress.read(plan, store)
         stale, manifest = stored.stale(retry_failed=bool(overrides.retry)), stored.manifest()
         progress = stored.without(stale)
+        for sentence in measured_again(stored):
+            print(f"stepbench: {sentence}", file=sys.stderr)
         for damage in (each for each in stored.damaged.values() if each.path.name == RESULT):
             verb = "is" if will_run else "would be"
             print(f"stepbench: {damage.why}. It {verb} set aside, and measured again.", file=sys.stderr)

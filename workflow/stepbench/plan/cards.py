@@ -1,5 +1,8 @@
 """Plans one machine card for each set of devices that the points use."""
 
+import os
+
+from stepbench.hardware import variables
 from stepbench.hardware.machine import version
 from stepbench.passes.card import Card
 from stepbench.plan import identity
@@ -15,6 +18,7 @@ _DEVICES = (*identity.PLACE, "devices", "nodes")
 
 def add_cards(plan: Plan, places: Places) -> None:
     cards: dict[str, Job] = {}
+    threads = variables.thread_counts(os.environ, {})
     for point in [point for point in plan.points.values() if isinstance(point.program, str)]:
         asked = {name: point.settings[name] for name in _DEVICES if point.settings[name]}
         if point.nodes == 1:
@@ -32,7 +36,7 @@ def add_cards(plan: Plan, places: Places) -> None:
                 contents=[],
                 hardware=places.hardware(settings),
                 software=software,
-                inherited_env=plan.inherited_env,
+                inherited_env=plan.inherited_env | threads,
                 tag=plan.tag,
             )
             plan.points[card_id] = Point(
@@ -48,6 +52,7 @@ def add_cards(plan: Plan, places: Places) -> None:
                 nodes=point.nodes,
                 hosts=point.hosts,
                 allocation=point.allocation,
+                threads=threads,
             )
             cards[note] = Job(f"{card_id}-card", Card.kind, card_id, note=note)
         point.card = cards[note].id

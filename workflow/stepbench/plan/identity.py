@@ -3,11 +3,13 @@
 import functools
 import glob
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
 from stepbench import masking
 from stepbench.errors import InputError
+from stepbench.hardware import variables
 from stepbench.records import FeatureSet, digest, file_digest
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
@@ -43,6 +45,23 @@ def point_id(
             "tag": tag,
         }
     )
+
+
+def shell(settings: TaskSettings, is_own: bool) -> dict[str, str]:
+    """What a point's runs take from the shell, beside the variables in its first id."""
+    script, own = hooks(settings).script(), hooks(settings).environment()
+    found = variables.watched(os.environ, own, is_own or bool(script))
+    if script and "/" not in (program := script.argv[0]):
+        place = _which(program, own.get("PATH", os.environ.get("PATH")))
+        found |= masking.masked_by_name({"the program on PATH": place} if place else {})
+    return found
+
+
+@functools.cache
+def _which(program: str, path: str | None) -> str | None:
+    """An environment's `python` is a link, so only its folder is resolved."""
+    place = shutil.which(program, path=path)
+    return place and str(Path(place).parent.resolve() / program)
 
 
 def key(workload: str, settings: TaskSettings, phase_before: str | None) -> str:

@@ -19,10 +19,12 @@ from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
+from stepbench.plan.ledger import Ledger
 from stepbench.plan.places import Places
 from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values, digest
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
+from stepbench.store import Store
 from stepbench.training.settings import TrainingSettings
 from stepbench.workloads.own import OwnWorkload, is_own
 
@@ -70,6 +72,7 @@ class _Planner:
         self._config = config
         self._folder = config.path.absolute().parent
         self._contents = identity.Contents(self._folder)
+        self._ledger = Ledger(Store(), self._folder)
         self._answers: dict[str, object] = {}
         self._own: dict[str, OwnWorkload] = {}
         self._surveys: dict[tuple[str, str], tuple[Values, int]] = {}
@@ -184,7 +187,7 @@ class _Planner:
         name, packages, files = (own.name, own.packages, own.files) if own else (workload, [], [])
         software = {package: version(package) for package in (*hooks(settings).distributions(), *packages)}
         contents = self._contents.of(settings, files)
-        point_id = identity.point_id(
+        origin = identity.point_id(
             name,
             settings,
             features=features,
@@ -194,6 +197,8 @@ class _Planner:
             inherited_env=self.plan.inherited_env,
             tag=self.plan.tag,
         )
+        shell = identity.shell(settings, bool(own))
+        point_id = self._ledger.current_id(origin, shell)
         point = Point(
             id=point_id,
             workload=workload,
@@ -211,6 +216,9 @@ class _Planner:
             nodes=hooks(settings).node_count(),
             hosts=settings.hosts,
             allocation=self._places.allocation(settings),
+            origin=origin,
+            threads=variables.thread_counts(os.environ, hooks(settings).environment()),
+            shell=shell,
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)

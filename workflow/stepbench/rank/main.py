@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from stepbench import passes, records
+from stepbench.attach import stepbench_reads
 from stepbench.context import Context
 from stepbench.errors import Unsupported
 from stepbench.hardware.memory import OUT_OF_MEMORY
-from stepbench.passes.base import Rank, report_path
+from stepbench.passes.base import Rank, reads_path, report_path
 from stepbench.passes.timing import Tuning, tuning_path
 from stepbench.records import Failure, RankReport, Request
 from stepbench.training.settings import DeviceSettings
@@ -27,6 +28,7 @@ def main(request_file: Path) -> None:
     request, rank, own = records.load(request_file, Request), int(os.environ.get("RANK", 0)), None
     try:
         if is_own(request.point.workload):
+            stepbench_reads.watch(str(reads_path(Path(request.folder))))
             own = OwnWorkload.named(request.point.workload, Path.cwd())
         report = _run(request, own)
     except Exception as error:
@@ -74,10 +76,6 @@ def _run(request: Request, own: OwnWorkload | None) -> RankReport:
     kind.run(Rank(request, settings, context, build, report))
     if cap_mb and devices.peak_memory_mb(device) > cap_mb:
         raise MemoryError(f"it used over the {cap_mb:,.0f} MiB that it may have")
-
-    if own and point.contents and (names := own.unwatched(point.contents)):
-        listed = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
-        report.warnings.append(f"editing {listed} would make no new run; list such code under `sources`")
     accelerator.wait_for_everyone()
     return report
 

@@ -4,15 +4,16 @@ import math
 import statistics
 from collections.abc import Iterable
 
-from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Steps
+from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Script, Steps
 
 DRIFT_LIMIT = 0.1
 DATA_WAIT_LIMIT = 0.05
 
 
-def of_script(steps: Steps) -> Figures:
+def of_script(steps: Steps, script: Script) -> Figures:
     """Total work over total time, on the assumption that every rate covers equal work."""
-    return Figures(statistics.harmonic_mean(steps.samples_per_s[steps.warmup :]))
+    rate = statistics.harmonic_mean(steps.samples_per_s[steps.warmup :])
+    return Figures(rate, 1000 * (script.samples_per_step or 1) / rate if script.counts_steps else None)
 
 
 def of_ranks(ranks: list[RankReport]) -> Figures:

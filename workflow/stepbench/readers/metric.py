@@ -2,34 +2,125 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from stepbench.errors import InputError
+from stepbench.readers import units
+from stepbench.records import Printed, Script, Steps
 
 _START_OF_NUMBER = re.compile(r"\d([.,]|[eE][+-]?)?$")
 _REST_OF_NUMBER = re.compile(r"\d|[eE][+-]?\d|\.\d|[kKMG]\b")
+_RANK = re.compile(
+    r"(?i)(?<![a-z_])(?:(?:global_|local_)?rank|gpu|\[default)[ _:=#\[]{0,2}(\d+)(?![\d.%]|\s?[MG]i?B)"
+)
+_CONTEXT_CHARS = 200
 
 
-def read_rates(lines: Iterable[str], metric: str, warmup: int) -> list[float]:
-    """Every match, warm-up included. Those after it must be positive numbers."""
-    rates: list[float] = []
-    for match in (match for line in lines for match in re.finditer(metric, line) if match[1] is not None):
+@dataclass(frozen=True)
+class _Reading:
+    text: str
+    problem: str
+    """Why it is not the whole of a number."""
+    bar_unit: str | None
+    """`steps/s` or `s`, where a progress bar printed it."""
+    time_unit: str | None
+    """The one that follows it."""
+    looks_like_time: bool
+    rank: int | None
+
+    @property
+    def value(self) -> float:
         # A sentence's full stop falls to `[0-9.]+` too.
-        text, rest = match[1].rstrip("."), match.string[match.end(1) :]
-        cut_short = _REST_OF_NUMBER.match(rest) or ("." not in text and re.match(r",\d", rest))
-        # In a line of comma-separated fields, the expression itself names the comma.
-        is_field = match.start() < match.start(1) and "," in metric.partition("(")[0]
-        if cut_short or (not is_field and _START_OF_NUMBER.search(match.string[: match.start(1)][-3:])):
-            raise InputError(f"`metric` takes only '{text}' of the number in: {match.string.strip()[:200]}")
+        text = self.text.rstrip(".")
         try:
-            rate = float(text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text) else text)
+            return float(text.replace(",", "") if re.fullmatch(r"\d{1,3}(,\d{3})+\.\d+", text) else text)
         except ValueError:
-            rate = math.nan
-        if len(rates) >= warmup and not 0 < rate < math.inf:
-            raise InputError(f"`metric` found '{match[1][:80]}', which is not a plain positive number")
-        rates.append(rate if math.isfinite(rate) else 0)
-    if not rates:
-        raise InputError(f"the output has no match for `metric` ({metric})")
-    if len(rates) <= warmup:
-        raise InputError(f"`metric` matched {len(rates)} times, and `warmup_steps` leaves out {warmup}")
-    return rates
+            return math.nan
+
+
+def read(lines: Iterable[str], script: Script) -> tuple[Steps, Printed]:
+    """Every match as global samples per second, warm-up included. Those after it must be positive numbers."""
+    readings = list(_readings(lines, script))
+    printed = _printed(readings)
+    warmup = script.warmup_steps * (ranks := printed.printing_ranks(script))
+    if ranks > 1:
+        readings = _rank_by_rank(readings)
+    for place, reading in enumerate(readings):
+        if reading.problem:
+            raise InputError(reading.problem)
+        if place >= warmup and not 0 < reading.value < math.inf:
+            raise InputError(f"`metric` found '{reading.text[:80]}', which is not a plain positive number")
+    if not readings:
+        raise InputError(f"the output has no match for `metric` ({script.metric})")
+    if len(readings) <= warmup:
+        raise InputError(f"`metric` matched {len(readings)} times, and `warmup_steps` leaves out {warmup}")
+    rates = [_samples_per_s(reading, script) for reading in readings]
+    return Steps(warmup, samples_per_s=rates), printed
+
+
+def survey(lines: Iterable[str], script: Script) -> Printed:
+    """Of a part of an output, which need not hold a match."""
+    return _printed(list(_readings(lines, script)))
+
+
+def _printed(readings: list[_Reading]) -> Printed:
+    return Printed(
+        last=readings[-1].value if readings else None,
+        looks_like_time=any(each.looks_like_time and not each.bar_unit for each in readings),
+        bar_units=sorted({each.bar_unit for each in readings if each.bar_unit}),
+        ranks=sorted({each.rank for each in readings if each.rank is not None}),
+    )
+
+
+def _readings(lines: Iterable[str], script: Script) -> Iterator[_Reading]:
+    pattern = re.compile(script.metric)
+    for line in lines:
+        matches, is_bar = list(pattern.finditer(line)), units.is_bar(line)
+        if is_bar and not matches:
+            matches = list(pattern.finditer(units.flipped(line)))
+        for match in (match for match in matches if match[1] is not None):
+            start, end = match.span(1)
+            before = match.string[max(0, start - _CONTEXT_CHARS) : start]
+            after = match.string[end : end + _CONTEXT_CHARS]
+            rank = _RANK.search(before) or _RANK.search(after)
+            yield _Reading(
+                match[1],
+                _problem(match, before, after),
+                units.of_bar(line[end : end + _CONTEXT_CHARS])
+                if is_bar
+                else None,  # flipping moves no number
+                units.of_time(after),
+                units.looks_like_time(before, after),
+                int(rank[1]) if rank else None,
+            )
+
+
+def _problem(match: re.Match[str], before: str, after: str) -> str:
+    text = match[1].rstrip(".")
+    cut_short = _REST_OF_NUMBER.match(after) or ("." not in text and re.match(r",\d", after))
+    # In a line of comma-separated fields, the expression itself names the comma.
+    is_field = match.start() < match.start(1) and "," in match.re.pattern.partition("(")[0]
+    if cut_short or (not is_field and _START_OF_NUMBER.search(before[-3:])):
+        return f"`metric` takes only '{text}' of the number in: {match.string.strip()[:200]}"
+    return ""
+
+
+def _rank_by_rank(readings: list[_Reading]) -> list[_Reading]:
+    """Each rank's first reading, then each one's second: a buffered rank prints all of its own at once."""
+    counts: dict[int | None, int] = {}
+    places: list[tuple[int, int]] = []
+    for reading in readings:
+        counts[reading.rank] = counts.get(reading.rank, 0) + 1
+        places.append((counts[reading.rank], len(places)))
+    return [readings[place] for _, place in sorted(places)]
+
+
+def _samples_per_s(reading: _Reading, script: Script) -> float:
+    """A unit that is printed beside the number wins, since tqdm and Keras change theirs with its size."""
+    if not 0 < (value := reading.value) < math.inf:
+        return 0
+    unit = reading.bar_unit or (script.unit in units.SECONDS and reading.time_unit) or script.unit
+    rate = 1 / (value * units.SECONDS[unit]) if unit in units.SECONDS else value
+    # All ranks take the same steps, and `samples_per_step` is global.
+    return rate * ((script.samples_per_step or 1) if script.counts_steps else script.ranks)

@@ -4,6 +4,7 @@ Files written by a release must open in every later one: a new field needs a def
 needs a higher FORMAT_VERSION and a migration in `load`.
 """
 
+from stepbench.records.dependencies import Dependencies, FileState, Products
 from stepbench.records.features import FeatureSet, Shard
 from stepbench.records.files import (
     FORMAT_VERSION,
@@ -19,6 +20,7 @@ from stepbench.records.files import (
 from stepbench.records.log import LogStep, TrainingLog
 from stepbench.records.machine import Machine, Peaks
 from stepbench.records.plan import (
+    RUN_DIR,
     Allocation,
     Comparison,
     Effort,
@@ -39,6 +41,7 @@ from stepbench.records.rank import (
     Evidence,
     Failure,
     Footprint,
+    Leak,
     Parity,
     RankReport,
     Status,
@@ -46,28 +49,32 @@ from stepbench.records.rank import (
     TunedGemm,
     Work,
 )
-from stepbench.records.result import BatchSearch, Figures, Reading, Result, Round
+from stepbench.records.result import BatchSearch, Figures, Printed, Reading, Result, Round
 
 __all__ = [
     "EXTRACTION",
     "FAILURES",
     "FORMAT_VERSION",
     "MAX_UNPACKED_MB",
+    "RUN_DIR",
     "Allocation",
     "BatchSearch",
     "Comparison",
     "Damaged",
+    "Dependencies",
     "Effort",
     "Evidence",
     "Experiment",
     "Failure",
     "FeatureSet",
     "Figures",
+    "FileState",
     "Footprint",
     "Gemm",
     "Import",
     "Job",
     "Kernel",
+    "Leak",
     "LogStep",
     "Machine",
     "Member",
@@ -76,6 +83,8 @@ __all__ = [
     "Peaks",
     "Plan",
     "Point",
+    "Printed",
+    "Products",
     "Profile",
     "RankReport",
     "Reading",

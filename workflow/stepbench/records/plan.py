@@ -12,6 +12,9 @@ from stepbench.records.files import Stored, Values
 from stepbench.records.machine import Machine
 from stepbench.records.profile import MAX_UNPACKED_MB, Rules
 
+RUN_DIR = "${STEPBENCH_RUN_DIR}"
+"""What `{run_dir}` stands as, until a run has its folder."""
+
 
 class Script(Struct):
     """Someone else's program, and how to read its figure."""
@@ -22,6 +25,18 @@ class Script(Struct):
     log_format: str | None = None
     log_ranks: int | None = None
     log_batch: int | None = None
+    unit: str | None = None
+    scope: str | None = None
+    """Both are None unless the config gives them."""
+    samples_per_step: float | None = None
+    ranks: int = 1
+    """Those that each print a rate of their own."""
+    taken: list[str] = []
+    """Settings of stepbench's whose name a placeholder has taken for the script."""
+
+    @property
+    def counts_steps(self) -> bool:
+        return self.unit in ("steps/s", "s", "ms")
 
 
 class Import(Struct):
@@ -75,6 +90,12 @@ class Point(Struct):
     hosts: list[str] = []
     """One for each node, reached over ssh."""
     allocation: Allocation | None = None
+    origin: str = ""
+    """Its id before anything that its runs depended on had changed."""
+    threads: dict[str, str] = {}
+    """The thread counts that the shell or `env` gives it, by variable."""
+    shell: dict[str, str] = {}
+    """What its runs depend on of the shell, beside the variables in its first id."""
 
     @property
     def is_remote(self) -> bool:

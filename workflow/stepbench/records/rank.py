@@ -23,7 +23,7 @@ class Work(Struct):
 
 
 class Evidence(Struct):
-    state: Literal["acted", "no_effect", "nothing_to_act_on", "unverified"]
+    state: Literal["acted", "in_effect", "no_effect", "nothing_to_act_on", "unverified"]
     seen: str
 
 
@@ -90,6 +90,21 @@ class Footprint(Struct):
     """For each trial turn: how much longer its first step took than its second."""
 
 
+class Leak(Struct):
+    """Memory that grows with every step."""
+
+    on_host: bool
+    mb_per_step: float
+    runs_out_at: int
+    """The step, if it goes on so."""
+
+    def __str__(self) -> str:
+        return (
+            f"its {'host' if self.on_host else 'GPU'} memory grows by {self.mb_per_step:.3g} MiB with every "
+            f"step, and would run out at about step {self.runs_out_at:,}"
+        )
+
+
 class RankReport(Struct):
     rank: int
     failure: Failure | None = None
@@ -114,3 +129,8 @@ class RankReport(Struct):
     power_w: float | None = None
     peaks: Peaks | None = None
     footprint: Footprint | None = None
+    leak: Leak | None = None
+    step_digest: str = ""
+    """Equal for observed steps that ran the same operators on the same shapes and types."""
+    unasked: dict[str, str] = {}
+    """For each switch that is off, and whose effect was there all the same: what was seen."""

@@ -5,6 +5,7 @@ from msgspec import Struct
 from stepbench.records.files import Stored, Values
 from stepbench.records.log import TrainingLog
 from stepbench.records.machine import Machine
+from stepbench.records.plan import Script
 from stepbench.records.profile import Profile
 from stepbench.records.rank import Evidence, Failure, Parity, RankReport, Status
 
@@ -31,6 +32,24 @@ class Figures(Struct):
     """The mean of one save."""
     power_w: float | None = None
     """Of all ranks' GPUs."""
+
+
+class Printed(Struct):
+    """What a script's output shows beside its readings."""
+
+    last: float | None = None
+    """The last reading, in the unit in which it was printed."""
+    looks_like_time: bool = False
+    bar_units: list[str] = []
+    """Those of a progress bar: `steps/s`, `s` or both."""
+    ranks: list[int] = []
+    """Those that the readings' lines name."""
+    loss_is_nan: bool = False
+    resumed: str | None = None
+    """If it says that it resumed: the step or epoch that it names, if any."""
+
+    def printing_ranks(self, script: Script) -> int:
+        return (len(self.ranks) or script.ranks) if script.scope else 1
 
 
 class BatchSearch(Struct):
@@ -95,3 +114,6 @@ class Result(Stored):
     """Of the cores' time, what went to other processes or was stolen from the machine."""
     shared_cache: bool = False
     """It found what an earlier launch of its point had compiled."""
+    printed: Printed | None = None
+    carried: list[str] = []
+    """The files that it read, and that an earlier run had written."""

@@ -22,7 +22,7 @@ _DASHES = ("-", "--", "-.", ":")
 
 
 def plots(comparison: Findings) -> Iterator[Plot]:
-    rows = [row for row in comparison.rows if row.rates]
+    rows = [row for row in comparison.rows if row.samples_per_s]
     yield from _throughput(rows)
     yield from _gains(comparison.gains)
     yield from _scaling(rows)

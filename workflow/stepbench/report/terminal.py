@@ -8,6 +8,7 @@ from typing import Any
 from rich.padding import Padding
 
 from stepbench import passes
+from stepbench.analysis.changes import measured_again
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.regression import Regressions
 from stepbench.analysis.summary import Findings
@@ -34,6 +35,8 @@ def print_plan(stored: Progress, retry_failed: bool = False) -> None:
             ended = Counter(result.status for job in jobs if (result := progress.result(job.id)))
             points.add_row(member.label, member.point, _counted(ended), _counted(left[member.point]))
         out.print(points)
+    for sentence in measured_again(stored):
+        out.print(sentence, soft_wrap=True)
     for damage in progress.damaged.values():
         out.print(f"{damage.why}. It will be measured again.", soft_wrap=True)
     timed, runs_left = (

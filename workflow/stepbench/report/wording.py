@@ -103,7 +103,7 @@ def _unsettled(row: Row, rows: list[Row]) -> str:
 def conclusions(comparison: Findings) -> list[str]:
     rows = comparison.rows
     wrong = [f"Do not use '{row.label}': {_wrong(row)}." for row in rows if row.is_wrong]
-    best = [f"Recommended: {_sentence(row, rows)}" for row in rows if row.recommended]
+    best = [f"Recommended: {_sentence(row, rows)}{_leak(row)}" for row in rows if row.recommended]
     judged = [row for row in rows if row.speedup and not row.is_wrong and not row.recommended]
     judged.sort(key=lambda row: (row.verdict != "faster", row.verdict == "inconclusive", -_gain(row)))
     compared = [each for row in rows if row.speedup for each in (row, row.baseline)]
@@ -124,6 +124,10 @@ def conclusions(comparison: Findings) -> list[str]:
     ] or ["No point has a usable run."]
 
 
+def _leak(row: Row) -> str:
+    return f" But {row.leak}." if row.leak else ""
+
+
 def _wrong(row: Row) -> str:
     assert row.parity
     verb = "did not hold" if row.parity.state == "fail" else "could not be checked"
@@ -131,6 +135,8 @@ def _wrong(row: Row) -> str:
 
 
 def _figure(row: Row) -> str:
+    if row.objection:
+        return f"'{row.label}' gets no verdict: {row.objection.why}."
     if row.samples_per_s:
         return f"'{row.label}' ran at {number(row.samples_per_s)} samples/s."
     if row.step_ms:

@@ -4,6 +4,7 @@ One more micro-batch and update run under the profiler. That happens after the t
 stays slower once a profiler has run.
 """
 
+import multiprocessing
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -13,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from stepbench.readers.profiles.kineto_events import TYPE_NAMES
-from stepbench.records import Evidence
+from stepbench.records import Evidence, RankReport, digest
 from stepbench.setting_names import hooks
 from stepbench.training import switches
 from stepbench.training.settings import TrainingSettings
@@ -38,6 +39,8 @@ class Observation:
     """Those before the last micro-batch."""
     sent_as: torch.dtype | None = None
     summed_as: torch.dtype | None = None
+    calls: Counter[str] = field(default_factory=Counter)
+    """By operator, shapes and types."""
 
     def count(self, pattern: str | re.Pattern[str]) -> int:
         return sum(calls for name, calls in self.operators.items() if re.match(pattern, name))
@@ -53,6 +56,8 @@ def observe(step: Callable[[], object], device: torch.device, options: StepOptio
     all_reduces = 0
     for event in sorted(events, key=lambda event: event.start_ns()):
         name = event.name()
+        if "::" in name:  # the rest are the device's kernels and the user's own labels
+            seen.calls[f"{name} {event.shapes()} {event.dtypes()}"] += 1
         if name.startswith("autograd::engine"):
             backward_until = max(backward_until, event.end_ns())
         elif name == "c10d::allreduce_":
@@ -66,6 +71,20 @@ def observe(step: Callable[[], object], device: torch.device, options: StepOptio
         if _FORWARD_ONLY.fullmatch(name) and event.start_ns() < backward_until:
             seen.recomputed += 1
     return seen
+
+
+def add_traits(report: RankReport, settings: TrainingSettings, seen: Observation) -> None:
+    """What another point's run is set against, to tell whether a switch made a difference."""
+    helpers = len(multiprocessing.active_children())
+    state = [
+        torch.are_deterministic_algorithms_enabled(),
+        torch.backends.cudnn.benchmark,
+        torch.get_num_threads(),
+    ]
+    report.step_digest = digest([seen.calls, helpers, state])
+    for switch, value in switches.of(settings):
+        if value is False and (found := switch.evidence(True, settings, seen)) and found.state == "acted":
+            report.unasked[switch.name] = found.seen
 
 
 def judge(

@@ -128,6 +128,7 @@ class Trainer:
         with torch.no_grad(), self._around_forward():
             own = contract.evidence(self.workload, self.model, self._on_device(next(self.batches)))
         report.evidence = evidence.judge(self.settings, seen, own)
+        evidence.add_traits(report, self.settings, seen)
         report.warnings += switches.timing_warnings(self.settings, self.device)
         for name in _OPTIMIZER_SETTINGS if self._own_optimizer else ():
             if getattr(self.settings, name) != type(self.settings).model_fields[name].default:

@@ -5,12 +5,10 @@ import functools
 import importlib.metadata
 import inspect
 import re
-import site
 import sys
-import sysconfig
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,23 +81,6 @@ class OwnWorkload:
             for name in set(sys.modules) - known - {_MODULE}:
                 if self._beside(name.partition(".")[0]):
                     del sys.modules[name]
-
-    def unwatched(self, watched: Iterable[str]) -> list[str]:
-        """Once it has run: the user's modules that it imported, and whose edit would make no new run."""
-        known = {Path(name).resolve() for name in watched}
-        libraries = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
-        files = [
-            Path(file).resolve()
-            for name, module in list(sys.modules.items())
-            if not name.startswith(("_", "torch.", "stepbench")) and isinstance(module, types.ModuleType)
-            if (file := vars(module).get("__file__"))
-        ]
-        return [
-            file.name
-            for file in files
-            if file.is_file() and file not in known
-            if not any(file.is_relative_to(Path(folder).resolve()) for folder in libraries)
-        ]
 
     def explain(self, error: BaseException) -> str:
         """The error, after the last place in the user's files that it passed."""

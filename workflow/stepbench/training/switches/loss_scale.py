@@ -52,4 +52,4 @@ class LossScale(BaseSwitch):
         if not seen.options.scales_loss:
             return verdict(None, "only fp16 scales the loss")
         scaled = seen.count("aten::_amp_foreach_non_finite_check_and_unscale_")
-        return verdict(bool(scaled), f"{scaled} overflow checks in a step")
+        return verdict(bool(scaled), f"{scaled} overflow checks in a step, at a scale of {value:g}")

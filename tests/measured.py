@@ -1,0 +1,41 @@
+"""Measures a config's rounds in the test's own process, without Snakemake."""
+
+import sys
+from pathlib import Path
+
+from stepbench.analysis.progress import Progress
+from stepbench.launch.site import Site
+from stepbench.measure import work
+from stepbench.measure.runner import Runner
+from stepbench.store import Store
+from stored import rows
+from sweeps import plan_config, shell
+
+
+def plan_of(workload="command", repeats=2, **experiment):
+    experiments = {"e": {"workload": workload, "parity": False, **experiment}}
+    return plan_config({"repeats": repeats, "machine_card": False, "experiments": experiments})
+
+
+def measure(plan):
+    """Gives the rows by label."""
+    Store().save_plan(plan)
+    with Site(plan.machine, list(plan.points.values())) as site:
+        runner = Runner(Progress.read(plan, Store()), site)
+        for comparison in plan.comparisons:
+            list(work.run_rounds(runner, comparison, work.Clock()))
+    return rows(plan)
+
+
+def printing(outputs, repeats=2, own=None, **settings):
+    """One variant for each name, which prints those lines and has the settings of `own[name]`."""
+    for name, lines in outputs.items():
+        Path(f"{name}.txt").write_text("\n".join(lines) + "\n")
+    variants = {name: {"name": name} | (own or {}).get(name, {}) for name in outputs}
+    return measure(plan_of(repeats=repeats, settings=shell("cat {name}.txt", **settings), variants=variants))
+
+
+def python(source, *arguments, **settings):
+    """The settings of a `command` that runs this as train.py."""
+    Path("train.py").write_text(source)
+    return {"command": [sys.executable, "train.py", *arguments], "metric": "ips: ([0-9.]+)", **settings}

@@ -1,0 +1,121 @@
+"""Which files one launch of a user's program read and wrote."""
+
+import glob
+import os
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from stepbench.attach import stepbench_reads as notes
+from stepbench.passes.base import reads_path
+from stepbench.records import Request, Script
+
+ATTACH = Path(notes.__file__).parent
+_SYSTEM = ("/etc", "/run", "/var", "/lib", "/lib64", "/bin", "/sbin", "/usr/bin", "/usr/lib", "/usr/share")
+_TEMPORARY = re.compile(r"stepbench-|torchinductor_|torchelastic_|pymp-")
+_WORD = re.compile(r"[\w.~+@/-]{1,255}")
+_COMMENT = re.compile(r"(?m)(^|\s)#.*")
+_IS_PYTHON = re.compile(r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed)(\s|$)|\.py\b")
+_LARGEST_SCRIPT_BYTES = 2**18
+_NEAR = 2
+
+
+@dataclass
+class Reads:
+    """By their paths from the config's folder."""
+
+    seen: dict[str, tuple[int, int] | None] = field(default_factory=dict)
+    """The size and modification time at the first read. None for a file that the command only names."""
+    wrote: set[str] = field(default_factory=set)
+    warnings: list[str] = field(default_factory=list)
+
+
+def take(request: Request, results: Path) -> Reads:
+    """It removes the processes' notes, whose paths are not masked."""
+    found, kinds, places = Reads(), set[str](), _Places(request, results)
+    trace = reads_path(Path(request.folder))
+    for file in sorted(trace.parent.glob(f"{trace.name}.*")):
+        for note in dict.fromkeys(os.fsdecode(file.read_bytes()).split("\0")[:-1]):
+            kind, size, mtime_ns, path = note.split(" ", 3)
+            kinds.add(kind)
+            if kind == notes.PACKAGE:
+                found.seen |= {
+                    places.name(each): None for each in _metadata(Path(path)) if places.is_shared(each)
+                }
+            elif kind in (notes.READ, notes.WROTE) and places.is_watched(Path(path)):
+                if kind == notes.WROTE:
+                    found.wrote.add(places.name(Path(path)))
+                elif (name := places.name(Path(path))) not in found.wrote:
+                    found.seen.setdefault(name, (int(size), int(mtime_ns)))
+        file.unlink()
+    if isinstance(script := request.point.program, Script):
+        named = (places.name(path) for path in _named(script.argv, places.cwd) if places.is_watched(path))
+        found.seen = dict.fromkeys(name for name in named if name not in found.wrote) | found.seen
+        if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join(script.argv)):
+            found.warnings.append(
+                "its Python ignored PYTHONPATH, so what it imports and reads is not watched; "
+                "list such files under `sources`"
+            )
+    if notes.FULL in kinds:
+        found.warnings.append(f"only the first {notes.MOST_DATA_FILES} data files that it read are watched")
+    return found
+
+
+class _Places:
+    def __init__(self, request: Request, results: Path) -> None:
+        self.cwd, self._is_remote = Path(request.cwd).resolve(), request.point.is_remote
+        self._ours = (results.absolute(), results.resolve(), ATTACH.parent)
+        self._temporary = Path(tempfile.gettempdir())
+
+    def name(self, path: Path) -> str:
+        """What lies near the config is taken to move with it."""
+        relative = os.path.relpath(path, self.cwd)
+        steps_up = Path(relative).parts.count("..")
+        return relative if steps_up <= min(_NEAR, max(0, len(self.cwd.parts) - 2)) else str(path)
+
+    def is_watched(self, path: Path) -> bool:
+        inside = path.relative_to(os.path.commonpath([path, self.cwd])).parts
+        if any(path.is_relative_to(folder) for folder in self._ours) or not _is_text(str(path)):
+            return False
+        # Hidden folders hold caches, logins and version control.
+        if ".cache" in inside or (any(part.startswith(".") for part in inside[:-1]) and path.suffix != ".py"):
+            return False
+        if path.exists() and not path.is_file():
+            return False
+        if path.is_relative_to(self.cwd):
+            return True
+        if path.is_relative_to(self._temporary) and _TEMPORARY.match(str(path.relative_to(self._temporary))):
+            return False
+        is_system = path.name.startswith(".") or any(path.is_relative_to(folder) for folder in _SYSTEM)
+        return self.is_shared(path) and not is_system
+
+    def is_shared(self, path: Path) -> bool:
+        """Planning cannot see another machine's own disks."""
+        with suppress(OSError):
+            return not self._is_remote or path.stat().st_dev == self.cwd.stat().st_dev
+        return False
+
+
+def _metadata(package: Path) -> Iterator[Path]:
+    """It stands for all of an installed package, and goes when that is upgraded."""
+    return package.parent.glob(f"{glob.escape(package.name.removesuffix('.py'))}-[0-9]*.dist-info/METADATA")
+
+
+def _named(argv: list[str], cwd: Path) -> list[Path]:
+    """The files that the arguments name, and that the shell scripts among them name in turn."""
+    found: dict[Path, None] = {}
+    words = [word for text in argv for word in (text, text.partition("=")[2], *_WORD.findall(text))]
+    for word in words:
+        with suppress(OSError):
+            if (path := Path(os.path.normpath(cwd / word))) not in found and path.is_file():
+                found[path] = None
+                if path.suffix in (".sh", ".bash", ".env") and path.stat().st_size < _LARGEST_SCRIPT_BYTES:
+                    words += _WORD.findall(_COMMENT.sub("", path.read_text(errors="replace")))
+    return list(found)
+
+
+def _is_text(name: str) -> bool:
+    return name == name.encode(errors="replace").decode()

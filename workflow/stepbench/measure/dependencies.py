@@ -1,0 +1,70 @@
+"""Records what a launch depended on, before its result is stored."""
+
+import re
+from datetime import datetime
+from pathlib import Path
+
+from stepbench.analysis.progress import Progress
+from stepbench.attach.stepbench_reads import SOURCES
+from stepbench.errors import InputError
+from stepbench.launch import reads
+from stepbench.masking import Secrets
+from stepbench.passes.base import Outcome
+from stepbench.plan.ledger import Ledger
+from stepbench.records import Request
+
+_SAVED_STATE = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors|distcp)$")
+"""Torch and safetensors write these from compiled code, which Python does not see."""
+
+
+def record(progress: Progress, request: Request, outcome: Outcome, started_ns: int, is_repeat: bool) -> None:
+    """Raises if a file was edited under the point's runs. A repeat takes files as they are now."""
+    point, found = request.point, reads.take(request, progress.store.root)
+    if is_repeat or not point.origin or request.job.profiler:
+        return
+    ledger, secrets = Ledger(progress.store, Path(request.cwd)), Secrets(point)
+    if hidden := {name for name in (*found.seen, *found.wrote) if secrets.mask(name) != name}:
+        found.warnings += ["a file with a secret in its name is not watched"] * bool(hidden - found.wrote)
+    wrote, read, edited, carried = found.wrote - hidden, list[str](), list[str](), list[str]()
+    for name, seen in found.seen.items():
+        if name in hidden:
+            continue
+        now = ledger.stat(name)
+        is_new, has_moved = now.ctime_ns > started_ns, seen not in (None, (now.size, now.mtime_ns))
+        # A shell or compiled code writes unseen. Code and recipes are more likely to have been edited.
+        is_output = (is_new or has_moved) and not name.endswith(SOURCES)
+        if (
+            name in wrote
+            or name in ledger.products
+            or is_output
+            or _is_saved_by_a_run(name, now.mtime_ns, progress)
+        ):
+            wrote.add(name)
+            carried += [name] * bool(seen and seen[0] > 0 and seen[1] <= started_ns and "cache" not in name)
+        elif has_moved:
+            edited.append(name)
+        elif not is_new:
+            read.append(name)
+    ledger.record_products({name for name in wrote if name in found.seen or ledger.stat(name).size >= 0})
+    if changed := edited or ledger.changes(point, point.shell):
+        raise InputError(
+            f"{changed[0]} has changed since the sweep began; run the same command again. "
+            "If the runs themselves write it, have them do so under `{run_dir}`"
+        )
+    ledger.record(point, read)
+    outcome.carried, outcome.warnings = carried, outcome.warnings + found.warnings
+
+
+def _is_saved_by_a_run(name: str, mtime_ns: int, progress: Progress) -> bool:
+    return (
+        bool(_SAVED_STATE.search(name))
+        and not name.endswith((".py", ".sh", ".yaml", ".yml"))
+        and any(
+            _seconds(last.result.started) <= mtime_ns / 1e9 <= _seconds(last.result.finished)
+            for last in progress.attempts.values()
+        )
+    )
+
+
+def _seconds(time: str) -> float:
+    return datetime.fromisoformat(time).timestamp()

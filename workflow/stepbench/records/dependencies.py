@@ -1,0 +1,29 @@
+"""What runs turned out to depend on, beside what their first id covers."""
+
+from msgspec import Struct
+
+from stepbench.records.files import Stored
+
+
+class FileState(Struct, frozen=True, array_like=True):
+    """With a size of -1 there was no such file."""
+
+    size: int = -1
+    mtime_ns: int = -1
+    ctime_ns: int = -1
+    digest: str = ""
+    """A large file has none."""
+
+
+class Dependencies(Stored):
+    """Of one or more runs of a point. Paths are from the config's folder, unless they are far from it."""
+
+    point: str
+    shell: dict[str, str]
+    files: dict[str, FileState]
+
+
+class Products(Stored):
+    """Files that a run wrote. No run depends on one."""
+
+    paths: list[str]
