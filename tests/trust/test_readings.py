@@ -241,7 +241,7 @@ saved.write_text(str(start + 20))
 SAYS_SO = "start and print('Resuming from step', start)"
 
 
-@pytest.mark.parametrize(("name", "says"), [("last.ckpt", ""), ("state", SAYS_SO)])
+@pytest.mark.parametrize(("name", "says"), [("last.ckpt", ""), ("model.pt", ""), ("state", SAYS_SO)])
 def test_runs_that_resume_from_each_other_get_no_verdict(name, says):
     settings = python(RESUMING.format(name, says), ".", "{n}")
     for row in measure(plan_of(settings=settings, matrix={"n": [1, 2]})).values():

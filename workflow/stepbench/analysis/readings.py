@@ -24,7 +24,9 @@ LEAST_PULL = 0.05
 _RANKS = re.compile(r"(?i)devices|gpus|ranks|procs?(?![a-z])|processes|world|nodes")
 _WORK = re.compile(rf"{_RANKS.pattern}|batch|(?<![a-z])[mg]?bsz?(?![a-z])|accum|samples_per_step")
 _SPACING = re.compile(rf"{_WORK.pattern}|every|interval|freq|logging")
-_CHECKPOINT = re.compile(r"(?i)ckpt|checkpoint|snapshot|resume")
+_CHECKPOINT = re.compile(
+    r"(?i)ckpt|checkpoint|snapshot|resume|(model|weights|state|la(te)?st|best|optim)[^/]*\.(pth?|safetensors)$"
+)
 _OWN_FOLDER = "give each run a folder of its own with `{run_dir}`"
 
 Found = Iterator[tuple[Row, Objection]]

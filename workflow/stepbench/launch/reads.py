@@ -4,7 +4,6 @@ import glob
 import os
 import re
 import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,9 +98,11 @@ class _Places:
         return False
 
 
-def _metadata(package: Path) -> Iterator[Path]:
-    """It stands for all of an installed package, and goes when that is upgraded."""
-    return package.parent.glob(f"{glob.escape(package.name.removesuffix('.py'))}-[0-9]*.dist-info/METADATA")
+def _metadata(package: Path) -> list[Path]:
+    """It stands for an installed package. Where the distribution has another name, the top file does."""
+    pattern = f"{glob.escape(package.name.removesuffix('.py'))}-[0-9]*.dist-info/METADATA"
+    tops = (file for file in (package, package / "__init__.py") if file.suffix == ".py" and file.is_file())
+    return [] if package.name == "stepbench" else list(package.parent.glob(pattern)) or list(tops)
 
 
 def _named(argv: list[str], cwd: Path) -> list[Path]:

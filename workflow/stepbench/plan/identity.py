@@ -53,8 +53,8 @@ def shell(settings: TaskSettings, is_own: bool) -> dict[str, str]:
     found = variables.watched(os.environ, own, is_own or bool(script))
     if script and "/" not in (program := script.argv[0]):
         place = _which(program, own.get("PATH", os.environ.get("PATH")))
-        found |= masking.masked_by_name({"the program on PATH": place} if place else {})
-    return found
+        found |= {"the program on PATH": place} if place else {}
+    return {name: digest(value) for name, value in found.items()}
 
 
 @functools.cache

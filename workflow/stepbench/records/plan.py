@@ -95,7 +95,7 @@ class Point(Struct):
     threads: dict[str, str] = {}
     """The thread counts that the shell or `env` gives it, by variable."""
     shell: dict[str, str] = {}
-    """What its runs depend on of the shell, beside the variables in its first id."""
+    """Digests of what its runs take from the shell, beside the variables in its first id."""
 
     @property
     def is_remote(self) -> bool:
