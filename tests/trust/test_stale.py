@@ -185,8 +185,10 @@ def test_the_users_own_sitecustomize_still_runs_and_the_path_is_as_it_was():
     assert measure(plan_of(repeats=1, settings=settings))["baseline"].samples_per_s == 7
 
 
-def test_a_python_that_cannot_be_watched_is_noted():
-    settings = {"command": [sys.executable, "-I", "-c", "print('ips: 1')"], "metric": "ips: (.)"}
+@pytest.mark.parametrize("command", [[sys.executable, "-I", "train.py"], ["sh", "run.sh"]])
+def test_a_python_that_cannot_be_watched_is_noted(command):
+    write("run.sh", f"PYTHONPATH=. {sys.executable} train.py")
+    settings = python("print('ips: 1')") | {"command": command}
     assert "not watched" in measure(plan_of(repeats=1, settings=settings))["baseline"].notes[0]
 
 

@@ -53,10 +53,10 @@ def take(request: Request, results: Path) -> Reads:
     if isinstance(script := request.point.program, Script):
         named = (places.name(path) for path in _named(script.argv, places.cwd) if places.is_watched(path))
         found.seen = dict.fromkeys(name for name in named if name not in found.wrote) | found.seen
-        if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join(script.argv)):
+        if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join([*script.argv, *found.seen])):
             found.warnings.append(
-                "its Python ignored PYTHONPATH, so what it imports and reads is not watched; "
-                "list such files under `sources`"
+                "its Python ran with `-I` or another PYTHONPATH, so what it imports and reads is not "
+                "watched; add to PYTHONPATH and do not replace it, or list such files under `sources`"
             )
     if notes.FULL in kinds:
         found.warnings.append(f"only the first {notes.MOST_DATA_FILES} data files that it read are watched")
