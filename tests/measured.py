@@ -1,14 +1,10 @@
-"""Measures a config's rounds in the test's own process, without Snakemake."""
+"""Short ways to measure one experiment of small scripts, without Snakemake."""
 
 import sys
 from pathlib import Path
 
-from stepbench.analysis.progress import Progress
-from stepbench.launch.site import Site
-from stepbench.measure import work
-from stepbench.measure.runner import Runner
+import sweeps
 from stepbench.store import Store
-from stored import rows
 from sweeps import plan_config, shell
 
 
@@ -20,11 +16,7 @@ def plan_of(workload="command", repeats=2, **experiment):
 def measure(plan):
     """Gives the rows by label."""
     Store().save_plan(plan)
-    with Site(plan.machine, list(plan.points.values())) as site:
-        runner = Runner(Progress.read(plan, Store()), site)
-        for comparison in plan.comparisons:
-            list(work.run_rounds(runner, comparison, work.Clock()))
-    return rows(plan)
+    return {row.label: row for row in sweeps.measure(plan).rows}
 
 
 def printing(outputs, repeats=2, own=None, **settings):
