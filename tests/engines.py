@@ -5,7 +5,9 @@ import pkgutil
 import torch
 from accelerate import Accelerator
 
+from stepbench.analysis.parity.limits import Side, arithmetic
 from stepbench.context import Context
+from stepbench.training.probe.steps import take, take_twin
 from stepbench.training.trainer import Trainer
 from stepbench.workloads import task_reference
 
@@ -23,6 +25,16 @@ def task(workload, features=None, rank=0, world_size=1, device="cpu", **settings
 def trainer(workload, features=None, device="cpu", **settings):
     """A process can use only one kind of device."""
     return Trainer(task(workload, features, device=device, **settings), Accelerator(cpu=device == "cpu"))
+
+
+def side(workload, features=None, steps=12, **settings):
+    """What a point's parity passes would leave."""
+
+    def build(**instead):
+        return Trainer(task(workload, features, **settings), Accelerator(cpu=True), **instead)
+
+    kind = arithmetic(dict.fromkeys(("precision", "allreduce_dtype", "accumulate_dtype"), "fp32") | settings)
+    return Side(take(build, steps), take_twin(build, steps), kind)
 
 
 def relative_error(tensors, references):

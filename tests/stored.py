@@ -50,6 +50,27 @@ def store_runs(plan, label, *outcomes, device="cpu", figures=None, **fields):
             )
 
 
+def store_probe(plan, job, gradient=1.0, status="ok", tensors=1):
+    """Every element of every gradient is the same. Gives the path of the last rank's file."""
+    store_result(plan, job, status, reason="planted" * (status != "ok"))
+    ones = np.ones((12, tensors, BUCKETS), np.float32)
+    probe = Probe(
+        losses=np.ones(12),
+        names=np.array([f"blocks.{n}.up.weight 1x1" for n in range(tensors)]),
+        gradients=gradient * ones,
+        updates=ones,
+        weights=np.ones(tensors),
+        dropout=np.array([]),
+        rows=np.zeros((12, 1, 1)),
+        loss_draws=np.array(False),
+        batch_norm=np.array(""),
+        has_kinks=np.array(False),
+    )
+    for rank in probed_ranks(plan.points[job.point].ranks):
+        np.savez(path := probe_path(Store().latest(job).folder, rank), **probe._asdict())
+    return path
+
+
 def rows(plan):
     return {
         row.label: row for comparison in summarise(Progress.read(plan, Store())) for row in comparison.rows
@@ -103,14 +124,8 @@ def fill(plan, failing=None, reason="", kernels=30):
                     "kineto", found, steps=3, step_ms=1100 / rate, timeline=timeline, gemms=gemms
                 )
                 store_result(plan, job, profiler=job.profiler, profiles=[profile])
-            elif job.kind == "parity":
-                store_result(plan, job)
-                sketch = np.ones((50, BUCKETS), np.float32) + 1e-5 * place
-                probe = Probe(
-                    np.array(1.0), np.array([f"blocks.{n}.up.weight 1x1" for n in range(50)]), sketch, sketch
-                )
-                for rank in probed_ranks(plan.points[job.point].ranks):
-                    np.savez(probe_path(Store().latest(job).folder, rank), **probe._asdict())
+            elif job.kind in ("parity", "twin"):
+                store_probe(plan, job, 1 + 1e-5 * place, tensors=50)
     for job in plan.jobs.values():
         if job.kind == "card":
             store_result(

@@ -76,7 +76,7 @@ class Summing(Small):
     Settings = Bert.Settings
 
     def loss(self, model, batch):
-        if os.environ.get("FAULT") == "sum":
+        if os.environ.pop("FAULT", None) == "sum":
             model.register_comm_hook(None, _sum_over_ranks)
         return super().loss(model, batch)
 

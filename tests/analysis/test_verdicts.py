@@ -3,28 +3,23 @@
 import numpy as np
 import pytest
 
+import stored
 from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
-from stepbench.passes.parity import probe_path
-from stepbench.records.probe import Probe
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
-from stored import rows, store_result, store_runs
+from stored import rows, store_runs
 from sweeps import labels, plan_experiment, settings_of, shell, supervise
 
 LADDER = [{"precision": "bf16"}, {"attention": "flash"}, {"compile": True}]
 
 
 def store_probe(plan, label, gradient=1.0, status="ok"):
-    job = plan.jobs[rows(plan)[label].member.jobs[-1]]
-    store_result(plan, job, status, reason="planted")
-    path = probe_path(Store().latest(job).folder, 0)
-    np.savez(
-        path, **Probe(np.array(2.0), np.array(["w 1"]), np.array([[gradient]]), np.array([[0.1]]))._asdict()
-    )
-    return path
+    twin, own = (plan.jobs[job] for job in rows(plan)[label].member.jobs[-2:])
+    stored.store_probe(plan, twin, gradient)
+    return stored.store_probe(plan, own, gradient, status)
 
 
 def progress(plan):
@@ -69,9 +64,9 @@ def test_leave_one_out_needs_a_ladder():
         plan_experiment(leave_one_out=True)
 
 
-def test_only_points_that_differ_in_switches_alone_are_probed():
+def test_every_point_is_probed_unless_parity_is_off():
     variants = {"a": {}, "b": {"precision": "bf16"}, "c": {"batch": 2}}
-    for parity, expected in ((True, ["a", "b"]), (False, [])):
+    for parity, expected in ((True, ["a", "b", "c"]), (False, [])):
         plan = plan_experiment(variants=variants, parity=parity)
         assert [label for label, row in rows(plan).items() if "parity" in row.member.jobs[-1]] == expected
 
@@ -121,7 +116,12 @@ def test_a_failed_switch_is_not_recommended_through_a_later_rung():
         store_probe(plan, label, gradient)
     found = list(rows(plan).values())
     assert [row.recommended for row in found] == [False, True, False, False]
-    assert "compile has not passed parity" in found[-1].notes[-1]
+    assert found[-1].awaits_parity
+    for job in found[-1].member.jobs[3:]:
+        stored.store_probe(plan, plan.jobs[job], status="oom" if plan.jobs[job].stand_in else "ok")
+    last = list(rows(plan).values())[-1]
+    assert (last.parity.state, last.recommended) == ("not checked", False)
+    assert "compile has not passed parity" in last.notes[-1]
 
 
 def test_a_rounded_rate_gives_no_false_certainty():

@@ -23,6 +23,7 @@ _FOLDERS = {
     "card": "machine",
     "search": "batch",
     "trial": "batch",
+    "twin": "parity",
 }
 """Any other kind of job has a folder of its own name."""
 RESULT, SET_ASIDE, READING = "result.json", "result.json.damaged", "reading.json"

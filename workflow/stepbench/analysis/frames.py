@@ -20,8 +20,8 @@ _COLUMNS = {
     "padding_share "
     "first_step_s compile_s checkpoint_s skipped_updates scaling_efficiency recommended more_repeats "
     "parity_against parity_loss parity_gradients parity_update parity_worst_tensor mfu_measured power_w "
-    "joules_per_sample max_batch reason evidence notes rounds measured others_share "
-    "out_of_memory_step",
+    "joules_per_sample max_batch reason evidence notes rounds measured others_share out_of_memory_step "
+    "parity_step",
     "runs": "experiment point repeat run_id status reason started finished samples_per_s step_ms first_loss "
     "final_loss path warnings timed_s round others_share",
     "steps": "experiment point repeat rank step timed step_ms loss lr skipped samples_per_s run_id disturbed",
@@ -101,17 +101,18 @@ def _summary(row: Row) -> Iterator[Record]:
         "scaling_efficiency": row.scaling_efficiency,
         "recommended": "true" if row.recommended else None,
         "more_repeats": row.speedup and row.speedup.more_repeats,
-        "parity_against": row.parity_against and row.parity_against.label,
+        "parity_against": row.parity_reference,
         **{
             f"parity_{name}": row.parity and row.parity.errors.get(name)
             for name in ("loss", "gradients", "update")
         },
         "parity_worst_tensor": row.parity and row.parity.worst,
+        "parity_step": row.parity and row.parity.step,
         "mfu_measured": row.mfu_measured,
         "max_batch": row.search and row.search.batch,
         "power_w": row.mean("power_w"),
         "joules_per_sample": row.joules_per_sample,
-        "reason": row.reason or (row.parity.detail if row.parity and row.is_wrong else ""),
+        "reason": row.reason or (row.parity.detail if row.parity and row.parity.state != "pass" else ""),
         "evidence": "; ".join(f"{name}: {seen.state} ({seen.seen})" for name, seen in row.evidence.items()),
         "notes": "; ".join(row.notes),
         "rounds": (row.speedup and row.speedup.rounds) or len(row.rounds) or None,

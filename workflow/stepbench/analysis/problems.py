@@ -10,7 +10,8 @@ def problems(progress: Progress) -> list[str]:
     found = [
         f"{progress.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
         for job in progress.jobs.values()
-        if (last := progress.attempts.get(job.id)) and last.result.status in FAILURES and passes.of(job).rule
+        if (last := progress.attempts.get(job.id)) and last.result.status in FAILURES
+        if passes.of(job).rule and not passes.of(job).is_optional
     ]
     rows = [
         (each.experiment.name, row)

@@ -1,4 +1,4 @@
-"""Two sweeps, point by point: did anything get slower, or stop working?"""
+"""Two sweeps, point by point: did anything get slower, compute something else, or stop working?"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,13 +8,14 @@ from typing import Literal
 
 from stepbench import records
 from stepbench.analysis.machines import merged_facts
+from stepbench.analysis.parity import across
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.plan.identity import PLACE
-from stepbench.records import Plan
+from stepbench.records import Parity, Plan
 from stepbench.store import Store
 
 
@@ -65,6 +66,7 @@ class Match:
     new: Row
     finding: Literal["regression", "holds", "unjudged", "not_ok"] = "holds"
     speedup: Speedup | None = None
+    maths: Parity | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -89,9 +91,11 @@ class Regressions:
     def outcome(self) -> tuple[int, str]:
         """The exit status, and a sentence."""
         found = [match.finding for match in self.matches]
+        maths = [match.maths.state for match in self.matches if match.maths]
         of_all = f"of {len(found)} matched point{'s' * (len(found) > 1)}"
         if "regression" in found:
-            return 1, f"Regression in {found.count('regression')} {of_all}."
+            changed = f" The mathematics changed in {maths.count('fail')}." * ("fail" in maths)
+            return 1, f"Regression in {found.count('regression')} {of_all}.{changed}"
         if not found:
             return 2, "Cannot judge: no point has the same workload and settings in both, imports aside."
         if "unjudged" in found or "holds" not in found:
@@ -100,6 +104,8 @@ class Regressions:
             bool(m.speedup and m.speedup.low and m.speedup.low < 1 - self.tolerance) for m in self.matches
         )
         doubt = f" For {doubtful}, the interval is too wide to rule one out." * bool(doubtful)
+        if unchecked := maths.count("not checked"):
+            doubt += f" For {unchecked}, the mathematics was not checked."
         return 0, f"No loss of over {100 * self.tolerance:g}% is shown in any {of_all}.{doubt}"
 
 
@@ -113,7 +119,19 @@ def compare(old: Sweep, new: Sweep, tolerance: float) -> Regressions:
         for befores, afters in by_key.values()
         for before, after in _pairs(befores, afters, old.names | new.names)
     ]
+    for match in matches:
+        if match.old.status == match.new.status == "ok":
+            _judge_maths(match, across.check(match.new, new.plan, match.old, old.plan))
     return Regressions(old, new, tolerance, matches)
+
+
+def _judge_maths(match: Match, found: Parity) -> None:
+    match.maths = found
+    if found.state == "fail":
+        match.finding = "regression"
+        match.notes.insert(0, f"its mathematics changed: {found.detail}")
+    elif found.state != "pass":
+        match.notes.append(f"its mathematics was not checked: {found.detail}")
 
 
 def _pairs(befores: list[Row], afters: list[Row], names: dict[Row, str]) -> list[tuple[Row, Row]]:

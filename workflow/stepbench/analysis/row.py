@@ -60,7 +60,7 @@ class Row:
     speedup: Speedup | None = None
     parity: Parity | None = None
     parity_against: "Row | None" = field(default=None, repr=False)
-    """None where a run checks its own result."""
+    """None where a run checks its own result. The row itself, for its work under the baseline's switches."""
     awaits_parity: bool = False
     recommended: bool = False
     peaks: Peaks | None = None
@@ -187,8 +187,14 @@ class Row:
 
     @property
     def is_wrong(self) -> bool:
-        """Its mathematics did not hold, or could not be checked."""
-        return self.parity is not None and self.parity.state != "pass"
+        """Its mathematics did not hold, or a check that was planned could not be made."""
+        return self.parity is not None and self.parity.state in ("fail", "error")
+
+    @property
+    def parity_reference(self) -> str | None:
+        if self.parity_against is self:
+            return "its work under the baseline's switches"
+        return self.parity_against.label if self.parity_against else None
 
     @property
     def padding_share(self) -> float | None:

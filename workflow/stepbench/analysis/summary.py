@@ -4,17 +4,15 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from stepbench.analysis import attribution, objections, pairing, parity, readings
+from stepbench.analysis import attribution, objections, pairing, readings
+from stepbench.analysis.parity import references
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.statistics import Speedup
-from stepbench.passes import of
-from stepbench.passes.parity import Probing
 from stepbench.readers.categories import Categories
 from stepbench.readers.figures import worst_parity
-from stepbench.records import Experiment, Member, Pair, Parity
-from stepbench.store import Attempt
+from stepbench.records import Experiment, Member, Pair
 
 SAME_SITTING = timedelta(hours=12)
 
@@ -46,6 +44,9 @@ def summarise(progress: Progress) -> list[Findings]:
             for group in groups(rows):
                 _judge(group)
                 attribution.attribute(group)
+            changes = references.check(progress.plan, experiment, rows)
+            for group in groups([row for row in rows if row.baseline]):
+                _recommend(group, changes)
             for series in scaling_series(rows):
                 for row in series.rows:
                     row.scaling_efficiency = series.efficiency(row)
@@ -63,7 +64,6 @@ def summarise(progress: Progress) -> list[Findings]:
 def _row(progress: Progress, experiment: Experiment, member: Member, categories: Categories) -> Row:
     row = row_of(progress, experiment, member, categories)
     row.parity = worst_parity(result.parity for result in row.results)
-    row.awaits_parity = any(isinstance(of(progress.plan.jobs[job]), Probing) for job in member.jobs)
     if (card := progress.result(row.point.card or "")) and card.status == "ok":
         row.peaks = card.ranks[0].peaks
     for warning, count in Counter(warning for result in row.results for warning in result.warnings).items():
@@ -91,31 +91,27 @@ def _judge(group: list[Row]) -> None:
     baseline = sound[0]
     if baseline is not group[0]:
         baseline.notes.append(f"stands in as the baseline, since '{group[0].label}' is {_unfit(group[0])}")
-    references: dict[str, Row] = {}
     for row in sound:
         row.baseline = baseline
-        if (reference := references.setdefault(row.member.maths, row)) is row:
-            row.awaits_parity = False
-        elif (probe := _probe(row)) and (other := _probe(reference)):
-            row.parity, row.parity_against = _parity(row, probe, reference, other), reference
-            row.awaits_parity = False
         if row is not baseline:
             row.speedup = pairing.compare(row, baseline, rivals=len(sound) - 1)
             row.notes += _caveats(row, baseline)
-    _recommend(sound, references)
 
 
-def _recommend(rows: list[Row], references: dict[str, Row]) -> None:
+def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
     """The first row is the baseline. A switch that failed parity stays in doubt under other work settings."""
-    baseline, doubted, cleared = rows[0], set[tuple[str, str]](), set[tuple[str, str]]()
+    baseline, doubted, cleared = rows[0], references.Changes(), references.Changes()
     for row in rows:
-        changes = _settings(row) - _settings(references[row.member.maths])
-        (doubted if row.is_wrong or row.awaits_parity else cleared).update(changes)
+        if row.is_wrong or row.awaits_parity:
+            doubted |= changes.get(row, set())
+        elif row.parity and row.parity.state == "pass":
+            cleared |= changes.get(row, set())
+    in_doubt = doubted - cleared
     trusted: dict[Row, Speedup] = {}
     for row in rows:
         if row.is_wrong or row.awaits_parity:
             continue
-        if suspects := sorted(name for name, _ in _settings(row) & (doubted - cleared)):
+        if suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
             row.notes.append(
                 f"never recommended: {', '.join(suspects)} has not passed parity in another point"
             )
@@ -132,22 +128,6 @@ def _recommend(rows: list[Row], references: dict[str, Row]) -> None:
 
 def _unfit(row: Row) -> str:
     return "without a verdict" if row.objection else row.status
-
-
-def _settings(row: Row) -> set[tuple[str, str]]:
-    return {(name, repr(value)) for name, value in row.point.settings.items()}
-
-
-def _probe(row: Row) -> Attempt | None:
-    return next((attempt for job, attempt in row.passes if isinstance(of(job), Probing)), None)
-
-
-def _parity(row: Row, probe: Attempt, reference: Row, other: Attempt) -> Parity:
-    for whose, result in ((row, probe.result), (reference, other.result)):
-        if result.status != "ok":
-            return Parity("error", f"the parity pass of '{whose.label}' is {result.status}: {result.reason}")
-    precision = parity.arithmetic(row.point, reference.point)
-    return parity.compare_folders(probe.folder, other.folder, row.point.ranks, precision)
 
 
 def _gain(pair: Pair, with_it: Row, without_it: Row) -> Gain:

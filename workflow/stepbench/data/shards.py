@@ -5,7 +5,7 @@ import math
 import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol
@@ -91,14 +91,15 @@ class Features:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
-    def take(self, indices: NDArray[np.int64]) -> Columns:
-        layout = self._parts[0][1].columns
+    def take(self, indices: NDArray[np.int64], only: Collection[str] = ()) -> Columns:
+        layout = {name: form for name, form in self._parts[0][1].columns.items() if not only or name in only}
         taken = {name: np.empty((len(indices), *shape[1:]), dtype) for name, (dtype, shape) in layout.items()}
         parts = np.searchsorted(self._starts, indices, side="right") - 1
         for part in np.unique(parts).tolist():
             here = parts == part
-            for name, column in self.part(part).items():
-                taken[name][here] = column[indices[here] - self._starts[part]]
+            columns = self.part(part)
+            for name in taken:
+                taken[name][here] = columns[name][indices[here] - self._starts[part]]
         return taken
 
     def _map(self, part: int) -> Columns:

@@ -19,7 +19,7 @@ def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], 
     `steps` stands for `steps: auto`. The attempt's folder is left for the caller to fill in.
     """
     plan, store, kind = progress.plan, progress.store, passes.of(job)
-    point, batch, inputs = plan.points[job.point], job.batch, dict[str, str]()
+    point, batch, inputs = job.stand_in or plan.points[job.point], job.batch, dict[str, str]()
     for name, content in point.contents.items():
         # The new code's figures would be stored under the old code's id.
         if not (path := Path(plan.folder, name)).is_file() or file_digest(path) != content:

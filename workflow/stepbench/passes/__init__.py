@@ -7,14 +7,26 @@ from stepbench.passes.base import Pass
 from stepbench.passes.batch import Search, Trial
 from stepbench.passes.card import Card
 from stepbench.passes.imports import Importing
-from stepbench.passes.parity import Probing
+from stepbench.passes.parity import Probing, Twin
 from stepbench.passes.profile import Profiling
 from stepbench.passes.timing import Checkpointing, Pilot, Timing, Tuning
 from stepbench.records import Job
 
 PASSES: dict[str, Pass] = {
     each.kind: each()
-    for each in (Search, Trial, Tuning, Card, Timing, Pilot, Checkpointing, Profiling, Probing, Importing)
+    for each in (
+        Search,
+        Trial,
+        Tuning,
+        Card,
+        Timing,
+        Pilot,
+        Checkpointing,
+        Profiling,
+        Twin,
+        Probing,
+        Importing,
+    )
 }
 """In the order in which a point's jobs are planned, and a rule runs them."""
 

@@ -35,8 +35,9 @@ class Wish:
     machine: Machine
     repeats: int
     profilers: list[str]
-    has_parity_twin: bool
-    """It is compared with a point from which it differs only in switches."""
+    checks_parity: bool
+    stand_in: Point | None
+    """Its work under the baseline's switches, where no point of the experiment has that."""
     answers: dict[str, Any]
     needs: dict[str, str] = field(default_factory=dict)
     """The point's earlier jobs, by what they give."""
@@ -55,8 +56,8 @@ class Rank:
     request: Request
     settings: Any
     context: Context
-    build: Callable[[], Any]
-    """Gives the workload's engine."""
+    build: Callable[..., Any]
+    """Gives the workload's engine. A trainer takes switches to apply in place of the point's."""
     report: RankReport
 
     @property
@@ -88,6 +89,8 @@ class Pass:
     """The name under which the point's later jobs find its files."""
     is_run: ClassVar[bool] = False
     """Its figures are the point's."""
+    is_optional: ClassVar[bool] = False
+    """Its failure alone does not fail the sweep."""
     is_capped: ClassVar[bool] = False
     """`memory_limit` holds for it."""
     reads_checkpoint: ClassVar[bool] = False

@@ -1,28 +1,46 @@
-"""One step from fixed weights and data, whose sketch is compared with the baseline's."""
+"""A point's first steps from fixed weights, whose sketches are compared with those of other points."""
 
 import io
 import zipfile
 from pathlib import Path
+from typing import ClassVar
 
 from stepbench.passes.base import Pass, Rank, Wish
-from stepbench.records import Job, Point, write_whole
+from stepbench.records import Job, Point, digest, write_whole
 from stepbench.store import Attempt
 from stepbench.training.settings import TrainingSettings
 
-REVISION = 1
+REVISION = 2
 """Raise it whenever a new probe cannot be compared with a stored one."""
 BATCH = 2
 """Under `batch: max` each point finds another batch, and probes need the same data."""
+LEAST_STEPS, MOST_STEPS = 12, 64
+USUAL_STEPS = 25
+"""Under `steps: auto`, whose count is not known in advance."""
 
 
 class Probing(Pass):
     kind, rule = "parity", "parity"
+    # A comparison that lacks it fails the sweep in its own words.
+    is_optional = True
+    is_twin: ClassVar[bool] = False
+
+    def title(self, job: Job) -> str:
+        name = "fp32 twin" if self.is_twin else "parity pass"
+        return name + " under the baseline's switches" * bool(job.stand_in)
 
     def plan(self, wish: Wish) -> list[Job]:
-        if not (wish.has_parity_twin and isinstance(wish.settings, TrainingSettings)):
+        if not (wish.checks_parity and isinstance(wish.settings, TrainingSettings)):
             return []
-        point, batch = wish.point.id, BATCH if "batch" in wish.needs else None
-        return [Job(f"{point}-parity{REVISION}", self.kind, point, needs=dict(wish.needs), batch=batch)]
+        point, steps = wish.point.id, step_count(wish.settings)
+        name, batch = f"{point}-{self.kind}{REVISION}-{steps}", BATCH if "batch" in wish.needs else None
+        # A tuning file holds the shapes of the point's own types.
+        needs = {what: job for what, job in wish.needs.items() if what == "batch" or not self.is_twin}
+        jobs = [Job(name, self.kind, point, steps=(0, steps), needs=needs, batch=batch)]
+        if other := wish.stand_in:
+            name += f"-{digest(other.settings | {'timeout': None})[:8]}"
+            jobs.insert(0, Job(name, self.kind, point, steps=(0, steps), batch=batch, stand_in=other))
+        return jobs
 
     def is_current(self, attempt: Attempt, point: Point) -> bool:
         paths = (probe_path(attempt.folder, rank) for rank in probed_ranks(point.ranks))
@@ -31,12 +49,27 @@ class Probing(Pass):
     def run(self, rank: Rank) -> None:
         import numpy as np
 
-        from stepbench.training import probe
+        from stepbench.training.probe import steps
 
-        taken = probe.take(rank.build())
+        assert rank.request.job.steps
+        taken = (steps.take_twin if self.is_twin else steps.take)(rank.build, rank.request.job.steps[1])
         if rank.context.rank in probed_ranks(rank.context.world_size):
             np.savez(archive := io.BytesIO(), **taken._asdict())
             write_whole(probe_path(rank.folder, rank.context.rank), archive.getvalue())
+
+
+class Twin(Probing):
+    """A process of its own, so a workload's counters start afresh, and no rank waits if one cannot fit."""
+
+    kind = "twin"
+    is_twin = True
+
+
+def step_count(settings: TrainingSettings) -> int:
+    if settings.parity_steps != "auto":
+        return settings.parity_steps
+    window = settings.warmup_steps + settings.steps if isinstance(settings.steps, int) else USUAL_STEPS
+    return min(max(window, LEAST_STEPS), MOST_STEPS)
 
 
 def probed_ranks(ranks: int) -> list[int]:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from stepbench.hardware import variables
 from stepbench.hardware.machine import version
 from stepbench.passes import PASSES
 from stepbench.passes.base import Wish
-from stepbench.plan import identity
+from stepbench.plan import identity, kinship
 from stepbench.plan.cards import add_cards
 from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
@@ -152,20 +151,28 @@ class _Planner:
             work = digest(hooks(settings).shape())
             group = (candidate.cell, candidate.phase) if experiment.ladder or experiment.variants else work
             group_number = groups.setdefault((group, hooks(settings).family()), len(groups))
-            maths = digest(
-                {
-                    name: value
-                    for name, value in point.settings.items()
-                    if hooks(settings).role(name) in ("shape", "work")
-                }
-            )
             members[point.id] = Member(
-                label, point.id, group_number, work, [], hooks(settings).leads_family(), maths
+                label,
+                point.id,
+                group_number,
+                work,
+                [],
+                hooks(settings).leads_family(),
+                kinship.maths(settings),
+                switches=kinship.switches(settings),
+                whole_batch=kinship.whole_batch(settings),
             )
-        alike = Counter((member.group, member.maths) for member in members.values())
+        baselines = {member.group: member for member in reversed(members.values())}
+        covered = {(member.group, member.maths, member.switches) for member in members.values()}
         for member in members.values():
-            has_twin = experiment.parity and alike[member.group, member.maths] > 1
             point, settings = self.plan.points[member.point], settings_of[member.point]
+            baseline, stand_in = baselines[member.group], None
+            if (
+                experiment.parity
+                and (plain := (member.group, member.maths, baseline.switches)) not in covered
+            ):
+                covered.add(plain)
+                stand_in = kinship.with_switches_of(settings_of[baseline.point], settings, point)
             profilers: list[str] = list(experiment.profile)
             member.jobs = self._jobs(
                 Wish(
@@ -174,7 +181,8 @@ class _Planner:
                     self.plan.machine,
                     experiment.listed_runs,
                     profilers,
-                    has_twin,
+                    experiment.parity,
+                    stand_in,
                     self._answers,
                 )
             )

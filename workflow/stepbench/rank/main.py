@@ -61,9 +61,9 @@ def _run(request: Request, own: OwnWorkload | None) -> RankReport:
     context = Context(accelerator.process_index, accelerator.num_processes, device, features)
     report = RankReport(context.rank, device=devices.name(device), libraries=devices.libraries(device))
 
-    def build() -> object:
+    def build(**instead: object) -> object:
         made = task(settings, context)
-        return Trainer(made, accelerator) if isinstance(made, Workload) else made
+        return Trainer(made, accelerator, **instead) if isinstance(made, Workload) else made
 
     # On the host the launcher stops a rank that takes too much, and can miss a short peak.
     gpu = None if device.type == "cpu" else torch.get_device_module(device)

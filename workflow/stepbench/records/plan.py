@@ -134,12 +134,14 @@ class Job(Struct):
     repeat: int = 1
     profiler: str | None = None
     steps: tuple[int, int] | None = None
-    """A profiler records from the end of the first to the end of the second."""
+    """A profiler or a parity pass records from the end of the first to the end of the second."""
     needs: dict[str, str] = {}
     """Earlier jobs whose files this one reads, by what they give."""
     note: str = ""
     batch: int | None = None
     """What stands for `batch: max`, in a trial or a parity pass."""
+    stand_in: Point | None = None
+    """What runs in place of the point: its work under other switches."""
 
 
 class Member(Struct):
@@ -158,6 +160,10 @@ class Member(Struct):
     """Equal for members that differ only in switches."""
     against: tuple[str, str] | None = None
     """For an import: the experiment and label of its baseline."""
+    switches: str = ""
+    """Equal for members whose switches are."""
+    whole_batch: str = ""
+    """Equal for members that differ only in switches and in how they split one global batch."""
 
 
 class Pair(Struct):

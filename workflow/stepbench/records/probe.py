@@ -1,17 +1,40 @@
-"""What a parity pass leaves: a sketch of one step."""
+"""What a parity pass leaves: a sketch of each of its steps."""
 
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-BUCKETS = 2048
-"""Each tensor is folded, with random signs, into this many sums. That keeps distances within about 2%."""
+BUCKETS = 128
+"""Each tensor is folded, with random signs, into this many sums. That keeps distances within about 6%."""
 
 
 class Probe(NamedTuple):
-    loss: NDArray[Any]
+    losses: NDArray[Any]
+    """[steps], averaged over ranks."""
     names: NDArray[Any]
     """Each with its shape, as in `up.weight 512x128`."""
     gradients: NDArray[Any]
-    """[tensors, BUCKETS], like `updates`."""
+    """[steps, tensors, BUCKETS], like `updates`."""
+    updates: NDArray[Any]
+    weights: NDArray[Any]
+    """[tensors]: the norms of those that the steps start from."""
+    dropout: NDArray[Any]
+    """The rates that were asked for. Compiled code leaves none."""
+    rows: NDArray[Any]
+    """[steps, a batch's tensors, bins]: how often the values of all ranks' batches hash to each bin."""
+    loss_draws: NDArray[Any]
+    """Whether the loss draws random numbers, dropout aside."""
+    batch_norm: NDArray[Any]
+    """The name of a layer that takes the statistics of each micro-batch, or an empty text."""
+    has_kinks: NDArray[Any]
+    """Whether its gradient jumps, as a ReLU's does. A twin sees each operator, and a probe only the layers."""
+
+
+class OneStep(NamedTuple):
+    """A probe of format 1."""
+
+    loss: NDArray[Any]
+    names: NDArray[Any]
+    gradients: NDArray[Any]
+    """[tensors, buckets], like `updates`."""
     updates: NDArray[Any]

@@ -64,10 +64,12 @@ class Failure(Struct):
 class Parity(Struct):
     """Whether the mathematics held. An error that is not finite is stored as null."""
 
-    state: Literal["pass", "fail", "error"]
+    state: Literal["pass", "fail", "error", "not checked"]
     detail: str
     errors: dict[str, float | None] = {}
     worst: str = ""
+    step: int | None = None
+    """The first at which the two part."""
 
 
 class TunedGemm(Struct):

@@ -186,6 +186,8 @@ def _held(row: Row) -> str:
         return " Its parity pass has not run yet."
     if not row.parity:
         return ""
+    if row.parity.state == "not checked":
+        return f" Its mathematics was not checked: {row.parity.detail}."
     return " The mathematics held" + (
         "." if row.parity_against in (None, row.baseline) else " between its switches."
     )

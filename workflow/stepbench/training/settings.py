@@ -124,6 +124,9 @@ class _Recipe(DeviceSettings):
 
     phase: Count | None = setting("shape", None, "set by `phases`")
     checkpoint_every: Count | None = setting("work", None, "steps between checkpoints, which are timed apart")
+    parity_steps: Count | Literal["auto"] = setting(
+        "control", "auto", "steps that parity follows; `auto` is the run's, from 12 to 64"
+    )
 
     @model_validator(mode="after")
     def _resolve(self) -> Self:

@@ -33,9 +33,12 @@ _OPTIMIZER_SETTINGS = ("optimizer", "lr", "betas", "eps", "weight_decay", "bias_
 
 
 class Trainer:
-    def __init__(self, workload: Workload, accelerator: Accelerator) -> None:
+    def __init__(self, workload: Workload, accelerator: Accelerator, **instead: object) -> None:
+        """`instead` holds switches that are applied in place of the workload's, which it does not see."""
         self.workload = workload
-        self.settings: TrainingSettings = workload.settings
+        self.settings: TrainingSettings = (
+            workload.settings.model_copy(update=instead) if instead else workload.settings
+        )
         self.accelerator = accelerator
         self.device: torch.device = accelerator.device
         switches.configure_torch(self.settings, self.device)
@@ -85,6 +88,11 @@ class Trainer:
         return Step(dict(work), sum(losses[1:], losses[0]), data_wait_s=data_wait_s)
 
     def update(self, step: Step) -> Step:
+        step = self.optimise(step)
+        self.workload.after_step(self.model)
+        return step
+
+    def optimise(self, step: Step) -> Step:
         if self.settings.clip_norm and not isinstance(self.optimizer, Lamb):  # which clips as it updates
             self.loss_scale.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
@@ -92,7 +100,6 @@ class Trainer:
         skipped = self.loss_scale.update(self.optimizer)
         self.schedule.advance(skipped)
         self.optimizer.zero_grad()
-        self.workload.after_step(self.model)
         return step._replace(lr=lr, skipped=skipped)
 
     def save(self, path: Path) -> None:

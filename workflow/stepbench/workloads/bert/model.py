@@ -76,12 +76,14 @@ class Bert(nn.Module):
         is_random: Tensor,
         real: Tensor | None = None,
         places: Tensor | None = None,
+        token_weight: Tensor | None = None,
     ) -> Tensor:
         """The mean masked-token loss plus the mean next-sentence loss.
 
         tokens, segments and real (absent when no row is padded): [batch, length]. masked_at (indices into
         the flattened tokens) and labels (NO_LABEL in unused slots): [slots]. is_random: [batch].
         places, the indices of the real tokens, packs them; `masked_at` then counts real tokens only.
+        token_weight: these masked tokens over the mean of the step's micro-batches, where it has several.
         """
         length = tokens.shape[1]
         if places is None:
@@ -106,6 +108,8 @@ class Bert(nn.Module):
         token_logits = F.linear(masked, self.tokens.weight, self.vocabulary_bias)
         pair_logits = self.next_sentence(torch.tanh(self.pooler(firsts)))
         token_loss = F.cross_entropy(token_logits, labels, ignore_index=NO_LABEL)
+        if token_weight is not None:
+            token_loss = token_loss * token_weight
         return token_loss + F.cross_entropy(pair_logits, is_random)
 
 

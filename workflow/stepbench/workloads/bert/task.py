@@ -1,4 +1,5 @@
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -35,8 +36,30 @@ class Task(Workload):
         return Bert(size, self.vocabulary, max(512, self.settings.seq_len), self.settings.dropout)
 
     def batches(self) -> Iterator[dict[str, Tensor]]:
-        for indices in micro_batches(len(self.rows), self.settings.batch, self.settings.seed, self.context):
-            yield collate(self.rows.take(indices), self.padded, self.padded and self.settings.unpad)
+        stream = micro_batches(len(self.rows), self.settings.batch, self.settings.seed, self.context)
+        means = self._mean_masked()
+        for indices in stream:
+            rows = self.rows.take(indices)
+            batch = collate(rows, self.padded, self.padded and self.settings.unpad)
+            if mean := next(means, None):
+                batch["token_weight"] = torch.tensor(
+                    np.count_nonzero(rows["masked_at"]) / mean, dtype=torch.float32
+                )
+            yield batch
+
+    def _mean_masked(self) -> Iterator[float]:
+        """For each micro-batch of a step that is split: the masked tokens in one of that step's, on average.
+
+        A mean of means would give the tokens of short rows more weight. Every rank knows the order of all
+        rows, so none has to wait for another's count.
+        """
+        parts = self.settings.accumulation * self.context.world_size
+        if parts == 1 or not (self.padded and isinstance(self.rows, Features)):
+            return
+        alone = replace(self.context, rank=0, world_size=1)
+        for indices in micro_batches(len(self.rows), parts * self.settings.batch, self.settings.seed, alone):
+            masked = np.count_nonzero(self.rows.take(indices, ["masked_at"])["masked_at"])
+            yield from [masked / parts] * self.settings.accumulation
 
     def largest_batches(self) -> Iterator[dict[str, Tensor]]:
         """Full rows, whether or not the data's first batches have any."""

@@ -1,19 +1,14 @@
-"""Whether two points computed the same step, from the probes that their parity passes left."""
+"""Compares the probes of format 1, which hold one step, against the fixed limits that they were made for."""
 
 import math
-import zipfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stepbench.passes.parity import probe_path, probed_ranks
-from stepbench.readers.figures import worst_parity
-from stepbench.records import Parity, Point
-from stepbench.records.probe import Probe
-
-SMALL_TENSOR = 0.25
+from stepbench.analysis.parity.limits import yardsticks
+from stepbench.records import Parity
+from stepbench.records.probe import OneStep
 
 
 class Errors(NamedTuple):
@@ -34,40 +29,9 @@ TOLERANCES = {
     "fp16": Errors(3e-3, 3e-2, 0.1, 0.3, 2e-2),
     "bf16": Errors(2e-2, 0.1, 0.25, 0.5, 5e-2),
 }
-"""From the finest arithmetic to the coarsest."""
 
 
-def arithmetic(*points: Point) -> str:
-    """The coarsest that any of them uses. In `fp32`, a GPU's convolutions may use TF32."""
-    names = ("precision", "allreduce_dtype", "accumulate_dtype")
-    used = [point.settings[name] for point in points for name in names]
-    used += ["tf32" for point in points if point.settings["device"] != "cpu"]
-    return str(max(used, key=list(TOLERANCES).index))
-
-
-def compare_folders(folder: Path, reference: Path, ranks: int, precision: str) -> Parity:
-    try:
-        checks = [
-            compare(_load(probe_path(folder, rank)), _load(probe_path(reference, rank)), precision)
-            for rank in probed_ranks(ranks)
-        ]
-    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
-        return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
-    worst = worst_parity(checks)
-    assert worst
-    return worst
-
-
-def _load(path: Path) -> Probe:
-    with np.load(path) as arrays:
-        return Probe(**arrays)
-
-
-def compare(probe: Probe, reference: Probe, precision: str) -> Parity:
-    if odd := sorted(set(probe.names.tolist()) ^ set(reference.names.tolist())):
-        return Parity(
-            "error", f"the two models differ in the name or shape of a parameter: {odd[0]}", worst=odd[0]
-        )
+def compare(probe: OneStep, reference: OneStep, precision: str) -> Parity:
     if not all(
         np.isfinite(values).all() for values in (reference.loss, reference.gradients, reference.updates)
     ):
@@ -77,7 +41,7 @@ def compare(probe: Probe, reference: Probe, precision: str) -> Parity:
     with np.errstate(all="ignore"):
         norms = np.linalg.norm(reference.gradients.astype(float), axis=1)
         gaps = np.linalg.norm(probe.gradients.astype(float) - reference.gradients, axis=1)
-        by_tensor = gaps / _yardsticks(reference.names.tolist(), norms)
+        by_tensor = gaps / yardsticks(reference.names.tolist(), norms)
         size = _norm(reference.updates)
         errors = Errors(
             loss=_share(abs(probe.loss - reference.loss), abs(reference.loss)),
@@ -108,20 +72,6 @@ def compare(probe: Probe, reference: Probe, precision: str) -> Parity:
         stored,
         worst,
     )
-
-
-def _yardsticks(names: list[str], norms: NDArray[Any]) -> NDArray[Any]:
-    """Some gradients are zero but for rounding, as that of a bias before a batch norm.
-
-    So a vector is held to the largest norm in its layer, and every tensor to a share of the median at least.
-    """
-    layers = [name.rpartition(".")[0] or name for name in names]
-    largest: dict[str, float] = {}
-    for layer, norm in zip(layers, norms, strict=True):
-        largest[layer] = max(norm, largest.get(layer, 0))
-    is_matrix = ["x" in name.rpartition(" ")[2] for name in names]
-    held_to = np.where(is_matrix, norms, [largest[layer] for layer in layers])
-    return np.maximum(held_to, SMALL_TENSOR * np.median(norms[norms > 0]))
 
 
 def _norm(values: NDArray[Any]) -> float:

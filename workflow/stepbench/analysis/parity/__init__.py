@@ -1,0 +1,1 @@
+"""Whether two points computed the same steps, from the probes that their parity passes left."""

@@ -1,0 +1,167 @@
+"""What rounding may do to a model's losses, gradients and updates."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from stepbench.records.probe import Probe
+
+Array = NDArray[Any]
+SMALL_TENSOR = 0.25
+
+
+class Arithmetic(NamedTuple):
+    """Its figures are shares of what they are about."""
+
+    name: str
+    usual_noise: float
+    """Of a tensor's gradient. It is assumed where no twin shows the model's own."""
+    coarseness: float
+    """How much more noise it may make than fp32's last bits do."""
+    bias: float
+    """Rounding alone never scaled a model's gradients or updates by more."""
+    most_noise: float
+    """Of the whole gradient. Beyond it a twin does not repeat its probe, and so measures nothing."""
+
+
+FP32 = Arithmetic("fp32", 1e-4, 1, 5e-4, 0.05)
+ARITHMETIC = {
+    each.name: each
+    for each in (
+        FP32,
+        Arithmetic("tf32", 0.02, 2**10, 3e-3, 0.25),
+        Arithmetic("fp16", 0.02, 2**10, 3e-3, 0.25),
+        Arithmetic("bf16", 0.05, 2**13, 7e-3, 0.25),
+    )
+}
+"""From the finest to the coarsest."""
+
+
+def arithmetic(settings: Mapping[str, Any]) -> Arithmetic:
+    return coarsest(
+        *(ARITHMETIC[settings[name]] for name in ("precision", "allreduce_dtype", "accumulate_dtype"))
+    )
+
+
+def coarsest(*kinds: Arithmetic) -> Arithmetic:
+    return max(kinds, key=list(ARITHMETIC.values()).index)
+
+
+class Distances(NamedTuple):
+    """Norms: [steps, 1] for the loss, and [steps, tensors] for the others."""
+
+    loss: Array
+    gradient: Array
+    update: Array
+
+
+def series(probe: Probe) -> Distances:
+    """The values themselves, with a last axis to take norms over."""
+    return Distances(probe.losses[:, None, None], probe.gradients.astype(float), probe.updates.astype(float))
+
+
+def norms(values: Array) -> Array:
+    return np.sqrt(np.einsum("...i,...i", values, values))
+
+
+def sizes(probe: Probe) -> Distances:
+    return Distances(*map(norms, series(probe)))
+
+
+def gaps(probe: Probe, other: Probe) -> Distances:
+    return Distances(*(norms(a - b) for a, b in zip(series(probe), series(other), strict=True)))
+
+
+def share(part: Any, whole: Any) -> Array:
+    with np.errstate(all="ignore"):
+        return np.where(part == 0, 0, np.divide(part, whole))
+
+
+@dataclass(frozen=True)
+class Side:
+    """One of the two that are compared."""
+
+    probe: Probe
+    twin: Probe | None
+    arithmetic: Arithmetic
+
+    @cached_property
+    def noise(self) -> Distances | None:
+        """One step is a poor sample of rounding, so each is raised to what is usual in the others."""
+        if self.twin is None:
+            return None
+        raised = []
+        for gap, size in zip(gaps(self.probe, self.twin), sizes(self.twin), strict=True):
+            usual = np.quantile(share(gap, np.maximum(size, gap)), 0.75, axis=0)
+            raised.append(np.maximum(np.maximum(gap, usual * size), np.median(gap, axis=0)))
+        return Distances(*raised)
+
+    @cached_property
+    def noise_share(self) -> float:
+        """Of the whole gradient, in the median step."""
+        if self.twin is None:
+            return 0
+        return float(
+            np.median(share(norms(gaps(self.probe, self.twin).gradient), norms(sizes(self.twin).gradient)))
+        )
+
+
+def expected_noise(point: Side, reference: Side) -> Distances:
+    """The reference's, where it can tell: a point's own noise also holds a fault that needs half types."""
+    kind = coarsest(point.arithmetic, reference.arithmetic)
+    if reference.noise and reference.arithmetic is kind:
+        return reference.noise
+    # A flipped ReLU makes noise grow with the root of the type's precision.
+    has_kinks = (reference.twin or reference.probe).has_kinks
+    usual = kind.usual_noise**0.5 if has_kinks and kind is not FP32 else kind.usual_noise
+    assumed = _assumed_noise(reference.probe, kind, usual)
+    if not (reference.noise and point.noise):
+        return assumed
+    scale, size = kind.coarseness / reference.arithmetic.coarseness, sizes(reference.probe)
+    ceilings = Distances(assumed.loss, usual * size.gradient, usual * size.update)
+    return Distances(
+        *(
+            np.maximum(theirs, np.minimum(own, np.maximum(scale * theirs, ceiling)))
+            for own, theirs, ceiling in zip(point.noise, reference.noise, ceilings, strict=True)
+        )
+    )
+
+
+def noise_of_twins(point: Side, reference: Side) -> Distances:
+    """Both twins are in fp32, whose noise only a side in fp32 has measured."""
+    side = point if point.arithmetic is FP32 and reference.arithmetic is not FP32 else reference
+    assert side.noise
+    # By the root, as where there are kinks.
+    finer = side.arithmetic.coarseness**0.5
+    # Adam makes whole steps out of a gradient that is all noise, however fine.
+    return Distances(side.noise.loss / finer, side.noise.gradient / finer, side.noise.update)
+
+
+def _assumed_noise(probe: Probe, kind: Arithmetic, of_gradients: float) -> Distances:
+    size, names = sizes(probe), probe.names.tolist()
+    gradient = np.stack([yardsticks(names, each) for each in size.gradient])
+    # Adam makes whole steps where part of a tensor has no gradient but noise, as the keys' share of a bias.
+    update = np.where(_is_matrix(names), kind.usual_noise**0.5, 0.5) * size.update
+    loss = np.maximum(size.loss, np.median(size.loss))
+    return Distances(kind.usual_noise / 10 * loss, of_gradients * gradient, update)
+
+
+def yardsticks(names: list[str], sizes: Array) -> Array:
+    """Some gradients are zero but for rounding, as that of a bias before a batch norm.
+
+    So a vector is held to the largest norm in its layer, and every tensor to a share of the median at least.
+    """
+    layers = [name.rpartition(".")[0] or name for name in names]
+    largest: dict[str, float] = {}
+    for layer, size in zip(layers, sizes, strict=True):
+        largest[layer] = max(size, largest.get(layer, 0))
+    held_to = np.where(_is_matrix(names), sizes, [largest[layer] for layer in layers])
+    return np.maximum(held_to, SMALL_TENSOR * np.median(sizes[sizes > 0]) if sizes.any() else 0)
+
+
+def _is_matrix(names: list[str]) -> list[bool]:
+    return ["x" in name.rpartition(" ")[2] for name in names]

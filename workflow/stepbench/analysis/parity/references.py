@@ -1,0 +1,144 @@
+"""What each point of an experiment is checked against, and why some are checked against nothing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stepbench.analysis.parity.stored import Probed, compare, worst
+from stepbench.analysis.parity.verdict import why_splits_differ
+from stepbench.analysis.row import Row
+from stepbench.passes import of
+from stepbench.passes.parity import Probing
+from stepbench.records import Experiment, Parity, Plan, Script, Values
+
+Changes = set[tuple[str, str]]
+"""Settings, each with its value."""
+
+
+class _Check(NamedTuple):
+    against: Row | None
+    """The row itself stands for its work under the baseline's switches."""
+    parity: Parity | None
+    """None while a pass has yet to run."""
+
+
+def check(plan: Plan, experiment: Experiment, rows: list[Row]) -> dict[Row, Changes]:
+    """Sets the parity of the rows that have a baseline. Gives the switches that each one's is about."""
+    checker = _Checker(plan, experiment, rows)
+    for row in rows:
+        if row.baseline:
+            checker.judge(row, row.baseline)
+    return checker.changes
+
+
+def changes(settings: Values, other: Values) -> Changes:
+    return {
+        (name, repr(value)) for name, value in settings.items() if name not in other or other[name] != value
+    }
+
+
+class _Checker:
+    def __init__(self, plan: Plan, experiment: Experiment, rows: list[Row]) -> None:
+        self.changes: dict[Row, Changes] = {}
+        self._plan = plan
+        self._probed = {row: probed for row in rows if (probed := Probed.of(row, plan))}
+        self._alike: dict[tuple[int, str], list[Row]] = {}
+        self._whole: dict[str, list[Row]] = {}
+        for row in self._probed:
+            self._alike.setdefault((row.member.group, row.member.maths), []).append(row)
+            if row.baseline and row.member.whole_batch:
+                self._whole.setdefault(row.member.whole_batch, []).append(row)
+        by_point = {row.point.id: row for row in rows}
+        self._below = {
+            by_point[pair.with_it]: by_point[pair.without_it]
+            for pair in experiment.pairs
+            if pair.kind == "rung"
+        }
+
+    def judge(self, row: Row, baseline: Row) -> None:
+        if row not in self._probed:
+            if row is not baseline and not row.parity:
+                row.parity = Parity("not checked", _why_unprobed(row))
+            return
+        checks = self._with_split(row, baseline, self._of_switches(row, baseline))
+        below = self._below.get(row)
+        is_new = all(each.against is not below for each in checks)
+        if below and is_new and below.baseline and below in self._kin(row) and not below.is_wrong:
+            checks.append(self._against(row, below, f"against the rung before, '{below.label}', "))
+        if not checks and row is not baseline:
+            work = sorted({name for name, _ in changes(row.point.settings, baseline.point.settings)})
+            checks = [_unchecked(f"it changes the work itself, in {', '.join(work)}")]
+
+        row.awaits_parity = any(each.parity is None for each in checks)
+        if ended := [each.parity for each in checks if each.parity]:
+            found = worst(ended)
+            if not row.awaits_parity or found.state in ("fail", "error"):
+                row.parity, row.parity_against = found, next(c.against for c in checks if c.parity is found)
+        row.notes += _failed_passes(row)
+
+    def _kin(self, row: Row) -> list[Row]:
+        """The points of its group that do the same work, itself among them."""
+        return self._alike[row.member.group, row.member.maths]
+
+    def _of_switches(self, row: Row, baseline: Row) -> list[_Check]:
+        kin = self._kin(row)
+        plain = [each for each in kin if each.member.switches == baseline.member.switches]
+        if reference := next((each for each in plain if each.baseline), None):
+            self.changes[row] = changes(row.point.settings, reference.point.settings)
+            return [] if reference is row else [self._against(row, reference)]
+
+        stand_in = next(filter(None, (Probed.of(each, self._plan, stand_in=True) for each in kin)), None)
+        if stand_in and not stand_in.failure:
+            self.changes[row] = changes(row.point.settings, stand_in.settings)
+            return [_Check(row, compare(self._probed[row], stand_in))]
+        why = "has no parity pass"
+        if stand_in or plain:
+            why = f"is {stand_in.failure if stand_in else plain[0].status}"
+        first = next(each for each in kin if each.baseline)
+        self.changes[row] = changes(row.point.settings, first.point.settings)
+        among_them = [] if first is row else [self._against(row, first)]
+        return [_unchecked(f"its work under the baseline's switches {why}"), *among_them]
+
+    def _with_split(self, row: Row, baseline: Row, checks: list[_Check]) -> list[_Check]:
+        """Against the first point with the same global batch. Across groups, only a baseline is checked."""
+        others = self._whole.get(row.member.whole_batch, [])
+        others = [each for each in others if row is baseline or each.baseline is baseline]
+        first = min(others, key=lambda each: each.member.switches != baseline.member.switches, default=row)
+        if first.member.maths == row.member.maths or first.is_wrong:
+            return checks
+        what = f"it splits the global batch of '{first.label}' another way"
+        found = compare(self._probed[row], self._probed[first], why_splits_differ)
+        if found and found.state == "fail":
+            hint = "a mean of means over unequal counts would do that"
+            found = replace(found, detail=f"{what}, and {found.detail}; {hint}")
+        elif found and found.state != "pass":
+            if not checks:
+                return [_unchecked(f"{what}, but {found.detail}")]
+            row.notes.append(f"not checked: {what}, but {found.detail}")
+            return checks
+        if first.member.switches == baseline.member.switches:  # so it answers for the switches too
+            checks = [each for each in checks if each.against]
+        split = _Check(first, found)
+        return [split, *checks] if found and found.state == "pass" else [*checks, split]
+
+    def _against(self, row: Row, other: Row, opening: str = "") -> _Check:
+        found = compare(self._probed[row], self._probed[other])
+        return _Check(other, found and replace(found, detail=opening + found.detail))
+
+
+def _unchecked(why: str) -> _Check:
+    return _Check(None, Parity("not checked", why))
+
+
+def _why_unprobed(row: Row) -> str:
+    if isinstance(row.point.program, Script):
+        return "stepbench cannot see the gradients and updates of a `command`"
+    return "no parity pass was planned for it, as with `parity: false`"
+
+
+def _failed_passes(row: Row) -> Iterator[str]:
+    for job, attempt in [] if row.is_wrong else row.passes:
+        if isinstance(kind := of(job), Probing) and attempt.result.status != "ok" and not job.stand_in:
+            outcome = ", so parity has fixed limits" if kind.is_twin else f": {attempt.result.reason}"
+            yield f"its {kind.title(job)} is {attempt.result.status}{outcome}"

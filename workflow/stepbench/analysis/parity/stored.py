@@ -1,0 +1,106 @@
+"""A point's stored parity passes, and their comparison with another's."""
+
+import zipfile
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from stepbench import passes
+from stepbench.analysis.parity import one_step, verdict
+from stepbench.analysis.parity.limits import ARITHMETIC, Side, arithmetic, coarsest
+from stepbench.analysis.row import Row
+from stepbench.passes.parity import Probing, probe_path, probed_ranks
+from stepbench.records import Parity, Plan, Values
+from stepbench.records.probe import OneStep, Probe
+from stepbench.store import Attempt
+
+Excuse = Callable[[Probe, Probe], str]
+"""Why two probes may part with no fault in either, or an empty text."""
+_WORST_FIRST = ("fail", "error", "not checked", "pass")
+
+
+@dataclass(frozen=True)
+class Probed:
+    label: str
+    settings: Values
+    ranks: int
+    own: Attempt | None
+    twin: Attempt | None
+    is_pending: bool
+
+    @classmethod
+    def of(cls, row: Row, plan: Plan, stand_in: bool = False) -> "Probed | None":
+        """None where no such pass was planned. `stand_in` asks for its work under the baseline's switches."""
+        planned = [plan.jobs[name] for name in row.member.jobs if bool(plan.jobs[name].stand_in) == stand_in]
+        jobs = {kind.is_twin: job for job in planned if isinstance(kind := passes.of(job), Probing)}
+        if not jobs:
+            return None
+        attempts = {job.id: attempt for job, attempt in row.passes}
+        ended = {is_twin: attempts.get(job.id) for is_twin, job in jobs.items()}
+        point = jobs[False].stand_in or row.point
+        return cls(
+            row.label, point.settings, point.ranks, ended[False], ended.get(True), not all(ended.values())
+        )
+
+    @property
+    def failure(self) -> str:
+        result = self.own.result if self.own else None
+        return f"{result.status}: {result.reason}" if result and result.status != "ok" else ""
+
+    def side(self, place: int) -> Side | OneStep:
+        """Of its first rank, at 0, or of its last, at -1."""
+        assert self.own
+        rank = probed_ranks(self.ranks)[place]
+        if isinstance(probe := _load(probe_path(self.own.folder, rank)), OneStep):
+            return probe
+        twin = (
+            _load(probe_path(self.twin.folder, rank))
+            if self.twin and self.twin.result.status == "ok"
+            else None
+        )
+        return Side(probe, twin if isinstance(twin, Probe) else None, arithmetic(self.settings))
+
+
+def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> Parity | None:
+    """None while a pass has yet to run."""
+    for each in (point, reference):
+        if each.failure:
+            return Parity("error", f"the parity pass of '{each.label}' is {each.failure}")
+    if point.is_pending or reference.is_pending:
+        return None
+    checks = []
+    for place in (0, -1) if max(point.ranks, reference.ranks) > 1 else (0,):
+        try:
+            ours, theirs = point.side(place), reference.side(place)
+        except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+            return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
+        if isinstance(ours, Side) and isinstance(theirs, Side):
+            found = verdict.compare(ours, theirs)
+            if found.state == "fail" and excuse and (why := excuse(ours.probe, theirs.probe)):
+                return Parity("not checked", why)
+        elif isinstance(ours, OneStep) and isinstance(theirs, OneStep):
+            found = _of_one_step(ours, theirs, point.settings, reference.settings)
+        else:
+            return Parity("not checked", "one of the two has the one-step probe of the first release")
+        checks.append(found)
+    return worst(checks)
+
+
+def worst(checks: Iterable[Parity]) -> Parity:
+    """Of equals, the first."""
+    return min(checks, key=lambda check: _WORST_FIRST.index(check.state))
+
+
+def _of_one_step(probe: OneStep, reference: OneStep, *settings: Values) -> Parity:
+    on_gpus = [ARITHMETIC["tf32"] for each in settings if each["device"] != "cpu"]
+    kind = coarsest(*map(arithmetic, settings), *on_gpus)
+    return verdict.unlike_models(probe.names, reference.names) or one_step.compare(
+        probe, reference, kind.name
+    )
+
+
+def _load(path: Path) -> Probe | OneStep:
+    with np.load(path) as arrays:
+        return OneStep(**arrays) if "loss" in arrays else Probe(**arrays)

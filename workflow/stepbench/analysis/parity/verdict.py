@@ -1,0 +1,140 @@
+"""Two sides' probes -> whether the mathematics held, and if not, where it first did not."""
+
+import math
+
+import numpy as np
+
+from stepbench.analysis.parity import misses
+from stepbench.analysis.parity.limits import (
+    FP32,
+    Array,
+    Side,
+    coarsest,
+    expected_noise,
+    gaps,
+    noise_of_twins,
+    norms,
+    share,
+    sizes,
+    yardsticks,
+)
+from stepbench.records import Parity
+from stepbench.records.probe import Probe
+
+
+def compare(point: Side, reference: Side) -> Parity:
+    if unlike := _unlike_tensors(point.probe, reference.probe):
+        return unlike
+    steps = min(len(point.probe.losses), len(reference.probe.losses))
+    point, reference = _usable(point, steps), _usable(reference, steps)
+    if not _is_finite(reference.probe):
+        return Parity("error", "the steps that it is compared with are not finite")
+    if not reference.probe.gradients.any():
+        return Parity("error", "every gradient is zero, so there is nothing to compare")
+    if reference.noise_share > reference.arithmetic.most_noise:
+        return Parity(
+            "not checked",
+            f"two passes of what it is compared with differ by {reference.noise_share:.0%} in their "
+            "gradients; draw batches and random numbers from a seed",
+        )
+    kind = coarsest(point.arithmetic, reference.arithmetic)
+    pairs = [(point.probe, reference.probe, expected_noise(point, reference), kind)]
+    if point.twin and reference.twin:
+        if (ours := point.twin.dropout.tolist()) != (theirs := reference.twin.dropout.tolist()):
+            detail = f"its rates of dropout are {ours or 'none'} against {theirs or 'none'}"
+            return _measured(Parity("fail", detail), point.probe, reference.probe)
+        if kind is not FP32:
+            pairs.append((point.twin, reference.twin, noise_of_twins(point, reference), FP32))
+    if found := [(miss, pair) for pair in pairs if (miss := misses.first(*pair))]:
+        miss, (probe, other, *_) = min(found, key=lambda each: (each[0].step, each[0].order))
+        detail = miss.text + " when both run in fp32" * (probe is not point.probe)
+        return _measured(Parity("fail", detail, worst=miss.tensor, step=miss.step), probe, other)
+    is_measured = reference.twin and (point.twin or reference.arithmetic is kind)
+    limits = (
+        f"what {kind.name} rounding does to this model" if is_measured else f"the fixed limits of {kind.name}"
+    )
+    detail = f"{steps} step{'s' * (steps > 1)} within {limits}"
+    return _measured(Parity("pass", detail), point.probe, reference.probe)
+
+
+def why_splits_differ(probe: Probe, reference: Probe) -> str:
+    """What would part two splits of one global batch with no fault in either, or an empty text."""
+    if layer := str(probe.batch_norm) or str(reference.batch_norm):
+        return f"its batch norm {layer} takes the statistics of each micro-batch"
+    if probe.loss_draws or reference.loss_draws:
+        return "its loss draws random numbers for each micro-batch"
+    if _rows_differ(probe, reference):
+        return "its steps hold other rows; cut the micro-batches of all ranks from one stream of rows"
+    return ""
+
+
+def why_machines_differ(probe: Probe, reference: Probe) -> str:
+    """Likewise for two kinds of device or two versions of torch, whose generators need not agree."""
+    if probe.loss_draws and reference.loss_draws:
+        return "its loss draws random numbers, on another device or torch"
+    if _rows_differ(probe, reference):
+        return "its batches differ, on another device or torch"
+    if probe.weights.shape == reference.weights.shape and not np.allclose(
+        probe.weights, reference.weights, 1e-3
+    ):
+        return "its initial weights differ, on another device or torch"
+    return ""
+
+
+def _rows_differ(probe: Probe, reference: Probe) -> bool:
+    """In more than the one bin that padding fills."""
+    steps = min(len(probe.rows), len(reference.rows))
+    return bool(((probe.rows[:steps] != reference.rows[:steps]).sum(-1) > 1).any())
+
+
+def _unlike_tensors(probe: Probe, reference: Probe) -> Parity | None:
+    ours, theirs = (set(each.names.tolist()) for each in (probe, reference))
+    if ours == theirs:
+        return None
+    for row, name in enumerate(reference.names.tolist() if ours < theirs else []):
+        if name not in ours and reference.gradients[:, row].any():
+            tensor = misses.tensor_name(reference, row)
+            return Parity("fail", f"it does not train {tensor}", worst=tensor, step=1)
+    return unlike_models(probe.names, reference.names)
+
+
+def unlike_models(ours: Array, theirs: Array) -> Parity | None:
+    if odd := sorted(set(ours.tolist()) ^ set(theirs.tolist())):
+        detail = f"the two models differ in the name or shape of a parameter: {odd[0]}"
+        return Parity("error", detail, worst=odd[0])
+    return None
+
+
+def _usable(side: Side, steps: int) -> Side:
+    def cut(probe: Probe) -> Probe:
+        return probe._replace(
+            **{name: getattr(probe, name)[:steps] for name in ("losses", "gradients", "updates")}
+        )
+
+    twin = side.twin and cut(side.twin)
+    if twin and not (_is_finite(twin) and np.array_equal(twin.names, side.probe.names)):
+        twin = None
+    return Side(cut(side.probe), twin, side.arithmetic)
+
+
+def _is_finite(probe: Probe) -> bool:
+    return all(np.isfinite(values).all() for values in (probe.losses, probe.gradients, probe.updates))
+
+
+def _measured(parity: Parity, probe: Probe, reference: Probe) -> Parity:
+    """With the relative errors of the step at which they part, or else the largest of any step."""
+    with np.errstate(all="ignore"):
+        gap, size, names = gaps(probe, reference), sizes(reference), reference.names.tolist()
+        by_tensor = share(gap.gradient, np.stack([yardsticks(names, each) for each in size.gradient]))
+        errors = {
+            name: share(norms(part), norms(whole))
+            for name, part, whole in zip(("loss", "gradients", "update"), gap, size, strict=True)
+        }
+    steps = slice(parity.step - 1, parity.step) if parity.step else slice(None)
+    if not parity.worst and by_tensor[steps].any():
+        parity.worst = misses.tensor_name(reference, int(by_tensor[steps].max(0).argmax()))
+    rows = [row for row in range(len(names)) if misses.tensor_name(reference, row) == parity.worst]
+    for name, values in (errors | {"worst_gradient": by_tensor[:, rows]}).items():
+        error = float(values[steps].max(initial=0))
+        parity.errors[name] = error if math.isfinite(error) else None
+    return parity

@@ -1,0 +1,80 @@
+"""Hands a point's own batches to its trainer, and notes what decides whether two splits can be compared."""
+
+import copy
+import pickle
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from stepbench.training import contract
+from stepbench.training.probe.stand_ins import HALVES
+from stepbench.training.trainer import Trainer
+from stepbench.training.workload import Batch
+
+TENSORS, BINS = 8, 64
+_VALUES_PER_ROW = 4096
+
+
+class Feed(Iterator[Batch]):
+    def __init__(self, trainer: Trainer, widens: bool) -> None:
+        self.loss_draws = False
+        self._trainer, self._source, self._widens = trainer, trainer.batches, widens
+        self._may_repeat = trainer.loss_scale.scaler.is_enabled()
+        self._kept: list[Batch] = []
+        self._again: list[Batch] = []
+        self._rows = np.zeros((TENSORS, BINS))
+        self._generators: bytes | None = None
+
+    def __next__(self) -> Batch:
+        self._look_for_draws()
+        if self._again:
+            return copy.deepcopy(self._again.pop(0))
+        batch = next(self._source)
+        self._count(batch)
+        if self._widens:
+            batch = tree_map_only(Tensor, lambda x: x.float() if x.dtype in HALVES else x, dict(batch))
+        # A loader may fill the same tensors again.
+        self._kept += [copy.deepcopy(batch)] if self._may_repeat else []
+        self._generators = self._state()
+        return batch
+
+    def rewind(self) -> None:
+        """The step's micro-batches come once more."""
+        self._again, self._generators = list(self._kept), None
+
+    def end_step(self) -> NDArray[Any]:
+        """[TENSORS, BINS]. The counts add up over micro-batches and ranks, and padding fills one bin."""
+        self._look_for_draws()
+        rows, self._rows, self._kept = self._rows, np.zeros_like(self._rows), []
+        return rows
+
+    def _count(self, batch: Batch) -> None:
+        samples = contract.work(self._trainer.workload, batch)["samples"]
+        leaves = tree_leaves([batch[name] for name in sorted(batch, key=str)])
+        tensors = [each for each in leaves if isinstance(each, Tensor) and each.ndim and each.numel()]
+        # Others, such as indices into the flattened batch, are bound to differ between two splits.
+        by_row = [each for each in tensors if len(each) == samples]
+        for place, tensor in enumerate(by_row or tensors):
+            if tensor.layout == torch.strided and not tensor.is_nested:
+                values = tensor.detach().reshape(len(tensor), -1)[:, :_VALUES_PER_ROW].float().cpu()
+                bins = values.numpy().view(np.uint32) * np.uint32(2654435761) // np.uint32(2**32 // BINS)
+                self._rows[place % TENSORS] += np.bincount(bins.ravel(), minlength=BINS)
+
+    def _look_for_draws(self) -> None:
+        self.loss_draws |= self._generators is not None and self._generators != self._state()
+        self._generators = None
+
+    def _state(self) -> bytes:
+        trainer = self._trainer
+        held = [*vars(trainer.workload).values(), *vars(trainer.model).values()]
+        states = [torch.get_rng_state(), *(x.get_state() for x in held if isinstance(x, torch.Generator))]
+        if trainer.device.type != "cpu":
+            states.append(torch.get_device_module(trainer.device).get_rng_state(trainer.device))
+        others = [each for each in held if isinstance(each, np.random.Generator | random.Random)]
+        return pickle.dumps([[x.numpy() for x in states], others, random.getstate(), np.random.get_state()])

@@ -1,0 +1,90 @@
+"""Folds tensors into a few signed sums each. Every element counts, and distances and slopes are kept."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from stepbench.records.probe import BUCKETS
+
+GROUP = 2**22
+"""Elements that are folded at once, which bounds the memory."""
+_OFFSETS = 65521
+
+
+class Signs:
+    """Random, and the same on every device and rank."""
+
+    def __init__(self, longest: int, device: torch.device) -> None:
+        self._length = min(longest, GROUP)
+        drawn = np.random.default_rng(0).bytes((self._length + _OFFSETS) // 8 + 1)
+        bits = torch.from_numpy(np.unpackbits(np.frombuffer(drawn, np.uint8)))
+        self._signs = bits.to(device).float() * 2 - 1
+
+    def take(self, count: int, key: int) -> Tensor:
+        signs = self._signs[key * 7919 % _OFFSETS :][: self._length]
+        return (signs if count <= len(signs) else signs.repeat(-(-count // len(signs))))[:count]
+
+
+class _Piece(NamedTuple):
+    tensor: int
+    row: int
+    start: int
+    stop: int
+
+
+class Sketcher:
+    def __init__(self, named: Mapping[str, Tensor], device: torch.device) -> None:
+        self.names: list[str] = []
+        self._device, self._zeros = device, torch.zeros((), device=device)
+        self._groups: list[list[_Piece]] = [[]]
+        filled = total = 0
+        for number, (name, tensor) in enumerate(named.items()):
+            for label, first, end in _parts(name, tensor):
+                for start in range(first, end, GROUP):
+                    stop = min(end, start + GROUP)
+                    size = _folds(stop - start) * BUCKETS
+                    if filled + size > GROUP:
+                        self._groups.append([])
+                        filled = 0
+                    self._groups[-1].append(_Piece(number, len(self.names), start, stop))
+                    filled, total = filled + size, total + size
+                self.names.append(label)
+        self._signs = Signs(total, device)
+
+    @torch.no_grad()
+    def __call__(self, tensors: Sequence[Tensor | None]) -> NDArray[Any]:
+        """[names, BUCKETS]. In float64, since an update is the difference of two sketches of the weights."""
+        sums = torch.zeros(len(self.names), BUCKETS, dtype=torch.float64, device=self._device)
+        for number, group in enumerate(self._groups):
+            flat = torch.cat([part for piece in group for part in self._padded(tensors[piece.tensor], piece)])
+            signed = flat.mul_(self._signs.take(len(flat), number)).view(-1, BUCKETS).double()
+            rows = np.repeat([piece.row for piece in group], [_folds(p.stop - p.start) for p in group])
+            sums.index_add_(0, torch.from_numpy(rows).to(self._device), signed)
+        return sums.cpu().numpy()
+
+    def _padded(self, tensor: Tensor | None, piece: _Piece) -> Iterator[Tensor]:
+        count = piece.stop - piece.start
+        if tensor is None:
+            yield self._zeros.expand(count)
+        else:
+            flat = (tensor.to_dense() if tensor.is_sparse else tensor).flatten()
+            yield (flat if count == flat.numel() else flat[piece.start : piece.stop]).to(self._device)
+        if count % BUCKETS:
+            yield self._zeros.expand(-count % BUCKETS)
+
+
+def _folds(count: int) -> int:
+    return -(-count // BUCKETS)
+
+
+def _parts(name: str, tensor: Tensor) -> Iterator[tuple[str, int, int]]:
+    """In one matrix for queries, keys and values, the values' gradient would hide the other two."""
+    if tensor.ndim == 2 and len(tensor) == 3 * (width := tensor.shape[1]):
+        for n in range(3):
+            yield f"{name}[{n * width}:{(n + 1) * width}] {width}x{width}", n * width**2, (n + 1) * width**2
+    else:
+        yield f"{name} {'x'.join(map(str, tensor.shape))}", 0, tensor.numel()

@@ -1,0 +1,127 @@
+"""Takes a point's first steps, and sketches their losses, gradients and updates."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+from torch.nn.modules.batchnorm import SyncBatchNorm, _BatchNorm
+
+from stepbench.records.probe import Probe
+from stepbench.training import switches
+from stepbench.training.loop import Step
+from stepbench.training.probe.anchors import Anchors
+from stepbench.training.probe.feed import Feed
+from stepbench.training.probe.sketch import Sketcher
+from stepbench.training.probe.stand_ins import Widened, fixed_dropout
+from stepbench.training.schedules import Schedule
+from stepbench.training.trainer import Trainer, seed_all
+
+TRIES = 40
+"""For a loss scale to fall far enough."""
+IN_FP32 = {
+    "precision": "fp32",
+    "allreduce_dtype": "fp32",
+    "accumulate_dtype": "fp32",
+    # Some kernels take only half types, and compiling again would cost more than all the steps.
+    "attention": "auto",
+    "compile": False,
+}
+_KINKED = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.Hardtanh, nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
+
+
+def take(build: Callable[..., Trainer], steps: int) -> Probe:
+    return _follow(build(), steps, is_twin=False)
+
+
+def take_twin(build: Callable[..., Trainer], steps: int) -> Probe:
+    """The same code in fp32, with other last bits. Its distance from the probe is what rounding does.
+
+    The workload still sees its own settings, so a fault that hangs on one of them is in the twin too.
+    """
+    with torch.compiler.set_stance("force_eager"):
+        with Widened():
+            trainer = build(**IN_FP32)
+        return _follow(trainer, steps, is_twin=True)
+
+
+def _follow(trainer: Trainer, steps: int, is_twin: bool) -> Probe:
+    settings, model = trainer.settings, trainer.model
+    named = {name: each for name, each in model.named_parameters() if each.requires_grad and each.numel()}
+    named = dict(sorted(named.items(), key=lambda entry: entry[0]))
+    weights, sketch = list(named.values()), Sketcher(named, trainer.device)
+    anchors = Anchors(named, trainer.device, jitters=is_twin)
+    trainer.batches = feed = Feed(trainer, widens=is_twin)
+    # A warm-up's first rates would be lost in the rounding of the weights.
+    trainer.schedule = Schedule(
+        settings.model_copy(update={"lr_schedule": "none"}), trainer.optimizer, trainer.device
+    )
+    losses, rows, gradients, updates = [], [], [], []
+    before, widened = sketch(weights), Widened()
+    types = widened if is_twin else nullcontext()
+    with fixed_dropout(bool(settings.compile)) as rates, switches.refusals_as_unsupported(settings):
+        for number in range(1, steps + 1):
+            with types:
+                step = _without_overflow(trainer, feed, number)
+            assert step.loss is not None
+            losses.append(step.loss.item())
+            rows.append(feed.end_step())
+            scaled = sketch([each.grad for each in weights])
+            gradients.append((scaled / trainer.loss_scale.scaler.get_scale()).astype(np.float32))
+            with types:
+                trainer.optimise(step)
+            update = sketch(weights) - before
+            # Before `after_step`, which may refresh what the workload has derived from the weights.
+            anchors.restore(number, trainer.optimizer)
+            anchored = sketch(weights)
+            with types:
+                trainer.workload.after_step(model)
+            before = sketch(weights)
+            updates.append((update + before - anchored).astype(np.float32))
+    return Probe(
+        losses=_over_ranks(trainer, losses) / trainer.accelerator.num_processes,
+        names=np.array(sketch.names),
+        gradients=np.stack(gradients),
+        updates=np.stack(updates),
+        weights=np.linalg.norm(anchored, axis=1),
+        dropout=np.array(sorted(rates)),
+        rows=_over_ranks(trainer, rows),
+        loss_draws=np.array(feed.loss_draws),
+        batch_norm=np.array(_batch_norm(trainer)),
+        has_kinks=np.array(widened.saw_kink or any(isinstance(each, _KINKED) for each in model.modules())),
+    )
+
+
+def _without_overflow(trainer: Trainer, feed: Feed, number: int) -> Step:
+    """Where fp16 would skip an update, the step is taken again at a lower scale, to stay in line."""
+    scaler, workload = trainer.loss_scale.scaler, trainer.workload
+    counters = {name: value for name, value in vars(workload).items() if isinstance(value, int | float)}
+    for tries_left in reversed(range(TRIES)):
+        seed_all(trainer.settings.seed + number, trainer.accelerator.process_index + 1)
+        step = trainer.accumulate(trainer.settings.accumulation)
+        if not scaler.is_enabled() or trainer.loss_scale.static or scaler.get_scale() <= 1 or not tries_left:
+            break
+        sums = [each.grad.sum() for each in trainer.parameters if each.grad is not None]
+        if not _over_ranks(trainer, [not torch.stack(sums).isfinite().all()]).any():
+            break
+        scaler.update(new_scale=scaler.get_scale() / 2)
+        trainer.model.zero_grad()
+        vars(workload).update(counters)
+        feed.rewind()
+    return step
+
+
+def _over_ranks(trainer: Trainer, values: list[Any]) -> NDArray[Any]:
+    mine = torch.from_numpy(np.array(values, float)).to(trainer.device)
+    return trainer.accelerator.reduce(mine, "sum").cpu().numpy()
+
+
+def _batch_norm(trainer: Trainer) -> str:
+    for name, module in trainer.model.named_modules():
+        is_whole = isinstance(module, SyncBatchNorm) and trainer.settings.accumulation == 1
+        if isinstance(module, _BatchNorm) and module.training and not is_whole:
+            return name
+    return ""
