@@ -146,3 +146,8 @@ def processes_here():
         and process.pid != os.getpid()
         and "resource_tracker" not in " ".join(process.info["cmdline"] or [])
     ]
+
+
+def parts_to_extract(plan):
+    progress = Progress.read(plan, Store())
+    return work.missing_parts(progress, work.all_left(progress))

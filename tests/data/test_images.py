@@ -5,12 +5,11 @@ import pytest
 import torch
 from PIL import Image
 
-from stepbench.analysis.progress import Progress
 from stepbench.data import images, pictures
 from stepbench.data.shards import Features, part_folder, whole_shard
 from stepbench.errors import InputError
 from stepbench.store import Store
-from sweeps import extract_all, plan_experiment
+from sweeps import extract_all, parts_to_extract, plan_experiment
 
 
 def save(name, image, **options):
@@ -84,7 +83,7 @@ def test_an_interrupted_extraction_goes_on_with_the_missing_parts(monkeypatch):
     assert all_rows(plan)["labels"].tolist() == [0, 1, 2, 3, 4]
     (name,) = plan.features
     (part_folder(Store().features(name), 2) / "shard.json").unlink()
-    assert Progress.read(plan, Store()).stages()[0] == [("extract", f"{name}.2")]
+    assert parts_to_extract(plan) == {name: [2]}
 
 
 def test_a_vae_gives_scaled_samples_of_its_posterior():

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from stepbench.analysis.progress import Progress
 from stepbench.data import corpus, text, tokenizer
 from stepbench.data.sentence_pairs import Pairing
 from stepbench.data.shards import Features, part_folder, whole_shard
 from stepbench.errors import InputError
 from stepbench.store import Store
-from sweeps import extract_all, plan_experiment
+from sweeps import extract_all, parts_to_extract, plan_experiment
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "."]
 CLS, SEP, MASK, STOP = 2, 3, 4, 5
@@ -154,7 +153,7 @@ def test_parts_make_one_table_and_only_a_damaged_part_is_extracted_again(monkeyp
 
     name = next(iter(plan.features))
     (part_folder(Store().features(name), 1) / "tokens.bin").write_bytes(b"cut")
-    assert Progress.read(plan, Store()).stages()[0] == [("extract", f"{name}.1")]
+    assert parts_to_extract(plan) == {name: [1]}
     np.testing.assert_equal(all_rows(plan), rows)
 
 

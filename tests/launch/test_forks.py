@@ -16,7 +16,7 @@ def servers():
 
 
 def test_jobs_share_a_server_until_it_is_old_or_dead_and_none_outlives_the_sweep():
-    plan = plan_planted({"a": {}}, {"steps": 2}, repeats=4)
+    plan = plan_planted({"a": {}}, {"steps": 2, "sleep_ms": 20}, repeats=4)
     jobs = iter(plan.jobs.values())
 
     def run(nursery):

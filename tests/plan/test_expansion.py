@@ -1,3 +1,4 @@
+from stepbench.masking import Secrets
 from sweeps import labels, plan_experiment, settings_of
 
 
@@ -45,4 +46,4 @@ def test_a_variant_may_give_the_batch_the_other_way():
 
 def test_a_secret_stays_out_of_labels():
     plan = plan_experiment(ladder=[{"env": {"HF_TOKEN": "one"}}, {"env": {"HF_TOKEN": "two"}}])
-    assert labels(plan) == ["baseline", "HF_TOKEN=***", "HF_TOKEN=*** (3)"]
+    assert labels(plan.for_people(Secrets(plan))) == ["baseline", "HF_TOKEN=***", "HF_TOKEN=*** (3)"]

@@ -19,7 +19,7 @@ def test_a_run_asks_for_its_own_nodes_gpus_memory_and_time():
     plan = plan_config(on_slurm({"machine": "new", "devices": 4, "nodes": 2, "timeout": 600}))
     job = next(job for job in plan.jobs.values() if job.kind == "run")
     point = plan.points[job.point]
-    asked = slurm.resources(point.allocation, point.nodes, slurm.minutes(job, point))
+    asked = slurm.resources(point.allocation, point.nodes, slurm.minutes(point.timeout_s))
     expected = {"slurm_partition": "b", "gres": "gpu:mi308:4", "nodes": 2, "mem_mb": 2048, "runtime": 15}
     assert asked.items() >= expected.items()
     assert (point.ranks, point.settings["device"], point.settings["global_batch"]) == (8, "cuda", 64)

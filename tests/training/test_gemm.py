@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from stepbench.analysis.progress import Progress
 from stepbench.errors import Unsupported
+from stepbench.measure import work
 from stepbench.report.build import write_report
 from stepbench.store import Store
 from stepbench.training import switches
@@ -15,13 +15,10 @@ GPU = torch.device("cuda")
 
 def test_a_point_is_tuned_once_before_all_its_runs_and_passes():
     plan = plan_experiment("dit", settings=TUNED, repeats=2, profile="torch")
-    stages = Progress.read(plan, Store()).stages()
-    assert [[step.rule for step in stage] for stage in stages] == [
-        ["tune"],
-        ["run"],
-        ["run"],
-        ["profile_torch"],
-    ]
+    jobs = {rule: work.planned(plan, plan.comparisons[0], rule) for rule in ("prepare", "measure", "profile")}
+    (tuning,) = jobs["prepare"]
+    assert tuning.kind == "tune"
+    assert [[*job.needs.values()] for job in jobs["measure"] + jobs["profile"]] == [[tuning.id]] * 3
 
 
 def test_runs_replay_the_frozen_file_and_refuse_one_that_torch_rejects(monkeypatch):

@@ -46,13 +46,18 @@ def _marked(mark: str) -> Iterator[int]:
                 yield int(process.name)
 
 
+def _holds_files(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}/cwd")  # noqa: PTH110 - Path.exists raises without permission
+
+
 def _reap(mark: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     sys.stdin.buffer.read()
-    deadline = time.monotonic() + _PATIENCE_S
-    while (alive := list(_marked(mark))) and time.monotonic() < deadline:
-        for pid in alive:
+    deadline, dying = time.monotonic() + _PATIENCE_S, set[int]()
+    # One that is killed loses its environment well before it has let go of its files and devices.
+    while (dying := {*_marked(mark), *filter(_holds_files, dying)}) and time.monotonic() < deadline:
+        for pid in _marked(mark):
             with suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
         time.sleep(0.02)

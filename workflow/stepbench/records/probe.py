@@ -27,7 +27,7 @@ class Probe(NamedTuple):
     batch_norm: NDArray[Any]
     """The name of a layer that takes the statistics of each micro-batch, or an empty text."""
     has_kinks: NDArray[Any]
-    """Whether its gradient jumps, as a ReLU's does. A twin sees each operator, and a probe only the layers."""
+    """Whether its gradient jumps, as a ReLU's does. A twin sees each operator, a probe only the layers."""
 
 
 class OneStep(NamedTuple):

@@ -62,7 +62,9 @@ def fixed_dropout(compiled: bool) -> Iterator[set[float]]:
 class Widened(TorchDispatchMode):
     """Whatever asks for a half type gets fp32, in a workload's own casts and its own autocast too."""
 
-    saw_kink = False
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.saw_kink = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.saw_kink = self.saw_kink or _is_kink(func)
