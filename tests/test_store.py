@@ -8,7 +8,7 @@ from sweeps import plan_experiment
 
 
 def due(plan, **options):
-    return [job.repeat for job in Progress.read(plan, Store()).due(**options)]
+    return [job.repeat for job in Progress.read(plan, Store()).due(**options) if job.kind == "run"]
 
 
 def test_a_truncated_result_is_measured_again_and_kept():

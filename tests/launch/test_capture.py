@@ -105,9 +105,8 @@ def test_auto_takes_the_vendors_tool_where_it_fits_and_says_so(
 ):
     install("nsys", "rocprofv3")
     monkeypatch.setenv("STAND_IN_RELEASE", release)
-    job = list(plan_experiment(machine=machine, settings={"device": device}, profile="auto").jobs.values())[
-        -1
-    ]
+    plan = plan_experiment(machine=machine, settings={"device": device}, profile="auto")
+    (job,) = (job for job in plan.jobs.values() if job.kind == "profile")
     assert job.note.startswith(note)
     assert job.profiler == note.split()[2].strip(",")
 

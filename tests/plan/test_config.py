@@ -99,8 +99,9 @@ def test_values_are_read_as_people_type_them():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_gives_the_same_plan(encoding):
     text = "title: Größe 測定\n" + BERT
-    Path("windows.yaml").write_text(text, encoding=encoding, newline="\r\n")
-    assert make_plan(load_config(Path("windows.yaml")), MACHINE) == plan_config(text)
+    clean = plan_config(text)
+    Path("sweep.yaml").write_text(text, encoding=encoding, newline="\r\n")
+    assert make_plan(load_config(Path("sweep.yaml")), MACHINE) == clean
 
 
 def test_names_and_arguments_stay_text():

@@ -131,8 +131,8 @@ def test_a_sweep_whose_reader_has_gone_goes_on_to_its_report():
 
 
 def test_truncated_files_are_made_again():
-    config = {"machine_card": False, "experiments": {"e": {"workload": "bert", "settings": TINY_BERT}}}
-    write_config(config | {"repeats": 1})
+    experiment = {"workload": "bert", "settings": TINY_BERT, "parity": False}
+    write_config({"machine_card": False, "repeats": 1, "experiments": {"e": experiment}})
     assert stepbench("run", "sweep.yaml").returncode == 0
     (before,) = table("runs")
     for name in ("tokens.bin", "result.json", "plan-0001.json"):

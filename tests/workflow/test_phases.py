@@ -78,7 +78,7 @@ def test_a_checkpoint_keeps_weights_and_moments_and_resets_the_step_count(update
 
 
 def test_a_phase_after_a_failed_one_says_so():
-    plan = plan_experiment(phases=PHASES, repeats=1)
+    plan = plan_experiment(phases=PHASES, repeats=1, parity=False)
     store_runs(plan, "baseline phase=1", "oom", reason="no room")
     result = supervise(plan, list(plan.jobs.values())[1]).result
     assert (result.status, result.reason) == ("oom", "phase 1 left no checkpoint: no room")
@@ -86,7 +86,7 @@ def test_a_phase_after_a_failed_one_says_so():
 
 def test_a_phase_runs_again_when_the_one_that_blocked_it_does():
     def with_timeout(seconds):
-        return plan_experiment(phases=[{"timeout": seconds}, {"seq_len": 32}], repeats=1)
+        return plan_experiment(phases=[{"timeout": seconds}, {"seq_len": 32}], repeats=1, parity=False)
 
     plan = with_timeout(5)
     store_runs(plan, "baseline phase=1", "timeout")

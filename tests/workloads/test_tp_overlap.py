@@ -10,7 +10,7 @@ import engines
 from ranks import on_ranks
 from stepbench.errors import InputError, Unsupported
 from stepbench.hardware.backends.cpu import Cpu
-from stepbench.records import RankReport
+from stepbench.records import RankReport, Steps
 from stepbench.report.build import write_report
 from stepbench.store import Store
 from stepbench.workloads.tp_overlap import numerics, transports
@@ -30,7 +30,7 @@ def build(transport, collective, schedule, **settings):
 
 def described(task):
     task.step()
-    task.describe(report := RankReport(dist.get_rank(), window_s=1))
+    task.describe(report := RankReport(dist.get_rank(), window_s=1, steps=Steps(0)))
     return report
 
 
