@@ -11,7 +11,7 @@ from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.statistics import Speedup
 from stepbench.readers.categories import Categories
-from stepbench.readers.figures import worst_parity
+from stepbench.readers.figures import DRIFTED, worst_parity
 from stepbench.records import Experiment, Member, Pair
 
 SAME_SITTING = timedelta(hours=12)
@@ -67,6 +67,8 @@ def _row(progress: Progress, experiment: Experiment, member: Member, categories:
     if (card := progress.result(row.point.card or "")) and card.status == "ok":
         row.peaks = card.ranks[0].peaks
     for warning, count in Counter(warning for result in row.results for warning in result.warnings).items():
+        if warning == DRIFTED and 2 * count < len(row.runs):  # the machine's noise, which the interval holds
+            continue
         row.notes.append(
             warning if count == len(row.runs) else f"{warning} ({count} of {len(row.runs)} runs)"
         )

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Script, Steps
 
 DRIFT_LIMIT = 0.1
+DRIFTED = f"the step time drifted by over {DRIFT_LIMIT:.0%} within the timed window"
 DATA_WAIT_LIMIT = 0.05
 
 
@@ -81,7 +82,7 @@ def warnings(ranks: list[RankReport], figures: Figures | None) -> list[str]:
     if (half := len(timed) // 2) >= 4:
         drift = statistics.median(timed[-half:]) / statistics.median(timed[:half]) - 1
         if abs(drift) > DRIFT_LIMIT:
-            found.append(f"the step time drifted by over {DRIFT_LIMIT:.0%} within the timed window")
+            found.append(DRIFTED)
     if (figures.data_wait_share or 0) > DATA_WAIT_LIMIT:
         found.append(f"over {DATA_WAIT_LIMIT:.0%} of the time went to waiting for data")
     if figures.skipped_share:

@@ -27,7 +27,7 @@ def measure(device: torch.device) -> Peaks:
 
     ranks = dist.get_world_size() if dist.is_initialized() else 1
     # Larger than any cache.
-    source = torch.rand(2**28 if device.type != "cpu" else max(2**22, 2**27 // ranks), device=device)
+    source = torch.ones(2**28 if device.type != "cpu" else max(2**22, 2**27 // ranks), device=device)
     target = torch.empty_like(source)
     peaks = Peaks(gemm_tflops, 2 * source.nbytes / _seconds(lambda: target.copy_(source), device) / 1e9)
     if ranks > 1:

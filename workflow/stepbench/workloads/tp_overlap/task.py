@@ -16,7 +16,7 @@ from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait
 
 OPERAND_DEVIATION = 0.023
-MOST_STEPS_OF_A_PART = 200
+MOST_STEPS_OF_A_PART = 50
 
 
 class Task:
