@@ -83,3 +83,10 @@ def test_a_checkpoint_opens():
         optimizer.state[parameter] = initial_state(parameter.detach().zero_(), True, False)
     checkpoints.load(min(Path("results/checkpoints").glob("*.safetensors")), model, optimizer)
     assert model[0].weight.all() and optimizer.state[model[0].weight]["exp_avg_sq"].any()
+
+
+def test_a_point_has_the_key_that_the_first_release_gave_it():
+    env = {"MAX_TOKEN_LEN": "4096", "HF_TOKEN": "abcd", "MODE": "a"}
+    experiment = {"workload": "command", "settings": shell("echo ips: 1", env=env)}
+    (point,) = plan_config({"experiments": {"e": experiment}}).points.values()
+    assert point.key == "a391ba4422351685"

@@ -31,6 +31,13 @@ def test_drift_inside_the_window_is_flagged(late_ms, flagged):
     assert bool(figures.warnings(ranks, figures.of_ranks(ranks))) is flagged
 
 
+def test_drift_in_one_run_of_three_is_taken_for_noise(plan):
+    store_runs(plan, "a", 100, 101, 99, warnings=[figures.DRIFTED])
+    store_runs(plan, "b", 200, 202, 198)
+    store_runs(plan, "b", 200, warnings=[figures.DRIFTED])
+    assert [row.notes for row in rows(plan).values()][:2] == [[figures.DRIFTED], []]
+
+
 def test_the_first_sound_point_stands_in_for_a_failed_baseline(plan):
     store_runs(plan, "a", "oom", "oom", "oom")
     store_runs(plan, "b", 100, 101, 99)

@@ -1,6 +1,7 @@
 """Which rounds run, and how often their verdicts are wrong."""
 
 import math
+import re
 from collections import Counter
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from simulated import Simulation, plan_points
 from stepbench.errors import InputError
+from stepbench.measure.rounds import next_round
 from stepbench.report.wording import conclusions
 
 NOISES = {
@@ -108,6 +110,55 @@ def test_three_rounds_run_whatever_the_budget_and_the_end_says_what_is_known_why
     assert len(row.runs) == 3
     assert f"between {1 - row.speedup.low:.0%} slower and {row.speedup.high - 1:.0%} faster" in said
     assert "Other processes took 35% of the cores" in said and "--config budget=" in said
+
+
+def test_the_advised_budget_runs_the_rounds_that_it_names():
+    first, rate = Simulation(plan_points(2, budget="1s")), noisy([1, 1.01], 0.02)
+    more = first.run(rate)[1].speedup.more_repeats
+    (said,) = conclusions(first.findings)
+    assert "The budget ended" in said
+    longer = Simulation(plan_points(2, budget=re.search(r"budget=(\w+)", said)[1]), first)
+    assert longer.run(rate)[1].speedup.is_settled or len(longer.order) >= more
+
+
+def test_without_a_budget_it_says_that_twenty_rounds_are_the_limit():
+    simulation = Simulation(plan_points(2))
+    assert len(simulation.run(noisy([1, 1], 0.05))[1].runs) == 20
+    assert "Without a `budget` it stops after 20 rounds" in conclusions(simulation.findings)[0]
+
+
+def test_fresh_rounds_that_the_budget_cuts_short_do_not_promote_the_runner_up():
+    plan, picked = plan_points(3, budget="30s"), 0
+    for seed in range(60):
+        _, ten, _ = Simulation(plan).run(noisy([1, 1.1, 1.08], 0.02, seed))
+        if any(round.confirms == ten.point.id for round, _ in ten.rounds.values()):
+            picked += 1
+            assert ten.verdict == "faster"
+    assert picked > 10
+
+
+def test_throughputs_from_different_rounds_of_a_drifting_machine_are_flagged():
+    _, slow, _ = Simulation(plan_points(3)).run(
+        lambda point, run: math.log([1, 0.88, 1][point]) + 0.1 * (point == 2) * math.sin(run) - 0.01 * run
+    )
+    assert slow.verdict == "slower" and slow.samples_per_s > slow.baseline.samples_per_s
+    assert "go by the speed-up" in slow.notes[0]
+
+
+def test_an_interrupted_round_of_a_fixed_number_is_completed():
+    simulation = Simulation(plan := plan_points(2, repeats=2))
+    simulation.run(rate := noisy([1, 2], 0.01))
+    simulation.progress.attempts.popitem()
+    assert [len(lineup.runs) for lineup in next_round(simulation.progress, plan.comparisons[0])] == [1]
+    assert simulation.run(rate)[1].speedup.rounds == 2
+
+
+def test_a_point_that_joins_a_fixed_number_of_rounds_late_says_that_drift_may_count():
+    first = Simulation(plan_points(2, repeats=3))
+    first.run(noisy([1, 1], 0.001))
+    later = Simulation(plan_points(3, repeats=3), first)
+    assert later.run(noisy([1.1] * 3, 0.001))[2].speedup.rounds == 0
+    assert "drift may count as a difference" in conclusions(later.findings)[0]
 
 
 @pytest.mark.parametrize(

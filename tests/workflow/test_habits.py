@@ -6,6 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from stepbench.pipeline.indexes import outdate_products
+from stepbench.store import Store
 from sweeps import TINY_BERT, shell, snakemake, snakemake_command, table, write_config
 
 SCRIPT = {
@@ -48,6 +50,12 @@ def test_until_a_table_as_target_forcerun_and_forceall_work_without_hooks():
     assert rules_run("--forceall", "--no-hooks") == ["measure", "tables", "plots", "report", "check", "all"]
     assert rules_run("-n", "--forcerun", "plots") == ["plots", "report", "check", "all"]
     assert stored() == before
+
+    (plot := next(Path("results/plots").glob("*.svg"))).rename("plot.svg")
+    assert rules_run("-n")[0] == "plots"
+    Path("plot.svg").rename(plot)
+    outdate_products(Store())
+    assert rules_run("-n")[0] == "tables"
 
     for path in Path("results/runs").glob("*-r2/*/result.json"):
         path.unlink()

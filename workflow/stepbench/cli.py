@@ -115,11 +115,14 @@ def plan(
 @app.command()
 def report() -> None:
     """Write the tables and the report from the runs that have finished so far."""
+    from stepbench.pipeline.indexes import outdate_products
     from stepbench.report import terminal
     from stepbench.report.build import write_report
 
     os.nice(19)  # a run may be being timed
-    writer = write_report(Store().latest_plan(), Store())
+    plan = Store().latest_plan()
+    outdate_products(Store())
+    writer = write_report(plan, Store())
     for damage in writer.progress.damaged.values():
         print(f"stepbench: {damage.why}. The next sweep measures it again.", file=sys.stderr)
     print(terminal.summary(writer.findings, Store().report))

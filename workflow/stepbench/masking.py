@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import string
 from bisect import bisect
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, lru_cache
@@ -26,17 +27,21 @@ _STRUCTURE = re.compile(
 
 # Names are compared as lower-case words, joined by "_".
 _HARMLESS_NAME = re.compile(
-    r"(^|_)(path|file|dir|sock|ids?|name|type|len|length|size|count|timeout|retries|error|hash|sha)$"
-    r"|(^|_)(pad|padding|eos|bos|eot|eod|unk|sep|cls|mask|blank|special|start|end|stop|first|last|next|new|image"
-    r"|audio|per|ms|s|sec|max|min|num|unexpected|sort|text|label|input|output|target|metric|cache|primary"
-    r"|partition|public|forward|backward|parity|single|multi|one|two)_(token|key|pass)$"
+    r"(^|_)(path|file|dir|sock|ids?|name|type|len|length|size|count|timeout|retries|error|hash|sha"
+    r"|(cache|sort|partition|public)_key)$"
+)
+_TERM_OF_ART = re.compile(
+    r"(^|_)(pad|padding|eos|bos|eot|eod|unk|sep|cls|mask|blank|special|start|end|stop|first|last|next|new|image"
+    r"|audio|per|ms|s|sec|max|min|num|unexpected|text|label|input|output|target|metric|primary|compiler|fusion"
+    r"|forward|backward|parity|single|multi|one|two)_(token|key|pass)$"
 )
 _SECRET_NAME = re.compile(
-    r"(token|secrets?|passw(or)?ds?|passphrase|credentials?|authorization|(ssh|db)pass|(^|_)(pwd|pat|auth|cookie)"
+    r"(token|secrets?|passphrase|credentials?|authorization|(ssh|db)pass|(^|_)(pwd|pat|auth|cookie)"
     r"|_pass|(api|access|secret|private|auth|license|master|account|signing|encryption|ssh|wandb)_?keys?"
-    r"|(api|access|auth|hf)_tokens)$|web_?hook"
+    r"|(api|access|auth|hf)_tokens)$|web_?hook|passw(or)?d|(^|_)secret_"
 )
-_DOUBTFUL_NAME = re.compile(r"(^|_)(token|key|apikey|pass|secret|password|credentials?|auth|creds)(_|$)")
+_DOUBTFUL_NAME = re.compile(r"(^|_)(token|key|apikey|pass|credentials?|auth|creds)\d*(_|$)")
+_COUNT_OR_ID = re.compile(r"-?\d{1,6}")
 _QUERY_NAME = re.compile(r"(?i)key|pass|jwt|sig|(x-\w+-)?signature")
 _HARMLESS_VALUE = re.compile(
     r"(?i:true|false|none|null|yes|no|on|off|auto|unset|required|option|flag|argument|to|is|or|and)|[01]?|\*+"
@@ -70,8 +75,10 @@ _SHAPES = re.compile(
     | BEGIN[ A-Z]{1,12}PRIVATE[ ]KEY-----(?:\s|\\n)*+((?:[\w+/=:,\s\\]|-(?!-))*[\w=])
     | ://[^\s/:@"'\[]*+:(?!\d+[/?])([^\s/"']+|(?:[^\s/"'@]|/(?!/))+)@(?!sha256:)
     | ://(?=[a-zA-Z]*+\d)([a-zA-Z\d]{20,}+):?@
-    | (?:://hooks\.[\w.-]++/|://api\.telegram\.org/bot)([^\s"'<>),]+)
-    | (?:https?://[^\s/"']++|url:[ ])/(?=(?:[^\s"':]{0,200}/)?(?:hooks/|webhook))([^\s"'<>),]+)
+    | (?:postgres|postgresql|mysql|redis|mongodb|amqp)(?:\+\w{1,12})?://[^\s/:@"']*+:(\d++/[^\s"'@]{1,200})@
+    | (?:://(?:hooks\.[\w.-]++|webhook\.site|hc-ping\.com|ntfy\.sh)/|://api\.telegram\.org/bot|/with/key/)
+        ([^\s"'<>),]+)
+    | (?:https?://[^\s/"']++|url:[ ])/(?=(?:[^\s"':]{0,200}/)?(?:hooks?/|webhook))([^\s"'<>),]+)
     | Bearer[ ](?=[a-zA-Z._-]*+\d)([\w.~+/=-]{12,}) | Cookie:[ ](\w+=[^\n"']+)
     | wandb[ ]login[ ](?:--\w+[ ])?([\w-]{40,})
     | curl[ ][^\n]{0,200}?(?:-u|--user)[ ]["']?[\w.@-]*+:([^\s"']+)""",
@@ -83,12 +90,13 @@ _CUT = re.compile(r"$|\.\.\.|…", re.MULTILINE)
 
 @lru_cache(maxsize=1 << 16)
 def _secrecy(name: str) -> Literal["harmless", "doubtful", "secret"]:
-    words = "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name[-80:])).lower()
+    parts = re.findall(r"[A-Z][A-Z\d]*(?![a-z])|[A-Z]?[a-z][a-z\d]*", name[-80:])
+    words = "_".join(parts).lower().rstrip(string.digits)
     # A label or a kernel's signature can be a dict key, but it is no name.
     if _HARMLESS_NAME.search(words) or "=" in name or "(" in name:
         return "harmless"
     if _SECRET_NAME.search(words) or (name.isupper() and words.endswith("_key")):
-        return "doubtful" if words.startswith(("use_", "no_")) else "secret"
+        return "doubtful" if words.startswith(("use_", "no_")) or _TERM_OF_ART.search(words) else "secret"
     return "doubtful" if _DOUBTFUL_NAME.search(words) else "harmless"
 
 
@@ -96,7 +104,8 @@ def _is_secret(name: str, value: str) -> bool:
     """Under a doubtful name, such as `comet_key`, only a value that looks random is one."""
     secrecy = _secrecy(name)
     is_folder = value.startswith("/") and name.strip("-").upper() == "PWD"
-    if secrecy == "harmless" or is_folder or _HARMLESS_VALUE.fullmatch(value):
+    is_of_text = name.lower().endswith("token") and _COUNT_OR_ID.fullmatch(value)
+    if secrecy == "harmless" or is_folder or is_of_text or _HARMLESS_VALUE.fullmatch(value):
         return False
     return secrecy == "secret" or bool(_RANDOM.search(value))
 

@@ -1,5 +1,7 @@
 """Which runs of two points are set against each other, and which point is the best."""
 
+from dataclasses import replace
+
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import (
     ALPHA,
@@ -15,40 +17,39 @@ from stepbench.analysis.statistics import (
 LEAST_ROUNDS = LOOKS[0]
 
 
-def ratios(row: Row, other: Row) -> list[float]:
-    """One for each round that both ran in. A point that was picked as the best counts only from then on."""
-    shared = [
-        (round, rate / other.rounds[key][1])
+def ratios(row: Row, other: Row, fresh: bool = False) -> list[float]:
+    """One for each round that both ran in, or with `fresh`, each since the point was picked as the best."""
+    return [
+        rate / other.rounds[key][1]
         for key, (round, rate) in row.rounds.items()
-        if key in other.rounds
+        if key in other.rounds and (not fresh or round.confirms == row.point.id)
     ]
-    fresh = [ratio for round, ratio in shared if round.confirms == row.point.id]
-    return fresh if len(fresh) >= LEAST_ROUNDS else [ratio for _, ratio in shared]
 
 
 def is_confirmed(row: Row, baseline: Row) -> bool:
-    fresh = (key for key, (round, _) in row.rounds.items() if round.confirms == row.point.id)
-    return sum(key in baseline.rounds for key in fresh) >= LEAST_ROUNDS
+    return len(ratios(row, baseline, fresh=True)) >= LEAST_ROUNDS
 
 
 def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -> Speedup:
     """Paired where the two shared enough rounds. `rivals` counts the points that are set against `other`."""
-    effort, found = row.effort, ratios(row, other)
     if not (row.rounds or other.rounds):
         return row.speedup_over(other)
-    standard = Standard(
-        effort.resolution,
-        ALPHA_OF_A_LOOK if effort.is_auto else ALPHA,
-        1 if is_confirmed(row, other) else rivals,
-        row.rounding + other.rounding,
-    )
-    if len(found) >= LEAST_ROUNDS:
-        return paired(found[: last_look(len(found)) if at_last_look else None], standard)
-    return (
-        paired(found, standard)
-        if 1 < len(found) == len(row.rates)
-        else speedup(row.rates, other.rates, standard)
-    )
+    alpha = ALPHA_OF_A_LOOK if row.effort.is_auto else ALPHA
+    standard = Standard(row.effort.resolution, alpha, rivals, row.rounding + other.rounding)
+
+    def looked_at(found: list[float]) -> list[float]:
+        return found[: last_look(len(found)) if at_last_look else None]
+
+    if is_confirmed(row, other):
+        fresh = paired(looked_at(ratios(row, other, fresh=True)), replace(standard, rivals=1))
+        # Fresh rounds that the budget cut short would hand the lead to a slower point.
+        if at_last_look or fresh.verdict != "inconclusive":
+            return replace(fresh, is_fresh=True)
+    if len(found := ratios(row, other)) >= LEAST_ROUNDS:
+        return paired(looked_at(found), standard)
+    if 1 < len(found) == len(row.rates):
+        return paired(found, standard)
+    return speedup(row.rates, other.rates, standard)
 
 
 def best(speedups: dict[Row, Speedup], baseline: Row) -> Row | None:

@@ -25,6 +25,7 @@ class Sweep:
     plan: Plan
     names: dict[Row, str]
     """Each point once, under its first name."""
+    damaged: list[str]
 
     @classmethod
     def open(cls, path: Path) -> "Sweep":
@@ -42,7 +43,9 @@ class Sweep:
             for row in comparison.rows:
                 if not row.point.source:
                     first.setdefault(row.point.id, (row, f"{comparison.experiment.name} / {row.label}"))
-        return cls(path, progress.plan, dict(first.values()))
+        return cls(
+            path, progress.plan, dict(first.values()), [each.why for each in progress.damaged.values()]
+        )
 
     def facts(self, rows: list[Row]) -> dict[str, str]:
         found = merged_facts([result for row in rows for result in row.results])

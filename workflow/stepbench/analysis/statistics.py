@@ -28,6 +28,8 @@ class Speedup:
     resolution: float = SAME_WITHIN
     rounds: int = 0
     """The pairs that it rests on. With none, it is unpaired."""
+    is_fresh: bool = False
+    """Those rounds came after the ones that picked the point as the best."""
 
     @property
     def verdict(self) -> Verdict:

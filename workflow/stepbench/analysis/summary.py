@@ -1,7 +1,7 @@
 """A plan's stored runs -> one row per point, each judged against its baseline."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from stepbench.analysis import attribution, objections, pairing, readings
@@ -12,9 +12,10 @@ from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.statistics import Speedup
 from stepbench.readers.categories import Categories
 from stepbench.readers.figures import DRIFTED, worst_parity
-from stepbench.records import Experiment, Member, Pair
+from stepbench.records import Experiment, Member, Pair, Plan
 
 SAME_SITTING = timedelta(hours=12)
+UNPAIRED = "it shares too few rounds with the baseline to be paired, so drift may count as a difference"
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Findings:
     experiment: Experiment
     rows: list[Row]
     gains: list[Gain]
+    plan: Plan = field(repr=False)
 
 
 def summarise(progress: Progress) -> list[Findings]:
@@ -52,7 +54,7 @@ def summarise(progress: Progress) -> list[Findings]:
                     row.scaling_efficiency = series.efficiency(row)
         by_point = {row.point.id: row for row in rows}
         gains = [_gain(pair, by_point[pair.with_it], by_point[pair.without_it]) for pair in experiment.pairs]
-        comparisons.append(Findings(experiment, rows, gains))
+        comparisons.append(Findings(experiment, rows, gains, progress.plan))
 
     by_name = {(each.experiment.name, row.label): row for each in comparisons for row in each.rows}
     for row in by_name.values():
@@ -122,7 +124,7 @@ def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
     if not (best := pairing.best(trusted, baseline)):
         return
     best.recommended = True
-    if pairing.is_confirmed(best, baseline):
+    if trusted[best].is_fresh:
         best.notes.append(f"picked as the best, and then measured on {trusted[best].rounds} fresh rounds")
     elif best.rounds and pairing.may_be_luck(best, trusted):
         best.notes.append("picked as the best on the rounds that it is reported from, which may flatter it")
@@ -156,6 +158,14 @@ def _judge_import(row: Row, other: Row) -> None:
         row.notes.append("its speed-up is in steps per second, and holds only if both steps do the same work")
 
 
+def is_unpaired(row: Row) -> bool:
+    """Though it or its baseline was measured in rounds, and it has an interval."""
+    found = row.speedup
+    return bool(
+        found and found.low and not found.rounds and row.baseline and (row.rounds or row.baseline.rounds)
+    )
+
+
 def _caveats(row: Row, baseline: Row) -> list[str]:
     caveats = []
     if row.member.work != baseline.member.work:
@@ -167,11 +177,15 @@ def _caveats(row: Row, baseline: Row) -> list[str]:
     }:
         caveats.append("it was measured with other GPUs than the baseline")
     if row.speedup and row.speedup.rounds:
+        in_table = (row.samples_per_s or 0) / (baseline.samples_per_s or 1)
+        is_apart = abs(in_table / row.speedup.ratio - 1) > row.effort.resolution
+        if is_apart and len(baseline.rates) > row.speedup.rounds:
+            caveats.append(
+                "the machine's speed differed in rounds that it did not share with the baseline, "
+                "so go by the speed-up and not by the two throughputs"
+            )
         return caveats
-    if row.speedup and row.speedup.low and (row.rounds or baseline.rounds):
-        caveats.append(
-            "it shares too few rounds with the baseline to be paired, so drift may count as a difference"
-        )
+    caveats += [UNPAIRED] * is_unpaired(row)
     mine, theirs = (
         [datetime.fromisoformat(result.started) for result in each.results] for each in (row, baseline)
     )

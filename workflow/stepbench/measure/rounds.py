@@ -27,10 +27,12 @@ class Lineup:
     runs: list[tuple[Row, Job]]
     """In the order in which they start."""
     confirms: str | None = None
+    ended: tuple[Job, ...] = ()
+    """Its runs from before an interrupt."""
 
     @property
     def id(self) -> str:
-        return digest(sorted(job.id for _, job in self.runs))
+        return digest(sorted(job.id for job in (*self.ended, *(job for _, job in self.runs))))
 
 
 def rows_of(progress: Progress, comparison: Comparison) -> list[Row]:
@@ -78,10 +80,13 @@ def seconds_of(result: Result) -> float:
 
 
 def _fixed(progress: Progress, group: list[Row]) -> Lineup:
+    """The last round may have been interrupted. A gap in an earlier one is filled by a run that stands alone."""
     planned = ((row, progress.plan.jobs[job]) for row in group for job in row.member.jobs)
     left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in progress.attempts]
     repeat = min((job.repeat for _, job in left), default=0)
-    return Lineup(_shuffled([(row, job) for row, job in left if job.repeat == repeat], repeat))
+    ended = tuple(job for row in group for job, _ in row.runs if job.repeat >= repeat)
+    runs = _shuffled([(row, job) for row, job in left if job.repeat == repeat], repeat)
+    return Lineup(runs, ended=ended if all(job.repeat == repeat for job in ended) else ())
 
 
 def _auto(progress: Progress, experiment: Experiment, group: list[Row], has_budget: bool) -> Lineup:
@@ -124,20 +129,25 @@ def _undecided(experiment: Experiment, sound: list[Row], spans_machines: bool) -
             if row.rounds or other.rounds
             else found.verdict != "inconclusive"
         )
-        if not is_settled and len(pairing.ratios(row, other)) < most:
+        # Where both print one rounded rate throughout, further rounds would print it again.
+        limit = pairing.LEAST_ROUNDS if row.rounding and other.rounding else most
+        if not is_settled and len(pairing.ratios(row, other)) < limit:
             wanted |= {row, other}
     if spans_machines:  # where the other side's runs cannot be waited for
         wanted |= {
             row for row in sound if len(row.rates) < most and not is_precise(row.rates, effort.resolution)
         }
 
-    best = pairing.best(speedups, baseline)
+    best = pairing.best(
+        {row: speedups[row] for row in others if row.member.work == baseline.member.work}, baseline
+    )
     if best and pairing.is_confirmed(best, baseline):
         return wanted, best.point.id
     begun = [row for row in others if any(round.confirms == row.point.id for round, _ in row.rounds.values())]
     if going_on := [row for row in begun if row in wanted or not pairing.is_confirmed(row, baseline)]:
         return wanted | {going_on[0]}, going_on[0].point.id
-    if best and best.rounds and best not in wanted and pairing.may_be_luck(best, speedups):
+    is_ripe = best and speedups[best].rounds >= pairing.LEAST_ROUNDS and best not in wanted
+    if best and is_ripe and pairing.may_be_luck(best, speedups):
         return wanted | {best}, best.point.id
     return wanted, None
 

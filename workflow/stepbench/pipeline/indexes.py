@@ -9,14 +9,18 @@ from stepbench.analysis.progress import Progress
 from stepbench.measure import work
 from stepbench.passes.base import Rule
 from stepbench.records import Comparison, Plan, Stored, digest
+from stepbench.store import Store
 
 TABLES = ("summary", "runs", "steps", "kernels", "timelines", "gemms", "why", "ladder")
+PRODUCTS = ("tables", "plots", "report", "check")
 
 
 class Index(Stored):
     made_for: str
     """A digest of what was asked of the job."""
     results: list[str] = []
+    files: list[str] = []
+    """Those that it wrote for people."""
 
 
 def asked(plan: Plan, comparison: Comparison, rule: Rule) -> str:
@@ -26,8 +30,17 @@ def asked(plan: Plan, comparison: Comparison, rule: Rule) -> str:
 def stands(path: Path, made_for: str) -> bool:
     """One that is dated in the future would trip Snakemake's check for skewed clocks."""
     with suppress(OSError, records.Damaged):
-        return records.load(path, Index).made_for == made_for and path.stat().st_mtime <= time.time()
+        index = records.load(path, Index)
+        is_whole = all(Path(file).exists() for file in index.files)
+        return index.made_for == made_for and is_whole and path.stat().st_mtime <= time.time()
     return False
+
+
+def outdate_products(store: Store) -> None:
+    """For one who writes them outside a sweep. The indexes stay, since a running sweep may need them."""
+    for path in (store.index(rule) for rule in PRODUCTS):
+        if path.exists():
+            records.save(path, Index(made_for="nothing"))
 
 
 def due(progress: Progress, parts: dict[str, list[int]], manifest: str) -> list[Path]:
@@ -45,17 +58,7 @@ def due(progress: Progress, parts: dict[str, list[int]], manifest: str) -> list[
                 progress, comparison, rule
             ):
                 found.append(path)
-    products = {
-        "tables": [store.root / "tables" / f"{table}.csv" for table in TABLES],
-        "plots": [store.root / "plots" / "captions.json"],
-        "report": [store.report],
-        "check": [],
-    }
-    return found + [
-        store.index(rule)
-        for rule, files in products.items()
-        if not (stands(store.index(rule), manifest) and all(file.exists() for file in files))
-    ]
+    return found + [path for rule in PRODUCTS if not stands(path := store.index(rule), manifest)]
 
 
 def has_job(plan: Plan, comparison: Comparison, rule: Rule) -> bool:

@@ -55,17 +55,17 @@ def run_passes(job: WorkflowJob, rule: Rule) -> None:
 
 
 def tables(job: WorkflowJob) -> None:
-    with _writer(job) as writer:
+    with _writer(job, "tables/*.csv") as writer:
         writer.tables()
 
 
 def plots(job: WorkflowJob) -> None:
-    with _writer(job) as writer:
+    with _writer(job, "plots/*") as writer:
         writer.plots()
 
 
 def report(job: WorkflowJob) -> None:
-    with _writer(job) as writer:
+    with _writer(job, job.store.report.name) as writer:
         writer.page()
         job.say(terminal.summary(writer.findings, job.store.report))
 
@@ -75,6 +75,8 @@ def check(job: WorkflowJob) -> None:
         found = problems(writer.progress)
         if left := work.all_left(writer.progress.without(job.frozen.stale)):
             found.append(f"{len(left)} or more runs and passes are left; the same command goes on")
+        if any(last.result.status in ("crashed", "diverged") for last in writer.progress.attempts.values()):
+            found.append("`--config retry=failed` measures failed runs again")
         if found:
             job.say("\n  ".join([f"stepbench: {job.store.report} is written, but:", *found]))
             sys.exit(1)
@@ -103,7 +105,8 @@ def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
 
 
 @contextmanager
-def _writer(job: WorkflowJob) -> Iterator[Writer]:
+def _writer(job: WorkflowJob, *patterns: str) -> Iterator[Writer]:
     progress = Progress.read(job.plan, job.store)
     yield Writer(progress)
-    records.save(job.store.index(job.rule), Index(made_for=progress.manifest()))
+    files = [str(path) for pattern in patterns for path in sorted(job.store.root.glob(pattern))]
+    records.save(job.store.index(job.rule), Index(made_for=progress.manifest(), files=files))

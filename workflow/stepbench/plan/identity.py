@@ -3,11 +3,11 @@
 import functools
 import glob
 import os
+import re
 import shutil
 from pathlib import Path
 from typing import Any
 
-from stepbench import masking
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.records import FeatureSet, digest, file_digest
@@ -18,6 +18,11 @@ HARNESS_REVISION = 1
 """Raise it whenever a change to the loop, the switches or the launcher alters what is timed."""
 PLACE = ("device", "machine", "hosts")
 """The settings that say where a point runs."""
+_ROTATING_NAME = re.compile(
+    r"(?i)(^|_)(TOKEN|KEY|APIKEY|PASS|PWD|PAT|AUTH|COOKIE)($|_)|SECRET|PASSW|CREDENTIAL"
+)
+_ROTATING_VALUE = re.compile(r"://[^/\s]*@|\b(hf_|ghp_|github_pat_|sk-|xox[bp]-|AKIA|eyJ)[\w-]{12,}")
+"""A new token makes no other point. Stored keys rest on both patterns, so they do not follow `masking`."""
 
 
 def point_id(
@@ -67,8 +72,11 @@ def _which(program: str, path: str | None) -> str | None:
 def key(workload: str, settings: TaskSettings, phase_before: str | None) -> str:
     """What `stepbench compare` matches points by."""
     values = {name: value for name, value in hooks(settings).identity().items() if name not in PLACE}
-    # A new token makes no other point.
-    return digest([workload, values | {"env": masking.masked_by_name(settings.env)}, phase_before])
+    env = {
+        name: "***" if _ROTATING_NAME.search(name) or _ROTATING_VALUE.search(value) else value
+        for name, value in settings.env.items()
+    }
+    return digest([workload, values | {"env": env}, phase_before])
 
 
 class Contents:

@@ -7,7 +7,6 @@ the old runs back.
 
 import functools
 import stat
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +14,6 @@ from typing import TypeVar
 import msgspec
 
 from stepbench import records
-from stepbench.errors import InputError
 from stepbench.records import Dependencies, FileState, Point, Products, digest, file_digest
 from stepbench.store import Store
 
@@ -56,20 +54,23 @@ class Ledger:
 
     def record(self, point: Point, read: list[str]) -> None:
         entry = Dependencies(point.id, point.shell, {name: self.state(name) for name in sorted(read)})
-        _keep(self._root / point.origin, entry)
+        _keep(self._root / point.origin, point.id, entry)
 
     def record_products(self, names: set[str]) -> None:
         if new := names - self.products:
-            _keep(self._root / "written", Products(sorted(new)))
+            _keep(self._root / "written", "paths", Products(sorted(new)))
             self.products |= new
 
     @functools.cached_property
     def products(self) -> set[str]:
-        return {name for entry in _entries(self._root / "written", Products) for name in entry.paths}
+        entries = _entries(self._root / "written", Products).values()
+        return {name for entry in entries if entry for name in entry.paths}
 
     def _recorded(self, origin: str) -> dict[str, list[Dependencies]]:
+        """A damaged record stands for something that has changed, so its point is measured again."""
         found: dict[str, list[Dependencies]] = {}
-        for entry in _entries(self._root / origin, Dependencies):
+        for path, whole in _entries(self._root / origin, Dependencies).items():
+            entry = whole or Dependencies(path.name.partition("-")[0], {f"the damaged {path}": "?"}, {})
             found.setdefault(entry.point, []).append(entry)
         return found
 
@@ -101,18 +102,17 @@ def _digest(path: Path, state: FileState) -> str:
     return file_digest(path)[:16]
 
 
-def _keep(folder: Path, entry: records.Stored) -> None:
-    """Named by its content, so that runs which read the same share one, and two jobs never write one file."""
-    if not (path := folder / f"{digest(msgspec.to_builtins(entry))}.json").exists():
+def _keep(folder: Path, owner: str, entry: records.Stored) -> None:
+    """Named by its content, so that runs which read the same share one."""
+    if not _loaded(path := folder / f"{owner}-{digest(msgspec.to_builtins(entry))}.json", type(entry)):
         records.save(path, entry)
 
 
-def _entries(folder: Path, kind: type[Record]) -> Iterator[Record]:
-    for path in folder.glob("[!.]*.json"):
-        try:
-            yield records.load(path, kind)
-        except records.Damaged as error:
-            raise InputError(
-                f"{error}. It says what stored runs depended on: delete it to trust them, "
-                "and add `--config tag=NAME` to measure afresh"
-            ) from None
+def _entries(folder: Path, kind: type[Record]) -> dict[Path, Record | None]:
+    return {path: _loaded(path, kind) for path in folder.glob("[!.]*.json")}
+
+
+def _loaded(path: Path, kind: type[Record]) -> Record | None:
+    with suppress(FileNotFoundError, records.Damaged):
+        return records.load(path, kind)
+    return None

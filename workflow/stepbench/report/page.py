@@ -13,7 +13,7 @@ from stepbench.analysis.why import why
 from stepbench.hardware.machine import version
 from stepbench.plan.expansion import describe
 from stepbench.records import write_whole
-from stepbench.report import numbers, wording
+from stepbench.report import numbers, unsettled, wording
 
 DETAILED_POINTS = 100
 """In all, the page gives about this many points their kernels and diffs. The CSV tables have every one."""
@@ -33,7 +33,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
         ratio=numbers.ratio,
         signed=numbers.signed,
         interval=wording.interval,
-        what_settles=wording.what_settles,
+        what_settles=unsettled.what_settles,
         shell=shlex.join,
         title_of=lambda job: passes.of(job).title(job),
     )

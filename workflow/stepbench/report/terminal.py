@@ -114,6 +114,8 @@ def print_regressions(found: Regressions, page: Path) -> None:
     if found.matches:
         out.print(points)
     for side, sweep in (("old", found.old), ("new", found.new)):
+        for why in sweep.damaged:
+            out.print(f"Left out of the {side} sweep: {why}", soft_wrap=True)
         if names := found.unmatched(sweep):
             out.print(f"Only in the {side} sweep: {', '.join(names[:_ROWS])}{', ...' * (len(names) > _ROWS)}")
     out.print(f"{found.outcome()[1]}\nPage: {page.absolute()}", soft_wrap=True)

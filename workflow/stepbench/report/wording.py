@@ -1,23 +1,18 @@
 """Figures and verdicts in words, for the page and the terminal."""
 
-import math
 import statistics
-from collections import Counter
 from collections.abc import Callable
 from typing import TypeVar
 
-from stepbench.analysis import pairing
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import Series, scaling_series
-from stepbench.analysis.statistics import MOST_REPEATS, Speedup
-from stepbench.analysis.summary import Findings, Gain
+from stepbench.analysis.statistics import Speedup
+from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
 from stepbench.analysis.why import Why, why
-from stepbench.measure.rounds import seconds_of
-from stepbench.report.numbers import duration, number, ratio, signed
+from stepbench.report.numbers import number, ratio, signed
+from stepbench.report.unsettled import BUSY, explained
 
 _SENTENCES_PER_KIND = 4
-BUSY = 0.1
-"""From this share of the cores on, other processes are named as a cause of noise."""
 
 Item = TypeVar("Item")
 
@@ -30,21 +25,6 @@ def interval(speedup: Speedup | None) -> str:
     return f"{ratio(speedup.low)} to {ratio(speedup.high)}"
 
 
-def what_settles(speedup: Speedup) -> str:
-    """For an inconclusive one."""
-    if speedup.more_repeats is None:
-        return "needs 2 runs or more of each"
-    if speedup.more_repeats >= MOST_REPEATS:
-        return f"over {MOST_REPEATS:,} more rounds would settle it"
-    return f"about {speedup.more_repeats} more round{'s' * (speedup.more_repeats > 1)} would settle it"
-
-
-def known(speedup: Speedup) -> str:
-    """As in "between 1% slower and 4% faster"."""
-    assert speedup.low is not None and speedup.high is not None
-    return f"between {_change(speedup.low)} and {_change(speedup.high)}"
-
-
 def brief(speedup: Speedup) -> str:
     return f"{speedup.verdict}, {ratio(speedup.ratio)}x ({interval(speedup)})"
 
@@ -53,13 +33,14 @@ def how_measured(findings: Findings) -> str:
     rounds = {round.id: round for row in findings.rows if row.speedup for round, _ in row.rounds.values()}
     if not rounds:
         return ""
-    ways = Counter(
-        "in turns, a few steps at a time"
-        if round.in_turns
-        else f"one after the other{f', since {round.why_not}' * bool(round.why_not)}"
-        for round in rounds.values()
-    )
-    said = "; ".join(f"{count} round{'s' * (count > 1)} ran {way}" for way, count in ways.items())
+    in_turns = sum(round.in_turns for round in rounds.values())
+    reasons = dict.fromkeys(round.why_not for row in findings.rows for round, _ in row.rounds.values())
+    since = f", since {' and '.join(filter(None, reasons))}" * any(reasons)
+    ways = {
+        "in turns, a few steps at a time": in_turns,
+        f"one after the other{since}": len(rounds) - in_turns,
+    }
+    said = "; ".join(f"{count} round{'s' * (count > 1)} ran {way}" for way, count in ways.items() if count)
     effort, shares = findings.experiment.effort, [row.others_share or 0 for row in findings.rows if row.rates]
     share = statistics.fmean(shares)
     busy = f" Other processes took {share:.0%} of the cores." * (share >= BUSY)
@@ -69,41 +50,10 @@ def how_measured(findings: Findings) -> str:
     return f"{said}.{busy}{idle}"
 
 
-def _change(ratio: float) -> str:
-    share = abs(ratio - 1)
-    if ratio >= 2:
-        return f"{f'{ratio:.1f}' if ratio < 1000 else 'over 1,000'} times as fast"
-    return f"{share:.{int(share < 0.01)}%} {'faster' if ratio >= 1 else 'slower'}"
-
-
-def _unsettled(row: Row, rows: list[Row]) -> str:
-    """Why the rounds were not enough, and what would be."""
-    assert row.speedup and row.baseline
-    if (share := row.others_share or 0) >= BUSY:
-        why = f"Other processes took {share:.0%} of the cores"
-    elif row.speedup.rounds:
-        spread = statistics.stdev(map(math.log, pairing.ratios(row, row.baseline)))
-        why = f"The ratio varies by {spread:.1%} from round to round"
-    else:
-        why = "Its runs vary too much"
-    cure, more = what_settles(row.speedup), row.speedup.more_repeats or 0
-    if 0 < more < MOST_REPEATS and row.effort.is_auto:
-        open_ones = {
-            each for one in rows if one.verdict == "inconclusive" for each in (one, one.baseline) if each
-        }
-        round_s = sum(seconds_of(each.results[-1]) for each in open_ones)
-        spent_s = sum(seconds_of(result) for each in rows for result in each.results)
-        cure += f": `--config budget={duration(spent_s + (more + 1) * round_s)}`"
-    elif 0 < more < MOST_REPEATS:
-        cure += ": raise `repeats`, or make it `auto`"
-    wider = math.ceil(100 * max(1 - (row.speedup.low or 0), (row.speedup.high or 0) - 1))
-    return f"{why}; {cure}{f'. With `resolution={wider}%` it is `same`' * (wider <= 10)}."
-
-
 def conclusions(comparison: Findings) -> list[str]:
     rows = comparison.rows
     wrong = [f"Do not use '{row.label}': {_wrong(row)}." for row in rows if row.is_wrong]
-    best = [f"Recommended: {_sentence(row, rows)}{_leak(row)}" for row in rows if row.recommended]
+    best = [f"Recommended: {_sentence(row, comparison)}{_leak(row)}" for row in rows if row.recommended]
     judged = [row for row in rows if row.speedup and not row.is_wrong and not row.recommended]
     judged.sort(key=lambda row: (row.verdict != "faster", row.verdict == "inconclusive", -_gain(row)))
     compared = [each for row in rows if row.speedup for each in (row, row.baseline)]
@@ -117,8 +67,8 @@ def conclusions(comparison: Findings) -> list[str]:
     return [
         *_first_few(wrong, str),
         *_first_few(best, str),
-        *_first_few(judged, lambda row: _sentence(row, rows)),
-        *_first_few(gains, _worth),
+        *_first_few(judged, lambda row: _sentence(row, comparison)),
+        *_first_few(gains, lambda gain: _worth(gain, comparison)),
         *figures,
         *_first_few(scaling_series(rows), _scaling),
     ] or ["No point has a usable run."]
@@ -144,13 +94,16 @@ def _figure(row: Row) -> str:
     return f"'{row.label}' gives no throughput{', only a profile' * bool(row.profiles)}."
 
 
-def _worth(gain: Gain) -> str:
+def _worth(gain: Gain, findings: Findings) -> str:
     assert gain.speedup
     where = "On top of the rung below" if gain.pair.kind == "rung" else "With all other switches on"
     cell = f" (in '{gain.with_it.label}')" if gain.pair.kind == "left_out" else ""
     doubt = "; a point's parity is not `pass`" * (gain.with_it.is_wrong or gain.without_it.is_wrong)
     figure = f"{ratio(gain.speedup.ratio)}x ({interval(gain.speedup)})"
-    return f"{where}{cell}, {gain.pair.change} gives {figure}: {gain.speedup.verdict}{doubt}."
+    said = f"{where}{cell}, {gain.pair.change} gives {figure}: {gain.speedup.verdict}{doubt}."
+    if gain.speedup.verdict == "inconclusive" and gain.speedup.low:
+        said += f" It is {explained(gain.speedup, gain.with_it, gain.without_it, findings)}"
+    return said
 
 
 def _scaling(series: Series) -> str:
@@ -167,7 +120,7 @@ def _gain(row: Row) -> float:
     return row.speedup.ratio if row.speedup else 0
 
 
-def _sentence(row: Row, rows: list[Row]) -> str:
+def _sentence(row: Row, findings: Findings) -> str:
     assert row.speedup and row.baseline
     this, other = f"'{row.label}'", f"'{row.baseline.label}'"
     span = f"95% interval {interval(row.speedup)}" if row.speedup.low else "one run gives no interval"
@@ -177,8 +130,11 @@ def _sentence(row: Row, rows: list[Row]) -> str:
     if row.verdict == "inconclusive":
         if row.speedup.low is None:
             return f"{this} ran at {ratio(row.speedup.ratio)}x the speed of {other}; {span}, and no verdict."
-        return f"{this} cannot be told from {other}: it is {known(row.speedup)}. {_unsettled(row, rows)}"
-    return f"{this} is {row.verdict} than {other}: {figure}.{_held(row)}{_cause(row, row.baseline)}"
+        return (
+            f"{this} cannot be told from {other}: it is {explained(row.speedup, row, row.baseline, findings)}"
+        )
+    doubt = f" But {UNPAIRED}." * (is_unpaired(row) and not row.point.source)
+    return f"{this} is {row.verdict} than {other}: {figure}.{doubt}{_held(row)}{_cause(row, row.baseline)}"
 
 
 def _held(row: Row) -> str:

@@ -1,0 +1,77 @@
+"""For a verdict that was not reached: what is known, why, and what may settle it."""
+
+import math
+import statistics
+
+from stepbench.analysis import pairing
+from stepbench.analysis.row import Row
+from stepbench.analysis.statistics import MOST_REPEATS, Speedup
+from stepbench.analysis.summary import Findings
+from stepbench.measure import rounds
+from stepbench.report.numbers import duration
+
+BUSY = 0.1
+"""From this share of the cores on, other processes are named as a cause of noise."""
+_SPARE = 2
+"""The rounds that the present spread calls for are enough only half of the time."""
+
+
+def what_settles(speedup: Speedup) -> str:
+    if speedup.more_repeats is None:
+        return "needs 2 runs or more of each"
+    if speedup.more_repeats >= MOST_REPEATS:
+        return f"needs over {MOST_REPEATS:,} more rounds"
+    return f"about {speedup.more_repeats} more round{'s' * (speedup.more_repeats > 1)} may settle it"
+
+
+def known(speedup: Speedup) -> str:
+    """As in "between 1% slower and 4% faster"."""
+    assert speedup.low is not None and speedup.high is not None
+    return f"between {_change(speedup.low)} and {_change(speedup.high)}"
+
+
+def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
+    """It continues "It is"."""
+    wider = math.ceil(100 * max(1 - (speedup.low or 0), (speedup.high or 0) - 1))
+    coarser = f" With `resolution={wider}%` it is `same`." * (wider <= 10)
+    if row.rounding and other.rounding:
+        return f"{known(speedup)}. Its script prints too few digits, which no further round cures.{coarser}"
+    return (
+        f"{known(speedup)}. {_cause(speedup, row, other)}. {_cure(speedup, row, other, findings)}.{coarser}"
+    )
+
+
+def _change(ratio: float) -> str:
+    share = abs(ratio - 1)
+    if ratio >= 2:
+        return f"{f'{ratio:.1f}' if ratio < 1000 else 'over 1,000'} times as fast"
+    return f"{share:.{int(share < 0.01)}%} {'faster' if ratio >= 1 else 'slower'}"
+
+
+def _cause(speedup: Speedup, row: Row, other: Row) -> str:
+    if (share := row.others_share or 0) >= BUSY:
+        return f"Other processes took {share:.0%} of the cores"
+    if not speedup.rounds:
+        return "Its runs vary too much"
+    spread = statistics.stdev(map(math.log, pairing.ratios(row, other)))
+    return f"The ratio varies by {spread:.1%} from round to round"
+
+
+def _cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
+    cure, more, plan = what_settles(speedup), speedup.more_repeats or 0, findings.plan
+    if not 0 < more < MOST_REPEATS:
+        return f"It {cure}"
+    if not row.effort.is_auto:
+        return f"{cure.capitalize()}: raise `repeats`, or make it `auto`"
+    own = [each for each in plan.comparisons if each.experiment == findings.experiment.name]
+    comparison = next(each for each in own if row.point.id in each.points)
+    rows = [each for each in findings.rows if each.point.id in comparison.points]
+    going_on = {row, other} | {each for each in rows if each.verdict in ("inconclusive", "baseline")}
+    round_s = sum(rounds.seconds_of(each.results[-1]) for each in going_on)
+    spent_s = rounds.spent_s(plan, comparison, rows)
+    advice = f"{cure}: `--config budget={duration(len(own) * (spent_s + (_SPARE * more + 1) * round_s))}`"
+    if spent_s >= rounds.budget_s(plan, comparison):
+        return f"The budget ended; {advice}"
+    if speedup.rounds >= rounds.MOST_ROUNDS and row.effort.budget_s is None:
+        return f"Without a `budget` it stops after {rounds.MOST_ROUNDS} rounds; {advice}"
+    return advice.capitalize()
