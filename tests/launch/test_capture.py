@@ -132,6 +132,7 @@ def test_on_amd_only_what_ran_between_the_marks_counts():
     assert found.kernels == [Kernel("step", 2, 10)]
 
 
+@pytest.mark.slow
 def test_a_sweep_wraps_every_rank_and_reports_the_slowest(install):
     install("nsys")
     settings = TINY_BERT | {"data": "synthetic", "device": "cpu", "devices": 2}

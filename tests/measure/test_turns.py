@@ -46,6 +46,7 @@ def test_points_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
     assert "one after the other, since they do not fit in memory together" in how_measured(findings)
 
 
+@pytest.mark.slow
 def test_a_point_that_waits_for_its_workers_runs_alone_so_that_the_wait_shows():
     findings = measure(plan_planted(TWINS, {"steps": 6, "workers": 1, "loader_ms": 200}, repeats=2))
     assert "waits for its loader's workers" in how_measured(findings)

@@ -6,10 +6,11 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
+from torch.nn.functional import scaled_dot_product_attention as imported_by_name
 
 import engines
 from changes import Changed
-from stepbench import Workload
+from stepbench import Switch, Workload
 from stepbench.analysis.parity.verdict import compare
 
 # The step at which each fault first acts, and the tensor where only one is wrong.
@@ -171,6 +172,45 @@ def test_relus_that_rounding_flips_are_no_fault(precision, seed):
         *(engines.side(Deep, steps=25, batch=32, seed=seed, precision=p) for p in (precision, "fp32"))
     )
     assert (found.state, found.errors["worst_gradient"] > 0.1) == ("pass", True), found
+
+
+class Normed(Workload):
+    """Its norm cancels the first dropout's stand-in, and its batches come from the global generator."""
+
+    class Settings(Workload.Settings):
+        change: str = Switch("")
+
+    def model(self):
+        first = {"first dropout at 0": nn.Dropout(0), "first dropout gone": nn.Identity()}
+        layers = [nn.Linear(8, 16), nn.ReLU(), first.get(self.settings.change, nn.Dropout(0.3))]
+        return nn.Sequential(*layers, nn.Linear(16, 16), nn.BatchNorm1d(16), nn.Dropout(0.3))
+
+    def batches(self):
+        ahead = [torch.randn(8, 8)] if self.settings.change == "drawn ahead" else []
+        while True:
+            ahead.append(torch.randn(8, 8))
+            yield {"x": ahead.pop(0)}
+
+    def loss(self, model, batch):
+        by_name = self.settings.change == "attention imported by name"
+        attend, x = (
+            imported_by_name if by_name else nn.functional.scaled_dot_product_attention,
+            model(batch["x"]),
+        )
+        return (attend(x[None], x[None], x[None], dropout_p=0.3)[0, :, :8] - batch["x"]).square().mean()
+
+
+@pytest.mark.parametrize(
+    ("change", "detail"),
+    [
+        ("first dropout at 0", "its dropout at 2 ("),
+        ("first dropout gone", "is 0 against 0.3"),
+        ("drawn ahead", "12 steps within"),
+        ("attention imported by name", "12 steps within"),
+    ],
+)
+def test_dropout_is_followed_place_by_place_and_the_loader_keeps_its_own_random_stream(change, detail):
+    assert detail in compare(engines.side(Normed, change=change), engines.side(Normed)).detail
 
 
 def test_the_detail_names_the_step_the_tensor_and_the_size():

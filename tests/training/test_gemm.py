@@ -21,6 +21,7 @@ def test_a_point_is_tuned_once_before_all_its_runs_and_passes():
     assert [[*job.needs.values()] for job in jobs["measure"] + jobs["profile"]] == [[tuning.id]] * 3
 
 
+@pytest.mark.slow
 def test_runs_replay_the_frozen_file_and_refuse_one_that_torch_rejects(monkeypatch):
     plan = plan_experiment("dit", settings=TUNED, profile="torch")
     tuning = run_job(plan, "tune", task="tunable_stand_in:Task")

@@ -53,6 +53,15 @@ NO_VERDICT = {
     "a running mean": (STEADY, rates(running_mean(30, 1 / 150)), {}, {}, "never settle"),
     "two running means": (*(rates(running_mean(30, s)) for s in (1, 0.67)), {}, {}, "never settle"),
     "a short running mean": (STEADY[:5], rates(running_mean(30, 0.01, 5)), {}, {}, "never settle"),
+    "a running mean of two readings": (STEADY[:2], rates(running_mean(30, 1, 2)), {}, {}, "never settle"),
+    "a bar that stops early": (
+        bar([0.5] * 40),
+        [line.replace("5/10", "1/10") for line in bar([0.08] * 3)],
+        EITHER,
+        {},
+        "ended early",
+    ),
+    "devices that name the ranks": (ranks(100, 1), ranks(90, 2, "[cuda:{}] ips: {}"), {}, {}, "2 ranks"),
     "slowing down": (STEADY, rates(150 - n for n in range(40)), {}, {}, "still fall"),
     "compiling in the first reading": (STEADY, rates([0.03, *[150] * 39]), {}, {}, "`warmup_steps: 1`"),
     "an early exit": (STEADY, rates([150] * 3), {}, {}, "3 readings against 40"),
@@ -111,6 +120,14 @@ JUDGED = {
     ),
     "a variant that runs for longer": (STEADY, rates([150] * 400), {}, {}, 1.5),
     "a time beside the rate": (STEADY, rates([150] * 40, "time: 3 ms, ips: {} ms/step: 8"), {}, {}, 1.5),
+    "a rate per GPU beside it": (STEADY, [f"ips: 150 tokens/s/gpu: {n}" for n in range(40)], {}, {}, 1.5),
+    "an earlier loss at the end": (
+        STEADY,
+        [*rates([150] * 40, "loss 2 ips: {}"), "prev_loss=inf"],
+        {},
+        {},
+        1.5,
+    ),
     "losses that are not training's": (
         STEADY,
         ["loss: nan", *rates([150] * 40, "best_loss: inf, val loss nan, loss=2.5, ips: {}")],
@@ -161,6 +178,12 @@ def test_a_baseline_that_ends_early_makes_nothing_slower():
         "train/loss=NaN",
         "Loss: tensor(nan)",
         "lm loss: inf |",
+        "{{'loss': np.float32(nan)}}",
+        "loss Array(nan, dtype=float32)",
+        "| loss | nan |",
+        "Loss (avg): nan",
+        "loss=[nan]",
+        "loss_weight: 1.0 train_loss: nan",
         "{{'loss': 0.0, 'grad_norm': nan}}",
     ],
 )
@@ -204,6 +227,9 @@ def test_runs_of_the_first_release_are_held_to_the_same(metric, readings, log, m
         (r"elapsed time per iteration \(ms\): ([0-9.]+)", True),
         (r"iter \d+: loss \S+, time ([0-9.]+)ms", True),
         (r"dt: (\S+)", True),
+        (r"step ([0-9]+) ns", True),
+        (r"wall=(\S+)", True),
+        (r"Batch \(t\): (\S+)", True),
         (r"([0-9.]+)\s*s/it", True),
         (r"sec/batch: (\S+)", True),
         (r"speed: ([0-9.]+) ms/step", True),
@@ -241,7 +267,9 @@ saved.write_text(str(start + 20))
 SAYS_SO = "start and print('Resuming from step', start)"
 
 
-@pytest.mark.parametrize(("name", "says"), [("last.ckpt", ""), ("model.pt", ""), ("state", SAYS_SO)])
+@pytest.mark.parametrize(
+    ("name", "says"), [("last.ckpt", ""), ("epoch_3.pt", ""), ("pytorch_model.bin", ""), ("state", SAYS_SO)]
+)
 def test_runs_that_resume_from_each_other_get_no_verdict(name, says):
     settings = python(RESUMING.format(name, says), ".", "{n}")
     for row in measure(plan_of(settings=settings, matrix={"n": [1, 2]})).values():
@@ -257,6 +285,13 @@ def test_a_program_that_says_it_resumed_is_believed():
 def test_runs_that_all_start_from_one_checkpoint_are_judged():
     script = "echo resumed from step 20; echo ips: {n}"
     assert measure(plan_of(settings=shell(script), matrix={"n": [100, 200]}))["n=200"].verdict == "faster"
+
+
+def test_fine_tuning_that_reuses_its_tokenised_data_is_judged():
+    source = RESUMING.format("train_tokens.bin", "start = 0; print('Loading checkpoint pretrained.dat')")
+    assert (
+        measure(plan_of(settings=python(source, ".", "{n}"), matrix={"n": [1, 2]}))["n=2"].verdict == "same"
+    )
 
 
 def test_each_run_has_an_empty_folder_of_its_own():

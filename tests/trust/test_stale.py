@@ -11,6 +11,7 @@ from measured import measure, plan_of, python
 from stepbench.analysis.changes import measured_again
 from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError
+from stepbench.hardware import variables
 from stepbench.measure.work import all_left
 from stepbench.plan import ledger
 from stepbench.store import Store
@@ -28,6 +29,10 @@ try:
     rate = float(open("override").read())
 except FileNotFoundError:
     pass
+try:
+    import quickkernels
+except ImportError:
+    open(".recipes/slow.toml").read()
 print("ips:", rate)
 """
 
@@ -42,6 +47,7 @@ def project(monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     write("lib/nets.py", "RATE = 100")
     write("lib/unused.py", "")
+    write(".recipes/slow.toml", "")
     write("recipe.json", '{"scale": 1}')
     write("site-packages/fastmath.py", "")
     write("site-packages/fastmath-1.0.dist-info/METADATA", "Version: 1.0")
@@ -69,6 +75,13 @@ CHANGES = {
     "lib/nets.py": lambda patch: write("lib/nets.py", "RATE = 2000"),
     "recipe.json": lambda patch: edit_keeping_size_and_time(),
     "override": lambda patch: write("override", "7"),
+    "site-packages/quickkernels/__init__.py": lambda patch: write(
+        "site-packages/quickkernels/__init__.py", ""
+    ),
+    ".recipes/slow.toml": lambda patch: write(".recipes/slow.toml", "a = 1"),
+    "the damaged results/dependencies": lambda patch: os.truncate(
+        next(Path("results/dependencies").glob("[0-9a-f]*/*.json")), 9
+    ),
     "fastmath-1.0": lambda patch: shutil.rmtree("site-packages/fastmath-1.0.dist-info"),
     "OMP_NUM_THREADS": lambda patch: patch.setenv("OMP_NUM_THREADS", "3"),
     "NCCL_ALGO": lambda patch: patch.setenv("NCCL_ALGO", "Ring"),
@@ -133,6 +146,23 @@ def test_a_file_that_a_shell_script_takes_in_counts_and_one_in_a_comment_does_no
     assert left(plan_of(**config)) == 0
     write("env.sh", "RATE=6")
     assert "env.sh" in said(plan_of(**config))
+
+
+def test_a_file_beside_a_shell_script_counts_and_a_manual_that_it_mentions_does_not():
+    write("bin/run.sh", 'HERE=$(dirname "$0")\n. "$HERE/vars.sh"\necho see README.md, ips: $RATE')
+    write("bin/vars.sh", "RATE=5")
+    write("README.md", "")
+    config = dict(settings={"command": ["sh", "bin/run.sh"], "metric": "ips: (.)"})
+    measure(plan_of(**config))
+    write("README.md", "more")
+    assert left(plan_of(**config)) == 0
+    write("bin/vars.sh", "RATE=6")
+    assert "bin/vars.sh" in said(plan_of(**config))
+
+
+def test_every_preloaded_library_counts():
+    one, other = ({"LD_PRELOAD": f"/a/{name}.so:/b/omp.so"} for name in ("jemalloc", "tcmalloc"))
+    assert variables.watched(one, {}, False) != variables.watched(other, {}, False)
 
 
 def test_an_edit_during_the_sweep_stops_it_before_it_is_stored():

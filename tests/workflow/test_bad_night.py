@@ -130,6 +130,7 @@ def test_a_sweep_whose_reader_has_gone_goes_on_to_its_report():
     assert len(results()) == len(table("runs")) == 2
 
 
+@pytest.mark.slow
 def test_truncated_files_are_made_again():
     experiment = {"workload": "bert", "settings": TINY_BERT, "parity": False}
     write_config({"machine_card": False, "repeats": 1, "experiments": {"e": experiment}})
@@ -153,6 +154,7 @@ def test_truncated_files_are_made_again():
         ("nr_inodes=400", "seq 400 | (cd filler; xargs touch)", "out of inodes"),
     ],
 )
+@pytest.mark.slow
 def test_a_full_disk_stops_the_sweep_and_spoils_no_run(limit, fill, message):
     private = ["unshare", "--map-root-user", "--mount"]
     if subprocess.run([*private, "mount", "-t", "tmpfs", "none", "."], capture_output=True).returncode:

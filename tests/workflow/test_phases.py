@@ -97,13 +97,16 @@ def test_a_phase_runs_again_when_the_one_that_blocked_it_does():
     assert Progress.read(plan, Store()).due() == list(plan.jobs.values())[1:]
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_at_the_second_phase_and_remakes_a_lost_checkpoint():
     settings = TINY_BERT | {"batch": 8, "steps": 5, "optimizer": "adamw", "checkpoint_every": 3}
     write_config(
         {
             "repeats": 1,
             "machine_card": False,
-            "experiments": {"e": {"workload": "bert", "settings": settings, "phases": PHASES}},
+            "experiments": {
+                "e": {"workload": "bert", "settings": settings, "phases": PHASES, "parity": False}
+            },
         }
     )
     plan = make_plan(load_config(Path("sweep.yaml")), probe())

@@ -109,6 +109,7 @@ def test_the_same_command_resumes_after_a_kill(number, whole_group):
     assert [row["status"] for row in table("runs")] == ["ok"] * 4
 
 
+@pytest.mark.slow
 def test_no_two_runs_overlap_and_the_scheduler_starts_no_timers():
     threads = "ls /proc/$(cut -d ' ' -f 4 /proc/$PPID/stat)/task | wc -l >> threads"
     configure(f"mkdir busy && {threads} && rmdir busy && echo ips: {{rate}}", range(1, 31), repeats=1)

@@ -24,9 +24,8 @@ LEAST_PULL = 0.05
 _RANKS = re.compile(r"(?i)devices|gpus|ranks|procs?(?![a-z])|processes|world|nodes")
 _WORK = re.compile(rf"{_RANKS.pattern}|batch|(?<![a-z])[mg]?bsz?(?![a-z])|accum|samples_per_step")
 _SPACING = re.compile(rf"{_WORK.pattern}|every|interval|freq|logging")
-_CHECKPOINT = re.compile(
-    r"(?i)ckpt|checkpoint|snapshot|resume|(model|weights|state|la(te)?st|best|optim)[^/]*\.(pth?|safetensors)$"
-)
+_CHECKPOINT = re.compile(r"(?i)ckpt|checkpoint|snapshot|resume|\.(pth?|safetensors)$|model[^/]*\.bin$")
+_PREPARED_DATA = re.compile(r"(?i)(token|data|feature|latent|vocab|index|stats)[^/]*$")
 _OWN_FOLDER = "give each run a folder of its own with `{run_dir}`"
 
 Found = Iterator[tuple[Row, Objection]]
@@ -88,7 +87,8 @@ def _resumed(rows: list[Row]) -> Found:
     is_shared = any(len(places) > 1 for places in said.values())
     for row, places in said.items():
         carried = sorted({name for result in row.results for name in result.carried})
-        checkpoints = [name for name in carried if _CHECKPOINT.search(name) or places != {None}]
+        states = (name for name in carried if not _PREPARED_DATA.search(name))
+        checkpoints = [name for name in states if _CHECKPOINT.search(name) or places != {None}]
         if checkpoints or (is_shared and places != {None}):
             source = f"{checkpoints[0]}, which" if checkpoints else "a checkpoint that"
             yield row, Objection(f"it resumed from {source} an earlier run left behind; {_OWN_FOLDER}")
@@ -164,7 +164,10 @@ def _is_short(row: Row, other: Row) -> bool:
         count, speed = _count(row, result), result.figures.samples_per_s / whole.figures.samples_per_s
         # Whatever prints by the clock, as a progress bar does, prints less when it is faster.
         fits_the_clock = count >= ENOUGH_READINGS and math.isclose(count * speed, most, rel_tol=0.2)
-        excuse = speed if output.bar_units or fits_the_clock else 1
+        is_cut = (output.bar_share or 1) < LEAST_SHARE_OF_READINGS * (
+            (whole.printed or output).bar_share or 0
+        )
+        excuse = speed if (output.bar_units or fits_the_clock) and not is_cut else 1
         if (count + 1) * max(spacing, excuse) < LEAST_SHARE_OF_READINGS * most:
             return True
     return False

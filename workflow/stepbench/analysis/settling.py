@@ -12,6 +12,7 @@ _STANDARD_ERRORS = 3
 _LEAST_FOR_NOISE = 9
 _CHANGE_OF_FEW = 2.7
 """Over their number: the fewer there are, the likelier that noise lines them up."""
+_CHANGE_OF_TWO = 0.4
 _OUTLIER = 0.1
 
 
@@ -19,7 +20,8 @@ def trend(rates: list[float]) -> int:
     """1 if they still rise at the end, -1 if they still fall, and else 0."""
     logs = [math.log(rate) for rate in rates]
     if len(logs) < 3:
-        return 0
+        change = logs[-1] - logs[0] if logs else 0
+        return (change > _CHANGE_OF_TWO) - (change < -_CHANGE_OF_TWO)
     third = len(logs) // 3
     first, middle, last = map(statistics.median, (logs[:third], logs[third:-third], logs[-third:]))
     sign = 1 if last > first else -1

@@ -35,6 +35,7 @@ def watch(trace: str) -> None:
 
     notes.write(STARTED, "")
     sys.addaudithook(hook)
+    sys.meta_path.append(notes)
 
 
 class _Notes:
@@ -64,6 +65,19 @@ class _Notes:
                     self._once(READ, path)
                 if writes:
                     self._once(WROTE, path)
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        """As the last finder, it hears of each optional module that is missing."""
+        entries = (os.path.abspath(entry) + "/" for entry in sys.path if isinstance(entry, str) and not path)
+        try:
+            for folder in entries:
+                if os.path.isdir(folder) and (
+                    folder.endswith("-packages/") or not folder.startswith(self._unwatched)
+                ):
+                    self._once(READ, f"{folder}{name}.py")
+                    self._once(READ, f"{folder}{name}/__init__.py")
+        except OSError:  # it would become the program's own
+            pass
 
     def _once(self, kind: str, path: str) -> None:
         is_source = kind == PACKAGE or path.endswith(SOURCES)

@@ -55,7 +55,8 @@ def watched(environ: Mapping[str, str], own: Mapping[str, str], is_users_code: b
             and (
                 counts.get(name) == value
                 if name in THREAD_COUNTS
-                else is_users_code and _WATCHED.fullmatch(name)
+                # A first id holds only the last library of the list.
+                else name == "LD_PRELOAD" or (is_users_code and _WATCHED.fullmatch(name))
             )
         }
     )

@@ -16,6 +16,8 @@ ATTACH = Path(notes.__file__).parent
 _SYSTEM = ("/etc", "/run", "/var", "/lib", "/lib64", "/bin", "/sbin", "/usr/bin", "/usr/lib", "/usr/share")
 _TEMPORARY = re.compile(r"stepbench-|torchinductor_|torchelastic_|pymp-")
 _WORD = re.compile(r"[\w.~+@/-]{1,255}")
+_BESIDE_THE_SCRIPT = re.compile(r"""(?:\$\w+|[})])"?/([\w./-]{1,255}\.(?:sh|bash|env))\b""")
+"""As in `. "$(dirname "$0")/vars.sh"`."""
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _IS_PYTHON = re.compile(r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed)(\s|$)|\.py\b")
 _LARGEST_SCRIPT_BYTES = 2**18
@@ -80,7 +82,11 @@ class _Places:
         if any(path.is_relative_to(folder) for folder in self._ours) or not _is_text(str(path)):
             return False
         # Hidden folders hold caches, logins and version control.
-        if ".cache" in inside or (any(part.startswith(".") for part in inside[:-1]) and path.suffix != ".py"):
+        is_recipe = (
+            path.name.endswith(notes.SOURCES) and path.is_relative_to(self.cwd) and self.cwd != Path.home()
+        )
+        is_hidden = any(part.startswith(".") for part in inside[:-1])
+        if ".cache" in inside or (is_hidden and not is_recipe and path.suffix != ".py"):
             return False
         if path.exists() and not path.is_file():
             return False
@@ -114,7 +120,9 @@ def _named(argv: list[str], cwd: Path) -> list[Path]:
             if (path := Path(os.path.normpath(cwd / word))) not in found and path.is_file():
                 found[path] = None
                 if path.suffix in (".sh", ".bash", ".env") and path.stat().st_size < _LARGEST_SCRIPT_BYTES:
-                    words += _WORD.findall(_COMMENT.sub("", path.read_text(errors="replace")))
+                    text = _COMMENT.sub("", path.read_text(errors="replace"))
+                    words += (each for each in _WORD.findall(text) if not each.endswith(".md"))
+                    words += (str(path.parent / each) for each in _BESIDE_THE_SCRIPT.findall(text))
     return list(found)
 
 

@@ -80,7 +80,7 @@ def seconds_of(result: Result) -> float:
 
 
 def _fixed(progress: Progress, group: list[Row]) -> Lineup:
-    """The last round may have been interrupted. A gap in an earlier one is filled by a run that stands alone."""
+    """The last round may have been interrupted. A run that fills an earlier gap stands alone."""
     planned = ((row, progress.plan.jobs[job]) for row in group for job in row.member.jobs)
     left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in progress.attempts]
     repeat = min((job.repeat for _, job in left), default=0)

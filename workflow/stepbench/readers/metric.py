@@ -12,7 +12,8 @@ from stepbench.records import Printed, Script, Steps
 _START_OF_NUMBER = re.compile(r"\d([.,]|[eE][+-]?)?$")
 _REST_OF_NUMBER = re.compile(r"\d|[eE][+-]?\d|\.\d|[kKMG]\b")
 _RANK = re.compile(
-    r"(?i)(?<![a-z_])(?:(?:global_|local_)?rank|gpu|\[default)[ _:=#\[]{0,2}(\d+)(?![\d.%]|\s?[MG]i?B)"
+    r"(?i)(?<![a-z_])(?:(?:global_|local_)?rank|(?<!/)(?<!per )gpu|cuda(?=:)|worker|process|\[default)"
+    r"[ _:=#\[]{0,2}(\d{1,5})(?![\d.%]|\s?[MG]i?B)"
 )
 _CONTEXT_CHARS = 200
 
@@ -28,6 +29,7 @@ class _Reading:
     """The one that follows it."""
     looks_like_time: bool
     rank: int | None
+    bar_share: float | None
 
     @property
     def value(self) -> float:
@@ -65,11 +67,14 @@ def survey(lines: Iterable[str], script: Script) -> Printed:
 
 
 def _printed(readings: list[_Reading]) -> Printed:
+    ranks = sorted({each.rank for each in readings if each.rank is not None})
+    are_ranks = ranks and (ranks[0] == 0 or ranks[-1] - ranks[0] < len(ranks))  # or else some other figure
     return Printed(
         last=readings[-1].value if readings else None,
         looks_like_time=any(each.looks_like_time and not each.bar_unit for each in readings),
         bar_units=sorted({each.bar_unit for each in readings if each.bar_unit}),
-        ranks=sorted({each.rank for each in readings if each.rank is not None}),
+        bar_share=readings[-1].bar_share if readings else None,
+        ranks=ranks if are_ranks else [],
     )
 
 
@@ -93,6 +98,7 @@ def _readings(lines: Iterable[str], script: Script) -> Iterator[_Reading]:
                 units.of_time(after),
                 units.looks_like_time(before, after),
                 int(rank[1]) if rank else None,
+                units.done_share(line) if is_bar else None,
             )
 
 

@@ -12,10 +12,13 @@ NAN_LOSS = "the loss that it prints is NaN or infinite"
 _ASIDE = "best|min|val|valid|validation|eval|test|dev"
 _LOSS = re.compile(
     rf"""\b(?P<name>(?:(?:{_ASIDE})[ -])?[\w/]{{0,30}}loss(?:[_/]\w{{1,20}})?)
-    ['"]?\s*(?:[:=]|is\b)?\s*['"]?(?:tensor\()?(?P<value>[-+]?(?:nan\b|inf(?:inity)?\b|\d[\d.]*))""",
+    (?:[ ]?\(\w{{1,10}}\))?['"]?\s*(?:[:=|]|is\b)?\s*['"]?(?:[a-z][\w.]{{0,20}}\()?\[?
+    (?P<value>[-+]?(?:nan\b|inf(?:inity)?\b|\d[\d.]*))""",
     re.VERBOSE,
 )
-_NOT_TRAINING = re.compile(rf"(?<![a-z])({_ASIDE}|scale|scaler)(?![a-z])")
+_NOT_TRAINING = re.compile(
+    rf"(?<![a-z])({_ASIDE}|scale|scaler|weight|coef|coeff|factor|prev|previous)(?![a-z])"
+)
 _NAN_GRADIENTS = re.compile(r"""grad_norm['"]?: ['"]?nan""")
 _RESUMED = re.compile(
     r"(?<!not )\b(resum(ed|ing)\b|resume from|continuing (training )?from|restor(ed|ing) (\w+ ){0,3}from"

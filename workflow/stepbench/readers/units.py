@@ -2,22 +2,24 @@
 
 import re
 
-SECONDS = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6}
+SECONDS = {"min": 60, "s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 
 _TIME_UNIT = (
     r"(?:(?P<us>[uµμ]s|microseconds?)|(?P<ms>ms|msecs?|milliseconds?)|(?P<s>s|secs?|seconds?)"
-    r"|(?P<min>mins?|minutes?))"
+    r"|(?P<min>mins?|minutes?)|(?P<ns>ns|nanoseconds?))"
 )
 # In `ips: 120 ms/step: 8` the unit belongs to the next number.
 _TIME_AFTER = re.compile(rf"(?i)\s*\(?{_TIME_UNIT}(?:/[a-z]+)?\b(?!/|\)?\s*[:=]|\s+\d)")
 _RATE_AFTER = re.compile(r"(?i)\s*\(?([a-z]+ ?(/ ?|per )(s|sec|second)|[fist]ps|hz)\b(?!\)?\s*[:=])")
 _WORDS = re.compile(
     r"(?P<rate>(/|per) ?(s|secs?|second)\b|\b([fiqstw]ps|throughput|speed|rate|hz)\b)"
-    r"|(?P<time>\b(\w*time|took|takes|elapsed|duration|latency|cost|dt|[muµ]?s|m?secs?|(milli)?seconds?)\b)"
+    r"|(?P<time>\b(\w*time|took|takes|elapsed|duration|latency|cost|wall|dt|[mnuµ]?s|m?secs?)\b"
+    r"|\b(milli)?seconds?\b|\(t\))"
 )
 _BAR_RATE, _BAR_TIME = r"(?P<thing>it(?=/s)|[a-zA-Z]+(?=/s[\],]))/s\b", r"s/(?P<each>it\b|[a-zA-Z]+(?=[\],]))"
 _BAR = re.compile(rf"(?<=\d)(?P<gap> ?)(?:{_BAR_RATE}|{_BAR_TIME})")
 _IS_BAR = re.compile(r"\d ?(it/s|s/it)\b|\[[\d:]+(<[\d:?]+)?, ")
+_BAR_COUNT = re.compile(r"\b(\d{1,12})/([1-9]\d{0,11}) \[")
 _OF_BAR = re.compile(r" ?(?:(?P<rate>it/s\b)|s/it\b)| ?(?:(?P<other_rate>[a-zA-Z]+/s)|s/[a-zA-Z]+)(?=[\],])")
 
 
@@ -28,6 +30,11 @@ def of_time(after: str) -> str | None:
 
 def is_bar(line: str) -> bool:
     return ("/s" in line or "s/" in line) and bool(_IS_BAR.search(line))
+
+
+def done_share(line: str) -> float | None:
+    """Of a progress bar, from its `3/40`."""
+    return int(found[1]) / int(found[2]) if (found := _BAR_COUNT.search(line)) else None
 
 
 def of_bar(after: str) -> str | None:

@@ -19,7 +19,7 @@ class Probe(NamedTuple):
     weights: NDArray[Any]
     """[tensors]: the norms of those that the steps start from."""
     dropout: NDArray[Any]
-    """The rates that were asked for. Compiled code leaves none."""
+    """Each rate that was asked for, a space, and where. Compiled code leaves none."""
     rows: NDArray[Any]
     """[steps, a batch's tensors, bins]: how often the values of all ranks' batches hash to each bin."""
     loss_draws: NDArray[Any]

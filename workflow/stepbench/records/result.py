@@ -42,6 +42,8 @@ class Printed(Struct):
     looks_like_time: bool = False
     bar_units: list[str] = []
     """Those of a progress bar: `steps/s`, `s` or both."""
+    bar_share: float | None = None
+    """How far the bar had come at the last reading."""
     ranks: list[int] = []
     """Those that the readings' lines name."""
     loss_is_nan: bool = False

@@ -39,16 +39,15 @@ def compare(point: Side, reference: Side) -> Parity:
         )
     kind = coarsest(point.arithmetic, reference.arithmetic)
     pairs = [(point.probe, reference.probe, expected_noise(point, reference), kind)]
-    if point.twin and reference.twin:
-        if (ours := point.twin.dropout.tolist()) != (theirs := reference.twin.dropout.tolist()):
-            detail = f"its rates of dropout are {ours or 'none'} against {theirs or 'none'}"
-            return _measured(Parity("fail", detail), point.probe, reference.probe)
-        if kind is not FP32:
-            pairs.append((point.twin, reference.twin, noise_of_twins(point, reference), FP32))
+    dropout = _unlike_dropout(point.twin, reference.twin) if point.twin and reference.twin else ""
+    if point.twin and reference.twin and kind is not FP32:
+        pairs.append((point.twin, reference.twin, noise_of_twins(point, reference), FP32))
     if found := [(miss, pair) for pair in pairs if (miss := misses.first(*pair))]:
         miss, (probe, other, *_) = min(found, key=lambda each: (each[0].step, each[0].order))
-        detail = miss.text + " when both run in fp32" * (probe is not point.probe)
+        detail = dropout or miss.text + " when both run in fp32" * (probe is not point.probe)
         return _measured(Parity("fail", detail, worst=miss.tensor, step=miss.step), probe, other)
+    if dropout:
+        return _measured(Parity("fail", dropout), point.probe, reference.probe)
     is_measured = reference.twin and (point.twin or reference.arithmetic is kind)
     limits = (
         f"what {kind.name} rounding does to this model" if is_measured else f"the fixed limits of {kind.name}"
@@ -85,6 +84,21 @@ def _rows_differ(probe: Probe, reference: Probe) -> bool:
     """In more than the one bin that padding fills."""
     steps = min(len(probe.rows), len(reference.rows))
     return bool(((probe.rows[:steps] != reference.rows[:steps]).sum(-1) > 1).any())
+
+
+def _unlike_dropout(probe: Probe, reference: Probe) -> str:
+    """A norm behind a dropout cancels its stand-in, so the steps alone may not show that it has gone."""
+    ours, theirs = (
+        {place: float(rate) for text in each.dropout.tolist() for rate, place in [text.split(" ", 1)]}
+        for each in (probe, reference)
+    )
+    if (mine := sorted(set(ours.values()))) != (others := sorted(set(theirs.values()))):
+        return f"its rates of dropout are {mine or 'none'} against {others or 'none'}"
+    # Where each has places of its own, dropout may have moved, as into an attention kernel.
+    if ours.keys() <= theirs.keys() or ours.keys() >= theirs.keys():
+        for place, _ in sorted(ours.items() ^ theirs.items()):
+            return f"its dropout at {place} is {ours.get(place, 0)} against {theirs.get(place, 0)}"
+    return ""
 
 
 def _unlike_tensors(probe: Probe, reference: Probe) -> Parity | None:

@@ -19,6 +19,7 @@ from stepbench.training.workload import Batch
 
 TENSORS, BINS = 8, 64
 _VALUES_PER_ROW = 4096
+_States = tuple[Any, Any, list[Tensor]]
 
 
 class Feed(Iterator[Batch]):
@@ -30,12 +31,18 @@ class Feed(Iterator[Batch]):
         self._again: list[Batch] = []
         self._rows = np.zeros((TENSORS, BINS))
         self._generators: bytes | None = None
+        self._loaders = _global_generators(trainer.device)
+        """The loader's own stream. Seeding each step anew would change a batch that is drawn ahead."""
 
     def __next__(self) -> Batch:
         self._look_for_draws()
         if self._again:
             return copy.deepcopy(self._again.pop(0))
+        ours = _global_generators(device := self._trainer.device)
+        _set_global_generators(self._loaders, device)
         batch = next(self._source)
+        self._loaders = _global_generators(device)
+        _set_global_generators(ours, device)
         self._count(batch)
         if self._widens:
             batch = tree_map_only(Tensor, lambda x: x.float() if x.dtype in HALVES else x, dict(batch))
@@ -73,8 +80,21 @@ class Feed(Iterator[Batch]):
     def _state(self) -> bytes:
         trainer = self._trainer
         held = [*vars(trainer.workload).values(), *vars(trainer.model).values()]
-        states = [torch.get_rng_state(), *(x.get_state() for x in held if isinstance(x, torch.Generator))]
-        if trainer.device.type != "cpu":
-            states.append(torch.get_device_module(trainer.device).get_rng_state(trainer.device))
+        python, numpy, states = _global_generators(trainer.device)
+        states += [each.get_state() for each in held if isinstance(each, torch.Generator)]
         others = [each for each in held if isinstance(each, np.random.Generator | random.Random)]
-        return pickle.dumps([[x.numpy() for x in states], others, random.getstate(), np.random.get_state()])
+        return pickle.dumps([[each.numpy() for each in states], others, python, numpy])
+
+
+def _global_generators(device: torch.device) -> _States:
+    on_device = [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
+    return random.getstate(), np.random.get_state(), [torch.get_rng_state(), *on_device]
+
+
+def _set_global_generators(states: _States, device: torch.device) -> None:
+    python, numpy, (on_host, *on_device) = states
+    random.setstate(python)
+    np.random.set_state(numpy)
+    torch.set_rng_state(on_host)
+    for state in on_device:
+        torch.get_device_module(device).set_rng_state(state, device)

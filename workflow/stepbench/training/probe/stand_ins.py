@@ -2,8 +2,11 @@
 
 import functools
 import re
+import sys
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
@@ -15,21 +18,24 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from stepbench.training.dropout import Dropout
 
 HALVES = (torch.float16, torch.bfloat16)
+_TORCH = f"{Path(torch.__file__).parent}/"
 
 
 @contextmanager
-def fixed_dropout(compiled: bool) -> Iterator[set[float]]:
-    """Dropout scales by the share that it would keep. Gives the rates that eager code asks for.
+def fixed_dropout(model: nn.Module, compiled: bool) -> Iterator[set[str]]:
+    """Dropout scales by the share that it would keep. Gives each rate that eager code asks for, and where.
 
     Each kernel and each layout draws its mask in its own way, so no seed would make two of them agree.
     """
-    attention, rates = F.scaled_dot_product_attention, set[float]()
+    attention, rates = F.scaled_dot_product_attention, set[str]()
+    layers = {id(module): name for name, module in model.named_modules()}
 
     def scaled(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
         if not (training and p):
             return input
-        if not torch.compiler.is_compiling():
-            rates.add(float(p))
+        # What the backward pass recomputes has been seen, from another line.
+        if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() == -1:
+            rates.add(f"{float(p)} {_place(layers)}")
         return input.mul_(1 - p) if inplace else input * (1 - p)
 
     def attend(
@@ -51,12 +57,29 @@ def fixed_dropout(compiled: bool) -> Iterator[set[float]]:
 
         config.fallback_random = True
     dropouts = dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout"), scaled)
-    with (
-        patch.multiple(F, scaled_dot_product_attention=attend, **dropouts),  # type: ignore[call-overload]
-        patch.object(torch, "dropout", torch_dropout),
-        patch.object(Dropout, "forward", nn.Dropout.forward),
-    ):
+    named = dropouts | {"scaled_dot_product_attention": attend}
+    stand_ins = {id(getattr(F, name)): stand_in for name, stand_in in named.items()}
+    with ExitStack() as patches:
+        patches.enter_context(patch.object(torch, "dropout", torch_dropout))
+        patches.enter_context(patch.object(Dropout, "forward", nn.Dropout.forward))
+        # A module may have imported one of them by name.
+        others = (each for name, each in list(sys.modules.items()) if name.partition(".")[0] != "torch")
+        for module in (F, *(each for each in others if type(each) is type(F))):
+            for name in [name for name, value in vars(module).items() if id(value) in stand_ins]:
+                patches.enter_context(patch.object(module, name, stand_ins[id(vars(module)[name])]))
         yield rates
+
+
+def _place(layers: dict[int, str]) -> str:
+    """The innermost layer that is at work, and the innermost line outside torch."""
+    layer = line = ""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        file = frame.f_code.co_filename
+        if not line and file != __file__ and not file.startswith(_TORCH):
+            line = f"{Path(file).name}:{number}"
+        if (layer := layer or layers.get(id(frame.f_locals.get("self")), "")) and line:
+            break
+    return f"{layer} ({line})".lstrip()
 
 
 class Widened(TorchDispatchMode):

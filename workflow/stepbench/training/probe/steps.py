@@ -62,7 +62,7 @@ def _follow(trainer: Trainer, steps: int, is_twin: bool) -> Probe:
     losses, rows, gradients, updates = [], [], [], []
     before, widened = sketch(weights), Widened()
     types = widened if is_twin else nullcontext()
-    with fixed_dropout(bool(settings.compile)) as rates, switches.refusals_as_unsupported(settings):
+    with fixed_dropout(model, bool(settings.compile)) as rates, switches.refusals_as_unsupported(settings):
         for number in range(1, steps + 1):
             with types:
                 step = _without_overflow(trainer, feed, number)
