@@ -50,6 +50,6 @@ def test_init_and_run_give_a_report(source, whole, tmp_path, monkeypatch):
         config = yaml.safe_load(Path("stepbench.yaml").read_text())
         config |= {"repeats": 1, "experiments": {"bert": config["experiments"]["bert-switches"]}}
         Path("stepbench.yaml").write_text(yaml.safe_dump(config))
-    call(venv / "bin/stepbench", "run")
+    call(venv / "bin/stepbench", "run", "--config", "budget=1s")
     assert {row["status"] for row in table("summary")} == {"ok"}
     assert "A first look at this machine" in Path("results/report.html").read_text()

@@ -152,7 +152,7 @@ def bench_one_minute_beside_hyperfine():
     width = stats.t.ppf(0.975, 2 * len(results[0]["times"]) - 2) * error / (23 * 0.02)
     yield f"hyperfine: {width:.1%} of the step, in {seconds:.0f} s"
 
-    effort = {"budget": "45s", "resolution": "0.01%"}
+    effort = {"budget": "45s", "resolution": "0.5%"}
     script = {"command": [sys.executable, "train.py", "100", "{twin}"], "metric": "ips: ([0-9.]+)"}
     experiment = {"workload": "command", "settings": script | {"warmup_steps": 3}, "matrix": {"twin": [0, 1]}}
     write_config({"experiments": {"e": experiment}} | effort)
