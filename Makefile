@@ -12,10 +12,10 @@ run: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 -m "not (slow or install or cluster or gpu)"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not (slow or install or cluster or gpu)"
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 2 -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m slow
 
 test-install: $(READY)
 	$(BIN)/pytest -m install

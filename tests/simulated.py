@@ -6,7 +6,7 @@ from pathlib import Path
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.measure.rounds import next_round
-from stepbench.records import Figures, Result, Round
+from stepbench.records import Figures, Printed, Result, Round
 from stepbench.store import Attempt, Store
 from sweeps import plan_config, shell
 
@@ -43,6 +43,7 @@ class Simulation:
                         **dict(hardware=plan.machine, software={}, inherited_env={}, command=[]),
                         status="crashed" if found is None else "ok",
                         figures=None if found is None else Figures(100 * math.exp(found)),
+                        printed=Printed(),
                         round=round,
                         spent_s=run_s,
                         **fields,

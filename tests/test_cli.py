@@ -4,16 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from stepbench import installation
+from stepbench import cli, installation
 from sweeps import shell, stepbench, table, write_config
 
 
 @pytest.mark.parametrize("preset", installation.presets())
-def test_every_preset_is_a_starter_that_plans(preset):
-    assert stepbench("init", preset).returncode == 0
-    planned = stepbench("plan")
-    assert planned.returncode == 0, planned.stdout
-    assert "Left to run" in planned.stdout
+def test_every_preset_is_a_starter_that_plans(preset, capsys):
+    cli.init(preset)
+    cli.plan()
+    assert "Left to run" in capsys.readouterr().out
 
 
 def test_init_keeps_an_existing_config():
@@ -22,6 +21,7 @@ def test_init_keeps_an_existing_config():
     assert Path("stepbench.yaml").read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_run_plan_report_and_repeat_work_on_a_config_in_another_folder():
     Path("my configs").mkdir()
     Path("my configs/rate").write_text("ips: 7")

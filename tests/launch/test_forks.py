@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import psutil
+import pytest
 
 from stepbench.analysis.progress import Progress
 from stepbench.launch import forks
@@ -15,6 +16,7 @@ def servers():
     return {each.pid for each in processes_here() if "stepbench.rank" in each.cmdline()}
 
 
+@pytest.mark.slow
 def test_jobs_share_a_server_until_it_is_old_or_dead_and_none_outlives_the_sweep():
     plan = plan_planted({"a": {}}, {"steps": 2, "sleep_ms": 20}, repeats=4)
     jobs = iter(plan.jobs.values())

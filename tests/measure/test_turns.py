@@ -30,6 +30,7 @@ def test_points_alternate_and_keep_their_own_stalls_and_memory(monkeypatch):
     assert not processes_here()
 
 
+@pytest.mark.slow
 def test_steps_auto_is_one_count_for_the_comparison_and_stays():
     variants = {"a": {"sleep_ms": 100}, "b": {"sleep_ms": 50}}
     first = measure(plan_planted(variants, {"steps": "auto"}, repeats=1))
@@ -39,6 +40,7 @@ def test_steps_auto_is_one_count_for_the_comparison_and_stays():
     assert later.rows[2].results[0].settings["steps"] == count
 
 
+@pytest.mark.slow
 def test_points_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
     monkeypatch.setattr(memory, "free_mb", lambda: 1500)
     findings = measure(plan_planted(TWINS, {"steps": 2, "ballast_mb": 800}, repeats=2))
@@ -53,6 +55,7 @@ def test_a_point_that_waits_for_its_workers_runs_alone_so_that_the_wait_shows():
     assert all(row.mean("data_wait_share") > 0.5 for row in findings.rows)
 
 
+@pytest.mark.slow
 def test_a_point_that_crashes_in_its_turn_leaves_the_others_their_runs():
     variants = TWINS | {"late": {"fails_at": 30}}
     a, b, late = measure(plan_planted(variants, {"steps": 40, "sleep_ms": 25}, repeats=2)).rows

@@ -2,6 +2,8 @@ import re
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
+
 from stepbench.report.build import write_report
 from stepbench.store import Store
 from stored import store_runs
@@ -44,6 +46,7 @@ def test_the_tables_have_their_promised_columns_even_when_empty():
     assert "This sweep is unfinished" in Store().report.read_text()
 
 
+@pytest.mark.slow
 def test_many_experiments_are_drawn_side_by_side():
     experiments = {f"e{n}": {"workload": "bert", "settings": {"seed": n}} for n in range(12)}
     plan = plan_config({"repeats": 1, "machine_card": False, "experiments": experiments})

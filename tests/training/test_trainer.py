@@ -24,6 +24,7 @@ def evidence(trainer):
     return report.evidence
 
 
+@pytest.mark.slow
 def test_two_ranks_with_accumulation_make_the_update_of_one_rank_on_the_whole_batch(tmp_path):
     def update(name, **layout):
         # Plain SGD, since Adam and clipping would hide a wrongly scaled gradient.

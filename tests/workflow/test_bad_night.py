@@ -116,6 +116,7 @@ def test_random_interrupts_lose_nothing_and_repeat_nothing(experiment, count, sp
         struck.update(night(chance, faults, span_s))
 
 
+@pytest.mark.slow
 def test_a_sweep_whose_reader_has_gone_goes_on_to_its_report():
     script = shell("touch up; while [ ! -e closed ]; do sleep 0.1; done; echo ips: 5")
     write_config({"repeats": 2, "experiments": {"e": {"workload": "command", "settings": script}}})

@@ -6,6 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from stepbench.pipeline.indexes import outdate_products
 from stepbench.store import Store
 from sweeps import TINY_BERT, shell, snakemake, snakemake_command, table, write_config
@@ -36,6 +38,7 @@ def test_a_dry_run_names_the_ten_rules_and_the_users_experiments():
     assert set(re.findall(r"wildcards: comparison=(.*)", said)) == {"my_model", "script"}
 
 
+@pytest.mark.slow
 def test_until_a_table_as_target_forcerun_and_forceall_work_without_hooks():
     write_config({"experiments": {"e": SCRIPT}})
     assert rules_run("--until", "measure", "--no-hooks") == ["measure"]
@@ -62,6 +65,7 @@ def test_until_a_table_as_target_forcerun_and_forceall_work_without_hooks():
     assert rules_run("-n")[0] == "measure"
 
 
+@pytest.mark.slow
 def test_a_larger_budget_goes_on_from_the_stored_rounds():
     rate = "echo >> count; sleep 0.2; echo ips: $((100 + $(wc -l < count) % 3 * 30)).{n}"
     experiment = {"workload": "command", "settings": shell(rate), "matrix": {"n": [1, 2]}}

@@ -24,6 +24,7 @@ def imported(imports, **config):
     return plan
 
 
+@pytest.mark.slow
 def test_imports_alone_give_a_report_whose_diff_adds_up():
     Path("mine.yaml").write_text("fused: [^my_]")
     imports = {

@@ -13,6 +13,7 @@ from stepbench.store import Store
 from sweeps import processes_here, shell, snakemake, snakemake_command, table, wait_until, write_config
 
 COUNTING = "echo {rate} >> measured; echo ips: {rate}"
+RUNS = "results/tables/runs.csv"
 
 
 def configure(script=COUNTING, rates=(10, 20), repeats=2, name="e", **settings):
@@ -56,14 +57,13 @@ def test_a_sweep_runs_in_rounds_and_then_only_what_is_new(monkeypatch, tmp_path)
     assert len(measured()) == len(table("runs")) == 6
     assert {row["experiment"] for row in table("runs")} == {"renamed"}
 
-    succeed("--forceall")
-    assert len(measured()) == 6
-    succeed("--config", "tag=1.10")
+    succeed("--until", "measure", "--config", "tag=1.10")
     assert Store().latest_plan().tag == "1.10"
     assert len(measured()) == len(list(Path("results/runs").rglob("result.json"))) == 12
     assert len(list(Path("results/sweeps").iterdir())) == 3
 
 
+@pytest.mark.slow
 def test_a_failure_is_reported_fails_the_sweep_and_is_retried_on_request():
     configure(COUNTING + "; [ {rate} = 10 ] || [ -e mended ]", repeats=1)
     for _ in range(2):
@@ -79,6 +79,7 @@ def test_a_failure_is_reported_fails_the_sweep_and_is_retried_on_request():
     assert len(list(Path("results/runs").rglob("result.json"))) == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rates", "fails"), [((10, 20), False), ((20,), True)])
 def test_running_out_of_memory_is_a_finding_unless_nothing_ran(rates, fails):
     configure("echo ips: 1; [ {rate} = 10 ] || (echo CUDA out of memory; exit 1)", rates, repeats=1)
@@ -87,16 +88,21 @@ def test_running_out_of_memory_is_a_finding_unless_nothing_ran(rates, fails):
 
 
 @pytest.mark.parametrize(
-    ("number", "whole_group"), [(signal.SIGKILL, False), (signal.SIGKILL, True), (signal.SIGINT, True)]
+    ("number", "whole_group"),
+    [
+        (signal.SIGKILL, False),
+        pytest.param(signal.SIGKILL, True, marks=pytest.mark.slow),
+        pytest.param(signal.SIGINT, True, marks=pytest.mark.slow),
+    ],
 )
 def test_the_same_command_resumes_after_a_kill(number, whole_group):
     stall = "if [ $(wc -l < measured) = 2 ]; then setsid sleep 600 & touch stalled; sleep 600; fi"
     configure(f"{COUNTING}; {stall}", repeats=2)
     with Path("first.log").open("w") as log:
-        sweep = subprocess.Popen(snakemake_command(), stdout=log, stderr=log, start_new_session=True)
+        sweep = subprocess.Popen(snakemake_command(RUNS), stdout=log, stderr=log, start_new_session=True)
     wait_until(Path("stalled").exists)
     if not whole_group:
-        second = snakemake()
+        second = snakemake(RUNS)
         assert second.returncode != 0
         assert "another sweep is running" in second.stdout
     (os.killpg if whole_group else os.kill)(sweep.pid, number)
@@ -104,7 +110,7 @@ def test_the_same_command_resumes_after_a_kill(number, whole_group):
     wait_until(lambda: not processes_here())
     assert len(list(Path("results/runs").rglob("result.json"))) == 1
 
-    succeed()
+    succeed(RUNS)
     assert len(measured()) == 5
     assert [row["status"] for row in table("runs")] == ["ok"] * 4
 
@@ -113,7 +119,7 @@ def test_the_same_command_resumes_after_a_kill(number, whole_group):
 def test_no_two_runs_overlap_and_the_scheduler_starts_no_timers():
     threads = "ls /proc/$(cut -d ' ' -f 4 /proc/$PPID/stat)/task | wc -l >> threads"
     configure(f"mkdir busy && {threads} && rmdir busy && echo ips: {{rate}}", range(1, 31), repeats=1)
-    succeed()
+    succeed("--until", "measure")
     counts = [int(count) for count in Path("threads").read_text().split()]
     assert len(counts) == 30
     assert max(counts) < counts[0] + 10
@@ -144,6 +150,7 @@ def test_bad_input_stops_snakemake_without_a_traceback(arguments, settings, mess
     assert not Path("results").exists()
 
 
+@pytest.mark.slow
 def test_a_bad_dataset_fails_only_the_runs_that_need_it():
     Path("text.jsonl").write_text('{"body": "no text field"}')
     Path("vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na\n")

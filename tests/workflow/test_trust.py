@@ -14,6 +14,7 @@ from sweeps import TINY_BERT, extract_all, plan_experiment, shell, stepbench, ta
 NAME = "../../../out $(touch ran) `touch ran`; 'it\"s' {x} 測"
 
 
+@pytest.mark.slow
 def test_no_name_leaves_results_or_reaches_a_shell_and_no_secret_is_stored(tmp_path, monkeypatch):
     (home := tmp_path / "a/b/c d").mkdir(parents=True)
     monkeypatch.chdir(home)

@@ -97,6 +97,7 @@ def with_slow_transfers(rank, folder):
     return {mode: timeline(mode) for mode in MODES}
 
 
+@pytest.mark.slow
 def test_an_overlapped_schedule_computes_before_its_transfer_ends(tmp_path):
     prompt, late = on_ranks(2, with_slow_transfers, tmp_path)
     for mode in MODES:
@@ -124,6 +125,7 @@ def untuned_shapes(rank, folder):
     return [mode for mode in MODES if mode[0] == "collective" and left_out(mode)]
 
 
+@pytest.mark.slow
 def test_a_tuning_pass_meets_every_gemm_that_a_run_times(tmp_path):
     assert on_ranks(2, untuned_shapes, tmp_path) == [[], []]
 
