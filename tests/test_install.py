@@ -33,16 +33,16 @@ def git_url(folder):
     return f"git+file://{repository}"
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    call(sys.executable, "-m", "venv", folder := tmp_path_factory.mktemp("venv"))
+    return folder
+
+
 @pytest.mark.parametrize(("source", "whole"), [(wheel_from_the_sdist, True), (git_url, False)])
-def test_init_and_run_give_a_report(source, whole, tmp_path, monkeypatch):
-    call(sys.executable, "-m", "venv", venv := tmp_path / "venv")
-    call(
-        venv / "bin/pip",
-        "install",
-        "--constraint",
-        ROOT / "constraints.txt",
-        source(tmp_path),
-    )
+def test_init_and_run_give_a_report(source, whole, venv, tmp_path, monkeypatch):
+    call(venv / "bin/pip", "uninstall", "--yes", "stepbench")
+    call(venv / "bin/pip", "install", "--constraint", ROOT / "constraints.txt", source(tmp_path))
     Path("my first sweep").mkdir()
     monkeypatch.chdir("my first sweep")
     call(venv / "bin/stepbench", "init")
