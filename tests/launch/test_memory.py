@@ -146,7 +146,8 @@ def test_the_largest_batch_under_a_limit_is_found_and_timed():
     assert done.returncode == 0, done.stdout
     [row] = table("summary")
     assert row["status"] == "ok"
-    assert 0.85 * 2048 - 150 < float(row["peak_memory_mb"]) < 2048
+    # The search keeps 15% free, and one more sample would have taken 200 MiB.
+    assert 0.85 * 2048 - 250 < float(row["peak_memory_mb"]) < 2048
     assert float(row["samples_per_s"]) * float(row["step_ms"]) / 1000 == pytest.approx(
         int(row["max_batch"]), 0.01
     )
