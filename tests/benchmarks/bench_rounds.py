@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -88,13 +89,26 @@ def bench_neighbour():
         yield f"{seconds:.0f} s; 8% more: {said(more)}; twin: {said(twin)} (target: `slower` in 180 s)"
 
 
-def bench_three_percent():
-    settings, found = {"side": side_for_20_ms(), "products": 100}, []
+def three_percent(settings, more):
+    found, deviations = [], []
     for _ in range(10):
-        seconds, (row,) = sweep({"base": {}, "more": {"products": 103}}, settings)
-        found.append(row["verdict"] == "slower" and seconds < 60)
+        seconds, (row,) = sweep({"base": {}, "more": more}, settings)
+        found += [seconds] * (row["verdict"] == "slower")
+        steps = [math.log(float(step["step_ms"])) for step in table("steps") if step["timed"] == "True"]
+        deviations.append(statistics.stdev(steps))
         yield f"{seconds:.0f} s, a step of {float(row['step_ms']):.0f} ms: {said(row)}"
-    yield f"found within 60 s in {sum(found)} of 10 (target: 9)"
+    yield f"found in {len(found)} of 10, and within 60 s in {sum(each < 60 for each in found)} (target: 9)"
+    yield f"single steps vary by {statistics.median(deviations):.1%}"
+
+
+def bench_three_percent_of_products():
+    """In a virtual machine, the host's other guests make this step noisy, unseen by the kernel."""
+    yield from three_percent({"side": side_for_20_ms(), "products": 100}, {"products": 103})
+
+
+def bench_three_percent_of_a_sleep():
+    """It stands in for a quiet machine."""
+    yield from three_percent({"sleep_ms": 20}, {"sleep_ms": 20.6})
 
 
 def bench_drift():

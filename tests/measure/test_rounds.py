@@ -121,10 +121,12 @@ def test_the_advised_budget_runs_the_rounds_that_it_names():
     assert longer.run(rate)[1].speedup.is_settled or len(longer.order) >= more
 
 
-def test_without_a_budget_it_says_that_twenty_rounds_are_the_limit():
-    simulation = Simulation(plan_points(2))
-    assert len(simulation.run(noisy([1, 1], 0.05))[1].runs) == 20
-    assert "Without a `budget` it stops after 20 rounds" in conclusions(simulation.findings)[0]
+@pytest.mark.parametrize(("run_s", "rounds"), [(10, 20), (2, 30), (1, 50)])
+def test_without_a_budget_it_stops_after_twenty_rounds_unless_they_are_cheap_and_says_so(run_s, rounds):
+    simulation = Simulation(plan := plan_points(2))
+    assert len(simulation.run(noisy([1, 1], 0.1), run_s)[1].runs) == rounds
+    assert f"Without a `budget` it stops after {rounds} rounds" in conclusions(simulation.findings)[0]
+    assert not next_round(simulation.progress, plan.comparisons[0])
 
 
 def test_fresh_rounds_that_the_budget_cuts_short_do_not_promote_the_runner_up():

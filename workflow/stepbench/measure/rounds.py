@@ -17,6 +17,9 @@ from stepbench.records import Comparison, Experiment, Job, Plan, Result, digest
 BUDGET_S = 1800
 MOST_ROUNDS = 20
 """Both hold where no `budget` is given."""
+SHORT_S = 120
+MOST_SHORT_ROUNDS = 50
+"""Rounds so cheap that they have taken less than SHORT_S go on to this many."""
 _categories = functools.cache(Categories)
 
 
@@ -49,16 +52,27 @@ def next_round(progress: Progress, comparison: Comparison) -> list[Lineup]:
     by_phase = sorted(groups(rows), key=lambda group: group[0].point.phase)
     if not experiment.effort.is_auto:
         return [lineup for group in by_phase if (lineup := _fixed(progress, group)).runs]
-    has_budget = spent_s(progress.plan, comparison, rows) < budget_s(progress.plan, comparison)
-    return [lineup for group in by_phase if (lineup := _auto(progress, experiment, group, has_budget)).runs]
+    most = most_rounds(progress.plan, comparison, rows)
+    return [lineup for group in by_phase if (lineup := _auto(progress, experiment, group, most)).runs]
 
 
 def budget_s(plan: Plan, comparison: Comparison) -> float:
-    """An experiment's comparisons may run side by side, so each gets an equal share."""
     whole = plan.experiment(comparison).effort.budget_s
-    return (BUDGET_S if whole is None else whole) / sum(
-        each.experiment == comparison.experiment for each in plan.comparisons
-    )
+    return _share(plan, comparison, BUDGET_S if whole is None else whole)
+
+
+def most_rounds(plan: Plan, comparison: Comparison, rows: list[Row]) -> int:
+    """That an undecided point may reach, after the time spent so far. It is 0 once the budget has ended."""
+    if (seconds := spent_s(plan, comparison, rows)) >= budget_s(plan, comparison):
+        return 0
+    if plan.experiment(comparison).effort.budget_s is not None:
+        return MOST_REPEATS
+    return MOST_SHORT_ROUNDS if seconds < _share(plan, comparison, SHORT_S) else MOST_ROUNDS
+
+
+def _share(plan: Plan, comparison: Comparison, seconds: float) -> float:
+    """An experiment's comparisons may run side by side, so each gets an equal share of its time."""
+    return seconds / sum(each.experiment == comparison.experiment for each in plan.comparisons)
 
 
 def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
@@ -89,14 +103,14 @@ def _fixed(progress: Progress, group: list[Row]) -> Lineup:
     return Lineup(runs, ended=ended if all(job.repeat == repeat for job in ended) else ())
 
 
-def _auto(progress: Progress, experiment: Experiment, group: list[Row], has_budget: bool) -> Lineup:
+def _auto(progress: Progress, experiment: Experiment, group: list[Row], most: int) -> Lineup:
     """A point that failed drops out. One that lost a run gets it back, whatever the budget."""
     sound = [row for row in group if row.can_be_judged or not row.runs]
     owed = {row for row in group if _lost_a_run(progress, experiment, row)}
     wanted = owed | {row for row in sound if len(row.runs) < pairing.LEAST_ROUNDS}
     confirms = None
-    if has_budget and sound and all(row.runs for row in sound):
-        undecided, confirms = _undecided(experiment, sound, spans_machines=_spans_machines(experiment, group))
+    if most and sound and all(row.runs for row in sound):
+        undecided, confirms = _undecided(experiment, sound, most, _spans_machines(experiment, group))
         wanted |= undecided
     if wanted & set(sound):
         wanted.add(sound[0])
@@ -108,11 +122,12 @@ def _auto(progress: Progress, experiment: Experiment, group: list[Row], has_budg
     return Lineup(_shuffled(runs, runs[0][1].repeat if runs else 0), confirms)
 
 
-def _undecided(experiment: Experiment, sound: list[Row], spans_machines: bool) -> tuple[set[Row], str | None]:
+def _undecided(
+    experiment: Experiment, sound: list[Row], most: int, spans_machines: bool
+) -> tuple[set[Row], str | None]:
     """The points that need another round, and the one that it would confirm as the best."""
     baseline, *others = sound
     effort, by_point = experiment.effort, {row.point.id: row for row in sound}
-    most = MOST_ROUNDS if effort.budget_s is None else MOST_REPEATS
     speedups = {row: pairing.compare(row, baseline, len(others), at_last_look=True) for row in others}
     pairs = [(row, baseline, speedups[row]) for row in others] + [
         (row, other, pairing.compare(row, other, at_last_look=True))

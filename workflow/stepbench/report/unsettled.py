@@ -70,8 +70,8 @@ def _cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     round_s = sum(rounds.seconds_of(each.results[-1]) for each in going_on)
     spent_s = rounds.spent_s(plan, comparison, rows)
     advice = f"{cure}: `--config budget={duration(len(own) * (spent_s + (_SPARE * more + 1) * round_s))}`"
-    if spent_s >= rounds.budget_s(plan, comparison):
+    if not (most := rounds.most_rounds(plan, comparison, rows)):
         return f"The budget ended; {advice}"
-    if speedup.rounds >= rounds.MOST_ROUNDS and row.effort.budget_s is None:
-        return f"Without a `budget` it stops after {rounds.MOST_ROUNDS} rounds; {advice}"
+    if speedup.rounds >= most and row.effort.budget_s is None:
+        return f"Without a `budget` it stops after {speedup.rounds} rounds; {advice}"
     return advice.capitalize()
