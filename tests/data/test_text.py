@@ -116,7 +116,7 @@ def test_a_tokenizer_may_be_a_vocabulary_or_a_folder():
 
 @pytest.mark.slow
 def test_a_tokenizer_may_be_a_hub_name():
-    encoder = tokenizer.load("google-bert/bert-base-uncased", Path())
+    encoder = tokenizer.load("distilbert/distilbert-base-uncased", Path())
     assert encoder.encode("Hello world", add_special_tokens=False).ids == [7592, 2088]
     assert tokenizer.specials(encoder) == (101, 102, 103, 30522)
 
