@@ -81,7 +81,7 @@ def bench_default_sweep():
 
 def bench_neighbour():
     settings = {"side": side_for_20_ms(), "products": 100}
-    for seed in range(2):
+    for seed in range(3):
         with neighbour(seed):
             seconds, (more, twin) = sweep(
                 {"base": {}, "more": {"products": 108}, "twin": {"twin": 1}}, settings
@@ -145,7 +145,8 @@ def bench_turns_beside_solo_runs():
             shutil.rmtree("results", ignore_errors=True)
             plan = plan_planted({"a": {}, "b": change}, settings, probe(), repeats=4, turns=turns)
             a, b = measure(plan).rows
-            yield f"{name}, {b.way}: {brief(b.speedup)}; {a.peak_memory_mb:.0f}, {b.peak_memory_mb:.0f} MiB"
+            each = (f"{row.step_ms:.1f} ms in {row.peak_memory_mb:.0f} MiB" for row in (a, b))
+            yield f"{name}, {b.way}: {brief(b.speedup)}; {', '.join(each)}"
 
 
 def bench_one_minute_beside_hyperfine():

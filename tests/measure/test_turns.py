@@ -2,11 +2,15 @@
 
 import itertools
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from stepbench.launch import conductor, memory
 from stepbench.report.wording import how_measured
+from stepbench.training import stopwatch
+from stepbench.training.loop import Window
 from sweeps import measure, plan_planted, processes_here
 
 TWINS = {"a": {}, "b": {"twin": 1}}
@@ -61,6 +65,32 @@ def test_a_point_that_crashes_in_its_turn_leaves_the_others_their_runs():
     a, b, late = measure(plan_planted(variants, {"steps": 40, "sleep_ms": 25}, repeats=2)).rows
     assert (late.status, "the planted fault" in late.reason) == ("crashed", True)
     assert (a.way, b.status, b.speedup.rounds) == ("in turns", "ok", 2)
+
+
+@pytest.mark.parametrize(
+    ("bursts", "step_ms", "trials"),
+    [(set(), 100, 3), ({0}, 10, 3), ({2}, 100, 2), ({2, 3}, 100, 3)],
+    ids=["quiet", "in the window", "in a trial", "in most trials"],
+)
+def test_a_pilot_leaves_out_what_met_a_burst(monkeypatch, bursts, step_ms, trials):
+    """Its first window is slow. `bursts` numbers its turns."""
+    turn = -1
+
+    def wait_for_turn():
+        nonlocal turn
+        turn += 1
+        return turn - 1 in bursts
+
+    def run_window(engine, count, device):
+        ms = 10 if turn else 100
+        return Window([None] * count, [ms] * count, count * ms / 1000)
+
+    monkeypatch.setattr(stopwatch.turns, "wait_for_turn", wait_for_turn)
+    monkeypatch.setattr(stopwatch, "run_window", run_window)
+    monkeypatch.setattr(stopwatch.gc, "freeze", lambda: None)
+    watch = stopwatch.Stopwatch(object, SimpleNamespace(inputs={}), torch.device("cpu"))
+    watch.time_for(1, 3, in_turns=True)
+    assert (watch.window.step_ms, len(watch.cold_ms())) == ([step_ms] * 3, trials)
 
 
 class Recorder:

@@ -14,6 +14,8 @@ def take_turns(runs: list[Ranks], turns: int, seed: str, neighbours: Neighbours 
     """
     chance, order, was_disturbed, quiet_s = random.Random(seed), runs, False, 0.0
     for turn in range(turns):
+        if all(run.ending for run in runs):
+            return
         is_disturbed = bool(neighbours and neighbours.wait(quiet_s))
         started, order = time.monotonic(), order[::-1] if turn % 2 else chance.sample(runs, len(runs))
         for run in order:

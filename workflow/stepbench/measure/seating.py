@@ -18,6 +18,9 @@ GPU_TURN_STEPS = 10
 DEVICE_SHARE = 0.9
 TOLERATED_BIAS = 0.25
 """Of the resolution: how far turns may move a ratio. They may move a throughput by all of it."""
+_BEYOND_DOUBT = 4
+"""Standard errors, which ten trials give only roughly."""
+_LONGER_ON_A_HINT = 4
 _MEDIAN_ERROR = 1.253 * 1.483
 """A median's standard error, in median absolute deviations over the root of the count."""
 
@@ -63,7 +66,7 @@ def seating(rows: list[Row], steps: int) -> Seating:
         return Seating(why_not="they do not fit in the GPU's memory together")
     counts = {row: steps if row.point.has_auto_steps else row.point.settings["steps"] for row in pilots}
     turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
-    colds = [cold_share(pilot, counts[row]) for row, pilot in pilots.items()]
+    colds = [_cold_shares(pilot, counts[row]) for row, pilot in pilots.items()]
     turns = warm_turns(turns, colds, rows[0].effort.resolution)
     return Seating(list(pilots), max(1, turns), sum(each.host_mb for point in ranks for each in point))
 
@@ -79,21 +82,33 @@ def step_count(rows: list[Row]) -> int | None:
     return max(least, math.ceil(WINDOW_S / statistics.fmean(seconds)))
 
 
-def cold_share(pilot: Result, steps: int) -> tuple[float, float]:
-    """What each turn adds to a window of that many steps, as a share: a standard error below, and above."""
-    extra = next(rank.footprint.cold_ms for rank in pilot.ranks if rank.footprint)
-    if len(extra) < 3:
+def warm_turns(most: int, colds: list[list[float]], resolution: float) -> int:
+    """Few enough that cold starts, which cost some points more than others, decide nothing.
+
+    `colds` has each point's trials of what a turn adds to its window, as a share. A noisy machine hints at
+    such a cost by chance, and needs turns most. So only a cost beyond doubt may take nearly all of them away.
+    """
+
+    def allowed(errors: float) -> int:
+        lows, highs = zip(*(_bounds(trials, errors) for trials in colds), strict=True)
+        each_turn = max(max(lows), (max(lows) - min(highs)) / TOLERATED_BIAS)
+        return min(most, int(resolution / each_turn)) if each_turn > 0 else most
+
+    return max(allowed(1), min(allowed(_BEYOND_DOUBT), most // _LONGER_ON_A_HINT))
+
+
+def _bounds(trials: list[float], errors: float) -> tuple[float, float]:
+    """That many standard errors below and above the median."""
+    if len(trials) < 3:
         return 0, 0
-    middle, window_ms = statistics.median(extra), 1000 * steps * _step_s(pilot)
-    error = _MEDIAN_ERROR * statistics.median(abs(ms - middle) for ms in extra) / math.sqrt(len(extra))
-    return (middle - error) / window_ms, max(0, middle + error) / window_ms
+    middle = statistics.median(trials)
+    error = _MEDIAN_ERROR * statistics.median(abs(each - middle) for each in trials) / math.sqrt(len(trials))
+    return middle - errors * error, max(0, middle + errors * error)
 
 
-def warm_turns(most: int, colds: list[tuple[float, float]], resolution: float) -> int:
-    """Few enough that cold starts, which cost some points more than others, decide nothing."""
-    highest, lowest = max(low for low, _ in colds), min(high for _, high in colds)
-    each_turn = max(highest, (highest - lowest) / TOLERATED_BIAS)
-    return min(most, int(resolution / each_turn)) if each_turn > 0 else most
+def _cold_shares(pilot: Result, steps: int) -> list[float]:
+    extra = next(rank.footprint.cold_ms for rank in pilot.ranks if rank.footprint)
+    return [ms / (1000 * steps * _step_s(pilot)) for ms in extra]
 
 
 def _turns(row: Row, pilot: Result, steps: int) -> int:

@@ -7,6 +7,7 @@ from stepbench.readers import figures, imports, log_lines, metric, signs
 from stepbench.readers.logs import read_log
 from stepbench.records import Failure, Job, Point, Printed, RankReport, Request, Script
 from stepbench.training.settings import DeviceSettings
+from stepbench.training.turns import PILOT_TURNS
 
 PILOT_S = 0.5
 PILOT_WITH_HELPERS_S = 2
@@ -66,14 +67,15 @@ class Pilot(Pass):
 
         watch = Stopwatch(rank.build, rank.request, rank.context.device)
         watch.warm_up(rank.settings.warmup_steps)
-        watch.time_for(PILOT_WITH_HELPERS_S if has_helpers() else PILOT_S, rank.settings.steps)
+        seconds = PILOT_WITH_HELPERS_S if has_helpers() else PILOT_S
+        watch.time_for(seconds, rank.settings.steps, bool(rank.request.turns))
         watch.finish(rank.report)
         rank.report.footprint = footprint(rank.context.device)
         if rank.request.turns:
             rank.report.footprint.cold_ms = watch.cold_ms()
 
     def turns_alone(self, point: Point) -> int:
-        return int(point.nodes == 1 and point.settings["device"] == "cpu")
+        return PILOT_TURNS * (point.nodes == 1 and point.settings["device"] == "cpu")
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
         _add_figures(outcome)

@@ -4,7 +4,7 @@ import gc
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -20,8 +20,8 @@ SETTLING_STEPS = 40
 """At most this many are added to the warm-up while a loss scale is still falling."""
 MOST_DISTURBED = 0.5
 """Past this share of the turns the machine is simply busy, and all of them count."""
-COLD_TRIALS = 10
 _CACHE_BYTES = 2**26
+T = TypeVar("T")
 
 
 class Stopwatch:
@@ -66,15 +66,22 @@ class Stopwatch:
                 self._counters.append((start, end))
             disturbed.append(bool(in_turns) and turns.wait_for_turn())
         self.window = Window.joined(stretches)
-        if 0 < sum(disturbed) <= MOST_DISTURBED * len(disturbed):
-            self._kept = Window.joined(
-                [each for each, bad in zip(stretches, disturbed, strict=True) if not bad]
-            )
+        if len(quiet := _undisturbed(stretches, disturbed)) < len(stretches):
+            self._kept = Window.joined(quiet)
             self._left_out = [
                 bad for stretch, bad in zip(self._turns, disturbed, strict=True) for _ in range(stretch)
             ]
 
-    def time_for(self, seconds: float, most: int) -> None:
+    def time_for(self, seconds: float, most: int, in_turns: bool) -> None:
+        """As a turn, it starts on a quiet machine, and is taken again if it met another process's burst."""
+        if in_turns:
+            turns.wait_for_turn()
+        for _ in range(turns.PILOT_TRIES):
+            self._fill(seconds, most)
+            if not (in_turns and turns.wait_for_turn()):
+                break
+
+    def _fill(self, seconds: float, most: int) -> None:
         """One step, then as many as fill the time on the slowest rank."""
         self.window = self._run(1)
         for _ in range(2):  # the first step may be unlike the rest
@@ -86,13 +93,14 @@ class Stopwatch:
 
     def cold_ms(self) -> list[float]:
         """What a turn's first step pays for emptied caches and for waking its threads."""
-        others, extra = torch.empty(_CACHE_BYTES, dtype=torch.uint8), []
-        for _ in range(min(COLD_TRIALS, len(self.window.steps))):
+        others, extra, disturbed = torch.empty(_CACHE_BYTES, dtype=torch.uint8), list[float](), list[bool]()
+        for trial in range(1 + (count := min(turns.COLD_TRIALS, len(self.window.steps)))):
             others.add_(1)
-            turns.wait_for_turn()
-            first, second = run_window(self.engine, 2, self._device).step_ms
-            extra.append(first - second)
-        return extra
+            disturbed.append(turns.wait_for_turn())
+            if trial < count:
+                first, second = run_window(self.engine, 2, self._device).step_ms
+                extra.append(first - second)
+        return _undisturbed(extra, disturbed[1:])
 
     def finish(self, report: RankReport) -> None:
         """Fills in the timing, and saves the checkpoint that the next phase starts from."""
@@ -126,3 +134,9 @@ class Stopwatch:
                 self.engine.save(Path(self._request.folder, "periodic.safetensors"))
                 self._checkpoints_s.append(time.perf_counter() - started)
         return window
+
+
+def _undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
+    if sum(disturbed) > MOST_DISTURBED * len(disturbed):
+        return found
+    return [each for each, bad in zip(found, disturbed, strict=True) if not bad]

@@ -6,6 +6,9 @@ from pathlib import Path
 from stepbench.context import SCRATCH
 
 GO, GO_AFTER_DISTURBANCE = b".", b"!"
+PILOT_TRIES, COLD_TRIALS = 2, 10
+PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
+"""At most: its window, the turn in which it sums that up, and its trials of a cold start."""
 
 
 def pipes(scratch: Path, rank: int) -> tuple[Path, Path]:
