@@ -24,7 +24,9 @@ def test_jobs_share_a_server_until_it_is_old_or_dead_and_none_outlives_the_sweep
     def run(nursery):
         with Site(plan.machine, list(plan.points.values()), nursery) as site:
             result = Runner(Progress.read(plan, Store()), site).run(next(jobs)).result
-        assert result.status == "ok" and not any("fork server" in text for text in result.warnings)
+        # On a busy machine, one late wake-up is 5% of so short a window.
+        warnings = [text for text in result.warnings if "waiting for data" not in text]
+        assert (result.status, warnings) == ("ok", [])
         (server,) = servers()
         return server
 
