@@ -108,7 +108,8 @@ def _bounds(trials: list[float], errors: float) -> tuple[float, float]:
 
 def _cold_shares(pilot: Result, steps: int) -> list[float]:
     extra = next(rank.footprint.cold_ms for rank in pilot.ranks if rank.footprint)
-    return [ms / (1000 * steps * _step_s(pilot)) for ms in extra]
+    window_ms = 1000 * steps * _step_s(pilot)
+    return [ms / window_ms for ms in extra]
 
 
 def _turns(row: Row, pilot: Result, steps: int) -> int:
