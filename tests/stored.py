@@ -5,6 +5,7 @@ import numpy as np
 from stepbench import records
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
+from stepbench.attach.stepbench_inside.messages import BUCKETS
 from stepbench.passes.parity import probe_path, probed_ranks
 from stepbench.records import (
     Evidence,
@@ -18,7 +19,7 @@ from stepbench.records import (
     Steps,
     Timeline,
 )
-from stepbench.records.probe import BUCKETS, Probe
+from stepbench.records.probe import Probe
 from stepbench.store import Store
 
 

@@ -179,7 +179,7 @@ def test_the_steps_cover_the_timed_window(settings, count):
 
 def test_parity_steps_changes_no_timed_run():
     before, after = (set(plan_experiment(settings=given).jobs) for given in ({}, {"parity_steps": 40}))
-    assert {name.split("-")[1] for name in before ^ after} == {"parity2", "twin2"}
+    assert {name.split("-")[1] for name in before ^ after} == {"parity3", "twin3"}
     with pytest.raises(InputError, match="parity_steps"):
         plan_experiment(settings={"parity_steps": 0})
 

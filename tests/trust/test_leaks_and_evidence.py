@@ -1,9 +1,7 @@
 """Memory that grows with every step, and switches that made no difference."""
 
 import gc
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
 import engines
@@ -12,6 +10,8 @@ from measured import plan_of
 from stepbench.analysis import frames
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
+from stepbench.attach.stepbench_inside import memory
+from stepbench.attach.stepbench_inside.leaks import LeakWatch
 from stepbench.readers import figures
 from stepbench.records import Figures, RankReport
 from stepbench.report.wording import conclusions
@@ -33,11 +33,11 @@ def leak_of(habit, warmup=2, cap_mb=None):
     trainer = engines.trainer(Net, habit=habit)
     for _ in range(warmup):
         trainer.step()
-    watch = leaks.LeakWatch(trainer, engines.CPU)
+    watch = LeakWatch(engines.CPU)
     for _ in range(8):
         trainer.step()
     watch.close(8)
-    return watch.confirm(warmup + 8, cap_mb)
+    return leaks.confirmed(watch, trainer, warmup + 8, cap_mb)
 
 
 @pytest.mark.parametrize(("habit", "least_mb"), [("keeps batches", 0.24), ("keeps graphs", 0.24)])
@@ -46,12 +46,12 @@ def test_memory_that_grows_with_every_step_is_found(habit, least_mb):
 
 
 def test_the_step_at_which_it_runs_out_follows_from_what_is_free(monkeypatch):
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1000 * 2**20))
+    monkeypatch.setattr(memory, "free_on_the_host_mb", lambda: 1000)
     assert leak_of("keeps outputs").runs_out_at == pytest.approx(1010, rel=0.03)
 
 
 def test_a_leak_with_no_room_for_further_steps_is_still_found(monkeypatch):
-    monkeypatch.setattr(leaks.devices, "peak_memory_mb", lambda device: 496.5)
+    monkeypatch.setattr(memory, "peak_mb", lambda device: 496.5)
     assert leak_of("keeps outputs", cap_mb=500).runs_out_at == 14
 
 

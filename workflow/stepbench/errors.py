@@ -5,15 +5,12 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from stepbench.attach.stepbench_inside.messages import Unsupported as Unsupported
 from stepbench.masking import masked
 
 
 class InputError(ValueError):
     """A mistake in a config, a data file or a command line. The message names the cause and the cure."""
-
-
-class Unsupported(Exception):
-    """This machine cannot do what a setting asks. The run is recorded as `unsupported`."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

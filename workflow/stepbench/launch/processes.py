@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from stepbench import lifetime
+from stepbench.attach.stepbench_inside.messages import GO, GO_AFTER_DISTURBANCE
 from stepbench.launch import memory
 from stepbench.training import turns
 
@@ -104,7 +105,7 @@ class Ranks(ExitStack):
         if not self.ending:
             self._signal_all(signal.SIGCONT)
             for pipe in self._go:
-                os.write(pipe, turns.GO_AFTER_DISTURBANCE if was_disturbed else turns.GO)
+                os.write(pipe, GO_AFTER_DISTURBANCE if was_disturbed else GO)
             self._wait()
 
     def _wait(self) -> None:
@@ -156,7 +157,7 @@ class Ranks(ExitStack):
         threading.Thread(target=self._report_turns, args=(rank, over), daemon=True).start()
 
     def _report_turns(self, rank: int, pipe: int) -> None:
-        while os.read(pipe, 1) == turns.GO:
+        while os.read(pipe, 1) == GO:
             self._news.put((rank, None))
         os.close(pipe)
 

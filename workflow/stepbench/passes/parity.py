@@ -10,7 +10,7 @@ from stepbench.records import Job, Point, digest, write_whole
 from stepbench.store import Attempt
 from stepbench.training.settings import TrainingSettings
 
-REVISION = 2
+REVISION = 3
 """Raise it whenever a new probe cannot be compared with a stored one."""
 BATCH = 2
 """Under `batch: max` each point finds another batch, and probes need the same data."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from stepbench.passes.base import Outcome, Pass, Rank, Wish, log_path
 from stepbench.readers import figures, imports, log_lines, metric, signs
 from stepbench.readers.logs import read_log
-from stepbench.records import Failure, Job, Point, Printed, RankReport, Request, Script
+from stepbench.records import Failure, Footprint, Job, Point, Printed, RankReport, Request, Script
 from stepbench.training.settings import DeviceSettings
 from stepbench.training.turns import PILOT_TURNS
 
@@ -29,20 +29,23 @@ class Timing(Pass):
         return [self.job(wish.point.id, repeat, wish.needs) for repeat in range(1, wish.repeats + 1)]
 
     def run(self, rank: Rank) -> None:
-        from stepbench.training.leaks import LeakWatch
+        from stepbench.attach.stepbench_inside.leaks import LeakWatch
+        from stepbench.training.leaks import confirmed
         from stepbench.training.stopwatch import Stopwatch
         from stepbench.training.switches import process_evidence
 
         watch = Stopwatch(rank.build, rank.request, rank.context.device, saves=True)
         watch.warm_up(rank.settings.warmup_steps)
-        leaks = LeakWatch(watch.engine, rank.context.device)
+        leaks = LeakWatch(rank.context.device)
         watch.time(rank.settings.steps, rank.request.turns)
         leaks.close(rank.settings.steps)
         watch.finish(rank.report)
         watch.engine.describe(rank.report)
         rank.report.evidence |= process_evidence(rank.settings, rank.context.device)
         assert rank.report.steps
-        rank.report.leak = leaks.confirm(len(rank.report.steps.step_ms), rank.settings.memory_limit)
+        rank.report.leak = confirmed(
+            leaks, watch.engine, len(rank.report.steps.step_ms), rank.settings.memory_limit
+        )
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
         if isinstance(script := request.point.program, Script):
@@ -62,7 +65,7 @@ class Pilot(Pass):
         return Job(f"{run.point}-pilot", cls.kind, run.point, needs=run.needs)
 
     def run(self, rank: Rank) -> None:
-        from stepbench.training.footprint import footprint, has_helpers
+        from stepbench.attach.stepbench_inside.memory import footprint, has_helpers
         from stepbench.training.stopwatch import Stopwatch
 
         watch = Stopwatch(rank.build, rank.request, rank.context.device)
@@ -70,7 +73,7 @@ class Pilot(Pass):
         seconds = PILOT_WITH_HELPERS_S if has_helpers() else PILOT_S
         watch.time_for(seconds, rank.settings.steps, bool(rank.request.turns))
         watch.finish(rank.report)
-        rank.report.footprint = footprint(rank.context.device)
+        rank.report.footprint = Footprint(*footprint(rank.context.device), has_helpers())
         if rank.request.turns:
             rank.report.footprint.cold_ms = watch.cold_ms()
 

@@ -3,12 +3,22 @@
 import math
 import statistics
 from collections.abc import Iterable
+from typing import TypeVar
 
 from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Script, Steps
 
 DRIFT_LIMIT = 0.1
 DRIFTED = f"the step time drifted by over {DRIFT_LIMIT:.0%} within the timed window"
 DATA_WAIT_LIMIT = 0.05
+MOST_DISTURBED = 0.5
+"""Past this share of the turns the machine is simply busy, and all of them count."""
+T = TypeVar("T")
+
+
+def undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
+    if sum(disturbed) > MOST_DISTURBED * len(disturbed):
+        return found
+    return [each for each, bad in zip(found, disturbed, strict=True) if not bad]
 
 
 def of_script(steps: Steps, script: Script) -> Figures:

@@ -4,9 +4,6 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-BUCKETS = 128
-"""Each tensor is folded, with random signs, into this many sums. That keeps distances within about 6%."""
-
 
 class Probe(NamedTuple):
     losses: NDArray[Any]

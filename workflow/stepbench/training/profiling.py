@@ -6,8 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-import torch.distributed as dist
 
+from stepbench.attach.stepbench_inside.marking import meet_on_the_host
 from stepbench.hardware.profilers import PROFILER
 from stepbench.training import devices
 from stepbench.training.loop import Engine, Window
@@ -19,7 +19,7 @@ def profiled_window(engine: Engine, steps: tuple[int, int], device: torch.device
     backend = devices.backend(device)
     if os.environ[PROFILER] != "torch":
         _take(engine, lead, device)
-        with backend.recording(torch, device, _meet_on_the_host):
+        with backend.recording(torch, device, lambda: meet_on_the_host(torch)):
             return _take(engine, count, device)
     activities = [torch.profiler.ProfilerActivity.CPU]
     if backend.profiler_activity:
@@ -48,11 +48,3 @@ def _take(
         after_step()
     window.seconds = sum(window.step_ms) / 1000
     return window
-
-
-def _meet_on_the_host() -> None:
-    """Profilers start at unequal times, which would show as communication. NCCL's barrier is a kernel."""
-    if dist.is_initialized():
-        store = dist.distributed_c10d._get_default_store()
-        store.set(f"profiling {dist.get_rank()}", "")
-        store.wait([f"profiling {rank}" for rank in range(dist.get_world_size())])

@@ -4,24 +4,21 @@ import gc
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
+from stepbench.attach.stepbench_inside import messages
+from stepbench.attach.stepbench_inside.compiling import compile_seconds
 from stepbench.hardware import sensors
 from stepbench.hardware.backend import Reading
+from stepbench.readers.figures import undisturbed
 from stepbench.records import RankReport, Request
 from stepbench.training import devices, turns
 from stepbench.training.loop import Window, as_steps, run_window
-from stepbench.training.switches.compile import compile_seconds
 
-SETTLING_STEPS = 40
-"""At most this many are added to the warm-up while a loss scale is still falling."""
-MOST_DISTURBED = 0.5
-"""Past this share of the turns the machine is simply busy, and all of them count."""
 _CACHE_BYTES = 2**26
-T = TypeVar("T")
 
 
 class Stopwatch:
@@ -48,7 +45,7 @@ class Stopwatch:
 
     def warm_up(self, count: int) -> None:
         self._warmup = self._run(count)
-        while count and self._taken < count + SETTLING_STEPS:
+        while count and self._taken < count + messages.SETTLING_STEPS:
             if self.engine.is_settled(self._warmup.steps[-1]):
                 break
             self._warmup += self._run(1)
@@ -56,7 +53,7 @@ class Stopwatch:
 
     def time(self, count: int, in_turns: int = 0) -> None:
         """Between two turns, and after the last, other points run and this one is stopped."""
-        self._turns, stretches, disturbed = turns.stretches(count, in_turns), list[Window](), list[bool]()
+        self._turns, stretches, disturbed = messages.stretches(count, in_turns), list[Window](), list[bool]()
         if in_turns:
             turns.wait_for_turn()
         for stretch in self._turns or [count]:
@@ -66,7 +63,7 @@ class Stopwatch:
                 self._counters.append((start, end))
             disturbed.append(bool(in_turns) and turns.wait_for_turn())
         self.window = Window.joined(stretches)
-        if len(quiet := _undisturbed(stretches, disturbed)) < len(stretches):
+        if len(quiet := undisturbed(stretches, disturbed)) < len(stretches):
             self._kept = Window.joined(quiet)
             self._left_out = [
                 bad for stretch, bad in zip(self._turns, disturbed, strict=True) for _ in range(stretch)
@@ -94,13 +91,13 @@ class Stopwatch:
     def cold_ms(self) -> list[float]:
         """What a turn's first step pays for emptied caches and for waking its threads."""
         others, extra, disturbed = torch.empty(_CACHE_BYTES, dtype=torch.uint8), list[float](), list[bool]()
-        for trial in range(1 + (count := min(turns.COLD_TRIALS, len(self.window.steps)))):
+        for trial in range(1 + (count := min(messages.COLD_TRIALS, len(self.window.steps)))):
             others.add_(1)
             disturbed.append(turns.wait_for_turn())
             if trial < count:
                 first, second = run_window(self.engine, 2, self._device).step_ms
                 extra.append(first - second)
-        return _undisturbed(extra, disturbed[1:])
+        return undisturbed(extra, disturbed[1:])
 
     def finish(self, report: RankReport) -> None:
         """Fills in the timing, and saves the checkpoint that the next phase starts from."""
@@ -134,9 +131,3 @@ class Stopwatch:
                 self.engine.save(Path(self._request.folder, "periodic.safetensors"))
                 self._checkpoints_s.append(time.perf_counter() - started)
         return window
-
-
-def _undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
-    if sum(disturbed) > MOST_DISTURBED * len(disturbed):
-        return found
-    return [each for each, bad in zip(found, disturbed, strict=True) if not bad]

@@ -15,9 +15,11 @@ from accelerate.utils import set_seed
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_map_only
 
+from stepbench.attach.stepbench_inside import flops
+from stepbench.attach.stepbench_inside.compiling import compiled_graphs, late_compilations
 from stepbench.errors import Unsupported
 from stepbench.records import Evidence, RankReport
-from stepbench.training import checkpoints, contract, evidence, flops, switches
+from stepbench.training import checkpoints, contract, evidence, switches
 from stepbench.training.gradients import Gradients
 from stepbench.training.lamb import Lamb
 from stepbench.training.loop import Step
@@ -25,7 +27,6 @@ from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
 from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches.compile import compiled_graphs
 from stepbench.training.workload import Batch, Workload
 
 COUNTED_BATCHES = 4
@@ -121,10 +122,7 @@ class Trainer:
 
     def describe(self, report: RankReport) -> None:
         report.params = sum(parameter.numel() for parameter in self.parameters)
-        if late := compiled_graphs() - self._graphs_before_window:
-            report.warnings.append(
-                f"{late} graphs were compiled inside the timed window; raise `warmup_steps`"
-            )
+        report.warnings += late_compilations(self._graphs_before_window)
         # A second micro-batch only where a switch acts between two.
         between = self._options.averages_every_micro_batch or self._options.sum_type is not None
         micro_batches = min(self.settings.accumulation, 1 + between)

@@ -1,12 +1,12 @@
-"""A rank's side of taking turns. It needs only the standard library."""
+"""A rank's side of taking turns."""
 
 import os
 from pathlib import Path
 
+from stepbench.attach.stepbench_inside.messages import COLD_TRIALS, GO, GO_AFTER_DISTURBANCE
 from stepbench.context import SCRATCH
 
-GO, GO_AFTER_DISTURBANCE = b".", b"!"
-PILOT_TRIES, COLD_TRIALS = 2, 10
+PILOT_TRIES = 2
 PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
 """At most: its window, the turn in which it sums that up, and its trials of a cold start."""
 
@@ -22,8 +22,3 @@ def wait_for_turn() -> bool:
     over.write_bytes(GO)
     with go.open("rb", buffering=0) as pipe:
         return pipe.read(1) == GO_AFTER_DISTURBANCE
-
-
-def stretches(steps: int, turns: int) -> list[int]:
-    """The steps of each turn, as evenly as they divide."""
-    return [steps * (turn + 1) // turns - steps * turn // turns for turn in range(turns)]

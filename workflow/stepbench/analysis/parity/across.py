@@ -31,6 +31,10 @@ def _of_probes(new: Probed | None, old: Probed | None) -> Parity:
         lacking = [name for name, each in (("old", old), ("new", new)) if not (each and each.own)]
         whose = f"the {lacking[0]} sweep has no" if len(lacking) == 1 else "neither sweep has a"
         return Parity("not checked", f"{whose} parity pass of it")
+    if len({each.own.result.run_id.split("-")[1] for each in (new, old) if each.own}) > 1:
+        return Parity(
+            "not checked", "the two sweeps took different kinds of probe; measure the old one again"
+        )
     places = {
         (
             result.settings["device"],

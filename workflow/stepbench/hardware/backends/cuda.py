@@ -2,10 +2,11 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
+from stepbench.attach.stepbench_inside import marking
 from stepbench.hardware.backend import Card, Found, Reading, or_none, visible
 from stepbench.hardware.tool import Tool
 from stepbench.hardware.torch_cuda import TorchCuda
@@ -130,12 +131,8 @@ class Cuda(TorchCuda):
     def is_in_use(self, gpu_id: str) -> bool:
         return bool(or_none(_Nvml(gpu_id).processes))
 
-    @contextmanager
-    def recording(self, torch: Any, device: Any, meet: Callable[[], None]) -> Iterator[None]:
-        torch.cuda.profiler.start()
-        meet()
-        yield
-        torch.cuda.profiler.stop()
+    def recording(self, torch: Any, device: Any, meet: Callable[[], None]) -> AbstractContextManager[None]:
+        return marking.for_nvidia(torch, meet)
 
 
 class _Nvml(NamedTuple):

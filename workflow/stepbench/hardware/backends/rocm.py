@@ -1,25 +1,22 @@
 """AMD's GPUs."""
 
-import ctypes
-import os
 import platform
 import re
 import shlex
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from stepbench.attach.stepbench_inside import marking
 from stepbench.hardware.backend import Card, Found, Reading, or_none, visible
 from stepbench.hardware.tool import Tool
 from stepbench.hardware.torch_cuda import TorchCuda
 
 MARK_KERNEL = "spin_kernel"
 """What `torch.cuda._sleep` launches."""
-_ROCTX = "STEPBENCH_ROCTX"
-"""Names the library through which a rank resumes and pauses rocprofv3."""
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
@@ -39,7 +36,7 @@ class _RocprofV3(Tool):
         roctx = self.program().resolve().parent.parent / "lib" / "librocprofiler-sdk-roctx.so"
         if steps_are_marked and roctx.exists() and "--selected-regions" in self.ask("--help"):
             words.append("--selected-regions")
-            variables[_ROCTX] = str(roctx)
+            variables[marking.ROCTX] = str(roctx)
         return [*words, "--"], variables
 
 
@@ -120,21 +117,8 @@ class Rocm(TorchCuda):
     def is_in_use(self, gpu_id: str) -> bool:
         return bool(or_none(_AmdSmi(gpu_id).processes))
 
-    @contextmanager
-    def recording(self, torch: Any, device: Any, meet: Callable[[], None]) -> Iterator[None]:
-        def mark() -> None:
-            torch.cuda._sleep(1)
-            torch.accelerator.synchronize(device)
-
-        roctx = ctypes.CDLL(os.environ[_ROCTX]) if _ROCTX in os.environ else None
-        if roctx:
-            roctx.roctxProfilerResume(ctypes.c_uint64(0))
-        meet()
-        mark()
-        yield
-        mark()
-        if roctx:
-            roctx.roctxProfilerPause(ctypes.c_uint64(0))
+    def recording(self, torch: Any, device: Any, meet: Callable[[], None]) -> AbstractContextManager[None]:
+        return marking.for_amd(torch, device, meet)
 
 
 def _cards() -> Iterator[Card]:

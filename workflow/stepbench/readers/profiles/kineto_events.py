@@ -4,8 +4,6 @@ import msgspec
 
 from stepbench.errors import InputError
 
-TYPE_NAMES = {"float": "fp32", "c10::BFloat16": "bf16", "c10::Half": "fp16", "double": "fp64"}
-
 
 class Arguments(msgspec.Struct, gc=False):
     device: int | str | None = None

@@ -4,8 +4,9 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterable
 
+from stepbench.attach.stepbench_inside.messages import TYPE_NAMES
 from stepbench.readers.categories import Categories
-from stepbench.readers.profiles.kineto_events import TYPE_NAMES, Event
+from stepbench.readers.profiles.kineto_events import Event
 from stepbench.records import Gemm
 
 # The place of the left matrix among the operator's inputs.

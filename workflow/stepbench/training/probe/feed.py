@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from stepbench.attach.stepbench_inside.sketch import BINS, histogram
+from stepbench.attach.stepbench_inside.stand_ins import HALVES
 from stepbench.training import contract
-from stepbench.training.probe.stand_ins import HALVES
 from stepbench.training.trainer import Trainer
 from stepbench.training.workload import Batch
 
-TENSORS, BINS = 8, 64
-_VALUES_PER_ROW = 4096
+TENSORS = 8
 _States = tuple[Any, Any, list[Tensor]]
 
 
@@ -68,10 +68,7 @@ class Feed(Iterator[Batch]):
         # Others, such as indices into the flattened batch, are bound to differ between two splits.
         by_row = [each for each in tensors if len(each) == samples]
         for place, tensor in enumerate(by_row or tensors):
-            if tensor.layout == torch.strided and not tensor.is_nested:
-                values = tensor.detach().reshape(len(tensor), -1)[:, :_VALUES_PER_ROW].float().cpu()
-                bins = values.numpy().view(np.uint32) * np.uint32(2654435761) // np.uint32(2**32 // BINS)
-                self._rows[place % TENSORS] += np.bincount(bins.ravel(), minlength=BINS)
+            self._rows[place % TENSORS] += histogram(tensor).numpy()
 
     def _look_for_draws(self) -> None:
         self.loss_draws |= self._generators is not None and self._generators != self._state()

@@ -1,22 +1,24 @@
 """Takes a point's first steps, and sketches their losses, gradients and updates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
-from torch.nn.modules.batchnorm import SyncBatchNorm, _BatchNorm
+from torch import Tensor, nn
 
+from stepbench.attach.stepbench_inside import stand_ins
+from stepbench.attach.stepbench_inside.anchors import Anchors
+from stepbench.attach.stepbench_inside.sketch import Sketcher
+from stepbench.attach.stepbench_inside.stand_ins import KINKED, Widened
 from stepbench.records.probe import Probe
 from stepbench.training import switches
+from stepbench.training.dropout import Dropout
 from stepbench.training.loop import Step
-from stepbench.training.probe.anchors import Anchors
 from stepbench.training.probe.feed import Feed
-from stepbench.training.probe.sketch import Sketcher
-from stepbench.training.probe.stand_ins import Widened, fixed_dropout
 from stepbench.training.schedules import Schedule
 from stepbench.training.trainer import Trainer, seed_all
 
@@ -30,7 +32,6 @@ IN_FP32 = {
     "attention": "auto",
     "compile": False,
 }
-_KINKED = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.Hardtanh, nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
 
 
 def take(build: Callable[..., Trainer], steps: int) -> Probe:
@@ -52,7 +53,11 @@ def _follow(trainer: Trainer, steps: int, is_twin: bool) -> Probe:
     settings, model = trainer.settings, trainer.model
     named = {name: each for name, each in model.named_parameters() if each.requires_grad and each.numel()}
     named = dict(sorted(named.items(), key=lambda entry: entry[0]))
-    weights, sketch = list(named.values()), Sketcher(named, trainer.device)
+    weights, sketcher = list(named.values()), Sketcher(named, trainer.device)
+
+    def sketch(tensors: Sequence[Tensor | None]) -> NDArray[Any]:
+        return sketcher(tensors).numpy()
+
     anchors = Anchors(named, trainer.device, jitters=is_twin)
     trainer.batches = feed = Feed(trainer, widens=is_twin)
     # A warm-up's first rates would be lost in the rounding of the weights.
@@ -62,7 +67,13 @@ def _follow(trainer: Trainer, steps: int, is_twin: bool) -> Probe:
     losses, rows, gradients, updates = [], [], [], []
     before, widened = sketch(weights), Widened()
     types = widened if is_twin else nullcontext()
-    with fixed_dropout(model, bool(settings.compile)) as rates, switches.refusals_as_unsupported(settings):
+    if settings.compile:
+        stand_ins.draw_as_eager_code_does()
+    with (
+        stand_ins.fixed_dropout({id(module): name for name, module in model.named_modules()}) as rates,
+        patch.object(Dropout, "forward", nn.Dropout.forward),
+        switches.refusals_as_unsupported(settings),
+    ):
         for number in range(1, steps + 1):
             with types:
                 step = _without_overflow(trainer, feed, number)
@@ -83,15 +94,15 @@ def _follow(trainer: Trainer, steps: int, is_twin: bool) -> Probe:
             updates.append((update + before - anchored).astype(np.float32))
     return Probe(
         losses=_over_ranks(trainer, losses) / trainer.accelerator.num_processes,
-        names=np.array(sketch.names),
+        names=np.array(sketcher.names),
         gradients=np.stack(gradients),
         updates=np.stack(updates),
         weights=np.linalg.norm(anchored, axis=1),
         dropout=np.array(sorted(rates)),
         rows=_over_ranks(trainer, rows),
         loss_draws=np.array(feed.loss_draws),
-        batch_norm=np.array(_batch_norm(trainer)),
-        has_kinks=np.array(widened.saw_kink or any(isinstance(each, _KINKED) for each in model.modules())),
+        batch_norm=np.array(stand_ins.batch_norm(model.named_modules(), settings.accumulation > 1)),
+        has_kinks=np.array(widened.saw_kink or any(isinstance(each, KINKED) for each in model.modules())),
     )
 
 
@@ -117,11 +128,3 @@ def _without_overflow(trainer: Trainer, feed: Feed, number: int) -> Step:
 def _over_ranks(trainer: Trainer, values: list[Any]) -> NDArray[Any]:
     mine = torch.from_numpy(np.array(values, float)).to(trainer.device)
     return trainer.accelerator.reduce(mine, "sum").cpu().numpy()
-
-
-def _batch_norm(trainer: Trainer) -> str:
-    for name, module in trainer.model.named_modules():
-        is_whole = isinstance(module, SyncBatchNorm) and trainer.settings.accumulation == 1
-        if isinstance(module, _BatchNorm) and module.training and not is_whole:
-            return name
-    return ""

@@ -14,12 +14,11 @@ from typing import TYPE_CHECKING, Any
 from stepbench import discovery
 from stepbench.errors import Unsupported
 from stepbench.records import Evidence
-from stepbench.training.switches.base import BaseSwitch, StepOptions
+from stepbench.training.switches.base import BaseSwitch, Observation, StepOptions
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 
@@ -87,6 +86,14 @@ def step_evidence(settings: DeviceSettings, seen: Observation) -> dict[str, Evid
         for switch, value in of(settings)
         if (found := switch.evidence(value, settings, seen))
     }
+
+
+def unasked(settings: DeviceSettings, seen: Observation) -> dict[str, str]:
+    """For each switch that is off, and whose effect was there all the same: what was seen."""
+    found = (
+        (switch, switch.evidence(True, settings, seen)) for switch, value in of(settings) if value is False
+    )
+    return {switch.name: each.seen for switch, each in found if each and each.state == "acted"}
 
 
 def process_evidence(settings: DeviceSettings, device: torch.device) -> dict[str, Evidence]:

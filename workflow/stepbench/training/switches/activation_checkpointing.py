@@ -6,13 +6,11 @@ import functools
 from typing import TYPE_CHECKING
 
 from stepbench.records import Evidence
-from stepbench.training.switches.base import BaseSwitch, verdict
-from stepbench.training.switches.layers import blocks
+from stepbench.training.switches.base import BaseSwitch, Observation, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 
@@ -26,6 +24,8 @@ class ActivationCheckpointing(BaseSwitch):
 
     def apply_to_model(self, value: bool, model: torch.nn.Module, settings: DeviceSettings) -> None:
         from torch.utils.checkpoint import checkpoint
+
+        from stepbench.attach.stepbench_inside.layers import blocks
 
         for block in blocks(model) if value else []:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from stepbench.errors import Unsupported
 from stepbench.records import Evidence
-from stepbench.training.switches.base import BaseSwitch, verdict
+from stepbench.training.switches.base import BaseSwitch, Observation, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 MATH_ATTENTION = "stepbench::math_attention"
@@ -43,16 +41,9 @@ class Attention(BaseSwitch):
         return None
 
     def configure_torch(self, value: str, device: torch.device) -> None:
-        import torch
+        from stepbench.attach.stepbench_inside.attention import select
 
-        if value == "flash_attn":
-            _route_attention_to_flash_attn()
-            return
-        # These flags govern the CPU's kernels too.
-        torch.backends.cuda.enable_math_sdp(value in ("auto", "math"))
-        torch.backends.cuda.enable_flash_sdp(value in ("auto", "flash"))
-        torch.backends.cuda.enable_mem_efficient_sdp(value in ("auto", "efficient"))
-        torch.backends.cuda.enable_cudnn_sdp(value in ("auto", "cudnn"))
+        select(value)
 
     def late_refusal(self, value: str, error: str, warned: list[str], settings: DeviceSettings) -> str | None:
         if not re.search("No available kernel|No viable backend", error):
@@ -74,33 +65,3 @@ class Attention(BaseSwitch):
         return verdict(
             None if value == "auto" else False, "the model does not call scaled_dot_product_attention"
         )
-
-
-def _route_attention_to_flash_attn() -> None:
-    import torch
-
-    try:
-        from flash_attn import flash_attn_func
-    except ImportError as error:
-        raise Unsupported(f"attention: the flash_attn package cannot be imported ({error})") from None
-
-    def attention(
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        attn_mask: torch.Tensor | None = None,
-        dropout_p: float = 0.0,
-        is_causal: bool = False,
-        scale: float | None = None,
-        enable_gqa: bool = False,
-    ) -> Any:
-        if attn_mask is not None:
-            raise Unsupported("attention: flash_attn takes no padding mask or bias")
-        if value.dtype not in (torch.bfloat16, torch.float16):
-            raise Unsupported("attention: flash_attn needs `precision` bf16 or fp16")
-        if is_causal and query.shape[-2] != key.shape[-2]:
-            raise Unsupported("attention: flash_attn aligns a causal mask differently when lengths differ")
-        q, k, v = (tensor.to(value.dtype).transpose(1, 2) for tensor in (query, key, value))
-        return flash_attn_func(q, k, v, dropout_p, softmax_scale=scale, causal=is_causal).transpose(1, 2)
-
-    torch.nn.functional.scaled_dot_product_attention = attention

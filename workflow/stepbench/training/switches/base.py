@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from stepbench.attach.stepbench_inside.messages import Seen
 from stepbench.errors import Unsupported
 from stepbench.hardware import backends
 from stepbench.hardware.backend import Backend
@@ -15,7 +16,6 @@ from stepbench.records import Evidence
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 
@@ -35,6 +35,14 @@ class StepOptions:
     scales_loss: bool = False
     initial_loss_scale: float = 1.0
     static_loss_scale: float | None = None
+
+
+@dataclass
+class Observation(Seen):
+    options: StepOptions = field(default_factory=StepOptions)
+    """What was asked of the step."""
+    sent_as: torch.dtype | None = None
+    summed_as: torch.dtype | None = None
 
 
 class BaseSwitch:

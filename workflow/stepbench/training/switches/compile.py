@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from typing import TYPE_CHECKING, Literal
 
-from stepbench.errors import Unsupported
 from stepbench.records import Evidence
 from stepbench.setting_names import hooks
-from stepbench.training.switches.base import BaseSwitch, StepOptions, verdict
-from stepbench.training.switches.layers import blocks
+from stepbench.training.switches.base import BaseSwitch, Observation, StepOptions, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 _WITH_CUDA_GRAPHS = ("reduce-overhead", "max-autotune")
@@ -38,8 +34,10 @@ class Compile(BaseSwitch):
             )
 
     def apply_to_model(self, value: bool | str, model: torch.nn.Module, settings: DeviceSettings) -> None:
+        from stepbench.attach.stepbench_inside.compiling import compile_blocks
+
         if value == "blocks":
-            _compile_blocks(model, hooks(settings).shapes_vary())
+            compile_blocks(model, hooks(settings).shapes_vary())
         elif value:
             # Nothing is traced before the first call, so later switches still reach the compiled code.
             model.compile(mode=None if value is True else value)
@@ -51,27 +49,4 @@ class Compile(BaseSwitch):
         if not value:
             return None
         ran = seen.count("Torch-Compiled Region|CompiledFunction")
-        return verdict(bool(compiled_graphs() and ran), f"graphs compiled: {compiled_graphs()}")
-
-
-def compiled_graphs() -> int:
-    dynamo = sys.modules.get("torch._dynamo.utils")
-    return int(dynamo.counters["stats"]["unique_graphs"]) if dynamo else 0
-
-
-def compile_seconds() -> float | None:
-    if not compiled_graphs():
-        return None
-    return float(sys.modules["torch._dynamo.utils"].calculate_time_spent()["total_wall_time"])
-
-
-def _compile_blocks(model: torch.nn.Module, shapes_vary: bool) -> None:
-    """Blocks of one kind and size share a graph."""
-    import torch
-
-    if not (found := blocks(model)):
-        raise Unsupported("compile: blocks needs layers that are members of a ModuleList or a Sequential")
-    # Past this limit torch would leave blocks uncompiled, with no more than a warning.
-    torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 2 * len(found))
-    for block in found:
-        block.forward = torch.compile(block.forward, dynamic=shapes_vary or None)
+        return verdict(bool(seen.graphs and ran), f"graphs compiled: {seen.graphs}")

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING
 
 from stepbench.hardware import backends
 from stepbench.records import Evidence
-from stepbench.training.switches.base import BaseSwitch, verdict
+from stepbench.training.switches.base import BaseSwitch, Observation, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 

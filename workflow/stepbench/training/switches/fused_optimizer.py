@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from stepbench.records import Evidence
-from stepbench.training.switches.base import BaseSwitch, StepOptions, verdict
+from stepbench.training.switches.base import BaseSwitch, Observation, StepOptions, verdict
 
 if TYPE_CHECKING:
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Literal
 
 from stepbench.records import Evidence
 from stepbench.setting_names import hooks
-from stepbench.training.switches.base import BaseSwitch, StepOptions, verdict
+from stepbench.training.switches.base import BaseSwitch, Observation, StepOptions, verdict
 from stepbench.training.switches.precision import half_type
 
 if TYPE_CHECKING:
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 GradientType = Literal["fp32", "fp16", "bf16"]

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 from stepbench.records import Evidence
 from stepbench.settings import Positive
-from stepbench.training.switches.base import BaseSwitch, StepOptions, verdict
+from stepbench.training.switches.base import BaseSwitch, Observation, StepOptions, verdict
 
 if TYPE_CHECKING:
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 

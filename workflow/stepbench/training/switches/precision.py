@@ -6,12 +6,11 @@ import functools
 from typing import TYPE_CHECKING, Literal
 
 from stepbench.records import Evidence
-from stepbench.training.switches.base import BaseSwitch, StepOptions, backend, verdict
+from stepbench.training.switches.base import BaseSwitch, Observation, StepOptions, backend, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.training.evidence import Observation
     from stepbench.training.settings import DeviceSettings
 
 
@@ -42,19 +41,15 @@ class Precision(BaseSwitch):
         options.scales_loss = value == "fp16"
 
     def evidence(self, value: str, settings: DeviceSettings, seen: Observation) -> Evidence | None:
-        import torch
-
         if not seen.product_types:
             # CUDA graphs and generated GEMM kernels bypass the operators.
             return Evidence(
                 "unverified" if seen.options.compiles else "nothing_to_act_on", "no matrix product was seen"
             )
-        text = "matrix products: " + ", ".join(
-            f"{n} in {kind}" for kind, n in seen.product_types.most_common()
-        )
-        if half_type(value):
+        text = "matrix products: " + ", ".join(f"{n} in {kind}" for kind, n in seen.product_types.items())
+        if value in ("bf16", "fp16"):
             return verdict(value in seen.product_types, text)
-        if (tf32 := backend(seen.device).uses_tf32(torch)) is not None:
+        if (tf32 := seen.tf32) is not None:
             text += f"; TF32 is {'on' if tf32 else 'off'}"
         return verdict("fp32" in seen.product_types and bool(tf32) == (value == "tf32"), text)
 

@@ -1,10 +1,12 @@
 """What a parity pass puts in place of dropout, and of the narrow types."""
 
+from __future__ import annotations
+
 import functools
 import re
 import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,20 +17,19 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stepbench.training.dropout import Dropout
-
 HALVES = (torch.float16, torch.bfloat16)
-_TORCH = f"{Path(torch.__file__).parent}/"
+KINKED = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.Hardtanh, nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
+_NOT_THE_MODELS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent}/")
 
 
 @contextmanager
-def fixed_dropout(model: nn.Module, compiled: bool) -> Iterator[set[str]]:
+def fixed_dropout(layers: Mapping[int, str]) -> Iterator[set[str]]:
     """Dropout scales by the share that it would keep. Gives each rate that eager code asks for, and where.
 
     Each kernel and each layout draws its mask in its own way, so no seed would make two of them agree.
+    `layers` has the name of each module, by its `id`.
     """
     attention, rates = F.scaled_dot_product_attention, set[str]()
-    layers = {id(module): name for name, module in model.named_modules()}
 
     def scaled(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
         if not (training and p):
@@ -52,16 +53,11 @@ def fixed_dropout(model: nn.Module, compiled: bool) -> Iterator[set[str]]:
     def torch_dropout(input: Tensor, p: float, train: bool) -> Tensor:
         return scaled(input, p, train)
 
-    if compiled:
-        from torch._inductor import config
-
-        config.fallback_random = True
     dropouts = dict.fromkeys(("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout"), scaled)
     named = dropouts | {"scaled_dot_product_attention": attend}
     stand_ins = {id(getattr(F, name)): stand_in for name, stand_in in named.items()}
     with ExitStack() as patches:
         patches.enter_context(patch.object(torch, "dropout", torch_dropout))
-        patches.enter_context(patch.object(Dropout, "forward", nn.Dropout.forward))
         # A module may have imported one of them by name.
         others = (each for name, each in list(sys.modules.items()) if name.partition(".")[0] != "torch")
         for module in (F, *(each for each in others if type(each) is type(F))):
@@ -70,12 +66,27 @@ def fixed_dropout(model: nn.Module, compiled: bool) -> Iterator[set[str]]:
         yield rates
 
 
-def _place(layers: dict[int, str]) -> str:
+def draw_as_eager_code_does() -> None:
+    from torch._inductor import config
+
+    config.fallback_random = True
+
+
+def batch_norm(layers: Iterable[tuple[str, nn.Module]], accumulates: bool) -> str:
+    """The name of one that takes the statistics of each micro-batch, or an empty text."""
+    for name, module in layers:
+        is_whole = isinstance(module, nn.SyncBatchNorm) and not accumulates
+        if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training and not is_whole:
+            return name
+    return ""
+
+
+def _place(layers: Mapping[int, str]) -> str:
     """The innermost layer that is at work, and the innermost line outside torch."""
     layer = line = ""
     for frame, number in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
-        if not line and file != __file__ and not file.startswith(_TORCH):
+        if not line and not file.startswith(_NOT_THE_MODELS):
             line = f"{Path(file).name}:{number}"
         if (layer := layer or layers.get(id(frame.f_locals.get("self")), "")) and line:
             break

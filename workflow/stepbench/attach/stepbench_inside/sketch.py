@@ -1,18 +1,41 @@
 """Folds tensors into a few signed sums each. Every element counts, and distances and slopes are kept."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import numpy as np
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from stepbench.records.probe import BUCKETS
+from .messages import BUCKETS
 
+BINS = 64
+_VALUES_PER_ROW = 4096
 GROUP = 2**22
 """Elements that are folded at once, which bounds the memory."""
 _OFFSETS = 65521
+
+
+def drawn(count: int, seed: int) -> Tensor:
+    """Random bytes. Python's generator gives the same in every environment, which torch's need not."""
+    source, sizes = random.Random(seed), (min(GROUP, count - start) for start in range(0, count, GROUP))
+    return torch.frombuffer(bytearray().join(map(source.randbytes, sizes)), dtype=torch.uint8)
+
+
+def whole(tensor: Tensor) -> Tensor:
+    """Of a sharded tensor too, which every rank must then ask for."""
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
+
+
+def histogram(tensor: Tensor) -> Tensor:
+    """[BINS]: how often the values of a batch hash to each bin. Padding fills one."""
+    if tensor.layout != torch.strided or tensor.is_nested:
+        return torch.zeros(BINS, dtype=torch.long, device="cpu")
+    values = tensor.detach().reshape(len(tensor), -1)[:, :_VALUES_PER_ROW].float().cpu().flatten()
+    hashed = values.contiguous().view(torch.int32).long() * 2654435761 % 2**32
+    return torch.bincount(hashed // (2**32 // BINS), minlength=BINS)
 
 
 class Signs:
@@ -20,9 +43,7 @@ class Signs:
 
     def __init__(self, longest: int, device: torch.device) -> None:
         self._length = min(longest, GROUP)
-        drawn = np.random.default_rng(0).bytes((self._length + _OFFSETS) // 8 + 1)
-        bits = torch.from_numpy(np.unpackbits(np.frombuffer(drawn, np.uint8)))
-        self._signs = bits.to(device).float() * 2 - 1
+        self._signs = (drawn(self._length + _OFFSETS, 0).to(device) & 1).float() * 2 - 1
 
     def take(self, count: int, key: int) -> Tensor:
         signs = self._signs[key * 7919 % _OFFSETS :][: self._length]
@@ -39,7 +60,7 @@ class _Piece(NamedTuple):
 class Sketcher:
     def __init__(self, named: Mapping[str, Tensor], device: torch.device) -> None:
         self.names: list[str] = []
-        self._device, self._zeros = device, torch.zeros((), device=device)
+        self._device, self._zeros = device, torch.zeros((), dtype=torch.float32, device=device)
         self._groups: list[list[_Piece]] = [[]]
         filled = total = 0
         for number, (name, tensor) in enumerate(named.items()):
@@ -56,22 +77,22 @@ class Sketcher:
         self._signs = Signs(total, device)
 
     @torch.no_grad()
-    def __call__(self, tensors: Sequence[Tensor | None]) -> NDArray[Any]:
+    def __call__(self, tensors: Sequence[Tensor | None]) -> Tensor:
         """[names, BUCKETS]. In float64, since an update is the difference of two sketches of the weights."""
         sums = torch.zeros(len(self.names), BUCKETS, dtype=torch.float64, device=self._device)
         for number, group in enumerate(self._groups):
             flat = torch.cat([part for piece in group for part in self._padded(tensors[piece.tensor], piece)])
-            signed = flat.mul_(self._signs.take(len(flat), number)).view(-1, BUCKETS).double()
-            rows = np.repeat([piece.row for piece in group], [_folds(p.stop - p.start) for p in group])
-            sums.index_add_(0, torch.from_numpy(rows).to(self._device), signed)
-        return sums.cpu().numpy()
+            signed = flat.float().mul_(self._signs.take(len(flat), number)).view(-1, BUCKETS).double()
+            rows, folds = torch.tensor([(p.row, _folds(p.stop - p.start)) for p in group], device="cpu").T
+            sums.index_add_(0, rows.repeat_interleave(folds).to(self._device), signed)
+        return sums.cpu()
 
     def _padded(self, tensor: Tensor | None, piece: _Piece) -> Iterator[Tensor]:
         count = piece.stop - piece.start
         if tensor is None:
             yield self._zeros.expand(count)
         else:
-            flat = (tensor.to_dense() if tensor.is_sparse else tensor).flatten()
+            flat = (tensor.to_dense() if tensor.is_sparse else whole(tensor)).flatten()
             yield (flat if count == flat.numel() else flat[piece.start : piece.stop]).to(self._device)
         if count % BUCKETS:
             yield self._zeros.expand(-count % BUCKETS)

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import torch
+from torch import nn
 
 
-def blocks(model: torch.nn.Module) -> list[torch.nn.Module]:
+def blocks(model: nn.Module) -> list[nn.Module]:
     """The repeated layers: the members of the outermost `ModuleList`s or `Sequential`s, by weight."""
-    from torch import nn
-
     found = [list(_members(model, container)) for container in (nn.ModuleList, nn.Sequential)]
     return max(found, key=lambda members: sum(p.numel() for each in members for p in each.parameters()))
 
 
-def _members(module: torch.nn.Module, container: type[torch.nn.Module]) -> Iterator[torch.nn.Module]:
-    from torch import nn
-
+def _members(module: nn.Module, container: type[nn.Module]) -> Iterator[nn.Module]:
     for child in module.children():
         if not isinstance(module, container):
             yield from _members(child, container)

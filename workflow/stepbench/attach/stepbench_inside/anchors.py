@@ -4,14 +4,15 @@ Rounding errors grow chaotically along a run. So after every update the weights 
 only on the initial ones and on the step's number, while the optimiser, the data and the workload go on.
 """
 
-import zlib
-from collections.abc import Mapping
+from __future__ import annotations
 
-import numpy as np
+import zlib
+from collections.abc import Collection, Mapping
+
 import torch
 from torch import Tensor
 
-from stepbench.training.probe.sketch import Signs
+from .sketch import Signs, drawn, whole
 
 GAIN = 1.0
 """The least that a layer's output should have of its input's spread."""
@@ -31,32 +32,35 @@ class Anchors:
         """By parameter: keys of the optimiser's state. `_foreign` has those that it steps in their place."""
         self._foreign: dict[int, list[Tensor]] = {}
         for number, parameter in enumerate(self._parameters if jitters else []):
-            parameter.detach().copy_(self._swayed(parameter.detach(), LAST_BITS, -number))
+            _put(parameter, self._swayed(whole(parameter.detach()), LAST_BITS, -number))
 
     @torch.no_grad()
-    def restore(self, step: int, optimizer: torch.optim.Optimizer) -> None:
-        """After the update of that step, counted from 1."""
+    def restore(
+        self, step: int, optimizer: torch.optim.Optimizer, only: Collection[int] | None = None
+    ) -> None:
+        """After that optimiser's update of that step, counted from 1. `only` has places among the weights."""
         # A weight that starts at zero may still be zero after the first.
         if step <= 2:
-            self._find_masters(optimizer)
-        for number, (parameter, base) in enumerate(zip(self._parameters, self._bases, strict=True)):
-            weights = self._swayed(base.to(parameter.device), SWAY, step * len(self._bases) + number)
+            self._find_masters(optimizer, only)
+        for number in range(len(self._bases)) if only is None else only:
+            parameter, key = self._parameters[number], step * len(self._bases) + number
+            weights = self._swayed(self._bases[number].to(parameter.device), SWAY, key)
             if self._jitters:
                 weights = self._swayed(weights, LAST_BITS, -number)
             masters = [optimizer.state[parameter][key] for key in self._masters[number]]
             for target in (parameter, *masters, *self._foreign[number]):
-                target.copy_(weights)
+                _put(target, weights)
 
     def _swayed(self, weights: Tensor, share: float, key: int) -> Tensor:
         signs = self._signs.take(weights.numel(), key).view(weights.shape).to(weights.device)
-        return torch.addcmul(weights, weights, signs, value=share)
+        return torch.addcmul(weights, weights, signs.to(weights.dtype), value=share)
 
-    def _find_masters(self, optimizer: torch.optim.Optimizer) -> None:
+    def _find_masters(self, optimizer: torch.optim.Optimizer, only: Collection[int] | None) -> None:
         """An optimiser that keeps its own copy of the weights would write that back."""
         known = set(self._parameters)
         foreign = [each for group in optimizer.param_groups for each in group["params"] if each not in known]
-        for number, parameter in enumerate(self._parameters):
-            state = optimizer.state.get(parameter, {})
+        for number in range(len(self._bases)) if only is None else only:
+            state = optimizer.state.get(parameter := self._parameters[number], {})
             self._masters[number] = [key for key, each in state.items() if _is_copy(each, parameter)]
             self._foreign[number] = [each for each in foreign if _is_copy(each, parameter)]
 
@@ -65,17 +69,26 @@ def _is_copy(other: object, parameter: Tensor) -> bool:
     """To within the rounding of bf16."""
     if not isinstance(other, Tensor) or other.shape != parameter.shape or other.is_sparse:
         return False
-    return bool((other.to(parameter.device) - parameter).norm() < 2**-7 * parameter.norm())
+    ours, theirs = whole(parameter), whole(other).to(parameter.device)
+    return bool((theirs - ours).norm() < 2**-7 * ours.norm())
+
+
+def _put(target: Tensor, values: Tensor) -> None:
+    if hasattr(target, "placements"):  # sharded
+        mesh, placements = target.device_mesh, target.placements  # type: ignore[attr-defined]
+        copies = torch.distributed.tensor.DTensor.from_local(values, mesh, run_check=False)
+        values = copies.redistribute(mesh, placements)
+    target.detach().copy_(values)
 
 
 def _raised(name: str, parameter: Tensor) -> Tensor:
     """A layer that starts at zero hides all behind it, and small weights make every attention uniform."""
-    base = parameter.detach().to("cpu", torch.float32, copy=True)
+    base = whole(parameter.detach()).to("cpu", torch.float32, copy=True)
     if base.ndim > 1:
-        missing = GAIN**2 / base[0].numel() - float(np.square(base.numpy()).mean(dtype=np.float64))
+        missing = GAIN**2 / base[0].numel() - float(base.square().mean(dtype=torch.float64))
     else:
         missing = 0 if base.any() else 0.02**2
     if missing > 0:
-        noise = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(base.shape, np.float32)
-        base.add_(torch.from_numpy(noise), alpha=missing**0.5)
+        even = drawn(2 * base.numel(), zlib.crc32(name.encode())).view(torch.int16).float()
+        base.add_(even.add_(0.5).div_(2**15).erfinv_().view(base.shape), alpha=(2 * missing) ** 0.5)
     return base
