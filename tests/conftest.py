@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import torch
 
 # Two test workers share two cores, and OpenMP's threads spin while they wait for each other.
 torch.set_num_threads(1)
+# Scripts are started as `python` and `torchrun`.
+os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,9 @@
 """Short ways to plan and run sweeps in the current folder."""
 
 import csv
+import itertools
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -82,6 +84,25 @@ def measure(plan):
         for comparison in plan.comparisons:
             list(work.run_rounds(Runner(progress, site), comparison, work.Clock()))
     return summarise(Progress.read(plan, Store()))[0]
+
+
+def sweep(plan):
+    """What all the rules that measure do, in this process. Gives the rows of the first experiment, by label."""
+    measure(plan)
+    with Site(plan.machine, list(plan.points.values())) as site:
+        runner = Runner(Progress.read(plan, Store()), site)
+        for rule, comparison in itertools.product(
+            ("prepare", "parity", "profile", "parse"), plan.comparisons
+        ):
+            list(work.run_passes(runner, comparison, rule, work.Clock()))
+    return {row.label: row for row in summarise(Progress.read(plan, Store()))[0].rows}
+
+
+def plan_script(command="python plain.py", settings=None, **experiment):
+    """With the programs of tests/scripts, and one run of each point."""
+    shutil.copytree(TESTS / "scripts/programs", ".", dirs_exist_ok=True)
+    given = {"command": shlex.split(command), "warmup_steps": 2, "steps": 4} | (settings or {})
+    return plan_experiment("script", settings=given, **{"repeats": 1, "parity": False} | experiment)
 
 
 def plan_planted(variants, settings, machine=MACHINE, **experiment):

@@ -37,12 +37,13 @@ rule plots:
 
 
 rule report:
-    """One page that works offline. It also prints the conclusions."""
+    """One page that works offline, and its conclusions as Markdown. It also prints the conclusions."""
     input:
         "results/index/tables.json",
         "results/index/plots.json",
     output:
         "results/report.html",
+        "results/summary.md",
         "results/index/report.json",
     log:
         "results/logs/report.log",

@@ -19,8 +19,12 @@ from stepbench.store import Store
 
 STARTER = Path("stepbench.yaml")
 _CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
+_TARGET = re.compile(r"results/.*(?<!\.yaml)")
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 SizeLimit = Annotated[int, typer.Option(min=1, help="Refuse a file that unpacks to more MiB than this.")]
+
+Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
+Budget = Annotated[str | None, typer.Option(help="How long to measure at most, as in 90s or 10m.")]
 
 app = typer.Typer(
     help="Benchmark GPUs and training switches: one YAML file in, one report out.",
@@ -49,7 +53,7 @@ def run(
     rest = list(arguments or [])
     if any(argument.startswith("--configfile") for argument in rest):
         raise InputError("name the config first, as in `stepbench run FILE`, and leave out --configfile")
-    named = rest and not rest[0].startswith(("-", "results/", *_CONFIG_KEYS))
+    named = rest and not rest[0].startswith(("-", *_CONFIG_KEYS)) and not _TARGET.fullmatch(rest[0])
     config = _config_file(rest.pop(0) if named else None)
     check_size(load_config(config))
     _check_snakemake_arguments(rest)
@@ -67,6 +71,52 @@ def run(
         Store().check_room()
     own = ["--snakefile", str(installation.SNAKEFILE), "--configfile", str(config)]
     os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *rest, *own])
+
+
+@app.command()
+def ab(
+    commands: Annotated[list[str], typer.Argument(metavar='"COMMAND" "COMMAND"...')],
+    steps: Annotated[
+        str | None, typer.Option(help="Timed steps of each run, or `auto`.  [default: 20]")
+    ] = None,
+    warmup_steps: Annotated[int | None, typer.Option(min=1, help="Untimed steps.  [default: 5]")] = None,
+    repeats: Repeats = None,
+    budget: Budget = None,
+    samples_per_step: Annotated[float | None, typer.Option(help="In place of the inferred count.")] = None,
+    parity: Annotated[bool, typer.Option(help="Check that the mathematics held.")] = True,
+) -> None:
+    """Compare PyTorch training scripts as they are, with no config.
+
+    The first is the baseline, and the points are a, b and so on. The config is left in results/ab.yaml.
+    """
+    from stepbench.plan import made
+
+    settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    config = made.of_commands(
+        commands, settings, _effort(repeats, budget) | {"parity": None if parity else False}
+    )
+    file = made.save("ab.yaml", config, Path.cwd())
+    for name, command in zip(config["experiments"]["ab"]["variants"], commands, strict=True):
+        print(masked(f"{name}: {command}"), flush=True)
+    run([str(file)])
+
+
+@app.command()
+def bisect(
+    good: str,
+    bad: str,
+    config: Annotated[Path, typer.Argument(metavar="[FILE]")] = STARTER,
+    repeats: Repeats = None,
+    budget: Budget = None,
+    tag: Annotated[str, typer.Option(help="Measures afresh, beside the stored runs.")] = "",
+) -> None:
+    """Find the first commit at which the config's one point got slower.
+
+    Its full hash is the last line. The same command resumes. It exits with 1 if it confirms no such commit.
+    """
+    from stepbench.pipeline.bisect import bisect
+
+    raise typer.Exit(bisect(good, bad, config, _effort(repeats, budget), tag))
 
 
 @app.command()
@@ -206,6 +256,15 @@ def log(file: Path, as_json: AsJson = False, max_unpacked_mb: SizeLimit = MAX_UN
     else:
         file_summaries.print_log(file, found)
     _print_notes(file, found.notes)
+
+
+def _effort(repeats: str | None, budget: str | None) -> dict[str, object]:
+    from stepbench.plan.effort import EffortKeys
+    from stepbench.plan.made import given
+    from stepbench.plan.validation import validate
+
+    validate(EffortKeys, keys := given({"repeats": repeats, "budget": budget}), "")
+    return keys
 
 
 def _plans_for_slurm(profile: str | None) -> bool:

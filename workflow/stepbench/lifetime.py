@@ -6,6 +6,7 @@ happens however the launcher dies, and then kills all that carry the mark.
 """
 
 import ctypes
+import itertools
 import os
 import signal
 import subprocess
@@ -38,11 +39,13 @@ def reaper() -> Iterator[str]:
         yield mark
 
 
-def _marked(mark: str) -> Iterator[int]:
-    entry = f"{MARK}={mark}".encode()
+def carrying(*settings: str) -> Iterator[int]:
+    """The processes whose environment holds all of these texts."""
+    entries = [text.encode() for text in settings]
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if entry in (process / "environ").read_bytes():
+            environment = (process / "environ").read_bytes()
+            if all(entry in environment for entry in entries):
                 yield int(process.name)
 
 
@@ -56,10 +59,13 @@ def _reap(mark: str) -> None:
     sys.stdin.buffer.read()
     deadline, dying = time.monotonic() + _PATIENCE_S, set[int]()
     # One that is killed loses its environment well before it has let go of its files and devices.
-    while (dying := {*_marked(mark), *filter(_holds_files, dying)}) and time.monotonic() < deadline:
-        for pid in _marked(mark):
+    while (
+        dying := {*carrying(f"{MARK}={mark}"), *filter(_holds_files, dying)}
+    ) and time.monotonic() < deadline:
+        # All are stopped first, so that none answers another's death, as by saving a checkpoint.
+        for number, pid in itertools.product((signal.SIGSTOP, signal.SIGKILL), carrying(f"{MARK}={mark}")):
             with suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+                os.kill(pid, number)
         time.sleep(0.02)
 
 

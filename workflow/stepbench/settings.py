@@ -9,6 +9,7 @@ A setting has one of four roles:
 - control: changes neither, and stays out of run ids.
 """
 
+import inspect
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -31,6 +32,8 @@ from stepbench.records import Script, Values
 from stepbench.setting_names import hooks
 
 Role = Literal["shape", "work", "switch", "control"]
+LATER_NAMES = ("commit", "python")
+"""The first release left these names to the user, whose they stay wherever a workload has one."""
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -57,6 +60,15 @@ def _host(name: str) -> str:
 
 Host = Annotated[str, AfterValidator(_host)]
 Mebibytes = Annotated[int, BeforeValidator(_in_mebibytes)]
+
+
+def _in_order(steps: tuple[int, int]) -> tuple[int, int]:
+    if steps[0] >= steps[1]:
+        raise ValueError("the second step must come after the first")
+    return steps
+
+
+StepRange = Annotated[tuple[CountOrZero, Count], AfterValidator(_in_order)]
 
 
 def Switch(default: Any, description: str = "") -> Any:
@@ -116,6 +128,8 @@ class TaskSettings(Schema):
     )
     machine: Text | None = setting("work", None, "on Slurm: a name under `machines`", added=True)
     hosts: list[Host] = setting("work", [], "without Slurm: where the ranks run, over ssh", added=True)
+    commit: Text | None = setting("switch", None, "runs your code as it is at that git revision", added=True)
+    python: Text | None = setting("switch", None, "the interpreter of another environment", added=True)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -136,10 +150,22 @@ class TaskSettings(Schema):
         role: Role = cls._marks(name).get("role", "shape" if name in cls.model_fields else "work")
         return role
 
+    def role_of(self, name: str) -> Role:
+        return type(self).role(name)
+
+    def ours(self, name: str) -> Any:
+        """The value of `commit` or `python`, unless the workload has its own setting of that name."""
+        return None if self._is_taken(name) else getattr(self, name)
+
+    @classmethod
+    def _is_taken(cls, name: str) -> bool:
+        below = cls.__mro__[: cls.__mro__.index(TaskSettings)]
+        return name in LATER_NAMES and any(name in inspect.get_annotations(each) for each in below)
+
     @classmethod
     def _marks(cls, name: str) -> dict[str, Any]:
         # A subclass that only gives a setting another default keeps its role.
-        for base in cls.__mro__:
+        for base in cls.__mro__[: 1 if cls._is_taken(name) else None]:
             field: FieldInfo | None = vars(base).get("__pydantic_fields__", {}).get(name)
             if field and isinstance(field.json_schema_extra, dict):
                 return dict(field.json_schema_extra)
@@ -153,13 +179,15 @@ class TaskSettings(Schema):
         return {
             name: value
             for name, value in hooks(self).values().items()
-            if hooks(self).role(name) != "control"
+            if hooks(self).role_of(name) != "control"
             and not (self._marks(name).get("added") and value == type(self).model_fields[name].default)
         }
 
     def shape(self) -> Values:
         return {
-            name: value for name, value in hooks(self).values().items() if hooks(self).role(name) == "shape"
+            name: value
+            for name, value in hooks(self).values().items()
+            if hooks(self).role_of(name) == "shape"
         }
 
     def family(self) -> str:
@@ -188,6 +216,13 @@ class TaskSettings(Schema):
     def files(self, folder: Path) -> list[Path]:
         """Files, beside `sources`, whose content enters the run id."""
         return []
+
+    def profiled_steps(self) -> tuple[int, int] | None:
+        """None where its steps cannot be seen, like `probed_steps`."""
+        return None
+
+    def probed_steps(self) -> int | None:
+        return None
 
     def features(self) -> tuple[str, str, Values] | None:
         """The dataset's name, the kind it must be, and the shape to extract it in."""

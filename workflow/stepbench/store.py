@@ -58,6 +58,10 @@ class Store:
         return self.root / "report.html"
 
     @property
+    def summary(self) -> Path:
+        return self.root / "summary.md"
+
+    @property
     def scratch(self) -> Path:
         """The running sweep's own files, which go when it ends."""
         return self.root / ".sweep"

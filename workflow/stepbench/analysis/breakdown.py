@@ -103,7 +103,7 @@ def breakdown(row: Row, profiler: str | None = None) -> Breakdown | None:
             sums[kernel.name, kind][1] += share * kernel.total_ns / 1e6
     kernels = [KernelTime(name, kind, calls, ms) for (name, kind), (calls, ms) in sums.items()]
     return Breakdown(
-        profiler, profiles, sorted(kernels, key=lambda kernel: -kernel.ms), max(devices, row.point.ranks)
+        profiler, profiles, sorted(kernels, key=lambda kernel: -kernel.ms), max(devices, row.ranks)
     )
 
 

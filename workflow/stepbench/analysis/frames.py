@@ -21,10 +21,11 @@ _COLUMNS = {
     "first_step_s compile_s checkpoint_s skipped_updates scaling_efficiency recommended more_repeats "
     "parity_against parity_loss parity_gradients parity_update parity_worst_tensor mfu_measured power_w "
     "joules_per_sample max_batch reason evidence notes rounds measured others_share out_of_memory_step "
-    "parity_step",
+    "parity_step samples_per_step samples_counted evaluation_s",
     "runs": "experiment point repeat run_id status reason started finished samples_per_s step_ms first_loss "
     "final_loss path warnings timed_s round others_share",
-    "steps": "experiment point repeat rank step timed step_ms loss lr skipped samples_per_s run_id disturbed",
+    "steps": "experiment point repeat rank step timed step_ms loss lr skipped samples_per_s run_id "
+    "disturbed set_aside",
     "kernels": "experiment point profiler rank name category calls total_ns steps",
     "timelines": "experiment point profiler rank steps span_ns idle_ns compute_ns comm_ns exposed_comm_ns "
     "exposed_copy_ns overlap_share",
@@ -32,7 +33,7 @@ _COLUMNS = {
     "why": "experiment point against kind name category before_ms after_ms change_ms",
     "ladder": "experiment point kind change against speedup speedup_low speedup_high verdict more_repeats",
 }
-_SERIES = ["step", "timed", "step_ms", "loss", "lr", "skipped", "samples_per_s", "disturbed"]
+_SERIES = ["step", "timed", "step_ms", "loss", "lr", "skipped", "samples_per_s", "disturbed", "set_aside"]
 
 
 def tables(findings: list[Findings]) -> dict[str, pd.DataFrame]:
@@ -117,6 +118,9 @@ def _summary(row: Row) -> Iterator[Record]:
         "notes": "; ".join(row.notes),
         "rounds": (row.speedup and row.speedup.rounds) or len(row.rounds) or None,
         "measured": row.way,
+        "samples_per_step": row.samples_per_step if row.samples_per_s else None,
+        "samples_counted": row.samples and row.samples.how,
+        "evaluation_s": row.mean("evaluation_s"),
         "others_share": row.others_share,
         "out_of_memory_step": row.leak and row.leak.runs_out_at,
         **{f"{unit}_per_s": row.rate(unit) for unit in first.rates},

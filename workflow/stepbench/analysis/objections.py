@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from stepbench.analysis import readings
+from stepbench.analysis import readings, scripts
 from stepbench.analysis.row import Objection, Row, groups
 from stepbench.hardware import variables
-from stepbench.records import Script
 
 SKIPPED_LIMIT = 0.05
 
@@ -16,7 +15,7 @@ def examined(rows: list[Row]) -> list[Row]:
         ran = [row for row in group if row.status == "ok"]
         for row in ran:
             row.objection = next(_to_itself(row), None)
-        for check in (_of_other_threads, *readings.AMONG_POINTS):
+        for check in (_of_other_threads, scripts.of_unlike_samples, *readings.AMONG_POINTS):
             for row, objection in list(check([row for row in ran if not row.objection])):
                 row.objection = row.objection or objection
     return rows
@@ -25,7 +24,7 @@ def examined(rows: list[Row]) -> list[Row]:
 def _to_itself(row: Row) -> Iterator[Objection]:
     if any(figures.skipped_share > SKIPPED_LIMIT for figures in row.figures):
         yield Objection(f"over {SKIPPED_LIMIT:.0%} of its updates were skipped, which looks fast")
-    if isinstance(row.point.program, Script):
+    if row.point.command:
         yield from readings.objections(row)
 
 

@@ -2,7 +2,7 @@
 
 from stepbench import passes
 from stepbench.analysis.progress import Progress
-from stepbench.analysis.summary import summarise
+from stepbench.analysis.summary import Findings, summarise
 from stepbench.records import FAILURES
 
 
@@ -13,12 +13,9 @@ def problems(progress: Progress) -> list[str]:
         if (last := progress.attempts.get(job.id)) and last.result.status in FAILURES
         if passes.of(job).rule and not passes.of(job).is_optional
     ]
-    rows = [
-        (each.experiment.name, row)
-        for each in summarise(progress)
-        for row in each.rows
-        if not row.point.source
-    ]
+    findings = summarise(progress)
+    found += [f"{each.experiment.name} / {why}" for each in findings for why in gate(each)]
+    rows = [(each.experiment.name, row) for each in findings for row in each.rows if not row.point.source]
     found += [
         f"{name} / {row.label}: parity: {row.parity.state}: {row.parity.detail}"
         for name, row in rows
@@ -26,4 +23,22 @@ def problems(progress: Progress) -> list[str]:
     ]
     if rows and not any(result.status == "ok" for _, row in rows for result in row.results):
         found.append("no run ended `ok`")
+    return found
+
+
+def gate(findings: Findings) -> list[str]:
+    """What `fail_on: slower` holds against an experiment. A point that cannot be judged must not pass."""
+    found = []
+    for row in findings.rows if findings.experiment.fails_on_slower else ():
+        if row.verdict == "slower" and row.speedup and row.baseline:
+            found.append(
+                f"{row.label}: slower than '{row.baseline.label}', at {row.speedup.ratio:.3f}x its speed"
+            )
+        elif row.runs and not row.can_be_judged:
+            why = row.objection.why if row.objection else f"{row.status}: {row.reason}"
+            found.append(f"{row.label}: `fail_on: slower` cannot judge it ({why})")
+        elif row.speedup and row.speedup.low is None:
+            found.append(f"{row.label}: `fail_on: slower` cannot judge it from one run; raise `repeats`")
+    if findings.experiment.fails_on_slower and not found and not any(row.speedup for row in findings.rows):
+        found.append("`fail_on: slower` has no point with a baseline to judge")
     return found

@@ -121,4 +121,7 @@ class Progress:
         if cause := self.jobs.get(last.blocked_by):
             now = self.result(cause.id)
             return self._is_due(cause, retry_failed) or (now is not None and now.status == "ok")
-        return last.status == "timeout" and point.timeout_s > last.settings["timeout"]
+        limits = (
+            name for name in ("timeout", "startup_timeout") if isinstance(point.settings.get(name), float)
+        )
+        return last.status == "timeout" and any(point.settings[name] > last.settings[name] for name in limits)

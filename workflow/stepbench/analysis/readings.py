@@ -49,7 +49,7 @@ def objections(row: Row) -> Iterator[Objection]:
 
 def notes(row: Row) -> Iterator[str]:
     """What is worth knowing, and leaves the verdict standing."""
-    if not isinstance(script := row.point.program, Script) or not row.can_be_judged:
+    if not (script := row.point.command) or not row.can_be_judged:
         return
     if script.counts_steps and not script.samples_per_step:
         yield "a step counts as one sample; give `samples_per_step` unless all points' steps do the same work"
@@ -251,7 +251,7 @@ def _counts_bare_steps(row: Row) -> bool:
 
 
 def _commands(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if isinstance(row.point.program, Script)]
+    return [row for row in rows if row.point.command]
 
 
 def _against_the_first(rows: list[Row]) -> Iterator[tuple[Row, Row]]:

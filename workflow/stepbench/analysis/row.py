@@ -30,6 +30,7 @@ from stepbench.records import (
     RankReport,
     Result,
     Round,
+    Samples,
     Steps,
     TrainingLog,
 )
@@ -114,9 +115,34 @@ class Row:
         flops = self.mean("flops_per_sample")
         if not flops or not self.samples_per_s:
             return None
-        device = next(result.ranks[0].device for result in self.results if result.figures)
-        peak = dense_peak_flops(device, self.point.settings["precision"])
-        return flops * self.samples_per_s / (peak * self.point.ranks) if peak else None
+        peak = dense_peak_flops(self.report.device, self.precision) if self.report else None
+        return flops * self.samples_per_s / (peak * self.ranks) if peak else None
+
+    @property
+    def report(self) -> RankReport | None:
+        """Of rank 0 in the first run that gave a figure."""
+        return next((result.ranks[0] for result in self.results if result.figures and result.ranks), None)
+
+    @property
+    def ranks(self) -> int:
+        """A script's are known only once it has run."""
+        return (
+            max((len(result.ranks) for result in self.results if self.point.attachment), default=0)
+            or self.point.ranks
+        )
+
+    @property
+    def precision(self) -> str:
+        return (self.report and self.report.precision) or self.point.settings.get("precision") or ""
+
+    @property
+    def samples(self) -> Samples | None:
+        return self.report.samples if self.report else None
+
+    @property
+    def samples_per_step(self) -> float | None:
+        counts = [each.samples_per_s * each.step_ms / 1000 for each in self.figures if each.step_ms]
+        return round(statistics.fmean(counts), 3) if counts else None
 
     @property
     def peak_memory_mb(self) -> float | None:
@@ -132,10 +158,12 @@ class Row:
     def mfu_measured(self) -> float | None:
         """Against the GEMM peak on the machine card."""
         flops = self.mean("flops_per_sample")
-        peak = self.peaks.gemm_tflops.get(self.point.settings["precision"]) if self.peaks else None
+        peak = self.peaks.gemm_tflops.get(self.precision) if self.peaks else None
         if not (flops and peak and self.samples_per_s):
             return None
-        return flops * self.samples_per_s / (peak * 1e12 * self.point.ranks)
+        # A script's card has all the cores, which its ranks share.
+        cards = 1 if self.point.attachment and self.report and self.report.device == "cpu" else self.ranks
+        return flops * self.samples_per_s / (peak * 1e12 * cards)
 
     @property
     def joules_per_sample(self) -> float | None:
@@ -158,10 +186,7 @@ class Row:
 
     @property
     def first_steps(self) -> Steps | None:
-        """Of rank 0 in the first run that gave a figure."""
-        return next(
-            (result.ranks[0].steps for result in self.results if result.figures and result.ranks), None
-        )
+        return self.report.steps if self.report else None
 
     @cached_property
     def profiles(self) -> dict[str, list[Profile]]:

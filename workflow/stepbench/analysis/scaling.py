@@ -23,7 +23,7 @@ class Series:
 
     def ideal(self, row: Row) -> float:
         """The first point's throughput per rank, on this point's ranks."""
-        return (self.rows[0].samples_per_s or 0) * row.point.ranks / self.rows[0].point.ranks
+        return (self.rows[0].samples_per_s or 0) * row.ranks / self.rows[0].ranks
 
     def efficiency(self, row: Row) -> float:
         return (row.samples_per_s or 0) / self.ideal(row)
@@ -36,7 +36,7 @@ def scaling_series(rows: list[Row]) -> list[Series]:
             asked = sorted(item for item in row.point.asked.items() if item[0] not in _RANK_COUNTS)
             alike.setdefault(as_text(asked), []).append(row)
     return [
-        Series(sorted(group, key=lambda row: row.point.ranks))
+        Series(sorted(group, key=lambda row: row.ranks))
         for group in alike.values()
-        if len({row.point.ranks for row in group}) > 1
+        if len({row.ranks for row in group}) > 1
     ]

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from stepbench.analysis import attribution, objections, pairing, readings
+from stepbench.analysis import attribution, objections, pairing, readings, scripts
 from stepbench.analysis.parity import references
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row, groups, row_of
@@ -42,6 +42,7 @@ def summarise(progress: Progress) -> list[Findings]:
         rows = [_row(progress, experiment, member, categories) for member in experiment.members]
         for row in objections.examined(rows):
             row.notes += [f"no verdict: {row.objection.why}"] if row.objection else readings.notes(row)
+            row.notes += scripts.notes(row)
         if experiment.layout != "imports":
             for group in groups(rows):
                 _judge(group)
@@ -67,7 +68,8 @@ def _row(progress: Progress, experiment: Experiment, member: Member, categories:
     row = row_of(progress, experiment, member, categories)
     row.parity = worst_parity(result.parity for result in row.results)
     if (card := progress.result(row.point.card or "")) and card.status == "ok":
-        row.peaks = card.ranks[0].peaks
+        is_its_device = not row.report or (row.report.device == "cpu") == (card.ranks[0].device == "cpu")
+        row.peaks = card.ranks[0].peaks if is_its_device or not row.point.attachment else None
     for warning, count in Counter(warning for result in row.results for warning in result.warnings).items():
         if warning == DRIFTED and 2 * count < len(row.runs):  # the machine's noise, which the interval holds
             continue
@@ -167,7 +169,7 @@ def is_unpaired(row: Row) -> bool:
 
 
 def _caveats(row: Row, baseline: Row) -> list[str]:
-    caveats = []
+    caveats = list(scripts.caveats(row, baseline))
     if row.member.work != baseline.member.work:
         caveats.append("its model, data, shape or rank count differs from the baseline's")
     if {result.host for result in row.results} != {result.host for result in baseline.results}:

@@ -86,7 +86,7 @@ def why(after: Row, before: Row) -> Why | str | None:
             notes.append("a measured step time is missing, so the total is the profile's own")
         elif not profiled:
             notes.append("the profiler's slow-down is unknown, and is part of what is unexplained")
-        elif _samples_per_step(before) != _samples_per_step(after):
+        elif round(before.samples_per_step or 0) != round(after.samples_per_step or 0):
             notes.append("the two steps hold different numbers of samples")
 
     times = [{(kernel.name, kernel.category): kernel.ms for kernel in side.kernels} for side in (old, new)]
@@ -103,10 +103,6 @@ def _span_ms(found: Breakdown, idle: bool) -> float | None:
     if not (timelines := found.timelines()) or any(profile.devices > 1 for profile in found.profiles):
         return None
     return statistics.fmean(sum(parts.values()) - (0 if idle else parts["idle"]) for parts in timelines)
-
-
-def _samples_per_step(row: Row) -> int:
-    return round((row.samples_per_s or 0) * (row.step_ms or 0) / 1000)
 
 
 def _largest_first(terms: list[Term]) -> list[Term]:

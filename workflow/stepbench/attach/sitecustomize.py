@@ -9,10 +9,13 @@ import sys
 
 def _attach() -> None:
     reads = importlib.import_module("stepbench_reads")
+    script = importlib.import_module("stepbench_inside.start") if "STEPBENCH_ORDERS" in os.environ else None
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     if reads.TRACE in os.environ:
         reads.watch(os.environ[reads.TRACE])
+    if script:
+        script.start()
 
     ours = sys.modules.pop(__name__)
     try:

@@ -10,7 +10,9 @@ import sys
 
 TRACE = "STEPBENCH_TRACE"
 """Names the notes' file, to which each host adds its name: appending over NFS is not atomic."""
-READ, WROTE, PACKAGE, STARTED, FULL = "r", "w", "p", "s", "f"
+WORKING_TREE, CHECKOUT = "STEPBENCH_WORKING_TREE", "STEPBENCH_CHECKOUT"
+"""For a point with a `commit`: the user's folder, and the one that stands for it."""
+READ, WROTE, PACKAGE, STARTED, FULL, CHECKED_OUT = "r", "w", "p", "s", "f", "c"
 SOURCES = (".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
 MOST_DATA_FILES = 500
 """Past these a loader's reads go unnoted, and cost it next to nothing."""
@@ -33,9 +35,41 @@ def watch(trace: str) -> None:
             except Exception:  # it would become the program's own
                 pass
 
-    notes.write(STARTED, "")
+    notes.write(STARTED, sys.prefix)
+    if CHECKOUT in os.environ:
+        _import_from_the_checkout(os.environ[WORKING_TREE], os.environ[CHECKOUT])
     sys.addaudithook(hook)
     sys.meta_path.append(notes)
+
+
+def note(trace: str, kind: str, path: str) -> None:
+    _Notes(f"{trace}.{os.uname().nodename}").write(kind, path)
+
+
+def _import_from_the_checkout(tree: str, checkout: str) -> None:
+    """PYTHONPATH, or `pip install -e`, may point into the working tree. An environment may lie there too."""
+    for place, entry in enumerate(sys.path):
+        real = os.path.realpath(entry)
+        if (real + "/").startswith(tree + "/") and not (real + "/").startswith(
+            os.path.realpath(sys.prefix) + "/"
+        ):
+            sys.path[place] = checkout + real[len(tree) :]
+    # Some installations have a finder of their own, which is asked only after the path.
+    if any("editable" in getattr(finder, "__module__", "") for finder in sys.meta_path):
+        sys.path += [checkout, checkout + "/src"]
+
+
+def _part_from_the_original(link: str, keeps_content: bool) -> None:
+    """A checkout has links to the user's large untracked files, and nothing may write through one."""
+    checkout = os.environ[CHECKOUT] + "/"
+    if not (os.path.islink(link) and (os.path.realpath(os.path.dirname(link)) + "/").startswith(checkout)):
+        return
+    if not (original := os.path.realpath(link)).startswith((checkout, *_SYSTEM)):
+        os.unlink(link)
+        if keeps_content:
+            import shutil
+
+            shutil.copy2(original, link)
 
 
 class _Notes:
@@ -43,7 +77,7 @@ class _Notes:
         self._file = file
         self._seen: set[tuple[str, str]] = {(READ, file), (WROTE, file)}
         self._left = {True: _MOST_SOURCES, False: MOST_DATA_FILES}
-        self._unwatched = (*_SYSTEM, os.path.dirname(os.__file__) + "/")
+        self._unwatched = (*_SYSTEM, *(os.path.dirname(each) + "/" for each in (os.__file__, __file__)))
 
     def take(self, event: str, arguments: tuple[object, ...]) -> None:
         name, flags = arguments[_NAMES_A_FILE[event]], arguments[2] if event == "open" else 0
@@ -52,6 +86,8 @@ class _Notes:
         if event.startswith("os.") and arguments[-1] not in (None, -1):  # relative to a folder's descriptor
             return
         path = os.path.abspath(os.fsdecode(name))
+        if flags & _WRITING and CHECKOUT in os.environ:
+            _part_from_the_original(path, keeps_content=not flags & os.O_TRUNC)
         library, mark, inside = path.rpartition("-packages/")
         if library.endswith(("/site", "/dist")):
             self._once(PACKAGE, library + mark + inside.partition("/")[0])

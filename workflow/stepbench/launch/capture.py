@@ -4,6 +4,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stepbench.attach.stepbench_inside.messages import ORDERS
 from stepbench.errors import Unsupported
 from stepbench.hardware import profilers
 from stepbench.launch.processes import Launch
@@ -11,7 +12,7 @@ from stepbench.passes.base import log_path
 from stepbench.passes.profile import capture_folder, raw_files
 from stepbench.readers.log_lines import last_lines
 from stepbench.readers.profiles.reports import make_portable
-from stepbench.records import Machine, Request, Script
+from stepbench.records import Machine, Request
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Capture:
         why = request.job.note
         if name == "auto":
             name, why = profilers.choose(machine, request.point.uses_gpus(machine))
-        if name == "torch" and isinstance(request.point.program, Script):
+        if name == "torch" and request.point.command:
             raise Unsupported(f"{why}, and torch's profiler cannot look inside another program")
         if name != "torch" and (objection := profilers.objection(name, machine)):
             raise Unsupported(objection)
@@ -45,7 +46,10 @@ class Capture:
         if self.profiler == "torch":
             return replace(launch, env=env)
         (out := capture_folder(self.scratch, rank, self.profiler)).mkdir()
-        argv, variables = profilers.wrap(self.profiler, launch.argv, out, steps_are_marked=launch.dumps_stack)
+        # By its orders a script's processes are told from the tool's.
+        orders = ["env", f"{ORDERS}={env.pop(ORDERS)}"] if ORDERS in env else []
+        is_marked = not self.request.point.command
+        argv, variables = profilers.wrap(self.profiler, [*orders, *launch.argv], out, is_marked)
         return replace(launch, argv=argv, env=env | variables, dumps_stack=False)
 
     def keep(self, ranks: list[int]) -> None:

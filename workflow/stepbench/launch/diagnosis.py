@@ -48,7 +48,7 @@ def telling(lines: list[str]) -> list[str]:
 
 def _from_outside(ending: Ending, lines: list[str], timeout_s: float) -> Failure:
     if ending.cannot_start:
-        return Failure("crashed", ending.cannot_start)
+        return Failure("timeout" if ending.timed_out else "crashed", ending.cannot_start)
     if ending.over_mb:
         return Failure("oom", f"it used over the {ending.over_mb:,.0f} MiB that it may have")
     if ending.timed_out:

@@ -14,6 +14,7 @@ from stepbench.errors import Unsupported
 from stepbench.hardware import sensors
 from stepbench.hardware.machine import probe
 from stepbench.launch import locks, memory, ranks
+from stepbench.launch.attached import AttachedRanks
 from stepbench.launch.capture import Capture
 from stepbench.launch.conductor import take_turns
 from stepbench.launch.forks import Forks, Nursery, nursery
@@ -106,8 +107,10 @@ class Node(ExitStack):
         report.shared_cache = cache.exists()
         cache.mkdir(exist_ok=True)
         by_rank = ranks.rendezvous(point.ranks, point.nodes, sitting.node, sitting.address)
-        launches = ranks.launches(request, by_rank, machine.threads, scratch, cache)
-        if capture := Capture.of(request, machine, scratch):
+        capture = Capture.of(request, machine, scratch)
+        share = ranks.Share(machine.threads, scratch, cache, capture.profiler if capture else None)
+        launches = ranks.launches(request, by_rank, share)
+        if capture:
             launches = {rank: capture.wrapped(launch, rank) for rank, launch in launches.items()}
             report.profiler, report.software = capture.profiler, capture.software
             report.warnings += [capture.why] if capture.why else []
@@ -116,8 +119,17 @@ class Node(ExitStack):
         # On a GPU, a rank caps its own allocator.
         is_watched = isinstance(point.program, Script) or not on_gpu
         cap_mb = passes.of(request.job).cap_mb(point, memory.free_mb() / count) if is_watched else None
-        group = cleanup.enter_context(Ranks(launches, point.timeout_s, cap_mb))
-        is_forked = all(launch.argv[:-1] == ranks.RANK_PROGRAM for launch in launches.values())
+        if attachment := point.attachment:
+            has_tool = share.profiler not in (None, "torch")
+            group: Ranks = AttachedRanks(
+                launches[0], scratch, point.timeout_s, attachment.startup_timeout_s, cap_mb, has_tool
+            )
+        else:
+            group = Ranks(launches, point.timeout_s, cap_mb)
+        cleanup.enter_context(group)
+        is_forked = not point.checkout and all(
+            each.argv[:-1] == ranks.RANK_PROGRAM for each in launches.values()
+        )
         return _Run(report, group, list(launches), capture, scratch, is_forked)
 
     def _conduct(self, runs: list[_Run], requests: list[Request]) -> None:

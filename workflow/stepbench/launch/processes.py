@@ -1,5 +1,6 @@
 """The processes of one run on one node: started together, stopped between turns, and ended together."""
 
+import math
 import os
 import queue
 import signal
@@ -79,11 +80,12 @@ class Ranks(ExitStack):
         self._go: list[int] = []
         self._news: queue.SimpleQueue[tuple[int, int | None]] = queue.SimpleQueue()
         """A rank, with its exit status or None for the end of its turn."""
-        self._oom_kills = _oom_kills()
+        self._oom_kills, self._mark = _oom_kills(), ""
+        self._check_every_s = _WATCH_EVERY_S if cap_mb else math.inf
 
     def start(self, start: Callable[[Launch, str], Process] = spawn, pipes_in: Path | None = None) -> None:
         """Returns when all have ended or, with `pipes_in`, wait for their first turn."""
-        mark = self.enter_context(lifetime.reaper())
+        mark = self._mark = self.enter_context(lifetime.reaper())
         for rank, launch in self._launches.items():
             launch.log.touch()
             if pipes_in:
@@ -104,9 +106,12 @@ class Ranks(ExitStack):
         """Returns when all wait again, or have ended."""
         if not self.ending:
             self._signal_all(signal.SIGCONT)
-            for pipe in self._go:
-                os.write(pipe, GO_AFTER_DISTURBANCE if was_disturbed else GO)
+            self._let_go(GO_AFTER_DISTURBANCE if was_disturbed else GO)
             self._wait()
+
+    def _let_go(self, word: bytes) -> None:
+        for pipe in self._go:
+            os.write(pipe, word)
 
     def _wait(self) -> None:
         deadline, waiting = time.monotonic() + self._left_s, set[int]()
@@ -117,7 +122,7 @@ class Ranks(ExitStack):
                 return
             try:
                 rank, code = self._news.get(
-                    timeout=_WATCH_EVERY_S if self._cap_mb else max(0, deadline - time.monotonic())
+                    timeout=min(self._check_every_s, max(0, deadline - time.monotonic()))
                 )
             except queue.Empty:
                 self._check(deadline)

@@ -4,18 +4,34 @@ import os
 import re
 import socket
 import sys
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepbench import records
-from stepbench.attach.stepbench_reads import TRACE
+import msgspec
+
+from stepbench import passes, records
+from stepbench.attach.stepbench_inside.messages import ORDERS
+from stepbench.attach.stepbench_reads import CHECKED_OUT, CHECKOUT, TRACE, WORKING_TREE, note
 from stepbench.context import SCRATCH
 from stepbench.hardware import profilers, variables
+from stepbench.launch import checkouts, git
 from stepbench.launch.processes import Launch
 from stepbench.launch.reads import ATTACH
+from stepbench.passes import attached
 from stepbench.passes.base import log_path, reads_path
-from stepbench.records import RUN_DIR, Request, Script
+from stepbench.records import RUN_DIR, Checkout, Request, Script
 
 RANK_PROGRAM = [sys.executable, "-P", "-m", "stepbench.rank"]
+_ELSEWHERE = ATTACH.parent / "rank" / "elsewhere.py"
+_NO_TRACKERS = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+}
 _STALE_RANK = re.compile(
     r"RANK|LOCAL_RANK|GROUP_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE|MASTER_ADDR|MASTER_PORT|TORCHELASTIC_.*"
 )
@@ -26,30 +42,45 @@ AFTER_IMPORT = re.compile(
 _OVERRIDES_ACCELERATE = re.compile(r"(ACCELERATE|FSDP|PMI|OMPI_COMM_WORLD|MV2_COMM_WORLD)_.*|MPI_LOCAL.*")
 
 
-def launches(
-    request: Request, by_rank: dict[int, dict[str, str]], threads: int, scratch: Path, cache: Path
-) -> dict[int, Launch]:
-    """Of one node's ranks. `scratch` is the run's own, and `cache` holds what its point has compiled."""
-    point, cwd, folder = request.point, Path(request.cwd), Path(request.folder)
+@dataclass(frozen=True)
+class Share:
+    """What a node gives one run."""
+
+    threads: int
+    scratch: Path
+    """The run's own."""
+    cache: Path
+    """It holds what the point has compiled."""
+    profiler: str | None
+
+
+def launches(request: Request, by_rank: dict[int, dict[str, str]], given: Share) -> dict[int, Launch]:
+    """Of one node's ranks."""
+    point, folder = request.point, Path(request.folder)
     env = variables.defaults() | {
         name: text for name, text in os.environ.items() if not _STALE_RANK.fullmatch(name)
     }
     # Snakemake has put its own counts over the user's, which the plan kept.
-    env |= dict.fromkeys(variables.THREAD_COUNTS, str(max(1, threads // len(by_rank)))) | point.threads
+    env |= dict.fromkeys(variables.THREAD_COUNTS, str(max(1, given.threads // len(by_rank)))) | point.threads
     env["PYTHONUNBUFFERED"] = "1"
+    if not point.command:
+        env |= {f"{name}_CACHE_DIR": str(given.cache / name.lower()) for name in ("TORCHINDUCTOR", "TRITON")}
     if isinstance(point.program, Script):
-        return {0: _of_script(point.program, request, env)}
-
-    env = {name: value for name, value in env.items() if not _OVERRIDES_ACCELERATE.fullmatch(name)}
-    env |= {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TRITON_CACHE_DIR": str(cache / "triton")}
-    env[SCRATCH] = str(scratch)
-    records.save(scratch / "request.json", request)
-    argv = [*RANK_PROGRAM, str(scratch / "request.json")]
-    # Started directly, ranks cost seconds less than under torchrun, and each has its own exit status.
-    return {
-        rank: Launch(argv, env | own | point.env, cwd, log_path(folder, rank), dumps_stack=True)
-        for rank, own in by_rank.items()
-    }
+        env = _for_attaching(request, env, given) if point.attachment else env
+        made = {0: _of_script(point.program, request, env)}
+    else:
+        env = {name: value for name, value in env.items() if not _OVERRIDES_ACCELERATE.fullmatch(name)}
+        env[SCRATCH] = str(given.scratch)
+        records.save(file := given.scratch / "request.json", request)
+        argv = [point.interpreter.path, "-P", str(_ELSEWHERE)] if point.interpreter else RANK_PROGRAM
+        # Started directly, ranks cost seconds less than under torchrun, and each has its own exit status.
+        made = {
+            rank: Launch(
+                [*argv, str(file)], env | own | point.env, Path(request.cwd), log_path(folder, rank), True
+            )
+            for rank, own in by_rank.items()
+        }
+    return _at_its_commit(made, request, point.checkout, given.scratch) if point.checkout else made
 
 
 def _of_script(script: Script, request: Request, env: dict[str, str]) -> Launch:
@@ -59,7 +90,42 @@ def _of_script(script: Script, request: Request, env: dict[str, str]) -> Launch:
     argv = [text.replace(RUN_DIR, str(folder / "run_dir")) for text in script.argv]
     env = env | {name: text.replace(RUN_DIR, str(folder / "run_dir")) for name, text in own.items()}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ATTACH), env.get("PYTHONPATH")]))
+    if python := request.point.interpreter:
+        argv[0] = python.path if re.fullmatch(r"python[\d.]*", argv[0]) else argv[0]
+        env["PATH"] = os.pathsep.join([str(Path(python.path).parent), env.get("PATH", os.defpath)])
     return Launch(argv, env | {TRACE: str(reads_path(folder))}, Path(request.cwd), log_path(folder, 0))
+
+
+def _for_attaching(request: Request, env: dict[str, str], given: Share) -> dict[str, str]:
+    orders = attached.orders(passes.of(request.job).task, request, given.scratch, given.profiler)
+    if given.threads == len(os.sched_getaffinity(0)):
+        # The script and its launcher choose, as they do without us.
+        unasked = set(variables.THREAD_COUNTS) - request.point.threads.keys()
+        env = {name: value for name, value in env.items() if name not in unasked}
+    # The points of a round are loaded side by side, and torchrun's usual port serves only one.
+    defaults = {"PYTHONHASHSEED": str(orders.seed % 2**32), "PET_MASTER_PORT": str(free_port())}
+    trackers = _NO_TRACKERS | {"MLFLOW_TRACKING_URI": f"sqlite:///{given.scratch}/mlflow.db"}
+    return defaults | env | trackers | {ORDERS: msgspec.json.encode(orders).decode()}
+
+
+def _at_its_commit(
+    made: dict[int, Launch], request: Request, checkout: Checkout, scratch: Path
+) -> dict[int, Launch]:
+    """An argument that names a tracked file by its whole path gets the commit's."""
+    root = checkouts.make(checkout, scratch / "checkout", Path(request.results))
+    note(str(reads_path(Path(request.folder))), CHECKED_OUT, str(root))
+
+    def moved(word: str) -> str:
+        option, sign, name = word.rpartition("=")
+        is_tracked = name.startswith("/") and Path(os.path.realpath(name)) in git.tracked(checkout)
+        return f"{option}{sign}{checkouts.inside(Path(name), checkout, root)}" if is_tracked else word
+
+    (cwd := checkouts.inside(Path(request.cwd), checkout, root)).mkdir(parents=True, exist_ok=True)
+    env = {WORKING_TREE: checkout.working_tree, CHECKOUT: str(root), "PWD": str(cwd)}
+    return {
+        rank: replace(launch, argv=list(map(moved, launch.argv)), env=launch.env | env, cwd=cwd)
+        for rank, launch in made.items()
+    }
 
 
 def rendezvous(ranks: int, nodes: int = 1, node: int = 0, address: str = "") -> dict[int, dict[str, str]]:

@@ -7,8 +7,10 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from stepbench.attach import stepbench_reads as notes
+from stepbench.launch import git
 from stepbench.passes.base import reads_path
 from stepbench.records import Request, Script
 
@@ -32,28 +34,51 @@ class Reads:
     """The size and modification time at the first read. None for a file that the command only names."""
     wrote: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
+    missed: str = ""
+    """Why `commit` or `python` had no effect."""
+
+
+class _Note(NamedTuple):
+    kind: str
+    size: int
+    mtime_ns: int
+    path: Path
 
 
 def take(request: Request, results: Path) -> Reads:
     """It removes the processes' notes, whose paths are not masked."""
-    found, kinds, places = Reads(), set[str](), _Places(request, results)
-    trace = reads_path(Path(request.folder))
-    for file in sorted(trace.parent.glob(f"{trace.name}.*")):
-        for note in dict.fromkeys(os.fsdecode(file.read_bytes()).split("\0")[:-1]):
-            kind, size, mtime_ns, path = note.split(" ", 3)
-            kinds.add(kind)
-            if kind == notes.PACKAGE:
-                found.seen |= {
-                    places.name(each): None for each in _metadata(Path(path)) if places.is_shared(each)
-                }
-            elif kind in (notes.READ, notes.WROTE) and places.is_watched(Path(path)):
-                if kind == notes.WROTE:
-                    found.wrote.add(places.name(Path(path)))
-                elif (name := places.name(Path(path))) not in found.wrote:
-                    found.seen.setdefault(name, (int(size), int(mtime_ns)))
-        file.unlink()
+    found, places, taken = Reads(), _Places(request, results), _take_notes(Path(request.folder))
+    kinds, point = {note.kind for note in taken}, request.point
+    tracked = git.tracked(point.checkout) if point.checkout else frozenset()
+    if point.checkout and (
+        root := next((note.path for note in taken if note.kind == notes.CHECKED_OUT), None)
+    ):
+        if strayed := [
+            note.path
+            for note in taken
+            if note.kind == notes.READ and note.path.suffix == ".py" and note.path in tracked
+        ]:
+            found.missed = (
+                f"commit: it ran {strayed[0]} from the working tree; let it find its code by relative paths"
+            )
+        taken = _as_in_the_working_tree(taken, root, Path(point.checkout.working_tree))
+    prefixes = {note.path for note in taken if note.kind == notes.STARTED}
+    if point.interpreter and prefixes and Path(point.interpreter.prefix) not in prefixes:
+        found.missed = f"python: the command started the Python of {min(prefixes)} instead"
+    for kind, size, mtime_ns, path in taken:
+        if kind == notes.PACKAGE:
+            found.seen |= {places.name(each): None for each in _metadata(path) if places.is_shared(each)}
+        elif kind in (notes.READ, notes.WROTE) and path not in tracked and places.is_watched(path):
+            if kind == notes.WROTE:
+                found.wrote.add(places.name(path))
+            elif (name := places.name(path)) not in found.wrote:
+                found.seen.setdefault(name, (size, mtime_ns))
     if isinstance(script := request.point.program, Script):
-        named = (places.name(path) for path in _named(script.argv, places.cwd) if places.is_watched(path))
+        named = (
+            places.name(path)
+            for path in _named(script.argv, places.cwd)
+            if path not in tracked and places.is_watched(path)
+        )
         found.seen = dict.fromkeys(name for name in named if name not in found.wrote) | found.seen
         if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join([*script.argv, *found.seen])):
             found.warnings.append(
@@ -63,6 +88,29 @@ def take(request: Request, results: Path) -> Reads:
     if notes.FULL in kinds:
         found.warnings.append(f"only the first {notes.MOST_DATA_FILES} data files that it read are watched")
     return found
+
+
+def _take_notes(folder: Path) -> list[_Note]:
+    taken, trace = [], reads_path(folder)
+    for file in sorted(trace.parent.glob(f"{trace.name}.*")):
+        for note in dict.fromkeys(os.fsdecode(file.read_bytes()).split("\0")[:-1]):
+            kind, size, mtime_ns, path = note.split(" ", 3)
+            taken.append(_Note(kind, int(size), int(mtime_ns), Path(path)))
+        file.unlink()
+    return taken
+
+
+def _as_in_the_working_tree(taken: list[_Note], root: Path, tree: Path) -> list[_Note]:
+    """What a run wrote into its checkout has gone with it. What it only read there is the user's."""
+    gone = {note.path for note in taken if note.kind == notes.WROTE and note.path.is_relative_to(root)}
+    moved = (
+        note._replace(path=tree.parent / note.path.relative_to(root.parent))
+        if note.path.is_relative_to(root.parent) and note.kind != notes.STARTED
+        else note
+        for note in taken
+        if note.path not in gone
+    )
+    return [note for note in moved if note.kind != notes.READ or note.size < 0 or note.path.exists()]
 
 
 class _Places:

@@ -11,9 +11,11 @@ from stepbench.launch.forks import Nursery
 from stepbench.launch.node import Node, NodeReport, Sitting
 from stepbench.launch.processes import Ending
 from stepbench.launch.remote import Remote
+from stepbench.passes import attached
 from stepbench.passes.base import Outcome, log_path, report_path
 from stepbench.readers.log_lines import last_lines
-from stepbench.records import Failure, Machine, Point, RankReport, Request, Script
+from stepbench.records import Failure, Machine, Point, RankReport, Request
+from stepbench.workloads.script.reports import reports
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,8 @@ def _launched(request: Request, nodes: list[NodeReport]) -> Launched:
         outcome.failure, outcome.log_lines = diagnosis.diagnose(ending, outcome.ranks, logs, point.timeout_s)
         return Launched(outcome, nodes, diagnosis.killed_from_outside(ending))
     try:
-        if not failure and not isinstance(point.program, Script) and len(outcome.ranks) < point.ranks:
-            raise InputError(
-                f"only {len(outcome.ranks)} of {point.ranks} ranks reported, though all exited with 0"
-            )
         if not failure:
-            passes.of(request.job).conclude(request, outcome)
+            _conclude(request, outcome)
     except InputError as error:
         outcome.failure = Failure("crashed", str(error))
     if outcome.failure and outcome.failure.status != "no_effect" and logs[0].exists():
@@ -69,11 +67,25 @@ def _launched(request: Request, nodes: list[NodeReport]) -> Launched:
     return Launched(outcome, nodes)
 
 
+def _conclude(request: Request, outcome: Outcome) -> None:
+    point, kind = request.point, passes.of(request.job)
+    if point.attachment:
+        if isinstance(accounts := attached.take_accounts(request), Failure):
+            outcome.failure = accounts
+            return
+        outcome.accounts, outcome.ranks = accounts, reports(accounts, point.attachment, kind.is_run)
+    elif not point.command and len(outcome.ranks) < point.ranks:
+        raise InputError(
+            f"only {len(outcome.ranks)} of {point.ranks} ranks reported, though all exited with 0"
+        )
+    kind.conclude(request, outcome)
+
+
 def _take_reports(folder: Path, count: int) -> list[RankReport]:
     """They move into the result, so their files go."""
-    reports = []
+    found = []
     for path in (report_path(folder, rank) for rank in range(count)):
         with suppress(FileNotFoundError, records.Damaged):
-            reports.append(records.load(path, RankReport))
+            found.append(records.load(path, RankReport))
             path.unlink()
-    return reports
+    return found

@@ -11,8 +11,9 @@ from stepbench.launch import reads
 from stepbench.masking import Secrets
 from stepbench.passes.base import Outcome
 from stepbench.plan.ledger import Ledger
-from stepbench.records import Request
+from stepbench.records import Failure, Request
 
+_MOST_LISTED = 100
 _SAVED_STATE = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors|distcp)$")
 """Torch and safetensors write these from compiled code, which Python does not see."""
 
@@ -20,6 +21,12 @@ _SAVED_STATE = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors|distcp)$")
 def record(progress: Progress, request: Request, outcome: Outcome, started_ns: int, is_repeat: bool) -> None:
     """Raises if a file was edited under the point's runs. A repeat takes files as they are now."""
     point, found = request.point, reads.take(request, progress.store.root)
+    if found.missed and not outcome.failure:
+        outcome.failure = Failure("no_effect", found.missed)
+    if point.attachment:
+        outcome.wrote = sorted(name for name in found.wrote if Path(request.cwd, name).is_file())[
+            :_MOST_LISTED
+        ]
     if is_repeat or not point.origin or request.job.profiler:
         return
     ledger, secrets = Ledger(progress.store, Path(request.cwd)), Secrets(point)

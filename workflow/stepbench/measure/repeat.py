@@ -27,7 +27,8 @@ def repeat_run(run_id: str, store: Store) -> tuple[Progress, Job, Attempt]:
     plan, job, before = progress.plan, progress.jobs[run_id], progress.result(run_id)
     point = plan.points[point_id] = _with_secrets(plan, plan.points[point_id])
     point.contents, point.threads = {}, variables.thread_counts(os.environ, point.env)
-    point.software = {package: version(package) for package in point.software}
+    if not point.interpreter:
+        point.software |= {package: version(package) for package in point.software.keys() - {"commit"}}
     plan.machine, plan.inherited_env = probe(plan.machine.threads), variables.inherited(os.environ)
     steps = before.settings["steps"] if before and before.figures and point.has_auto_steps else DEFAULT_STEPS
     with store.exclusive():

@@ -43,7 +43,7 @@ def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], 
     request = Request(
         job, point.resolved(batch, steps), "", str(Path(plan.folder).absolute()), features, inputs
     )
-    request.turns = kind.turns_alone(point)
+    request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
     if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
         request.checkpoint = str(store.checkpoint(point.id).absolute())
     return request

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stepbench.analysis.row import Row
 from stepbench.readers.figures import DATA_WAIT_LIMIT
-from stepbench.records import Result, Script
+from stepbench.records import Result
 
 WINDOW_S = 2.0
 """What `steps: auto` gives the average point."""
@@ -38,7 +38,7 @@ def objection(rows: list[Row]) -> str:
     """Why they cannot take turns, as far as it is known without a pilot."""
     if not rows[0].effort.turns:
         return "`turns` is false"
-    if isinstance(rows[0].point.program, Script):
+    if rows[0].point.command:
         return "a command cannot be paused between its steps"
     if any(row.point.nodes > 1 for row in rows):
         return "a point spans several nodes"
@@ -64,7 +64,7 @@ def seating(rows: list[Row], steps: int) -> Seating:
     ranks = [[rank.footprint for rank in pilot.ranks if rank.footprint] for pilot in pilots.values()]
     if sum(max(each.device_share for each in point) for point in ranks) > DEVICE_SHARE:
         return Seating(why_not="they do not fit in the GPU's memory together")
-    counts = {row: steps if row.point.has_auto_steps else row.point.settings["steps"] for row in pilots}
+    counts = {row: own if isinstance(own := row.point.steps, int) else steps for row in pilots}
     turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
     colds = [_cold_shares(pilot, counts[row]) for row, pilot in pilots.items()]
     turns = warm_turns(turns, colds, rows[0].effort.resolution)
@@ -78,7 +78,8 @@ def step_count(rows: list[Row]) -> int | None:
         return int(max(runs, key=lambda result: result.started).settings["steps"])
     if not (seconds := [_step_s(row.pilot) for row in rows if row.pilot and row.pilot.figures]):
         return None
-    least = max(LEAST_STEPS, *(row.point.settings.get("checkpoint_every") or 0 for row in rows))
+    saves = (row.point.settings.get("checkpoint_every") or 0 for row in rows if not row.point.attachment)
+    least = max([LEAST_STEPS, *saves])
     return max(least, math.ceil(WINDOW_S / statistics.fmean(seconds)))
 
 
@@ -114,7 +115,7 @@ def _cold_shares(pilot: Result, steps: int) -> list[float]:
 
 def _turns(row: Row, pilot: Result, steps: int) -> int:
     """The most that leave each turn long enough."""
-    if row.point.settings["device"] == "cpu":
+    if pilot.ranks[0].device == "cpu":
         return int(steps / max(1, TURN_S / _step_s(pilot)))
     hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.effort.resolution)
     return int(steps / max(GPU_TURN_STEPS, GPU_TURN_S / _step_s(pilot), hides_waits))

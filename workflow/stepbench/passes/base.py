@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from stepbench.attach.stepbench_inside.messages import Account
 from stepbench.context import Context
 from stepbench.records import (
     BatchSearch,
@@ -79,12 +80,17 @@ class Outcome:
     log_lines: list[str] = field(default_factory=list)
     carried: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    accounts: list[Account] = field(default_factory=list)
+    """A script's, from which `ranks` were made."""
+    wrote: list[str] = field(default_factory=list)
 
 
 class Pass:
     kind: ClassVar[str]
     rule: ClassVar[Rule | None] = None
     """The Snakemake rule that runs its planned jobs. Without one, other jobs start it as they need it."""
+    task: ClassVar[str] = ""
+    """What does its work inside a script: a method of `stepbench_inside.tasks.Tasks`."""
     gives: ClassVar[str] = ""
     """The name under which the point's later jobs find its files."""
     is_run: ClassVar[bool] = False
@@ -110,7 +116,7 @@ class Pass:
 
     def cap_mb(self, point: Point, whole_mb: float | None) -> float | None:
         """`whole_mb` is what a rank could have without `memory_limit`."""
-        return point.settings.get("memory_limit") if self.is_capped else None
+        return point.memory_limit_mb if self.is_capped else None
 
     def turns_alone(self, point: Point) -> int:
         """`Request.turns`, when it has the devices to itself."""

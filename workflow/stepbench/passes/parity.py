@@ -3,24 +3,24 @@
 import io
 import zipfile
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-from stepbench.passes.base import Pass, Rank, Wish
-from stepbench.records import Job, Point, digest, write_whole
+from stepbench.passes.base import Outcome, Pass, Rank, Wish
+from stepbench.records import Job, Point, Request, digest, write_whole
+from stepbench.setting_names import hooks
 from stepbench.store import Attempt
-from stepbench.training.settings import TrainingSettings
+
+if TYPE_CHECKING:
+    from stepbench.records.probe import Probe
 
 REVISION = 3
 """Raise it whenever a new probe cannot be compared with a stored one."""
 BATCH = 2
 """Under `batch: max` each point finds another batch, and probes need the same data."""
-LEAST_STEPS, MOST_STEPS = 12, 64
-USUAL_STEPS = 25
-"""Under `steps: auto`, whose count is not known in advance."""
 
 
 class Probing(Pass):
-    kind, rule = "parity", "parity"
+    kind, rule, task = "parity", "parity", "parity"
     # A comparison that lacks it fails the sweep in its own words.
     is_optional = True
     is_twin: ClassVar[bool] = False
@@ -30,9 +30,9 @@ class Probing(Pass):
         return name + " under the baseline's switches" * bool(job.stand_in)
 
     def plan(self, wish: Wish) -> list[Job]:
-        if not (wish.checks_parity and isinstance(wish.settings, TrainingSettings)):
+        if not (wish.checks_parity and (steps := hooks(wish.settings).probed_steps())):
             return []
-        point, steps = wish.point.id, step_count(wish.settings)
+        point = wish.point.id
         name, batch = f"{point}-{self.kind}{REVISION}-{steps}", BATCH if "batch" in wish.needs else None
         # A tuning file holds the shapes of the point's own types.
         needs = {what: job for what, job in wish.needs.items() if what == "batch" or not self.is_twin}
@@ -43,33 +43,43 @@ class Probing(Pass):
         return jobs
 
     def is_current(self, attempt: Attempt, point: Point) -> bool:
-        paths = (probe_path(attempt.folder, rank) for rank in probed_ranks(point.ranks))
+        paths = (
+            probe_path(attempt.folder, rank)
+            for rank in probed_ranks(len(attempt.result.ranks) or point.ranks)
+        )
         return attempt.result.status != "ok" or all(map(zipfile.is_zipfile, paths))
 
     def run(self, rank: Rank) -> None:
-        import numpy as np
-
         from stepbench.training.probe import steps
 
         assert rank.request.job.steps
         taken = (steps.take_twin if self.is_twin else steps.take)(rank.build, rank.request.job.steps[1])
         if rank.context.rank in probed_ranks(rank.context.world_size):
-            np.savez(archive := io.BytesIO(), **taken._asdict())
-            write_whole(probe_path(rank.folder, rank.context.rank), archive.getvalue())
+            _save(probe_path(rank.folder, rank.context.rank), taken)
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        if accounts := outcome.accounts:
+            from stepbench.workloads.script.probes import probe_of
+
+            folder = Path(request.folder)
+            for rank in probed_ranks(len(accounts)):
+                _save(probe_path(folder, rank), probe_of(accounts, rank, folder / f"rank-{rank}.sums"))
+            for sums in folder.glob("rank-*.sums"):
+                sums.unlink()
 
 
 class Twin(Probing):
     """A process of its own, so a workload's counters start afresh, and no rank waits if one cannot fit."""
 
-    kind = "twin"
+    kind = task = "twin"
     is_twin = True
 
 
-def step_count(settings: TrainingSettings) -> int:
-    if settings.parity_steps != "auto":
-        return settings.parity_steps
-    window = settings.warmup_steps + settings.steps if isinstance(settings.steps, int) else USUAL_STEPS
-    return min(max(window, LEAST_STEPS), MOST_STEPS)
+def _save(path: Path, probe: "Probe") -> None:
+    import numpy as np
+
+    np.savez(archive := io.BytesIO(), **probe._asdict())
+    write_whole(path, archive.getvalue())
 
 
 def probed_ranks(ranks: int) -> list[int]:

@@ -12,11 +12,10 @@ from stepbench.readers.profiles import read_profile, reports
 from stepbench.records import Failure, Job, Plan, Profile, Reading, Script, digest
 from stepbench.setting_names import hooks
 from stepbench.store import Attempt
-from stepbench.training.settings import DeviceSettings
 
 
 class Profiling(Pass):
-    kind, rule = "profile", "profile"
+    kind, rule, task = "profile", "profile", "profile"
     reads_checkpoint = True
 
     def title(self, job: Job) -> str:
@@ -27,10 +26,11 @@ class Profiling(Pass):
 
     def _job(self, profiler: str, wish: Wish) -> Job:
         point, note = wish.point, ""
-        steps = hooks(wish.settings).profiled_steps() if isinstance(wish.settings, DeviceSettings) else None
+        steps = hooks(wish.settings).profiled_steps()
         if profiler == "torch" and not steps:
             raise InputError(
-                "profile: 'torch' cannot look inside another program; use `auto` or a vendor's tool"
+                "profile: 'torch' cannot look inside a `command`; use `workload: script`, `auto` or a "
+                "vendor's tool"
             )
         # Another machine chooses for itself, and has its own versions.
         if profiler == "auto" and not point.is_remote:
@@ -82,20 +82,29 @@ def is_unread(attempt: Attempt, plan: Plan) -> bool:
 
 def read(job: Job, attempt: Attempt, plan: Plan) -> Reading:
     point, result = plan.points[job.point], attempt.result
-    read_rank = functools.partial(
-        _read_rank, attempt, plan, isinstance(point.program, Script), point.uses_gpus(result.hardware)
-    )
+    # A vendor's tool records all of a program's processes at once.
+    is_whole = isinstance(point.program, Script) and result.profiler != "torch"
+    on_gpu = result.ranks[0].device != "cpu" if result.ranks else point.uses_gpus(result.hardware)
+    read_rank = functools.partial(_read_rank, attempt, plan, is_whole, bool(job.steps), on_gpu)
     try:
-        profiles = [profile for rank in range(point.ranks) for profile in read_rank(rank)]
+        ranks = range(1 if is_whole else len(result.ranks) or point.ranks)
+        profiles = [profile for rank in ranks for profile in read_rank(rank)]
     except (InputError, Unsupported) as error:
         if result.profiles:  # an earlier reading, which is better than none
             return Reading(reader=reader(plan), profiles=result.profiles)
         status = "unsupported" if isinstance(error, Unsupported) else "crashed"
         return Reading(reader=reader(plan), failure=Failure(status, str(error)))  # type: ignore[arg-type]
     if job.steps:
-        for profile, rank in zip(profiles, result.ranks, strict=True):
+        for profile, rank in zip(
+            profiles, result.ranks[:1] * len(profiles) if is_whole else result.ranks, strict=True
+        ):
+            assert rank.steps
             profile.steps = job.steps[1] - job.steps[0]
-            profile.step_ms = 1000 * (rank.window_s or 0) / profile.steps
+            profile.step_ms = sum(rank.steps.step_ms[-profile.steps :]) / profile.steps
+            if rank.evaluation_s or rank.checkpoints_s:
+                profile.notes.append(
+                    "the script evaluated or saved in these steps; choose others with `profile_steps`"
+                )
     return Reading(reader=reader(plan), profiles=profiles)
 
 
@@ -106,11 +115,13 @@ def raw_files(folder: Path, rank: int, profiler: str) -> list[Path]:
     return [file for file in files if file.stat().st_size]
 
 
-def _read_rank(attempt: Attempt, plan: Plan, is_script: bool, on_gpu: bool, rank: int) -> list[Profile]:
+def _read_rank(
+    attempt: Attempt, plan: Plan, is_script: bool, is_marked: bool, on_gpu: bool, rank: int
+) -> list[Profile]:
     """A script may start many processes that use a GPU. A rank is one."""
     profiler = attempt.result.profiler or ""
     tool = profilers.TOOLS.get(profiler)
-    between = tool.mark if tool and on_gpu and not is_script else None
+    between = tool.mark if tool and on_gpu and is_marked else None
     profiles = [
         read_profile(reports.portable(file), Categories(plan.categories), plan.max_unpacked_mb, between)
         for file in raw_files(attempt.folder, rank, profiler)

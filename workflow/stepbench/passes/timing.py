@@ -15,7 +15,7 @@ PILOT_WITH_HELPERS_S = 2
 
 
 class Timing(Pass):
-    kind, rule = "run", "measure"
+    kind, rule, task = "run", "measure", "timing"
     is_run = is_capped = reads_checkpoint = writes_checkpoint = True
 
     @classmethod
@@ -48,7 +48,7 @@ class Timing(Pass):
         )
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
-        if isinstance(script := request.point.program, Script):
+        if script := request.point.command:
             _read_output(log_path(Path(request.folder), 0), script, outcome)
         else:
             _add_figures(outcome)
@@ -57,7 +57,7 @@ class Timing(Pass):
 class Pilot(Pass):
     """A short run alone. It shows how long a step takes, and whether the point can take turns."""
 
-    kind = "pilot"
+    kind = task = "pilot"
     is_capped = reads_checkpoint = True
 
     @classmethod
@@ -78,7 +78,9 @@ class Pilot(Pass):
             rank.report.footprint.cold_ms = watch.cold_ms()
 
     def turns_alone(self, point: Point) -> int:
-        return PILOT_TURNS * (point.nodes == 1 and point.settings["device"] == "cpu")
+        return PILOT_TURNS * (
+            bool(point.attachment) or (point.nodes == 1 and point.settings["device"] == "cpu")
+        )
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
         _add_figures(outcome)

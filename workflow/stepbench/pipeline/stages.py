@@ -65,7 +65,7 @@ def plots(job: WorkflowJob) -> None:
 
 
 def report(job: WorkflowJob) -> None:
-    with _writer(job, job.store.report.name) as writer:
+    with _writer(job, job.store.report.name, job.store.summary.name) as writer:
         writer.page()
         job.say(terminal.summary(writer.findings, job.store.report))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, StringConstraints, model_validator
 
@@ -43,6 +43,8 @@ class ExperimentConfig(EffortKeys):
     phases: list[Layer] | None = None
     leave_one_out: bool = False
     parity: bool = True
+    roles: dict[str, Literal["shape", "work", "switch"]] = {}
+    fail_on: Literal["slower"] | None = None
     profile: Annotated[list[Profiler], BeforeValidator(_names)] = []
 
     @model_validator(mode="after")
@@ -93,6 +95,7 @@ class MachineConfig(Schema):
 
 class ConfigFile(EffortKeys):
     title: str = "Training benchmark"
+    folder: Text = "."
     datasets: Layer = {}
     experiments: Layer = {}
     imports: Layer = {}
@@ -105,6 +108,8 @@ class ConfigFile(EffortKeys):
 @dataclass(frozen=True)
 class Config:
     path: Path
+    folder: Path
+    """That to which its paths are relative."""
     title: str
     datasets: dict[str, Dataset]
     experiments: dict[str, ExperimentConfig]
@@ -128,13 +133,16 @@ def load_config(path: Path, overrides: EffortKeys | None = None) -> Config:
             raise InputError(
                 "has no `experiments` and no `imports`; `stepbench init` writes a config to start from"
             )
+        if not (folder := path.parent / file.folder).is_dir():
+            raise InputError(f"folder: there is no folder {folder}")
         return Config(
             path,
+            folder if file.folder == "." else folder.resolve(),
             file.title,
             {name: _dataset(name, given) for name, given in file.datasets.items()},
             {name: experiment(name, given) for name, given in file.experiments.items()},
             {name: validate(ImportConfig, given, f"imports.{name}") for name, given in file.imports.items()},
-            _categories(file.categories, path.parent),
+            _categories(file.categories, folder),
             file.max_unpacked_mb,
             file.machine_card,
             {

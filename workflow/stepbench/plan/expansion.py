@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -65,8 +65,11 @@ def count_points(name: str, experiment: ExperimentConfig) -> int:
     return count
 
 
-def expand(name: str, experiment: ExperimentConfig, schema: type[TaskSettings]) -> list[Candidate]:
-    where = f"experiments.{name}"
+def expand(
+    name: str, experiment: ExperimentConfig, schema_at: Callable[[object], type[TaskSettings]]
+) -> list[Candidate]:
+    """`schema_at` takes a point's `commit`, at which a user's class may have other settings."""
+    where, schema = f"experiments.{name}", schema_at(None)
     axes = [_axis(f"{where}.matrix", axis, given, schema) for axis, given in experiment.matrix.items()]
     _refuse_overlap(where, axes, experiment, schema)
     alternatives = list(_alternatives(where, experiment))
@@ -83,7 +86,7 @@ def expand(name: str, experiment: ExperimentConfig, schema: type[TaskSettings]) 
                 asked, origin = _merged([*base, *varied, *layers], schema)
                 if phase:
                     del asked["phases"]
-                settings = validate(schema, asked, where, origin)
+                settings = validate(schema_at(asked.get("commit")), asked, where, origin)
                 label = _label(cell, variant, changes, asked, settings) + (f" phase={phase}" if phase else "")
                 candidates.append(
                     Candidate(label, number, asked, settings, alternative, phase, 0 < phase < len(phases))

@@ -10,7 +10,8 @@ from typing import Any
 
 from stepbench.errors import InputError
 from stepbench.hardware import variables
-from stepbench.records import FeatureSet, digest, file_digest
+from stepbench.launch import git
+from stepbench.records import Checkout, FeatureSet, digest, file_digest
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 
@@ -56,7 +57,7 @@ def shell(settings: TaskSettings, is_own: bool) -> dict[str, str]:
     """What a point's runs take from the shell, beside the variables in its first id."""
     script, own = hooks(settings).script(), hooks(settings).environment()
     found = variables.watched(os.environ, own, is_own or bool(script))
-    if script and "/" not in (program := script.argv[0]):
+    if script and not hooks(settings).ours("python") and "/" not in (program := script.argv[0]):
         place = _which(program, own.get("PATH", os.environ.get("PATH")))
         found |= {"the program on PATH": place} if place else {}
     return {name: digest(value) for name, value in found.items()}
@@ -87,12 +88,13 @@ class Contents:
         self._digest = functools.cache(file_digest)
         self._matches = functools.cache(self._glob)
 
-    def of(self, settings: TaskSettings, own: list[Path]) -> list[tuple[str, str]]:
-        """Each file's path from the config's folder, and its digest."""
+    def of(self, settings: TaskSettings, own: list[Path], checkout: Checkout | None) -> list[tuple[str, str]]:
+        """Each file's path from the config's folder, and its digest. A commit stands for its own files."""
         sources = sorted({path for pattern in settings.sources for path in self._matches(pattern)})
         return [
             (os.path.relpath(path.resolve(), self._folder.resolve()), self._digest(path))
             for path in [*own, *hooks(settings).files(self._folder), *sources]
+            if not (checkout and path.resolve() in git.tracked(checkout))
         ]
 
     def _glob(self, pattern: str) -> list[Path]:

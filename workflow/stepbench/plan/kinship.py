@@ -1,9 +1,8 @@
 """Which points of an experiment should compute the same thing."""
 
-from msgspec.structs import replace
 from pydantic import ValidationError
 
-from stepbench.records import Point, Values, digest
+from stepbench.records import Values, digest
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
 from stepbench.training.settings import TrainingSettings
@@ -27,17 +26,17 @@ def whole_batch(settings: TaskSettings) -> str:
     return digest({name: value for name, value in work.items() if name not in SPLIT})
 
 
-def with_switches_of(baseline: TaskSettings, settings: TaskSettings, point: Point) -> Point | None:
-    """The point's work under the baseline's switches, unless the settings rule that out."""
-    values = point.settings | _of_roles(baseline, "switch")
+def with_switches_of(baseline: TaskSettings, settings: TaskSettings) -> TaskSettings | None:
+    """Its work under the baseline's switches, unless the settings rule that out."""
     try:
-        mixed = type(settings).model_validate(values)
+        return type(settings).model_validate(hooks(settings).values() | _of_roles(baseline, "switch"))
     except ValidationError:
         return None
-    return replace(point, settings=hooks(mixed).values(), env=hooks(mixed).environment())
 
 
 def _of_roles(settings: TaskSettings, *roles: str) -> Values:
     return {
-        name: value for name, value in hooks(settings).values().items() if hooks(settings).role(name) in roles
+        name: value
+        for name, value in hooks(settings).values().items()
+        if hooks(settings).role_of(name) in roles
     }

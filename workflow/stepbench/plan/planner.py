@@ -1,19 +1,22 @@
 """A config and a machine -> the plan: every point, job and feature set, with its id."""
 
+import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from stepbench import workloads
 from stepbench.data.dataset import dataset_class
 from stepbench.errors import InputError, suggest
 from stepbench.hardware import variables
-from stepbench.hardware.machine import version
 from stepbench.passes import PASSES
 from stepbench.passes.base import Wish
 from stepbench.plan import identity, kinship
 from stepbench.plan.cards import add_cards
+from stepbench.plan.code import Code
 from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
@@ -22,10 +25,11 @@ from stepbench.plan.ledger import Ledger
 from stepbench.plan.places import Places
 from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values, digest
 from stepbench.setting_names import hooks
-from stepbench.settings import TaskSettings
+from stepbench.settings import Role, TaskSettings
 from stepbench.store import Store
 from stepbench.training.settings import TrainingSettings
-from stepbench.workloads.own import OwnWorkload, is_own
+from stepbench.workloads.own import is_own
+from stepbench.workloads.programs import ProgramSettings
 
 MAX_RUNS = 100_000
 
@@ -69,11 +73,11 @@ class _Planner:
     def __init__(self, config: Config, machine: Machine, places: Places, tag: str) -> None:
         self._places = places
         self._config = config
-        self._folder = config.path.absolute().parent
+        self._folder = config.folder.absolute()
         self._contents = identity.Contents(self._folder)
         self._ledger = Ledger(Store(), self._folder)
         self._answers: dict[str, object] = {}
-        self._own: dict[str, OwnWorkload] = {}
+        self._code = Code(self._folder)
         self._surveys: dict[tuple[str, str], tuple[Values, int]] = {}
         self.plan = Plan(
             title=config.title,
@@ -87,16 +91,27 @@ class _Planner:
             features={},
             categories=config.categories,
             max_unpacked_mb=config.max_unpacked_mb,
-            config=config.path.name,
+            config=os.path.relpath(config.path, config.folder),
         )
 
     def add(self, name: str, experiment: ExperimentConfig) -> None:
         where = f"experiments.{name}"
-        try:
-            schema = self._schema(experiment.workload)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
-        candidates = expand(name, experiment, schema)
+
+        @functools.cache
+        def schema_at(commit: str | None) -> type[TaskSettings]:
+            try:
+                return _with_roles(self._code.workload(experiment.workload, commit).schema, experiment.roles)
+            except InputError as error:
+                raise InputError(f"{where}: {error}") from None
+
+        candidates = expand(
+            name, experiment, lambda commit: schema_at(commit if isinstance(commit, str) else None)
+        )
+        known = {key for each in candidates for key in each.asked}
+        for key in sorted(experiment.roles.keys() - known):
+            raise InputError(
+                f"{where}.roles: no point has the setting '{key}'; {suggest(key, sorted(known))}"
+            )
         _check_runs(len(self.plan.jobs) + len(candidates) * experiment.listed_runs)
         try:
             points = list(self._points(experiment.workload, candidates))
@@ -111,14 +126,9 @@ class _Planner:
                 members,
                 list(_pairs(candidates, points)),
                 experiment.effort(),
+                experiment.fail_on == "slower",
             )
         )
-
-    def _schema(self, workload: str) -> type[TaskSettings]:
-        if not is_own(workload):
-            return workloads.settings_class(workload)
-        self._own[workload] = OwnWorkload.named(workload, self._folder)
-        return self._own[workload].settings_class()
 
     def _points(self, workload: str, candidates: list[Candidate]) -> Iterator[Point]:
         point = None
@@ -172,7 +182,7 @@ class _Planner:
                 and (plain := (member.group, member.maths, baseline.switches)) not in covered
             ):
                 covered.add(plain)
-                stand_in = kinship.with_switches_of(settings_of[baseline.point], settings, point)
+                stand_in = self._stand_in(point, settings_of[baseline.point], settings)
             profilers: list[str] = list(experiment.profile)
             member.jobs = self._jobs(
                 Wish(
@@ -191,10 +201,14 @@ class _Planner:
     def _point(self, workload: str, candidate: Candidate, phase_before: Point | None) -> Point:
         settings = self._places.resolved(candidate.settings)
         features = self._features(settings)
-        own = self._own.get(workload)
-        name, packages, files = (own.name, own.packages, own.files) if own else (workload, [], [])
-        software = {package: version(package) for package in (*hooks(settings).distributions(), *packages)}
-        contents = self._contents.of(settings, files)
+        loaded, checkout = (
+            self._code.workload(workload, settings.commit),
+            self._code.checkout(workload, settings),
+        )
+        packages = [*hooks(settings).distributions(), *loaded.packages]
+        interpreter, software = self._code.environment(settings, packages)
+        software |= {"commit": checkout.commit} if checkout else {}
+        name, contents = loaded.name, self._contents.of(settings, loaded.files, checkout)
         origin = identity.point_id(
             name,
             settings,
@@ -205,7 +219,7 @@ class _Planner:
             inherited_env=self.plan.inherited_env,
             tag=self.plan.tag,
         )
-        shell = identity.shell(settings, bool(own))
+        shell = identity.shell(settings, is_own(workload))
         point_id = self._ledger.current_id(origin, shell)
         point = Point(
             id=point_id,
@@ -216,7 +230,8 @@ class _Planner:
             ranks=hooks(settings).ranks(),
             timeout_s=settings.timeout,
             software=software,
-            program=hooks(settings).script() or (workload if own else workloads.task_reference(workload)),
+            program=hooks(settings).script()
+            or (workload if is_own(workload) else workloads.task_reference(workload)),
             features=features.name if features else None,
             continues=phase_before.id if phase_before else None,
             key=identity.key(name, settings, phase_before.key if phase_before else None),
@@ -227,6 +242,8 @@ class _Planner:
             origin=origin,
             threads=variables.thread_counts(os.environ, hooks(settings).environment()),
             shell=shell,
+            checkout=checkout,
+            interpreter=interpreter,
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)
@@ -234,6 +251,18 @@ class _Planner:
         saves = isinstance(settings, TrainingSettings) and settings.checkpoint_every is not None
         shared.keeps_checkpoint |= saves or candidate.is_continued
         return shared
+
+    def _stand_in(self, point: Point, baseline: TaskSettings, settings: TaskSettings) -> Point | None:
+        if not (mixed := kinship.with_switches_of(baseline, self._places.resolved(settings))):
+            return None
+        return replace(
+            point,
+            settings=hooks(mixed).values(),
+            env=hooks(mixed).environment(),
+            program=hooks(mixed).script() or point.program,
+            checkout=self._code.checkout(point.workload, mixed),
+            interpreter=self._code.environment(mixed, [])[0],
+        )
 
     def _jobs(self, wish: Wish) -> list[str]:
         jobs: dict[str, Job] = {}
@@ -268,6 +297,12 @@ class _Planner:
         )
         features.note = dataset.sample_note if name == "sample" else ""
         return self.plan.features.setdefault(folder_name, features)
+
+
+def _with_roles(schema: type[TaskSettings], roles: Mapping[str, Role]) -> type[TaskSettings]:
+    if roles and not issubclass(schema, ProgramSettings):
+        raise InputError("`roles` is for a `script` or a `command`; a class declares its own with `Switch`")
+    return schema.with_roles(dict(roles)) if roles and issubclass(schema, ProgramSettings) else schema
 
 
 def _pairs(candidates: list[Candidate], points: list[Point]) -> Iterator[Pair]:

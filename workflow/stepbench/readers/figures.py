@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import TypeVar
 
 from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Script, Steps
@@ -33,7 +34,7 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
     work = [rank.work for rank in ranks if rank.work]
     steps = [rank.steps for rank in ranks if rank.steps]
     timed = len(steps[0].step_ms) - steps[0].warmup
-    counted = timed - sum(steps[0].disturbed)
+    counted = timed - sum(map(any, zip_longest(steps[0].disturbed, steps[0].set_aside)))
     samples = sum(each.samples for each in work)
     flops = sum(each.flops or 0 for each in work)
     powers = [rank.power_w for rank in ranks if rank.power_w is not None]
@@ -55,6 +56,7 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
         skipped_share=sum(steps[0].skipped[steps[0].warmup :]) / timed,
         skipped_updates=sum(steps[0].skipped) if steps[0].skipped else None,
         power_w=sum(powers) if len(powers) == len(ranks) else None,
+        evaluation_s=ranks[0].evaluation_s,
         checkpoint_s=statistics.fmean(ranks[0].checkpoints_s) if ranks[0].checkpoints_s else None,
     )
 

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepbench.errors import InputError, suggest
 from stepbench.masking import Secrets
@@ -16,8 +16,34 @@ RUN_DIR = "${STEPBENCH_RUN_DIR}"
 """What `{run_dir}` stands as, until a run has its folder."""
 
 
+class Attachment(Struct):
+    """How a `script` is measured. The settings of these names may be the script's own."""
+
+    warmup_steps: int
+    steps: int | Literal["auto"]
+    seed: int
+    samples_per_step: float | None
+    memory_limit: int | None
+    startup_timeout_s: float
+    switches: Values
+    """Those that are applied from outside."""
+    own_switches: list[str]
+
+
+class Checkout(Struct, frozen=True):
+    working_tree: str
+    commit: str
+    """The full hash."""
+
+
+class Interpreter(Struct, frozen=True):
+    path: str
+    prefix: str
+    """Its `sys.prefix`."""
+
+
 class Script(Struct):
-    """Someone else's program, and how to read its figure."""
+    """Someone else's program, and how to read its figure or to attach to it."""
 
     argv: list[str]
     metric: str
@@ -33,6 +59,7 @@ class Script(Struct):
     """Those that each print a rate of their own."""
     taken: list[str] = []
     """Settings of stepbench's whose name a placeholder has taken for the script."""
+    attachment: Attachment | None = None
 
     @property
     def counts_steps(self) -> bool:
@@ -96,6 +123,27 @@ class Point(Struct):
     """The thread counts that the shell or `env` gives it, by variable."""
     shell: dict[str, str] = {}
     """Digests of what its runs take from the shell, beside the variables in its first id."""
+    checkout: Checkout | None = None
+    interpreter: Interpreter | None = None
+
+    @property
+    def attachment(self) -> Attachment | None:
+        return self.program.attachment if isinstance(self.program, Script) else None
+
+    @property
+    def command(self) -> Script | None:
+        """A program that prints its own figure, and shows nothing else."""
+        return self.program if isinstance(self.program, Script) and not self.attachment else None
+
+    @property
+    def steps(self) -> int | str | None:
+        return (
+            self.attachment.steps if self.attachment else None if self.command else self.settings.get("steps")
+        )
+
+    @property
+    def memory_limit_mb(self) -> int | None:
+        return self.attachment.memory_limit if self.attachment else self.settings.get("memory_limit")
 
     @property
     def is_remote(self) -> bool:
@@ -112,16 +160,18 @@ class Point(Struct):
 
     def resolved(self, batch: int | None, steps: int) -> "Point":
         """With numbers for `batch: max` and `steps: auto`."""
-        settings = dict(self.settings)
+        settings, program = dict(self.settings), self.program
         if batch:
             settings |= {"batch": batch, "global_batch": batch * self.ranks * settings["accumulation"]}
         if self.has_auto_steps:
             settings["steps"] = steps
-        return msgspec.structs.replace(self, settings=settings)
+            if isinstance(program, Script) and program.attachment:
+                program = replace(program, attachment=replace(program.attachment, steps=steps))
+        return replace(self, settings=settings, program=program)
 
     @property
     def has_auto_steps(self) -> bool:
-        return isinstance(self.program, str) and self.settings.get("steps") == "auto"
+        return self.steps == "auto"
 
 
 class Job(Struct):
@@ -192,6 +242,7 @@ class Experiment(Struct):
     members: list[Member]
     pairs: list[Pair] = []
     effort: Effort = Effort()
+    fails_on_slower: bool = False
 
 
 class Comparison(Struct):
@@ -209,7 +260,7 @@ class Plan(Stored):
     title: str
     tag: str
     folder: str
-    """The config's folder, to which its paths are relative."""
+    """That to which the config's paths are relative."""
     machine: Machine
     inherited_env: dict[str, str]
     experiments: list[Experiment]
@@ -221,7 +272,7 @@ class Plan(Stored):
 
     comparisons: list[Comparison] = []
     config: str = ""
-    """The config's file name."""
+    """The config's path from `folder`."""
 
     def comparison(self, name: str) -> Comparison:
         for each in self.comparisons:
@@ -264,3 +315,4 @@ class Request(Struct):
     """Where to save the state after the last step."""
     turns: int = 0
     """Into how many turns the timed steps are cut. With 0 it runs alone."""
+    results: str = ""

@@ -41,6 +41,8 @@ class Steps(Struct):
     """The number of timed steps in each turn."""
     disturbed: list[bool] = []
     """Steps that are left out of the window, since another process took a core during their turn."""
+    set_aside: list[bool] = []
+    """Likewise, since the script evaluated, saved or compiled in them."""
 
     def divergence(self) -> str | None:
         # Under a loss scale one overflow is survived; otherwise the weights are lost with it.
@@ -107,6 +109,20 @@ class Leak(Struct):
         )
 
 
+class Samples(Struct):
+    """How a script's samples were counted."""
+
+    how: str
+    is_given: bool
+    shape: list[int] | None = None
+    """Of one sample, where that is the same in every step."""
+    first_count: int = 0
+    """As inferred for the first step, over all ranks."""
+    micro_batches: int = 0
+    """Of one rank, in that step."""
+    doubt: str = ""
+
+
 class RankReport(Struct):
     rank: int
     failure: Failure | None = None
@@ -136,3 +152,8 @@ class RankReport(Struct):
     """Equal for observed steps that ran the same operators on the same shapes and types."""
     unasked: dict[str, str] = {}
     """For each switch that is off, and whose effect was there all the same: what was seen."""
+    samples: Samples | None = None
+    precision: str | None = None
+    """That of most of a script's matrix products; in a parity pass, the coarsest that it used at all."""
+    evaluation_s: float | None = None
+    """What a script spent on it between the timed steps."""

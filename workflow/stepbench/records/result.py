@@ -32,6 +32,7 @@ class Figures(Struct):
     """The mean of one save."""
     power_w: float | None = None
     """Of all ranks' GPUs."""
+    evaluation_s: float | None = None
 
 
 class Printed(Struct):
@@ -119,3 +120,5 @@ class Result(Stored):
     printed: Printed | None = None
     carried: list[str] = []
     """The files that it read, and that an earlier run had written."""
+    wrote: list[str] = []
+    """The files that a script wrote outside `{run_dir}`."""

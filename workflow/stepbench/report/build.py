@@ -17,6 +17,7 @@ from stepbench.measure.work import all_left
 from stepbench.passes import of
 from stepbench.passes.card import Card
 from stepbench.records import FeatureSet, Plan, Shard, write_whole
+from stepbench.report import markdown
 from stepbench.store import Store
 
 CAPTIONS = "captions.json"
@@ -58,7 +59,11 @@ class Writer:
     def page(self) -> None:
         from stepbench.report.page import write_page
 
-        progress = self.progress
+        progress, pending = self.progress, len(all_left(self._stored))
+        write_whole(
+            progress.store.summary,
+            markdown.summary(progress.plan.title, self.findings, pending).encode(errors="replace"),
+        )
         drawn = msgspec.json.decode((self._plots / CAPTIONS).read_bytes(), type=list[dict[str, str]])
         write_page(
             progress.store.report,
@@ -73,7 +78,7 @@ class Writer:
                 for job in progress.jobs.values()
                 if isinstance(of(job), Card) and (last := progress.attempts.get(job.id))
             ],
-            pending=len(all_left(self._stored)),
+            pending=pending,
             damaged=[each.why for each in progress.damaged.values()],
         )
 

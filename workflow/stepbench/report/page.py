@@ -39,7 +39,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
     )
     templates.globals.update(
         conclusions=wording.conclusions,
-        how_measured=wording.how_measured,
+        remarks=wording.remarks,
         breakdown=breakdown,
         why=why,
         tuned_by_solution=tuned_by_solution,

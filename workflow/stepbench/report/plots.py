@@ -83,13 +83,13 @@ def _scaling(rows: list[Row]) -> Iterator[Plot]:
     rates, shares = figure.subplots(1, 2, sharex=True)
     lines = []
     for series, colour in zip(shown, COLOURS, strict=False):
-        ranks = [row.point.ranks for row in series.rows]
+        ranks = [row.ranks for row in series.rows]
         lines += rates.plot(ranks, [row.samples_per_s or 0 for row in series.rows], "o-", color=colour)
         rates.plot(ranks, [series.ideal(row) for row in series.rows], ":", color=colour)
         shares.plot(ranks, [100 * series.efficiency(row) for row in series.rows], "o-", color=colour)
     shares.axhline(100, linestyle=":", color=GREY)
     for axes, unit in ((rates, "samples per second"), (shares, "scaling efficiency, %")):
-        axes.set(xlabel="ranks", ylabel=unit, xticks=sorted({row.point.ranks for row in rows}))
+        axes.set(xlabel="ranks", ylabel=unit, xticks=sorted({row.ranks for row in rows}))
         axes.set_ylim(0, 1.08 * axes.dataLim.ymax)
         axes.grid(axis="y")
     if len(shown) > 1:

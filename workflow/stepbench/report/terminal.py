@@ -6,20 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from rich.padding import Padding
+from rich.table import Table
 
 from stepbench import passes
 from stepbench.analysis.changes import measured_again
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.regression import Regressions
+from stepbench.analysis.row import Row
 from stepbench.analysis.summary import Findings
+from stepbench.analysis.why import Term
 from stepbench.masking import masked
 from stepbench.measure.work import all_left
 from stepbench.records import Job, Result
 from stepbench.report.console import console, table
-from stepbench.report.numbers import number, ratio
-from stepbench.report.wording import conclusions, how_measured, interval
+from stepbench.report.numbers import number, ratio, signed
+from stepbench.report.wording import conclusions, interval, kernels_moved, remarks, shortened
 
-_ROWS = 30
+_ROWS, _DIFFS = 30, 4
 
 
 def print_plan(stored: Progress, retry_failed: bool = False) -> None:
@@ -93,13 +96,34 @@ def summary(findings: list[Findings], report: Path) -> str:
             out.print()
             out.print(verdicts)
             notes = [f"{row.label}: {'; '.join(row.notes)}" for row in each.rows[:_ROWS] if row.notes]
-            for line in filter(None, [*conclusions(each), how_measured(each), *notes]):
+            for line in [*conclusions(each), *remarks(each), *notes]:
                 out.print(
                     Padding(line, (0, 0, 0, 2), expand=False) if out.is_terminal else f"  {line}",
                     soft_wrap=not out.is_terminal,
                 )
+            for row in each.rows[: _DIFFS + 1] if len(findings) == 1 else ():
+                if moved := kernels_moved(row):
+                    out.print()
+                    out.print(kernel_table(row, moved))
         out.print(f"\nReport: {report.absolute()}", soft_wrap=True)
     return text.get().rstrip("\n")
+
+
+def kernel_table(row: Row, moved: list[Term]) -> Table:
+    assert row.baseline
+    columns = ("before, ms", "after, ms", "change, ms")
+    title = f"Kernels per step, from '{row.baseline.label}' to '{row.label}'"
+    kernels = table(title, "kernel", "category", *columns, numeric=columns)
+    kernels.show_edge, kernels.min_width = False, len(title)
+    for term in moved:
+        kernels.add_row(
+            shortened(term.name),
+            term.category,
+            number(term.before_ms),
+            number(term.after_ms),
+            signed(term.change_ms),
+        )
+    return kernels
 
 
 def print_regressions(found: Regressions, page: Path) -> None:

@@ -6,13 +6,15 @@ from typing import TypeVar
 
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import Series, scaling_series
+from stepbench.analysis.scripts import written
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
-from stepbench.analysis.why import Why, why
+from stepbench.analysis.why import Term, Why, why
 from stepbench.report.numbers import number, ratio, signed
 from stepbench.report.unsettled import BUSY, explained
 
 _SENTENCES_PER_KIND = 4
+_NAMES, _KERNELS = 8, 6
 
 Item = TypeVar("Item")
 
@@ -48,6 +50,23 @@ def how_measured(findings: Findings) -> str:
         effort.budget_s is not None and not effort.is_auto
     )
     return f"{said}.{busy}{idle}"
+
+
+def remarks(findings: Findings) -> list[str]:
+    """What holds for a whole experiment, each thing once."""
+    counted: dict[str, list[str]] = {}
+    for row in findings.rows:
+        if row.samples:
+            counted.setdefault(row.samples.how, []).append(f"'{row.label}'")
+    whose = {how: f" of {', '.join(labels[:_NAMES])}" * (len(counted) > 1) for how, labels in counted.items()}
+    said = [f"Samples{whose[how]} are counted as {how}." for how in list(counted)[:_NAMES]]
+    if files := written(findings.rows):
+        more = f" and {len(files) - _NAMES} more" * (len(files) > _NAMES)
+        said.append(
+            f"The script wrote {', '.join(files[:_NAMES])}{more}. Each run writes there again; "
+            "`{run_dir}` in the command gives it a folder of its own."
+        )
+    return [*filter(None, [how_measured(findings)]), *said]
 
 
 def conclusions(comparison: Findings) -> list[str]:
@@ -147,6 +166,16 @@ def _held(row: Row) -> str:
     return " The mathematics held" + (
         "." if row.parity_against in (None, row.baseline) else " between its switches."
     )
+
+
+def kernels_moved(row: Row) -> list[Term]:
+    """The few that changed most, for a point that is faster or slower."""
+    found = why(row, row.baseline) if row.baseline and row.verdict in ("faster", "slower") else None
+    return [term for term in found.kernels[:_KERNELS] if term.change_ms] if isinstance(found, Why) else []
+
+
+def shortened(kernel: str) -> str:
+    return kernel if len(kernel) <= 70 else f"{kernel[:67]}..."
 
 
 def _cause(row: Row, baseline: Row) -> str:

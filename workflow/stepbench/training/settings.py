@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
 from stepbench.hardware import backends
 from stepbench.setting_names import hooks
@@ -12,6 +12,7 @@ from stepbench.settings import (
     Fraction,
     NonNegative,
     Positive,
+    StepRange,
     TaskSettings,
     setting,
 )
@@ -55,16 +56,9 @@ else:
 class DeviceSettings(_DeviceSwitches):
     """The settings of workloads whose ranks stepbench starts and times."""
 
-    profile_steps: tuple[CountOrZero, Count] | None = setting(
+    profile_steps: StepRange | None = setting(
         "control", None, "`[a, b]` records from the end of step a to the end of step b"
     )
-
-    @field_validator("profile_steps")
-    @classmethod
-    def _in_order(cls, steps: tuple[int, int] | None) -> tuple[int, int] | None:
-        if steps and steps[0] >= steps[1]:
-            raise ValueError("the second step must come after the first")
-        return steps
 
     @model_validator(mode="after")
     def _resolve_nodes(self) -> Self:
@@ -90,8 +84,16 @@ class DeviceSettings(_DeviceSwitches):
         return switches.variables(self) | self.env
 
     def profiled_steps(self) -> tuple[int, int]:
-        count = min(self.steps, 3) if isinstance(self.steps, int) else 3
-        return self.profile_steps or (self.warmup_steps, self.warmup_steps + count)
+        return self.profile_steps or usual_profiled_steps(self.warmup_steps, self.steps)
+
+
+def usual_profiled_steps(warmup_steps: int, steps: int | str) -> tuple[int, int]:
+    return warmup_steps, warmup_steps + (min(steps, 3) if isinstance(steps, int) else 3)
+
+
+def usual_probed_steps(warmup_steps: int, steps: int | str) -> int:
+    """Under `steps: auto` the run's count is not known in advance."""
+    return min(warmup_steps + steps, 64) if isinstance(steps, int) else 25
 
 
 class _Recipe(DeviceSettings):
@@ -171,6 +173,10 @@ else:
 
 class TrainingSettings(_TrainingSwitches):
     """The settings of workloads that stepbench trains."""
+
+    def probed_steps(self) -> int:
+        given = self.parity_steps
+        return max(12, usual_probed_steps(self.warmup_steps, self.steps)) if given == "auto" else given
 
     def shapes_vary(self) -> bool:
         """Whether the model's inputs change their shape from batch to batch."""

@@ -16,7 +16,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_map_only
 
 from stepbench.attach.stepbench_inside import flops
-from stepbench.attach.stepbench_inside.compiling import compiled_graphs, late_compilations
+from stepbench.attach.stepbench_inside.compiling import compiled_graphs
 from stepbench.errors import Unsupported
 from stepbench.records import Evidence, RankReport
 from stepbench.training import checkpoints, contract, evidence, switches
@@ -122,7 +122,10 @@ class Trainer:
 
     def describe(self, report: RankReport) -> None:
         report.params = sum(parameter.numel() for parameter in self.parameters)
-        report.warnings += late_compilations(self._graphs_before_window)
+        if late := compiled_graphs() - self._graphs_before_window:
+            report.warnings.append(
+                f"{late} graphs were compiled inside the timed window; raise `warmup_steps`"
+            )
         # A second micro-batch only where a switch acts between two.
         between = self._options.averages_every_micro_batch or self._options.sum_type is not None
         micro_batches = min(self.settings.accumulation, 1 + between)

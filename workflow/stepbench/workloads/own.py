@@ -16,6 +16,7 @@ from pathlib import Path
 
 from stepbench import setting_names
 from stepbench.errors import InputError, suggest
+from stepbench.settings import LATER_NAMES
 from stepbench.training.settings import TrainingSettings
 from stepbench.training.workload import Workload
 
@@ -118,7 +119,7 @@ class OwnWorkload:
             settings.model_rebuild()
         except Exception as error:
             raise InputError(f"{self._place()}: its Settings: {str(error).splitlines()[0]}") from None
-        for name in setting_names.repurposed(settings, TrainingSettings):
+        for name in sorted(set(setting_names.repurposed(settings, TrainingSettings)) - set(LATER_NAMES)):
             raise InputError(
                 f"{self._place()}: '{name}' is a setting of stepbench's, for another kind of value "
                 f"({TrainingSettings.model_fields[name].description}); give yours another name"

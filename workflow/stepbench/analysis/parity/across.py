@@ -37,7 +37,7 @@ def _of_probes(new: Probed | None, old: Probed | None) -> Parity:
         )
     places = {
         (
-            result.settings["device"],
+            result.ranks[0].device if result.ranks else result.settings["device"],
             *result.hardware.gpus[:1],
             result.hardware.cpu,
             result.software.get("torch"),

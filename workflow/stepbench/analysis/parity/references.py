@@ -10,7 +10,7 @@ from stepbench.analysis.parity.verdict import why_splits_differ
 from stepbench.analysis.row import Row
 from stepbench.passes import of
 from stepbench.passes.parity import Probing
-from stepbench.records import Experiment, Parity, Plan, Script, Values
+from stepbench.records import Experiment, Parity, Plan, Values
 
 Changes = set[tuple[str, str]]
 """Settings, each with its value."""
@@ -68,7 +68,8 @@ class _Checker:
             checks.append(self._against(row, below, f"against the rung before, '{below.label}', "))
         if not checks and row is not baseline:
             work = sorted({name for name, _ in changes(row.point.settings, baseline.point.settings)})
-            checks = [_unchecked(f"it changes the work itself, in {', '.join(work)}")]
+            hint = "; `roles` can make a setting a `switch`" * bool(row.point.attachment)
+            checks = [_unchecked(f"it changes the work itself, in {', '.join(work)}{hint}")]
 
         row.awaits_parity = any(each.parity is None for each in checks)
         if ended := [each.parity for each in checks if each.parity]:
@@ -132,7 +133,7 @@ def _unchecked(why: str) -> _Check:
 
 
 def _why_unprobed(row: Row) -> str:
-    if isinstance(row.point.program, Script):
+    if row.point.command:
         return "stepbench cannot see the gradients and updates of a `command`"
     return "no parity pass was planned for it, as with `parity: false`"
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from stepbench import passes
-from stepbench.analysis.parity import one_step, verdict
+from stepbench.analysis.parity import one_step, scripts, verdict
 from stepbench.analysis.parity.limits import ARITHMETIC, Side, arithmetic, coarsest
 from stepbench.analysis.row import Row
 from stepbench.passes.parity import Probing, probe_path, probed_ranks
@@ -29,6 +29,7 @@ class Probed:
     own: Attempt | None
     twin: Attempt | None
     is_pending: bool
+    is_script: bool = False
 
     @classmethod
     def of(cls, row: Row, plan: Plan, stand_in: bool = False) -> "Probed | None":
@@ -40,8 +41,16 @@ class Probed:
         attempts = {job.id: attempt for job, attempt in row.passes}
         ended = {is_twin: attempts.get(job.id) for is_twin, job in jobs.items()}
         point = jobs[False].stand_in or row.point
+        own = ended[False]
+        ranks = (len(own.result.ranks) if own and point.attachment else 0) or point.ranks
         return cls(
-            row.label, point.settings, point.ranks, ended[False], ended.get(True), not all(ended.values())
+            row.label,
+            point.settings,
+            ranks,
+            own,
+            ended.get(True),
+            not all(ended.values()),
+            bool(point.attachment),
         )
 
     @property
@@ -60,24 +69,36 @@ class Probed:
             if self.twin and self.twin.result.status == "ok"
             else None
         )
-        return Side(probe, twin if isinstance(twin, Probe) else None, arithmetic(self.settings))
+        kind = (
+            ARITHMETIC[self.own.result.ranks[0].precision or ""]
+            if self.is_script
+            else arithmetic(self.settings)
+        )
+        return Side(probe, twin if isinstance(twin, Probe) else None, kind)
 
 
 def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> Parity | None:
     """None while a pass has yet to run."""
     for each in (point, reference):
+        if each.is_script and each.failure.startswith("unsupported"):
+            return Parity("not checked", f"the parity pass of '{each.label}' is {each.failure}")
         if each.failure:
             return Parity("error", f"the parity pass of '{each.label}' is {each.failure}")
     if point.is_pending or reference.is_pending:
         return None
-    checks = []
+    assert point.own and reference.own
+    results, checks = (point.own.result, reference.own.result), []
+    if len({each.software.get("torch") for each in results}) > 1:
+        excuse = excuse or verdict.why_machines_differ
     for place in (0, -1) if max(point.ranks, reference.ranks) > 1 else (0,):
         try:
             ours, theirs = point.side(place), reference.side(place)
         except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
             return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
         if isinstance(ours, Side) and isinstance(theirs, Side):
-            found = verdict.compare(ours, theirs)
+            found = (
+                scripts.compare(ours, theirs, *results) if point.is_script else verdict.compare(ours, theirs)
+            )
             if found.state == "fail" and excuse and (why := excuse(ours.probe, theirs.probe)):
                 return Parity("not checked", why)
         elif isinstance(ours, OneStep) and isinstance(theirs, OneStep):

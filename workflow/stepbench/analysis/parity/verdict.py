@@ -25,8 +25,8 @@ from stepbench.records.probe import Probe
 def compare(point: Side, reference: Side) -> Parity:
     if unlike := _unlike_tensors(point.probe, reference.probe):
         return unlike
-    steps = min(len(point.probe.losses), len(reference.probe.losses))
-    point, reference = _usable(point, steps), _usable(reference, steps)
+    steps = min(len(each.losses) for side in (point, reference) for each in (side.probe, side.twin) if each)
+    point, reference = usable(point, steps), usable(reference, steps)
     if not _is_finite(reference.probe):
         return Parity("error", "the steps that it is compared with are not finite")
     if not reference.probe.gradients.any():
@@ -62,7 +62,7 @@ def why_splits_differ(probe: Probe, reference: Probe) -> str:
         return f"its batch norm {layer} takes the statistics of each micro-batch"
     if probe.loss_draws or reference.loss_draws:
         return "its loss draws random numbers for each micro-batch"
-    if _rows_differ(probe, reference):
+    if rows_differ(probe, reference):
         return "its steps hold other rows; cut the micro-batches of all ranks from one stream of rows"
     return ""
 
@@ -71,16 +71,20 @@ def why_machines_differ(probe: Probe, reference: Probe) -> str:
     """Likewise for two kinds of device or two versions of torch, whose generators need not agree."""
     if probe.loss_draws and reference.loss_draws:
         return "its loss draws random numbers, on another device or torch"
-    if _rows_differ(probe, reference):
+    if rows_differ(probe, reference):
         return "its batches differ, on another device or torch"
-    if probe.weights.shape == reference.weights.shape and not np.allclose(
-        probe.weights, reference.weights, 1e-3
-    ):
+    if weights_differ(probe, reference):
         return "its initial weights differ, on another device or torch"
     return ""
 
 
-def _rows_differ(probe: Probe, reference: Probe) -> bool:
+def weights_differ(probe: Probe, reference: Probe, within: float = 1e-3) -> bool:
+    return probe.weights.shape == reference.weights.shape and not np.allclose(
+        probe.weights, reference.weights, within
+    )
+
+
+def rows_differ(probe: Probe, reference: Probe) -> bool:
     """In more than the one bin that padding fills."""
     steps = min(len(probe.rows), len(reference.rows))
     return bool(((probe.rows[:steps] != reference.rows[:steps]).sum(-1) > 1).any())
@@ -119,7 +123,7 @@ def unlike_models(ours: Array, theirs: Array) -> Parity | None:
     return None
 
 
-def _usable(side: Side, steps: int) -> Side:
+def usable(side: Side, steps: int) -> Side:
     def cut(probe: Probe) -> Probe:
         return probe._replace(
             **{name: getattr(probe, name)[:steps] for name in ("losses", "gradients", "updates")}

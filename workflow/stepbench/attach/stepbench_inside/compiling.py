@@ -21,11 +21,6 @@ def compile_seconds() -> float | None:
     return spent().get("total_wall_time") if spent and compiled_graphs() else None
 
 
-def late_compilations(graphs_before: int) -> list[str]:
-    late = compiled_graphs() - graphs_before
-    return [f"{late} graphs were compiled inside the timed window; raise `warmup_steps`"] * bool(late)
-
-
 def compile_blocks(model: torch.nn.Module, shapes_vary: bool) -> None:
     """Blocks of one kind and size share a graph."""
     if not (found := blocks(model)):

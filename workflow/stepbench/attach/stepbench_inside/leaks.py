@@ -36,14 +36,14 @@ class LeakWatch:
 
     def confirm(self, steps_taken: int, cap_mb: float | None) -> Generator[None, None, Growth | None]:
         """Yields for each further step. Every rank takes the same, as long as any of them has a suspect."""
-        if not self._on_any_rank(bool(self._rates)):
+        if not self.on_any_rank(bool(self._rates)):
             return None
         room = {gauge: self._room_mb(gauge, cap_mb) for gauge in self._rates}
         steps_left = min((room[gauge] / rate for gauge, rate in self._rates.items()), default=math.inf)
         count = max(2, min(8, self._steps // 8))
-        if not self._on_any_rank(steps_left < 2 * STRETCHES * count):
+        if not self.on_any_rank(steps_left < 2 * STRETCHES * count):
             rates = yield from self._steady(count)
-        elif not self._on_any_rank(steps_left < STRETCHES + 2):
+        elif not self.on_any_rank(steps_left < STRETCHES + 2):
             rates = yield from self._steady(1)
         else:
             # Further steps would lose the run. Without a warm-up, the growth may be the optimiser's state.
@@ -70,7 +70,7 @@ class LeakWatch:
                 for gauge, earlier in found.items()
                 if gauge in rates and rates[gauge] * len(earlier) >= _STEADY * sum(earlier)
             }
-            if not self._on_any_rank(bool(found)):
+            if not self.on_any_rank(bool(found)):
                 break
         return {gauge: sum(rates) / len(rates) for gauge, rates in found.items()}
 
@@ -86,7 +86,7 @@ class LeakWatch:
             return memory.free_on_the_host_mb()
         return cap_mb - memory.peak_mb(device)
 
-    def _on_any_rank(self, holds: bool) -> bool:
+    def on_any_rank(self, holds: bool) -> bool:
         if not (dist.is_available() and dist.is_initialized()):
             return holds
         dist.all_reduce(flag := torch.tensor([float(holds)], device=self._device), dist.ReduceOp.MAX)

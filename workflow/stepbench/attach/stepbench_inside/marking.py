@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 ROCTX = "STEPBENCH_ROCTX"
@@ -35,6 +36,13 @@ def for_amd(torch: Any, device: Any, meet: Callable[[], None]) -> Iterator[None]
     mark()
     if roctx:
         roctx.roctxProfilerPause(ctypes.c_uint64(0))
+
+
+def for_a_tool(torch: Any, device: Any) -> AbstractContextManager[None]:
+    if device.type != "cuda":
+        return nullcontext()
+    meet = functools.partial(meet_on_the_host, torch)
+    return for_amd(torch, device, meet) if torch.version.hip else for_nvidia(torch, meet)
 
 
 def meet_on_the_host(torch: Any) -> None:

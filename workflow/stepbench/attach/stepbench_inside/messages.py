@@ -52,6 +52,8 @@ class Step:
     shape: list[int] = field(default_factory=list)
     """Of the first tensor that was counted."""
     loss: float | None = None
+    """None too where it is not finite."""
+    has_loss: bool = False
     lr: float | None = None
     skipped: bool | None = None
     """None without a loss scale."""
@@ -60,6 +62,8 @@ class Step:
     """Of a model, beside the one for each backward pass."""
     evaluation_s: float = 0
     """While the trained model ran in evaluation mode."""
+    graphs: int = 0
+    """That were compiled in it."""
     saves_s: list[float] = field(default_factory=list)
 
 
@@ -132,17 +136,20 @@ class Account:
     batch_axis: int = 0
     may_be_sequence_first: bool = False
     has_loader: bool = False
+    has_workers: bool = False
+    loader_batch: int | None = None
     params: int = 0
     peak_memory_mb: float | None = None
     compile_s: float | None = None
-    flops_per_sample: float | None = None
+    flops_per_step: float | None = None
+    samples_with_flops: float = 0
+    """For each of the steps in which they were counted."""
     seen: Seen | None = None
-    traits: list[int] = field(default_factory=list)
+    traits: list[int | bool] = field(default_factory=list)
     """Of the process, where operators do not show them."""
     growth: Growth | None = None
     host_mb: float = 0
     device_share: float = 0
-    has_helpers: bool = False
     cold_ms: list[float] = field(default_factory=list)
     sketches: Sketches | None = None
     warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,55 @@
+"""Parity between two scripts, which promise neither to repeat themselves nor to hold the same model."""
+
+from msgspec.structs import replace
+
+from stepbench.analysis.parity import verdict
+from stepbench.analysis.parity.limits import FP32, Side
+from stepbench.records import Parity, Result
+
+_MOST_FP32_NOISE = 1e-3
+_HALF_ROUNDING = 0.02
+
+
+def compare(ours: Side, theirs: Side, our_pass: Result, their_pass: Result) -> Parity:
+    for side, whose in ((theirs, "the script that it is compared with"), (ours, "the script")):
+        if what := _unrepeatable(side):
+            return Parity(
+                "not checked",
+                f"{whose} differs from itself in its {what}, though `random`, `numpy.random` and torch were "
+                "seeded; seed its own generators, and let it resume from no checkpoint",
+            )
+    found = verdict.compare(ours, theirs)
+    if found.state == "error" and found.worst:  # the models differ
+        return Parity("not checked", found.detail)
+    if found.state != "fail":
+        return found
+    (our_count, our_split), (their_count, their_split) = _first_step(our_pass), _first_step(their_pass)
+    if our_count != their_count:
+        return replace(
+            found,
+            detail=f"its step trains on {our_count:g} samples against {their_count:g}, and {found.detail}",
+        )
+    if our_split != their_split and (why := verdict.why_splits_differ(ours.probe, theirs.probe)):
+        return Parity("not checked", f"it splits the global batch another way, and {why}")
+    if verdict.weights_differ(ours.probe, theirs.probe, _HALF_ROUNDING):
+        return replace(found, detail=f"it starts from other weights, and {found.detail}")
+    if ours.arithmetic is theirs.arithmetic and verdict.rows_differ(ours.probe, theirs.probe):
+        return replace(found, detail=f"its model gets other batches, and {found.detail}")
+    return found
+
+
+def _unrepeatable(side: Side) -> str:
+    side = verdict.usable(side, min(len(each.losses) for each in (side.probe, side.twin or side.probe)))
+    limit = _MOST_FP32_NOISE if side.arithmetic is FP32 else side.arithmetic.most_noise
+    if not side.twin or side.noise_share <= limit:
+        return ""
+    if verdict.weights_differ(side.probe, side.twin, _HALF_ROUNDING):
+        return "initial weights"
+    return "batches" * verdict.rows_differ(side.probe, side.twin)
+
+
+def _first_step(result: Result) -> tuple[float, tuple[int, int]]:
+    """Its samples, and its ranks and micro-batches."""
+    samples = result.ranks[0].samples
+    assert samples
+    return samples.first_count, (len(result.ranks), samples.micro_batches)

@@ -1,0 +1,75 @@
+"""What a reader must know of a `script`'s figures, and where two counts of samples cannot be compared."""
+
+import math
+from collections.abc import Iterator
+
+from stepbench.analysis.row import Objection, Row
+
+_CURE = "give each point's `samples_per_step`"
+
+
+def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
+    """Flattened or sequence-first input would make equal work look unequal, or the other way round."""
+    counted = [(row, row.samples) for row in rows if row.samples]
+    for row, ours in counted[1:]:
+        baseline, theirs = counted[0]
+        if ours.is_given and theirs.is_given:
+            continue
+        counts_differ = _counts_differ(row, baseline)
+        shapes_differ = ours.shape != theirs.shape and None not in (ours.shape, theirs.shape)
+        if (ours.doubt or theirs.doubt) and (counts_differ or shapes_differ):
+            yield (
+                row,
+                Objection(
+                    f"its steps differ from those of '{baseline.label}', and {ours.doubt or theirs.doubt}; "
+                    f"{_CURE}"
+                ),
+            )
+        elif (
+            counts_differ
+            and (shapes_differ or (ours.shape is None) != (theirs.shape is None))
+            and row.member.work == baseline.member.work
+        ):
+            yield (
+                row,
+                Objection(
+                    f"its batches are laid out otherwise than those of '{baseline.label}', so its samples "
+                    f"may be miscounted; {_CURE}"
+                ),
+            )
+
+
+def notes(row: Row) -> Iterator[str]:
+    if not (samples := row.samples):
+        return
+    if samples.doubt:
+        yield f"{samples.doubt}; `samples_per_step` overrules that"
+    evaluation_s, save_s = row.mean("evaluation_s"), row.mean("checkpoint_s")
+    aside = [f"evaluation ({evaluation_s or 0:.3g} s a run)"] * bool(evaluation_s)
+    if aside := aside + [f"saving ({save_s or 0:.3g} s each time)"] * bool(save_s):
+        yield f"its step time leaves out {' and '.join(aside)}"
+    if carried := sorted({name for result in row.results for name in result.carried}):
+        yield f"an earlier run wrote {', '.join(carried[:3])}, which it read"
+
+
+def caveats(row: Row, baseline: Row) -> Iterator[str]:
+    if not (row.samples and baseline.samples):
+        return
+    if _counts_differ(row, baseline):
+        yield f"its step has {row.samples_per_step:g} samples, against {baseline.samples_per_step:g}"
+    if row.samples.shape != baseline.samples.shape and None not in (
+        row.samples.shape,
+        baseline.samples.shape,
+    ):
+        yield f"one of its samples has the shape {row.samples.shape}, against {baseline.samples.shape}"
+
+
+def written(rows: list[Row]) -> list[str]:
+    """By any run or pass."""
+    results = (attempt.result for row in rows for _, attempt in (*row.runs, *row.passes))
+    return sorted({name for result in results for name in result.wrote})
+
+
+def _counts_differ(row: Row, other: Row) -> bool:
+    """A short last batch may fall among the steps that one of them leaves out."""
+    return not math.isclose(row.samples_per_step or 0, other.samples_per_step or 0, rel_tol=0.1)

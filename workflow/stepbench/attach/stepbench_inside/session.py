@@ -1,0 +1,82 @@
+"""Sets a process up once it has imported torch, and lets its task go on after each step."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from . import hooks
+from .hooks import Run
+from .line import Line
+from .messages import Orders
+from .outside import Outside
+from .tasks import Tasks
+from .watcher import Watcher
+
+
+class Session:
+    def __init__(
+        self,
+        orders: Orders,
+        line: Line,
+        seed: int,
+        after_import: Callable[[str, Callable[[ModuleType], object]], None],
+    ) -> None:
+        self._line, self._seed, self._watcher = line, seed, Watcher(line)
+        torch.manual_seed(seed)
+        hooks.install(self._watcher, after_import)
+        for owner, name in (
+            (torch.profiler.profile, "__enter__"),
+            (torch.profiler.profile, "start"),
+            (torch.autograd.profiler.profile, "__enter__"),
+        ):
+            hooks.replace(owner, name)(self._refusing)
+        self._outside = Outside(orders, self._watcher, line)
+        self._watcher.on_first_optimizer, self._watcher.on_step = (
+            self._part_from_other_ranks,
+            self._step_ended,
+        )
+        self._task = getattr(Tasks(orders, self._watcher, line), orders.task)()
+        next(self._task)
+
+    def _step_ended(self) -> None:
+        if (steps := len(self._watcher.tally.taken)) == 1:
+            self._line.claim(*_place())
+            self._outside.check()
+        self._line.count(steps)
+        try:
+            next(self._task)
+        except StopIteration:
+            self._line.end()
+
+    def _part_from_other_ranks(self) -> None:
+        """All ranks have made the same model. Now they draw other batches, as they would have without us."""
+        if torch.initial_seed() == self._seed and (rank := _place()[0]):
+            torch.manual_seed(self._seed + rank)
+
+    def _refusing(self, start: Run) -> Run:
+        """Two profilers in one process crash it, and one slows the steps."""
+
+        def refused(profiler: Any) -> Any:
+            caller = sys._getframe(1)
+            is_ours = caller.f_globals.get("__name__", "").startswith(("torch.", f"{__package__}."))
+            if not is_ours and getattr(profiler, "enabled", True):
+                place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
+                self._line.fail("crashed", f"it runs a profiler of its own, at {place}; switch that off")
+            return start(profiler)
+
+        return refused
+
+
+def _place() -> tuple[int, int]:
+    """This process's rank, and the number of ranks."""
+    if dist.is_available() and dist.is_initialized():
+        return dist.get_rank(), dist.get_world_size()
+    is_launched = "TORCHELASTIC_RUN_ID" in os.environ
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if is_launched else (0, 1)

@@ -1,0 +1,207 @@
+"""Turns a script's calls, backward passes and updates into steps. Nothing here waits for the device in one.
+
+The first optimiser to step ends every step. A step's samples are those of the backward passes that led to it:
+of each, the first tensor that a model was given.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from . import batches
+from .compiling import compiled_graphs
+from .messages import Account, Step
+
+_LEADER_PATIENCE = 64
+"""Iterations of other optimisers, after which the one that ended the steps is taken to have retired."""
+
+
+class Call(NamedTuple):
+    callee: object
+    batch: Tensor | None
+    weight: int
+    """A module tells more than a function around it. A call without gradients may be a checkpointed one."""
+
+
+class _Pass(NamedTuple):
+    callee: object
+    shape: list[int]
+    is_derived: bool
+    """Its input came out of another model."""
+    loss: Tensor | None
+    fingerprint: Tensor | None
+
+
+class _Taken(NamedTuple):
+    step: Step
+    marks: tuple[Any, Any]
+    losses: list[Tensor]
+    lr: Any
+    skipped: Any
+
+
+class Tally:
+    def __init__(self, account: Account) -> None:
+        self.device = torch.device("cpu")
+        self.taken: list[_Taken] = []
+        self.pending: Call | None = None
+        """The first of the weightiest calls since the last backward pass."""
+        self.fingerprint: Callable[[Tensor], Tensor] | None = None
+        self.fingerprints: list[Tensor] = []
+        """Of the batches of the last step."""
+        self.loader_batch: int | None = None
+        self.waited_s = 0.0
+        """For a loader, since the last call."""
+        self._account, self._step = account, Step()
+        self._passes: list[_Pass] = []
+        self._are_spent = False
+        self._leader: Callable[[], object] = lambda: None
+        self._others = self._graphs = 0
+        self._evaluated_at: float | None = None
+        self._start: Any = None
+
+    def called(self, callee: object, args: object, kwargs: object) -> Call | None:
+        """Gives the call, if it is now the pending one and has gradients."""
+        self._step.spare_calls += 1
+        self._count_wait()
+        weight = 0 if not torch.is_grad_enabled() else 2 if isinstance(callee, nn.Module) else 1
+        if self.pending and self.pending.weight >= weight:
+            return None
+        self.pending = Call(callee, batches.first_batch(args, kwargs), weight)
+        if weight:
+            self._start = self._start or time.perf_counter()
+        return self.pending if weight else None
+
+    def returned(self, call: Call, output: object) -> None:
+        """A frozen model's call leads to no backward pass."""
+        if self.pending is call:
+            found = False
+            for tensor in batches.tensors(output):
+                if tensor.requires_grad:
+                    return
+                found = True
+            if found or output is None:
+                self.pending = None
+
+    def evaluated(self, started: float) -> None:
+        """What lies between two such calls is evaluation too."""
+        self._step.spare_calls += 1
+        self._step.evaluation_s += (now := self.now()) - (self._evaluated_at or started)
+        self._evaluated_at, self.waited_s = now, 0
+
+    def saved(self, started: float) -> None:
+        self._step.saves_s.append(self.now() - started)
+        self._evaluated_at = None
+
+    def backward(self, loss: Tensor | None) -> int:
+        """Gives the number of passes since an update."""
+        if self._are_spent:
+            self._passes, self._are_spent = [], False
+        callee, batch, _ = self.pending or (None, None, 0)
+        self._step.spare_calls -= self.pending is not None
+        self._start, self.pending = self._start or time.perf_counter(), None
+        self._passes.append(
+            _Pass(
+                callee,
+                [] if batch is None else [len(batch)] if batch.is_nested else list(batch.shape),
+                batch is not None and batch.grad_fn is not None,
+                None if loss is None else loss.detach().clone(),
+                self.fingerprint(batch) if self.fingerprint and batch is not None and batch.numel() else None,
+            )
+        )
+        return len(self._passes)
+
+    def is_training(self) -> bool:
+        """Some scripts step once at the start, to quieten a scheduler."""
+        return bool(self.taken or self._passes or (self.pending and self.pending.weight))
+
+    def updated(self, optimizer: torch.optim.Optimizer, skipped: Any) -> bool:
+        """Gives whether that ended a step."""
+        self._others += not self._are_spent
+        if self._leader() is None or self._others > _LEADER_PATIENCE:
+            self._leader = weakref.ref(optimizer)
+        if self._leader() is not optimizer:
+            self._are_spent = True
+            return False
+        if not self._passes and self.pending:  # its gradients came from `autograd.grad`
+            self.backward(None)
+        if not self.taken:
+            self.device = _device_of(optimizer)
+        self._step.graphs, self._graphs = compiled_graphs() - self._graphs, compiled_graphs()
+        self._count_samples()
+        self._count_wait()
+        losses = [each.loss for each in self._passes if each.loss is not None]
+        lr, end = optimizer.param_groups[0].get("lr"), self._mark() if self.taken else self.now()
+        lr = lr.clone() if isinstance(lr, Tensor) else lr
+        self.taken.append(_Taken(self._step, (self._start or end, end), losses, lr, skipped))
+        self._step, self._passes, self._others, self._are_spent = Step(), [], 0, False
+        self.pending = self.pending if self.pending and self.pending.weight else None
+        self._start = end if len(self.taken) > 1 else self._mark()
+        return True
+
+    def restart(self) -> None:
+        """After work of our own between two steps."""
+        self.now()
+        self._start = self._mark()
+
+    def now(self) -> float:
+        """Once the device has caught up."""
+        if self.device.type != "cpu":
+            getattr(torch, self.device.type).synchronize(self.device)
+        return time.perf_counter()
+
+    def read(self, first: int = 0) -> list[Step]:
+        """The steps from that one on, with what had stayed on the device."""
+        self.now()
+        for step, (start, end), losses, lr, skipped in self.taken[first:]:
+            step.ms = 1000 * (end - start) if isinstance(end, float) else start.elapsed_time(end)
+            loss = sum(float(getattr(each, "_local_tensor", each)) for each in losses)
+            step.loss = loss if losses and math.isfinite(loss) else None
+            step.has_loss = bool(losses)
+            step.lr = None if lr is None else float(lr)
+            step.skipped = None if skipped is None else bool(skipped)
+        return [each.step for each in self.taken[first:]]
+
+    def _count_samples(self) -> None:
+        """A GAN's generator, and its fakes, bring no samples of their own."""
+        passes = [each for each in self._passes if each.shape]
+        counted = passes[:1] + [
+            each for each in passes[1:] if each.callee is passes[0].callee and not each.is_derived
+        ]
+        account, step = self._account, self._step
+        if counted and not account.counted:
+            callee = counted[0].callee
+            account.counted = batches.name_of(callee)
+            account.batch_axis = batches.batch_axis(callee, counted[0].shape, self.loader_batch)
+            account.may_be_sequence_first = not account.batch_axis and batches.may_be_sequence_first(callee)
+            account.loader_batch = self.loader_batch
+        step.samples = sum(each.shape[min(account.batch_axis, len(each.shape) - 1)] for each in counted)
+        step.micro_batches, step.shape = len(counted), counted[0].shape if counted else []
+        self.fingerprints = [each.fingerprint for each in counted if each.fingerprint is not None]
+
+    def _count_wait(self) -> None:
+        self._step.data_wait_s += self.waited_s
+        self.waited_s, self._evaluated_at = 0, None
+
+    def _mark(self) -> Any:
+        if self.device.type == "cpu":
+            return time.perf_counter()
+        gpu = getattr(torch, self.device.type)
+        (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))
+        return event
+
+
+def _device_of(optimizer: torch.optim.Optimizer) -> torch.device:
+    """An optimiser on the host may serve a model on a GPU."""
+    devices = [each.device for group in optimizer.param_groups for each in group["params"]]
+    if gpu := next((device for device in devices if device.type != "cpu"), None):
+        return gpu
+    is_in_use = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
+    return torch.device("cuda", torch.cuda.current_device()) if is_in_use else torch.device("cpu")

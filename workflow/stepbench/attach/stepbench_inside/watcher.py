@@ -1,0 +1,255 @@
+"""Hears of all that a script does, tells training from the rest, and says when a step has ended."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from .hooks import Run, hide_from_the_compiler
+from .line import Line
+from .messages import BEGAN
+from .tally import Tally
+
+_PASSES_WITHOUT_OPTIMIZER, _SECONDS_WITHOUT_OPTIMIZER = 50, 30
+_MOST_PASSES = 2048
+"""For one update."""
+_HOW = "stepbench times the steps of a `torch.optim.Optimizer`; for any other program use `workload: command`"
+
+
+class Watcher:
+    def __init__(self, line: Line) -> None:
+        self.tally = Tally(line.account)
+        self.optimizers: weakref.WeakKeyDictionary[Optimizer, None] = weakref.WeakKeyDictionary()
+        """In the order in which they were made."""
+        self.wrappers: list[Callable[[object, Run], Run]] = []
+        """Each may put something around an outermost call."""
+        self.on_error: Callable[[Exception], None] | None = None
+        """While it is set, an error may be our doing, and must not unwind the script."""
+        self.on_first_optimizer: Callable[[], None] = _nothing
+        self.on_compile: Callable[[], None] = _nothing
+        self.on_step: Callable[[], None] = _nothing
+        self.before_update: Callable[[Optimizer], None] = _nothing
+        self.after_update: Callable[[Optimizer], None] = _nothing
+        self.is_busy = self.needs_every_update = False
+        self._line, self._thread = line, threading.get_ident()
+        self._models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._is_trained: dict[int, bool] = {}
+        self._began: float | None = None
+        self._is_in_backward = self._is_updating = self._is_saving = self._is_scaled = self._compiles = False
+        self._functions = self._updates = 0
+        os.register_at_fork(after_in_child=self._forked)
+
+    def module_called(self, module: nn.Module, run: Run, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread or not self._is_model(module):
+            return run(*args, **kwargs)
+        self.is_busy = True
+        try:
+            if module.training or torch.is_grad_enabled() or not self.trains(module):
+                return self._called(module, run, args, kwargs)
+            started = self.tally.now()
+            output = self._wrapped(module, run, args, kwargs)
+            self.tally.evaluated(started)
+            return output
+        finally:
+            self.is_busy = False
+
+    def function_called(self, function: Run, args: Any, kwargs: Any) -> Any:
+        """A compiled one, which may hide a model's call, and even an update."""
+        if threading.get_ident() != self._thread or self._functions:
+            return function(*args, **kwargs)
+        before, updates = [(each, _version(each)) for each in self.optimizers], self._updates
+        self._functions += 1
+        try:
+            output = self._called(function, function, args, kwargs)
+        finally:
+            self._functions -= 1
+        for optimizer, version in before if updates == self._updates else ():
+            if _version(optimizer) != version:
+                self._updated(optimizer, None)
+        return output
+
+    def backward(self, run: Run, loss: object, args: Any, kwargs: Any) -> Any:
+        if self._is_in_backward or threading.get_ident() != self._thread:
+            return run(*args, **kwargs)
+        self._begin()
+        self._check(self.tally.backward(loss if isinstance(loss, Tensor) and loss.numel() == 1 else None))
+        was_busy, self.is_busy, self._is_in_backward = self.is_busy, True, True
+        try:
+            return self._guarded(run, args, kwargs)
+        finally:
+            self.is_busy, self._is_in_backward = was_busy, False
+
+    def made(self, optimizer: Optimizer) -> None:
+        if not self.optimizers and not self.tally.taken:
+            self._thread = threading.get_ident()
+            self.on_first_optimizer()
+        self.optimizers[optimizer] = None
+        self._is_trained.clear()
+
+    def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+        """An optimiser may call its parent's `step` or another's, and with a closure it runs the model."""
+        if self._is_updating:
+            return run(optimizer, *args, **kwargs)
+        self.optimizers[optimizer] = None
+        was_busy, self.is_busy, self._is_updating = self.is_busy, True, True
+        if callable(closure := kwargs.get("closure", args[0] if args else None)):
+            ours = functools.partial(self._closure, closure, optimizer, was_busy)
+            args, kwargs = (
+                (args, {**kwargs, "closure": ours}) if "closure" in kwargs else ((ours, *args[1:]), kwargs)
+            )
+        elif self.tally.is_training():
+            self.before_update(optimizer)
+        # A fused optimiser is called even after an overflow, and skips the update on the device.
+        skipped = getattr(optimizer, "found_inf", False) if self._is_scaled else None
+        try:
+            output = self._guarded(run, (optimizer, *args), kwargs)
+        finally:
+            self.is_busy, self._is_updating = was_busy, False
+        self._updated(optimizer, skipped)
+        return output
+
+    def scaled_update(self, run: Run, optimizer: Optimizer) -> Any:
+        updates, self._is_scaled = self._updates, True
+        try:
+            output = run()
+        finally:
+            self._is_scaled = False
+        if updates == self._updates:
+            self._updated(getattr(optimizer, "optimizer", optimizer), True)
+        return output
+
+    def waited(self, seconds: float, loader: Any) -> None:
+        """`loader` may be its iterator."""
+        self.tally.waited_s += seconds
+        self.tally.loader_batch = getattr(loader._index_sampler, "batch_size", None)
+        self._line.account.has_loader = True
+        self._line.account.has_workers |= bool(getattr(loader, "_num_workers", 0))
+
+    def save(self, run: Run, args: Any, kwargs: Any) -> Any:
+        # Compiled code writes the file, which Python's audit would miss.
+        for target in (*args[1:2], kwargs.get("f"), kwargs.get("filename")):
+            if isinstance(target, (str, os.PathLike)):
+                sys.audit("open", target, "w", os.O_WRONLY | os.O_TRUNC)
+        is_pickling = bool(args) and isinstance(args[0], (torch.TypedStorage, torch.UntypedStorage))
+        if self.is_busy or self._is_saving or is_pickling or threading.get_ident() != self._thread:
+            return run(*args, **kwargs)
+        started, self._is_saving = self.tally.now(), True
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._is_saving = False
+            self.tally.saved(started)
+
+    def compiles(self) -> None:
+        if not self._compiles:
+            self._compiles = True
+            hide_from_the_compiler(
+                [each for name, each in list(sys.modules.items()) if name.startswith(__package__)]
+            )
+            self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
+            for name in ("called", "returned", "backward"):
+                setattr(self.tally, name, torch.compiler.disable(getattr(self.tally, name)))
+            self.on_compile()
+
+    def _called(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
+        if call := self.tally.called(callee, args, kwargs):
+            self._begin()
+        output = self._wrapped(callee, run, args, kwargs)
+        if call:
+            self.tally.returned(call, output)
+        return output
+
+    def _wrapped(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
+        for wrap in self.wrappers:
+            run = wrap(callee, run)
+        return self._guarded(run, args, kwargs)
+
+    def _guarded(self, run: Run, args: Any, kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        except Exception as error:
+            if self.on_error:
+                self.on_error(error)
+            raise
+
+    def _closure(self, closure: Run, optimizer: Optimizer, was_busy: bool, *args: Any, **kwargs: Any) -> Any:
+        self.is_busy = was_busy
+        try:
+            loss = closure(*args, **kwargs)
+        finally:
+            self.is_busy = True
+        self.before_update(optimizer)
+        return loss
+
+    def _updated(self, optimizer: Optimizer, skipped: Any) -> None:
+        self._updates += 1
+        if not self.tally.is_training():
+            return
+        try:
+            if self.tally.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+                self._line.fail(
+                    "unsupported", "it records its step in a CUDA graph, whose replays cannot be seen"
+                )
+            self.after_update(optimizer)
+            if self.tally.updated(optimizer, skipped):
+                self.on_step()
+        except Exception as error:
+            self._line.fail_with(error)
+
+    def _is_model(self, module: nn.Module) -> bool:
+        if id(module) in self._models:
+            return True
+        is_the_compilers = self._functions and isinstance(module, torch.fx.GraphModule)
+        if is_the_compilers or next(module.parameters(), None) is None:
+            return False
+        self._models[id(module)] = module
+        self._is_trained.pop(id(module), None)
+        return True
+
+    def trains(self, module: nn.Module) -> bool:
+        """A frozen teacher or encoder is part of the step."""
+        if id(module) not in self._is_trained:
+            stepped = {
+                id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]
+            }
+            self._is_trained[id(module)] = any(id(each) in stepped for each in module.parameters())
+        return self._is_trained[id(module)]
+
+    def _begin(self) -> None:
+        if self._began is None:
+            self._began = time.monotonic()
+            self._line.say(BEGAN)
+
+    def _check(self, passes: int) -> None:
+        if not self.optimizers:
+            is_late = passes > 2 and time.monotonic() - (self._began or 0) > _SECONDS_WITHOUT_OPTIMIZER
+            if is_late or passes >= _PASSES_WITHOUT_OPTIMIZER:
+                self._line.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
+        elif passes > _MOST_PASSES:
+            self._line.fail(
+                "crashed", f"no optimiser step was seen in {_MOST_PASSES} backward passes. {_HOW}"
+            )
+
+    def _forked(self) -> None:
+        """A child of a process that trains is a loader's worker. Before that, it may become a rank."""
+        self._thread = 0 if self.optimizers else threading.get_ident()
+
+
+def _version(optimizer: Optimizer) -> int:
+    """It rises when the weights are changed in place."""
+    weights: list[Tensor] = next((group["params"] for group in optimizer.param_groups if group["params"]), [])
+    return sum(each._version for each in (*weights[:2], *weights[-2:]))
+
+
+def _nothing(*_: object) -> None:
+    pass

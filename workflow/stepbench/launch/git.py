@@ -1,0 +1,56 @@
+"""Asks a user's repository, and never changes it."""
+
+import functools
+import os
+import subprocess
+from pathlib import Path
+
+from stepbench.errors import InputError
+from stepbench.records import Checkout
+
+_OF_ANOTHER_REPOSITORY = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_COMMON_DIR",
+)
+"""A hook of git's has them set."""
+
+
+def ask(folder: Path | str, *arguments: str) -> str:
+    env = {name: value for name, value in os.environ.items() if name not in _OF_ANOTHER_REPOSITORY}
+    try:
+        done = subprocess.run(
+            ["git", "-C", folder, *arguments], env=env, stdin=subprocess.DEVNULL, capture_output=True
+        )
+    except FileNotFoundError:
+        raise InputError("commit: git is not on PATH") from None
+    if done.returncode:
+        raise InputError(f"git, in {folder}: {os.fsdecode(done.stderr).strip()}")
+    return os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def listed(folder: Path | str, *arguments: str) -> list[str]:
+    return ask(folder, *arguments, "-z").split("\0")[:-1]
+
+
+def find(folder: Path, revision: str) -> Checkout:
+    root = ask(folder, "rev-parse", "--show-toplevel")
+    try:
+        return Checkout(
+            root, ask(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
+        )
+    except InputError:
+        shallow = "; the clone is shallow, so fetch it" * (
+            ask(root, "rev-parse", "--is-shallow-repository") == "true"
+        )
+        raise InputError(f"commit: {root} has no revision '{revision}'{shallow}") from None
+
+
+@functools.cache
+def tracked(checkout: Checkout) -> frozenset[Path]:
+    """The files for which the commit stands: those that git tracked then, and those that it tracks now."""
+    root = checkout.working_tree
+    then = listed(root, "ls-tree", "-r", "--name-only", checkout.commit)
+    return frozenset(Path(root, name) for name in (*then, *listed(root, "ls-files")))

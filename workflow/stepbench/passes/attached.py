@@ -1,0 +1,61 @@
+"""Any pass, where its ranks are a script's: the orders that they get, and the reading of their answers."""
+
+from pathlib import Path
+
+import msgspec
+
+from stepbench.attach.stepbench_inside.messages import Account, Orders
+from stepbench.errors import InputError
+from stepbench.hardware.memory import OUT_OF_MEMORY
+from stepbench.records import Failure, Request
+
+
+def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> Orders:
+    given, steps = request.point.attachment, request.job.steps
+    assert given and isinstance(given.steps, int)
+    warmup, count = (steps[0], steps[1] - steps[0]) if steps else (given.warmup_steps, given.steps)
+    # A twin runs in fp32, which some kernels do not take.
+    switches = {"fused_optimizer": given.switches["fused_optimizer"]} if task == "twin" else given.switches
+    return Orders(
+        task,
+        request.folder,
+        str(pipes),
+        given.seed,
+        warmup,
+        count,
+        request.turns,
+        profiler,
+        given.memory_limit,
+        **switches,
+    )
+
+
+def take_accounts(request: Request) -> list[Account] | Failure:
+    """They move into the result, so their files go."""
+    folder = Path(request.folder)
+    files, counts = list(folder.glob("rank-*.account.json")), list(folder.glob("rank-*.steps"))
+    accounts = sorted(
+        (msgspec.json.decode(file.read_bytes(), type=Account) for file in files), key=lambda each: each.rank
+    )
+    taken = min((int(file.read_bytes() or 0) for file in counts), default=0)
+    for file in (*files, *counts):
+        file.unlink()
+    for account in (each for each in accounts if each.status):
+        status = "oom" if OUT_OF_MEMORY.search(account.reason) else account.status
+        return Failure(status, account.reason)  # type: ignore[arg-type]
+    if accounts and len(accounts) == accounts[0].ranks and all(each.is_whole for each in accounts):
+        if len({(each.warmup, len(each.steps)) for each in accounts}) > 1:
+            raise InputError("its ranks did not take the same steps")
+        return accounts
+    if not taken:
+        raise InputError(
+            "it ended, and no optimiser step was seen. stepbench times the steps of a "
+            "`torch.optim.Optimizer`, in a "
+            "Python that runs without `-I` and keeps our PYTHONPATH; for any other program use `workload: "
+            "command`"
+        )
+    asked = orders("", request, folder, None)
+    raise InputError(
+        f"it ended after {taken} step{'s' * (taken > 1)}, and {asked.warmup_steps + asked.steps} are needed; "
+        "let it train for longer, or lower `warmup_steps` and `steps`"
+    )

@@ -1,0 +1,184 @@
+"""`stepbench bisect`: one small sweep for each pair of commits. Stored runs make it resume."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepbench.analysis.progress import Progress
+from stepbench.analysis.row import Row
+from stepbench.analysis.statistics import Speedup
+from stepbench.analysis.summary import summarise
+from stepbench.errors import InputError
+from stepbench.hardware.machine import probe
+from stepbench.launch import git
+from stepbench.lifetime import die_with_parent
+from stepbench.masking import masked
+from stepbench.measure import bisection
+from stepbench.plan import made
+from stepbench.plan.config import load_config
+from stepbench.plan.effort import EffortKeys
+from stepbench.plan.planner import make_plan
+from stepbench.records import Values
+from stepbench.report.console import console
+from stepbench.report.terminal import kernel_table
+from stepbench.report.wording import brief, kernels_moved
+from stepbench.store import Store
+from stepbench.yaml_file import read_yaml
+
+_NAME = "bisect"
+_MOSTLY = 0.7
+"""Of the whole loss. A commit that explains less is not the only one."""
+
+
+class _Broken(InputError):
+    """The later commit of a pair cannot be measured."""
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    folder: Path
+    top: Values
+    experiment: Values
+    tag: str
+
+    @classmethod
+    def of(cls, file: Path, effort: Values, tag: str) -> "_Pairs":
+        config, raw = load_config(file), read_yaml(file)
+        plan = make_plan(config, probe())
+        points = [plan.points[member.point] for each in plan.experiments for member in each.members]
+        asked = [{name: value for name, value in each.asked.items() if name != "commit"} for each in points]
+        if len(plan.experiments) > 1 or any(each != asked[0] for each in asked) or points[0].source:
+            raise InputError(
+                f"{file} has {len(points)} points, and bisect needs one; they may differ only in `commit`"
+            )
+        (own,) = raw["experiments"].values()
+        kept = {
+            key: own[key]
+            for key in ("workload", "parity", "profile", "roles", *EffortKeys.model_fields)
+            if key in own
+        }
+        kept.setdefault("profile", [] if points[0].command else ["torch"])
+        if (raw | kept | effort).get("repeats") == "1":
+            raise InputError("one run gives no verdict; raise `repeats`, or make it `auto`")
+        return cls(config.folder, raw | {"machine_card": False}, kept | {"settings": asked[0]} | effort, tag)
+
+    def measure(self, before: str, after: str, confirms: bool = False, **keys: object) -> tuple[Row, Speedup]:
+        """In rounds of their own. Only the last pair gets its passes and the report."""
+        variants = {commit[:12]: {"commit": commit} for commit in (before, after)}
+        passes = {} if confirms else {"parity": False, "profile": []}
+        config = self.top | {"experiments": {_NAME: self.experiment | {"variants": variants} | passes | keys}}
+        file, store = made.save(f"{_NAME}.yaml", config, self.folder), Store()
+        tag = "-".join(filter(None, ["confirm" if confirms else _NAME, *variants, self.tag]))
+        try:
+            make_plan(load_config(file), probe(), tag)
+        except InputError as error:
+            why = str(error).removeprefix(f"{file}: experiments.{_NAME}").lstrip(":. ")
+            raise (InputError if before[:12] in why and "variants" not in why else _Broken)(why) from None
+        _sweep(file, store.report if confirms else store.index("measure", _NAME), tag)
+        earlier, row = summarise(Progress.read(store.latest_plan(), store).for_people())[0].rows
+        if not earlier.can_be_judged:
+            raise InputError(f"{earlier.label} cannot be measured: {_why_not(earlier)}")
+        if not row.speedup:
+            raise _Broken(_why_not(row))
+        return row, row.speedup
+
+
+def bisect(good: str, bad: str, file: Path, effort: Values, tag: str) -> int:
+    """Gives the exit status."""
+    pairs, out = _Pairs.of(file, effort, tag), console()
+    good, bad = (git.find(pairs.folder, revision).commit for revision in (good, bad))
+    listed = git.ask(
+        pairs.folder,
+        "rev-list",
+        "--ancestry-path",
+        "--topo-order",
+        "--reverse",
+        "--parents",
+        f"{good}..{bad}",
+    )
+    if not listed:
+        raise InputError(f"{bad[:12]} does not descend from {good[:12]}; name the good commit first")
+    search = bisection.Bisection({line.split()[0]: line.split()[1:] for line in listed.splitlines()})
+
+    def say(text: str) -> None:
+        out.print(masked(text), soft_wrap=True)
+
+    def named(commit: str) -> str:
+        subject = git.ask(pairs.folder, "show", "--no-patch", "--no-show-signature", "--format=%s", commit)
+        return f"{commit[:12]} ({subject[:60]})"
+
+    say(
+        f"Measuring {len(search.parents)} commits against {named(good)}; {Store().root}/logs has the "
+        "progress."
+    )
+    try:
+        _, whole = pairs.measure(good, bad)
+    except _Broken as error:
+        raise InputError(f"{bad[:12]} cannot be measured: {error}") from None
+    say(f"{named(bad)}: {brief(whole)}")
+    if whole.verdict != "slower":
+        say(
+            "It is not confirmed as slower, so there is nothing to find."
+            + " A larger `--budget` may settle it." * (whole.verdict == "inconclusive")
+        )
+        return 1
+    while commit := search.next():
+        try:
+            _, found = pairs.measure(good, commit, resolution=bisection.resolution(whole))
+            search.found[commit], how = bisection.finding(found, whole), brief(found)
+        except _Broken as error:
+            search.found[commit], how = "passed over", str(error)
+        say(f"{named(commit)}: {'passed over: ' * (search.found[commit] == 'passed over')}{how}")
+
+    *unknown, first = search.suspects()
+    before = search.last_good_before(first, good)
+    row, found = pairs.measure(before, first, confirms=True)
+    say(
+        f"In fresh rounds against {'' if unknown else 'its parent '}{named(before)}, {first[:12]} is "
+        f"{brief(found)}"
+    )
+    if found.verdict != "slower":
+        say(
+            "That does not confirm it: the loss may be spread over several commits. `--tag NAME` measures "
+            "afresh."
+        )
+        return 1
+    if moved := kernels_moved(row):
+        out.print(kernel_table(row, moved))
+    if row.is_wrong and row.parity:
+        say(f"It also changes the mathematics: {row.parity.detail}.")
+    if unknown:
+        say(
+            "The cause may also lie in what was passed over just before it: "
+            f"{', '.join(map(named, unknown))}."
+        )
+    if (found.low or 0) > whole.ratio**_MOSTLY:
+        say(f"It explains only part of the loss; bisect again from it to {bad[:12]}, or up to {before[:12]}.")
+    say(f"Report: {Store().report.absolute()}\nThe first commit that is slower, {named(first)}:")
+    print(first)
+    return 0
+
+
+def _sweep(file: Path, target: Path, tag: str) -> None:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "stepbench",
+        "run",
+        str(file),
+        str(target),
+        "--config",
+        f"tag={tag}",
+    ]
+    done = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=die_with_parent
+    )
+    if done.returncode:
+        said = done.stdout.decode(errors="replace").strip().removeprefix("stepbench: ")
+        raise InputError(f"{said[-2000:]}\nThe same command goes on from here.")
+
+
+def _why_not(row: Row) -> str:
+    return row.objection.why if row.objection else f"{row.status}: {row.reason}"

@@ -1,0 +1,116 @@
+"""Which code a point runs, and in which environment: a user's class, `commit` and `python`."""
+
+import functools
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from stepbench import workloads
+from stepbench.errors import InputError
+from stepbench.hardware.machine import version
+from stepbench.launch import checkouts, git
+from stepbench.records import Checkout, Interpreter
+from stepbench.setting_names import hooks
+from stepbench.settings import TaskSettings
+from stepbench.store import Store
+from stepbench.workloads.own import OwnWorkload, is_own
+
+_NEEDED_BY_A_RANK = ("torch", "accelerate", "msgspec", "numpy", "psutil", "pydantic", "pyyaml", "safetensors")
+_SURVEY = """
+import importlib.metadata as m, json, platform, re, sys
+installed = reversed(list(m.distributions()))
+found = {re.sub(r"[-_.]+", "-", d.metadata["Name"] or "").lower(): d.version for d in installed}
+print(json.dumps([sys.prefix, {**found, "python": platform.python_version()}]))
+"""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A workload, as it is in the working tree or at one commit."""
+
+    name: str
+    schema: type[TaskSettings]
+    packages: list[str]
+    files: list[Path]
+    """A class's own, where they lie in the working tree."""
+
+
+class Code:
+    """It asks each question once."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._find = functools.cache(git.find)
+        self._load = functools.cache(self._loaded)
+        self._survey = functools.cache(self._surveyed)
+
+    def workload(self, name: str, commit: object = None) -> Loaded:
+        now = self._load(name, None)
+        if not (isinstance(commit, str) and is_own(name)) or now.schema._is_taken("commit"):
+            return now
+        return self._load(name, self._find(self._folder, commit))
+
+    def checkout(self, workload: str, settings: TaskSettings) -> Checkout | None:
+        if (revision := hooks(settings).ours("commit")) is None:
+            return None
+        if not (is_own(workload) or hooks(settings).script()):
+            raise InputError(f"commit: `{workload}` is built in, and only your own code has revisions")
+        return self._find(self._folder, revision)
+
+    def environment(
+        self, settings: TaskSettings, packages: list[str]
+    ) -> tuple[Interpreter | None, dict[str, str]]:
+        """With the versions of those packages."""
+        if (given := hooks(settings).ours("python")) is None:
+            return None, {package: version(package) for package in packages}
+        interpreter, found = self._survey(given)
+        if not hooks(settings).script():
+            if lacking := [name for name in _NEEDED_BY_A_RANK if name not in found]:
+                raise InputError(
+                    f"python: {given} lacks {', '.join(lacking)}; install stepbench in that environment too"
+                )
+            if tuple(map(int, found["python"].split(".")[:2])) < (3, 11):
+                raise InputError(
+                    f"python: {given} is {found['python']}, and only a script may have one before 3.11"
+                )
+        names = {
+            name: name.lower().replace("_", "-").replace(".", "-") for name in ("python", "torch", *packages)
+        }
+        return interpreter, {name: found.get(key, "not installed") for name, key in names.items()}
+
+    def _loaded(self, name: str, checkout: Checkout | None) -> Loaded:
+        if not is_own(name):
+            return Loaded(name, workloads.settings_class(name), [], [])
+        if not checkout:
+            own = OwnWorkload.named(name, self._folder)
+            return Loaded(own.name, own.settings_class(), own.packages, own.files)
+        with tempfile.TemporaryDirectory(prefix="stepbench-") as scratch:
+            root = checkouts.make(checkout, Path(scratch), Store().root)
+            try:
+                own = OwnWorkload.named(name, checkouts.inside(self._folder, checkout, root))
+                schema = own.settings_class()
+            except InputError as error:
+                why = str(error).replace(str(root), checkout.working_tree)
+                raise InputError(f"at commit {checkout.commit[:12]}: {why}") from None
+            files = [Path(checkout.working_tree, os.path.relpath(file, root)) for file in own.files]
+            return Loaded(own.name, schema, own.packages, files)
+
+    def _surveyed(self, given: str) -> tuple[Interpreter, dict[str, str]]:
+        """An environment's `python` is a link, which must not be followed."""
+        place = self._folder / Path(given).expanduser()
+        path = shutil.which(place / "bin/python" if place.is_dir() else place) or shutil.which(given)
+        if not path:
+            raise InputError(f"python: '{given}' is neither a program nor an environment's folder")
+        path = os.path.abspath(path)  # noqa: PTH100
+        try:
+            done = subprocess.run(
+                [path, "-c", _SURVEY], cwd="/", capture_output=True, timeout=120, check=True
+            )
+            prefix, versions = json.loads(done.stdout.splitlines()[-1])
+        except (subprocess.SubprocessError, OSError, ValueError, IndexError):
+            raise InputError(f"python: {path} does not answer as a Python 3.9 or later does") from None
+        return Interpreter(path, prefix), versions

@@ -1,0 +1,76 @@
+"""Configs that a command makes for its user. Each is left in the results folder, to be run again."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from string import ascii_lowercase
+
+import yaml
+
+from stepbench.errors import InputError
+from stepbench.records import Values, write_whole
+from stepbench.store import Store
+from stepbench.workloads.programs import literal
+
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""")
+_FOR_A_SHELL = re.compile(r"[|&;<>()$`*?\n]|(^|[\s=])~")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
+    """The first is the baseline. `keys` are the experiment's, and those that are None are left out."""
+    if not 2 <= len(commands) <= len(ascii_lowercase):
+        raise InputError(
+            'give 2 to 26 commands, each in quotes, as in `stepbench ab "python train.py" "python train.py '
+            '--compile"`'
+        )
+    variants: dict[str, Values] = {}
+    for name, text in zip(ascii_lowercase, commands, strict=False):
+        if (own := of_a_command(text)) in variants.values():  # to see what noise alone does
+            own["env"] = own.get("env", {}) | {"STEPBENCH_POINT": name}
+        variants[name] = own
+    experiment = {"workload": "script", "settings": given(settings), "roles": {"command": "switch"}}
+    experiment |= {"variants": variants, "profile": ["torch"]} | given(keys)
+    return {
+        "title": " against ".join(reversed(commands[:2])) + " and others" * (len(commands) > 2),
+        "experiments": {"ab": experiment},
+    }
+
+
+def of_a_command(text: str) -> Values:
+    """Its settings. It means what it would in a shell, which runs it only where one is needed."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"the command `{text}` cannot be split into words: {str(error).lower()}") from None
+    if _FOR_A_SHELL.search(_QUOTED.sub("", text)):
+        return {"command": ["bash", "-c", literal(text)]}
+    env = {}
+    while words and _ASSIGNMENT.match(words[0]):
+        name, _, value = words.pop(0).partition("=")
+        env[name] = literal(value)
+    if not words:
+        raise InputError(f"the command `{text}` names no program")
+    return {"command": list(map(literal, words))} | ({"env": env} if env else {})
+
+
+def given(values: Values) -> Values:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def save(name: str, config: Values, folder: Path) -> Path:
+    """Its paths stay relative to `folder`. Only its owner may read it, as a command may hold a token."""
+    (root := Store().root).mkdir(exist_ok=True)
+    text = yaml.safe_dump(
+        config | {"folder": os.path.relpath(folder.resolve(), root.resolve())},
+        sort_keys=False,
+        allow_unicode=True,
+        default_flow_style=None,
+    )
+    mask = os.umask(0o077)
+    try:
+        write_whole(path := root / name, text.encode())
+    finally:
+        os.umask(mask)
+    return path

@@ -1,0 +1,87 @@
+"""The conclusions as Markdown, for a pull request's comment."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from stepbench.analysis.problems import gate
+from stepbench.analysis.summary import Findings
+from stepbench.report.numbers import number, ratio, signed
+from stepbench.report.wording import conclusions, interval, kernels_moved, remarks, shortened
+
+_ROWS, _DIFFS = 30, 4
+_MOST_CHARACTERS = 60_000
+"""GitHub takes 65,536 in a comment."""
+
+
+def summary(title: str, findings: list[Findings], pending: int) -> str:
+    blocks = [
+        f"## {text(title)}",
+        *[f"This sweep is unfinished: {pending} or more runs and passes are missing."] * bool(pending),
+    ]
+    for each in findings:
+        if len("\n\n".join([*blocks, *(further := list(_experiment(each)))])) > _MOST_CHARACTERS:
+            blocks.append("The report has the other experiments.")
+            break
+        blocks += further
+    return "\n\n".join(blocks) + "\n"
+
+
+def text(words: object) -> str:
+    """Nothing in it becomes markup, a link, a mention or a formula."""
+    plain = " ".join(str(words).split())
+    escaped = re.sub(
+        r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#]", r"\\\g<0>", plain.replace("&", "&amp;")
+    )
+    escaped = escaped.replace("<", "&lt;").replace(">", "&gt;")
+    return re.sub(r"(@|#(?=\d)|:(?=//)|www(?=\.))", r"\1&#8203;", escaped)
+
+
+def _experiment(findings: Findings) -> Iterator[str]:
+    rows = findings.rows[:_ROWS]
+    yield f"### {text(findings.experiment.name)}"
+    if findings.experiment.fails_on_slower:
+        unsettled = any(row.verdict == "inconclusive" for row in findings.rows)
+        passed = (
+            "**The gate passes**: no point is confirmed as slower" + ", but not all are settled" * unsettled
+        )
+        yield (
+            f"**The gate fails**: {text('; '.join(gate(findings)[:_ROWS]))}."
+            if gate(findings)
+            else f"{passed}."
+        )
+    failures = [f"'{row.label}' is {row.status}: {row.reason}" for row in rows if row.reason]
+    yield "\n".join(f"- {text(sentence)}" for sentence in (*conclusions(findings), *failures))
+    yield _table(
+        ("Point", "Status", "Samples/s", "Speed-up", "95% interval", "Verdict", "Parity"),
+        (
+            (
+                row.label,
+                row.status,
+                number(row.samples_per_s),
+                ratio(row.speedup.ratio) if row.speedup else "",
+                interval(row.speedup),
+                row.verdict or "",
+                row.parity.state if row.parity else "",
+            )
+            for row in rows
+        ),
+    )
+    for row in [row for row in rows if kernels_moved(row)][:_DIFFS]:
+        yield _table(
+            (f"Kernel of '{row.label}'", "Before, ms", "After, ms", "Change, ms"),
+            (
+                (shortened(term.name), number(term.before_ms), number(term.after_ms), signed(term.change_ms))
+                for term in kernels_moved(row)
+            ),
+        )
+    yield from map(text, remarks(findings))
+    yield from (text(f"{row.label}: {'; '.join(row.notes)}.") for row in rows if row.notes)
+
+
+def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [f"| {' | '.join(map(_cell, cells))} |" for cells in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _cell(words: str) -> str:
+    return words if re.fullmatch(r"[-+][\d.,e-]+", words) else text(words)
