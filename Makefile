@@ -48,7 +48,7 @@ bench: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	@# A test oracle, whose torchvision would tie us to one build of torch.
-	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps timm
+	@# A test oracle, whose torchvision would tie us to one build of torch. On the path it would break `accelerate`.
+	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps --upgrade --target $(VENV)/oracles timm
 	$(BIN)/python -m compileall -q workflow/stepbench
 	touch $@

@@ -87,7 +87,7 @@ def measure(plan):
 
 
 def sweep(plan):
-    """What all the rules that measure do, in this process. Gives the rows of the first experiment, by label."""
+    """What all rules that measure do, in this process. Gives the first experiment's rows, by label."""
     measure(plan)
     with Site(plan.machine, list(plan.points.values())) as site:
         runner = Runner(Progress.read(plan, Store()), site)

@@ -15,7 +15,7 @@ PAGE = ROOT / "docs/configuration.md"
 MARK = "<!-- settings: written by `python tests/test_docs.py` -->\n"
 SHARED = {
     "Every workload": TaskSettings,
-    "Every workload but `command`": DeviceSettings,
+    "Every workload but `command` and `script`": DeviceSettings,
     "Training workloads": TrainingSettings,
 }
 EXAMPLES = [

@@ -146,12 +146,13 @@ def test_a_vendors_tool_is_left_to_write_its_files(monkeypatch):
 
 
 @pytest.mark.slow
-def test_ab_gives_all_four_answers_with_no_config():
+def test_ab_gives_all_four_answers_with_no_config(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     plan_script()
     done = stepbench(
         "ab",
-        "python plain.py width=768 sleep=100",
-        "OWN=1 python plain.py width=768 math",
+        "python plain.py sleep=200",
+        "OWN=1 python plain.py math sleep=20",
         "--steps=6",
         "--warmup-steps=2",
         "--repeats=3",

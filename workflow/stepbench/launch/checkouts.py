@@ -6,7 +6,6 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from stepbench.errors import InputError
 from stepbench.launch import git
 from stepbench.records import Checkout
 
@@ -15,13 +14,12 @@ LARGEST_COPY_BYTES = 2**20
 MOST_FILES = 200
 """A folder with more is linked whole."""
 _LEFT_OUT = ("__pycache__", ".snakemake")
-_SUBMODULE = "160000"
 
 
 def make(checkout: Checkout, into: Path, results: Path) -> Path:
     """Gives the folder that stands for the working tree. Its neighbours are linked too, for `../data`."""
     tree, into = Path(checkout.working_tree), into.resolve()
-    _check_out(tree, checkout.commit, root := into / tree.name, results.resolve())
+    _check_out(checkout, root := into / tree.name, results.resolve())
     with suppress(PermissionError):
         for neighbour in itertools.islice(tree.parent.iterdir(), 10 * MOST_FILES):
             if neighbour != tree and not into.is_relative_to(neighbour):
@@ -33,8 +31,9 @@ def inside(path: Path, checkout: Checkout, root: Path) -> Path:
     return root / path.resolve().relative_to(checkout.working_tree)
 
 
-def _check_out(tree: Path, commit: str, root: Path, results: Path) -> None:
+def _check_out(checkout: Checkout, root: Path, results: Path) -> None:
     """It borrows the repository's objects. `git worktree` would leave its entries there."""
+    tree, commit = Path(checkout.working_tree), checkout.commit
     root.mkdir(parents=True, exist_ok=True)
     git.ask(root, "init", "--quiet", "--template=", *["--object-format=sha256"] * (len(commit) > 40))
     common = tree / git.ask(tree, "rev-parse", "--git-common-dir")
@@ -43,15 +42,8 @@ def _check_out(tree: Path, commit: str, root: Path, results: Path) -> None:
         shutil.copy(common / "shallow", root / ".git")
     options = ("-c", "core.hooksPath=/dev/null", "-c", f"lfs.storage={common / 'lfs'}")
     git.ask(root, *options, "checkout", "--quiet", "--detach", commit)
-    for entry in git.listed(tree, "ls-tree", "-r", commit):
-        (mode, _, pinned), name = entry.partition("\t")[0].split(), entry.partition("\t")[2]
-        if mode == _SUBMODULE and (tree / name / ".git").exists():
-            try:
-                _check_out(tree / name, pinned, root / name, results)
-            except InputError:
-                raise InputError(
-                    f"commit: the submodule {name} lacks {pinned[:12]}; fetch it there"
-                ) from None
+    for each in git.submodules(checkout):
+        _check_out(each, root / Path(each.working_tree).relative_to(tree), results)
     for name in git.listed(tree, "ls-files", "--others", "--directory"):
         _mirror(tree / name, root / name, results)
 

@@ -3,11 +3,13 @@
 import functools
 import os
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 from stepbench.errors import InputError
 from stepbench.records import Checkout
 
+_SUBMODULE = "160000"
 _OF_ANOTHER_REPOSITORY = (
     "GIT_DIR",
     "GIT_WORK_TREE",
@@ -53,4 +55,13 @@ def tracked(checkout: Checkout) -> frozenset[Path]:
     """The files for which the commit stands: those that git tracked then, and those that it tracks now."""
     root = checkout.working_tree
     then = listed(root, "ls-tree", "-r", "--name-only", checkout.commit)
-    return frozenset(Path(root, name) for name in (*then, *listed(root, "ls-files")))
+    own = frozenset(Path(root, name) for name in (*then, *listed(root, "ls-files")))
+    return own.union(*map(tracked, submodules(checkout)))
+
+
+def submodules(checkout: Checkout) -> Iterator[Checkout]:
+    """Those that the working tree has, each at the commit that was pinned."""
+    for entry in listed(checkout.working_tree, "ls-tree", "-r", checkout.commit):
+        (mode, _, pinned), name = entry.partition("\t")[0].split(), entry.partition("\t")[2]
+        if mode == _SUBMODULE and (folder := Path(checkout.working_tree, name)).joinpath(".git").exists():
+            yield find(folder, pinned)

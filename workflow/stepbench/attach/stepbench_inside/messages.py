@@ -60,6 +60,8 @@ class Step:
     data_wait_s: float = 0
     spare_calls: int = 0
     """Of a model, beside the one for each backward pass."""
+    is_idle_too: bool = False
+    """The trained model also ran without gradients, in training mode."""
     evaluation_s: float = 0
     """While the trained model ran in evaluation mode."""
     graphs: int = 0

@@ -67,9 +67,8 @@ class Outside:
         if not (isinstance(model, nn.Module) and torch.is_grad_enabled()):
             return run
         if id(model) not in self._compiled or self._compiled[id(model)][0]() is not model:
-            with self._line.guard():
-                self._compiled[id(model)] = weakref.ref(model), self._compile(model)
-        return self._compiled[id(model)][1] or run
+            self._compiled[id(model)] = weakref.ref(model), self._compile(model)
+        return run if (compiled := self._compiled[id(model)][1]) is None else compiled
 
     def _compile(self, model: nn.Module) -> Run | None:
         self._watcher.compiles()

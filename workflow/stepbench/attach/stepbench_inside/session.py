@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -29,6 +30,7 @@ class Session:
         after_import: Callable[[str, Callable[[ModuleType], object]], None],
     ) -> None:
         self._line, self._seed, self._watcher = line, seed, Watcher(line)
+        self._rank_pid = 0
         torch.manual_seed(seed)
         hooks.install(self._watcher, after_import)
         for owner, name in (
@@ -44,10 +46,18 @@ class Session:
         )
         self._task = getattr(Tasks(orders, self._watcher, line), orders.task)()
         next(self._task)
+        atexit.register(self._exits)
+
+    def _exits(self) -> None:
+        """One that ends after the window has been timed. Our profiler may be running, and would crash."""
+        is_a_rank = self._rank_pid == os.getpid()
+        if is_a_rank and self._line.account.is_whole and not hasattr(sys, "last_value"):
+            self._line.end()
 
     def _step_ended(self) -> None:
         if (steps := len(self._watcher.tally.taken)) == 1:
             self._line.claim(*_place())
+            self._rank_pid = os.getpid()
             self._outside.check()
         self._line.count(steps)
         try:

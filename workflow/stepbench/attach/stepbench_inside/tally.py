@@ -59,7 +59,7 @@ class Tally:
         self.loader_batch: int | None = None
         self.waited_s = 0.0
         """For a loader, since the last call."""
-        self._account, self._step = account, Step()
+        self._account, self.step = account, Step()
         self._passes: list[_Pass] = []
         self._are_spent = False
         self._leader: Callable[[], object] = lambda: None
@@ -69,7 +69,7 @@ class Tally:
 
     def called(self, callee: object, args: object, kwargs: object) -> Call | None:
         """Gives the call, if it is now the pending one and has gradients."""
-        self._step.spare_calls += 1
+        self.step.spare_calls += 1
         self._count_wait()
         weight = 0 if not torch.is_grad_enabled() else 2 if isinstance(callee, nn.Module) else 1
         if self.pending and self.pending.weight >= weight:
@@ -92,12 +92,12 @@ class Tally:
 
     def evaluated(self, started: float) -> None:
         """What lies between two such calls is evaluation too."""
-        self._step.spare_calls += 1
-        self._step.evaluation_s += (now := self.now()) - (self._evaluated_at or started)
+        self.step.spare_calls += 1
+        self.step.evaluation_s += (now := self.now()) - (self._evaluated_at or started)
         self._evaluated_at, self.waited_s = now, 0
 
     def saved(self, started: float) -> None:
-        self._step.saves_s.append(self.now() - started)
+        self.step.saves_s.append(self.now() - started)
         self._evaluated_at = None
 
     def backward(self, loss: Tensor | None) -> int:
@@ -105,7 +105,7 @@ class Tally:
         if self._are_spent:
             self._passes, self._are_spent = [], False
         callee, batch, _ = self.pending or (None, None, 0)
-        self._step.spare_calls -= self.pending is not None
+        self.step.spare_calls -= self.pending is not None
         self._start, self.pending = self._start or time.perf_counter(), None
         self._passes.append(
             _Pass(
@@ -134,14 +134,14 @@ class Tally:
             self.backward(None)
         if not self.taken:
             self.device = _device_of(optimizer)
-        self._step.graphs, self._graphs = compiled_graphs() - self._graphs, compiled_graphs()
+        self.step.graphs, self._graphs = compiled_graphs() - self._graphs, compiled_graphs()
         self._count_samples()
         self._count_wait()
         losses = [each.loss for each in self._passes if each.loss is not None]
         lr, end = optimizer.param_groups[0].get("lr"), self._mark() if self.taken else self.now()
         lr = lr.clone() if isinstance(lr, Tensor) else lr
-        self.taken.append(_Taken(self._step, (self._start or end, end), losses, lr, skipped))
-        self._step, self._passes, self._others, self._are_spent = Step(), [], 0, False
+        self.taken.append(_Taken(self.step, (self._start or end, end), losses, lr, skipped))
+        self.step, self._passes, self._others, self._are_spent = Step(), [], 0, False
         self.pending = self.pending if self.pending and self.pending.weight else None
         self._start = end if len(self.taken) > 1 else self._mark()
         return True
@@ -175,7 +175,7 @@ class Tally:
         counted = passes[:1] + [
             each for each in passes[1:] if each.callee is passes[0].callee and not each.is_derived
         ]
-        account, step = self._account, self._step
+        account, step = self._account, self.step
         if counted and not account.counted:
             callee = counted[0].callee
             account.counted = batches.name_of(callee)
@@ -187,7 +187,7 @@ class Tally:
         self.fingerprints = [each.fingerprint for each in counted if each.fingerprint is not None]
 
     def _count_wait(self) -> None:
-        self._step.data_wait_s += self.waited_s
+        self.step.data_wait_s += self.waited_s
         self.waited_s, self._evaluated_at = 0, None
 
     def _mark(self) -> Any:

@@ -54,7 +54,9 @@ class Watcher:
             return run(*args, **kwargs)
         self.is_busy = True
         try:
-            if module.training or torch.is_grad_enabled() or not self.trains(module):
+            is_idle = not torch.is_grad_enabled() and self.trains(module)
+            if module.training or not is_idle:
+                self.tally.step.is_idle_too |= is_idle
                 return self._called(module, run, args, kwargs)
             started = self.tally.now()
             output = self._wrapped(module, run, args, kwargs)
@@ -82,7 +84,8 @@ class Watcher:
         if self._is_in_backward or threading.get_ident() != self._thread:
             return run(*args, **kwargs)
         self._begin()
-        self._check(self.tally.backward(loss if isinstance(loss, Tensor) and loss.numel() == 1 else None))
+        scalar = loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
+        self._check(self._ours(self.tally.backward, scalar))
         was_busy, self.is_busy, self._is_in_backward = self.is_busy, True, True
         try:
             return self._guarded(run, args, kwargs)
@@ -162,17 +165,23 @@ class Watcher:
             self.on_compile()
 
     def _called(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
-        if call := self.tally.called(callee, args, kwargs):
+        if call := self._ours(self.tally.called, callee, args, kwargs):
             self._begin()
         output = self._wrapped(callee, run, args, kwargs)
         if call:
-            self.tally.returned(call, output)
+            self._ours(self.tally.returned, call, output)
         return output
 
     def _wrapped(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
         for wrap in self.wrappers:
-            run = wrap(callee, run)
+            run = self._ours(wrap, callee, run)
         return self._guarded(run, args, kwargs)
+
+    def _ours(self, work: Run, *args: object) -> Any:
+        try:
+            return work(*args)
+        except Exception as error:
+            self._line.fail_with(error)
 
     def _guarded(self, run: Run, args: Any, kwargs: Any) -> Any:
         try:

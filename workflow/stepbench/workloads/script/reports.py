@@ -12,6 +12,7 @@ from stepbench.training.settings import TrainingSettings
 from stepbench.training.switches.base import Observation, StepOptions, verdict
 from stepbench.workloads.script.window import Window, window_of
 
+_IDLE = "its model also runs without gradients in every step, which is timed unless it follows `model.eval()`"
 _HALVES = {"bf16", "fp16"}
 
 
@@ -58,7 +59,11 @@ def _report(account: Account, attachment: Attachment, window: Window, samples: S
         compile_s=account.compile_s,
         checkpoints_s=[sum(step.saves_s) for step in timed if step.saves_s],
         libraries=account.libraries,
-        warnings=[*account.warnings, *_compiling(timed, kept)],
+        warnings=[
+            *account.warnings,
+            *_compiling(timed, kept),
+            *[_IDLE] * all(step.is_idle_too and step.spare_calls for step in kept),
+        ],
         footprint=Footprint(account.host_mb, account.device_share, account.has_workers, account.cold_ms)
         if account.host_mb
         else None,
