@@ -37,7 +37,7 @@ def take_accounts(request: Request) -> list[Account] | Failure:
     accounts = sorted(
         (msgspec.json.decode(file.read_bytes(), type=Account) for file in files), key=lambda each: each.rank
     )
-    taken = min((int(file.read_bytes() or 0) for file in counts), default=0)
+    taken = min((int.from_bytes(file.read_bytes(), "little") for file in counts), default=0)
     for file in (*files, *counts):
         file.unlink()
     for account in (each for each in accounts if each.status):

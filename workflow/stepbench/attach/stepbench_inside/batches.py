@@ -22,7 +22,9 @@ def tensors(value: object, depth: int = 0) -> Iterator[Tensor]:
             yield from tensors(member, depth + 1)
 
 
-def first_batch(args: object, kwargs: object) -> Tensor | None:
+def first_batch(args: tuple[object, ...], kwargs: object) -> Tensor | None:
+    if args and isinstance(args[0], Tensor) and args[0].ndim:
+        return args[0]
     return next((each for each in tensors((args, kwargs)) if each.ndim), None)
 
 

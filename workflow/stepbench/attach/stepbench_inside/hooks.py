@@ -15,7 +15,7 @@ from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
+from torch.compiler import is_dynamo_compiling as is_compiling
 from torch.optim import Optimizer
 
 Run = Callable[..., Any]
@@ -179,9 +179,11 @@ def _of_optimizers(listener: Listener) -> None:
 def _of_loaders(listener: Listener) -> None:
     """A thread that fetches ahead makes nobody wait."""
 
+    main = threading.main_thread().ident
+
     def timed(run: Run) -> Run:
         def watched(self: Any) -> Any:
-            if is_compiling() or threading.current_thread() is not threading.main_thread():
+            if is_compiling() or threading.get_ident() != main:
                 return run(self)
             started = time.perf_counter()
             try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import mmap
 import os
 import sys
 import time
@@ -18,7 +19,8 @@ class Line:
     def __init__(self, orders: Orders) -> None:
         self.account = Account()
         self._orders = orders
-        self._go = self._count = -1
+        self._go = -1
+        self._count: mmap.mmap | bytearray = bytearray(8)
 
     def say(self, what: str) -> None:
         try:
@@ -43,14 +45,16 @@ class Line:
                 "and let that last for `warmup_steps` and `steps`",
             )
         self._go = os.open(go, os.O_RDWR)
-        self._count = os.open(self.path("steps"), os.O_WRONLY | os.O_CREAT, 0o644)
+        with open(self.path("steps"), "w+b", buffering=0) as file:
+            file.write(self._count)
+            self._count = mmap.mmap(file.fileno(), 0)
 
     def path(self, suffix: str) -> str:
         return f"{self._orders.folder}/rank-{self.account.rank}.{suffix}"
 
     def count(self, steps: int) -> None:
         """For the message, should the script end too soon."""
-        os.pwrite(self._count, b"%d" % steps, 0)
+        self._count[:] = steps.to_bytes(8, "little")
 
     def wait_for_turn(self) -> bool:
         """All of the script's processes are stopped meanwhile. Gives whether the last turn was disturbed."""

@@ -32,7 +32,7 @@ class Call(NamedTuple):
 
 class _Pass(NamedTuple):
     callee: object
-    shape: list[int]
+    shape: tuple[int, ...]
     is_derived: bool
     """Its input came out of another model."""
     loss: Tensor | None
@@ -42,20 +42,20 @@ class _Pass(NamedTuple):
 class _Taken(NamedTuple):
     step: Step
     marks: tuple[Any, Any]
-    losses: list[Tensor]
+    passes: list[_Pass]
     lr: Any
     skipped: Any
 
 
 class Tally:
     def __init__(self, account: Account) -> None:
-        self.device = torch.device("cpu")
+        self.device, self.is_on_gpu = torch.device("cpu"), False
         self.taken: list[_Taken] = []
         self.pending: Call | None = None
         """The first of the weightiest calls since the last backward pass."""
         self.fingerprint: Callable[[Tensor], Tensor] | None = None
         self.fingerprints: list[Tensor] = []
-        """Of the batches of the last step."""
+        """Of the batches of the step that was read last."""
         self.loader_batch: int | None = None
         self.waited_s = 0.0
         """For a loader, since the last call."""
@@ -67,7 +67,7 @@ class Tally:
         self._evaluated_at: float | None = None
         self._start: Any = None
 
-    def called(self, callee: object, args: object, kwargs: object) -> Call | None:
+    def called(self, callee: object, args: tuple[object, ...], kwargs: object) -> Call | None:
         """Gives the call, if it is now the pending one and has gradients."""
         self.step.spare_calls += 1
         self._count_wait()
@@ -81,7 +81,7 @@ class Tally:
 
     def returned(self, call: Call, output: object) -> None:
         """A frozen model's call leads to no backward pass."""
-        if self.pending is call:
+        if self.pending is call and not (isinstance(output, Tensor) and output.requires_grad):
             found = False
             for tensor in batches.tensors(output):
                 if tensor.requires_grad:
@@ -107,12 +107,17 @@ class Tally:
         callee, batch, _ = self.pending or (None, None, 0)
         self.step.spare_calls -= self.pending is not None
         self._start, self.pending = self._start or time.perf_counter(), None
+        # A CUDA graph writes each step's loss to the same place.
         self._passes.append(
             _Pass(
                 callee,
-                [] if batch is None else [len(batch)] if batch.is_nested else list(batch.shape),
+                () if batch is None else (len(batch),) if batch.is_nested else batch.shape,
                 batch is not None and batch.grad_fn is not None,
-                None if loss is None else loss.detach().clone(),
+                None
+                if loss is None
+                else loss.data.clone()
+                if self.is_on_gpu or not self.taken
+                else loss.data,
                 self.fingerprint(batch) if self.fingerprint and batch is not None and batch.numel() else None,
             )
         )
@@ -134,13 +139,15 @@ class Tally:
             self.backward(None)
         if not self.taken:
             self.device = _device_of(optimizer)
-        self.step.graphs, self._graphs = compiled_graphs() - self._graphs, compiled_graphs()
-        self._count_samples()
+            self.is_on_gpu = self.device.type != "cpu"
+        self.step.graphs = compiled_graphs() - self._graphs
+        self._graphs += self.step.graphs
+        if not self._account.counted:  # while the loader that fed it is the latest
+            self._count_samples(self.step, self._passes)
         self._count_wait()
-        losses = [each.loss for each in self._passes if each.loss is not None]
         lr, end = optimizer.param_groups[0].get("lr"), self._mark() if self.taken else self.now()
         lr = lr.clone() if isinstance(lr, Tensor) else lr
-        self.taken.append(_Taken(self.step, (self._start or end, end), losses, lr, skipped))
+        self.taken.append(_Taken(self.step, (self._start or end, end), self._passes, lr, skipped))
         self.step, self._passes, self._others, self._are_spent = Step(), [], 0, False
         self.pending = self.pending if self.pending and self.pending.weight else None
         self._start = end if len(self.taken) > 1 else self._mark()
@@ -153,14 +160,16 @@ class Tally:
 
     def now(self) -> float:
         """Once the device has caught up."""
-        if self.device.type != "cpu":
+        if self.is_on_gpu:
             getattr(torch, self.device.type).synchronize(self.device)
         return time.perf_counter()
 
     def read(self, first: int = 0) -> list[Step]:
-        """The steps from that one on, with what had stayed on the device."""
+        """The steps from that one on, filled in now so that taking them cost little."""
         self.now()
-        for step, (start, end), losses, lr, skipped in self.taken[first:]:
+        for step, (start, end), passes, lr, skipped in self.taken[first:]:
+            self._count_samples(step, passes)
+            losses = [each.loss for each in passes if each.loss is not None]
             step.ms = 1000 * (end - start) if isinstance(end, float) else start.elapsed_time(end)
             loss = sum(float(getattr(each, "_local_tensor", each)) for each in losses)
             step.loss = loss if losses and math.isfinite(loss) else None
@@ -169,21 +178,21 @@ class Tally:
             step.skipped = None if skipped is None else bool(skipped)
         return [each.step for each in self.taken[first:]]
 
-    def _count_samples(self) -> None:
+    def _count_samples(self, step: Step, passes: list[_Pass]) -> None:
         """A GAN's generator, and its fakes, bring no samples of their own."""
-        passes = [each for each in self._passes if each.shape]
+        passes = [each for each in passes if each.shape]
         counted = passes[:1] + [
             each for each in passes[1:] if each.callee is passes[0].callee and not each.is_derived
         ]
-        account, step = self._account, self.step
+        account = self._account
         if counted and not account.counted:
             callee = counted[0].callee
             account.counted = batches.name_of(callee)
-            account.batch_axis = batches.batch_axis(callee, counted[0].shape, self.loader_batch)
+            account.batch_axis = batches.batch_axis(callee, list(counted[0].shape), self.loader_batch)
             account.may_be_sequence_first = not account.batch_axis and batches.may_be_sequence_first(callee)
             account.loader_batch = self.loader_batch
         step.samples = sum(each.shape[min(account.batch_axis, len(each.shape) - 1)] for each in counted)
-        step.micro_batches, step.shape = len(counted), counted[0].shape if counted else []
+        step.micro_batches, step.shape = len(counted), list(counted[0].shape) if counted else []
         self.fingerprints = [each.fingerprint for each in counted if each.fingerprint is not None]
 
     def _count_wait(self) -> None:
@@ -191,7 +200,7 @@ class Tally:
         self.waited_s, self._evaluated_at = 0, None
 
     def _mark(self) -> Any:
-        if self.device.type == "cpu":
+        if not self.is_on_gpu:
             return time.perf_counter()
         gpu = getattr(torch, self.device.type)
         (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))

@@ -103,7 +103,8 @@ class Watcher:
         """An optimiser may call its parent's `step` or another's, and with a closure it runs the model."""
         if self._is_updating:
             return run(optimizer, *args, **kwargs)
-        self.optimizers[optimizer] = None
+        if not self.tally.taken:  # one that was unpickled never ran `__init__`
+            self.optimizers[optimizer] = None
         was_busy, self.is_busy, self._is_updating = self.is_busy, True, True
         if callable(closure := kwargs.get("closure", args[0] if args else None)):
             ours = functools.partial(self._closure, closure, optimizer, was_busy)
@@ -134,9 +135,12 @@ class Watcher:
     def waited(self, seconds: float, loader: Any) -> None:
         """`loader` may be its iterator."""
         self.tally.waited_s += seconds
-        self.tally.loader_batch = getattr(loader._index_sampler, "batch_size", None)
-        self._line.account.has_loader = True
-        self._line.account.has_workers |= bool(getattr(loader, "_num_workers", 0))
+        if not (self._line.account.has_loader and self._line.account.counted):
+            self.tally.loader_batch = getattr(loader._index_sampler, "batch_size", None)
+            self._line.account.has_loader = True
+            self._line.account.has_workers |= bool(
+                getattr(loader, "num_workers", 0) or getattr(loader, "_num_workers", 0)
+            )
 
     def save(self, run: Run, args: Any, kwargs: Any) -> Any:
         # Compiled code writes the file, which Python's audit would miss.
@@ -205,7 +209,11 @@ class Watcher:
         if not self.tally.is_training():
             return
         try:
-            if self.tally.device.type == "cuda" and torch.cuda.is_current_stream_capturing():
+            if (
+                self.tally.is_on_gpu
+                and torch.cuda.is_initialized()
+                and torch.cuda.is_current_stream_capturing()
+            ):
                 self._line.fail(
                     "unsupported", "it records its step in a CUDA graph, whose replays cannot be seen"
                 )
