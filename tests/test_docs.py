@@ -5,6 +5,7 @@ import re
 import pytest
 import yaml
 
+from repositories import commit, git
 from stepbench import workloads
 from stepbench.plan.expansion import as_text
 from stepbench.settings import TaskSettings
@@ -53,6 +54,8 @@ def test_the_manual_lists_every_setting():
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=range(len(EXAMPLES)))
 def test_the_manuals_examples_plan(example):
+    git("init")
+    git("update-ref", "refs/remotes/origin/main", commit())
     assert plan_config(example).jobs
 
 

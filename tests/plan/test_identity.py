@@ -6,7 +6,7 @@ import pytest
 from stepbench import workloads
 from stepbench.errors import InputError
 from stepbench.hardware import machine
-from stepbench.plan import identity, planner
+from stepbench.plan import code, identity
 from stepbench.plan.places import Places
 from stepbench.records import Machine
 from stepbench.settings import setting
@@ -72,7 +72,7 @@ def test_the_experiments_name_is_no_part_of_it_but_the_tag_is():
 def test_hardware_software_and_tuning_variables_make_a_new_run(monkeypatch):
     ids = [point_id(), point_id(machine=Machine("Other CPU", 1)), point_id(machine=Machine("Test CPU", 2))]
     script = point_id("command", settings=shell("true"))
-    monkeypatch.setattr(planner, "version", lambda package: "0.0")
+    monkeypatch.setattr(code, "version", lambda package: "0.0")
     ids.append(point_id())
     assert point_id("command", settings=shell("true")) == script
     monkeypatch.setenv("NCCL_ALGO", "Tree")

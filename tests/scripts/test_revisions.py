@@ -1,7 +1,6 @@
 """`commit`, `python`, the gate and bisection, on real repositories. A stand-in script prints its speed."""
 
 import shutil
-import subprocess
 import sys
 import sysconfig
 import venv
@@ -9,33 +8,13 @@ from pathlib import Path
 
 import pytest
 
+from repositories import commit, git
 from stepbench.analysis.problems import gate
 from stepbench.errors import InputError
 from sweeps import TESTS, measure, plan_experiment, plan_script, run_job, stepbench, sweep, write_config
 
 PRINTS = {"command": ["python", "train.py"], "metric": "ips: ([0-9.]+)"}
 TRAIN = "from speed import SPEED\nprint('ips:', SPEED * float(open('data/factor').read()))\n"
-
-
-def git(*arguments):
-    who = [
-        "-c",
-        "user.name=Test",
-        "-c",
-        "user.email=test@example.invalid",
-        "-c",
-        "protocol.file.allow=always",
-    ]
-    return subprocess.check_output(["git", *who, *arguments], text=True, stderr=subprocess.DEVNULL).strip()
-
-
-def commit(message="a change", **files):
-    for name, text in files.items():
-        (path := Path(f"{name.replace('__', '/')}.py")).parent.mkdir(exist_ok=True)
-        path.write_text(text)
-        git("add", path)
-    git("commit", "--allow-empty", "-m", message)
-    return git("rev-parse", "HEAD")
 
 
 @pytest.fixture(autouse=True)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 import pandas as pd
 
+from stepbench.analysis import costs
 from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.summary import Findings, Gain
 from stepbench.analysis.why import Why, why
@@ -21,7 +22,7 @@ _COLUMNS = {
     "first_step_s compile_s checkpoint_s skipped_updates scaling_efficiency recommended more_repeats "
     "parity_against parity_loss parity_gradients parity_update parity_worst_tensor mfu_measured power_w "
     "joules_per_sample max_batch reason evidence notes rounds measured others_share out_of_memory_step "
-    "parity_step samples_per_step samples_counted evaluation_s",
+    "parity_step samples_per_step samples_counted evaluation_s cost_per_million_samples",
     "runs": "experiment point repeat run_id status reason started finished samples_per_s step_ms first_loss "
     "final_loss path warnings timed_s round others_share",
     "steps": "experiment point repeat rank step timed step_ms loss lr skipped samples_per_s run_id "
@@ -118,6 +119,7 @@ def _summary(row: Row) -> Iterator[Record]:
         "notes": "; ".join(row.notes),
         "rounds": (row.speedup and row.speedup.rounds) or len(row.rounds) or None,
         "measured": row.way,
+        "cost_per_million_samples": costs.per_million_samples(row),
         "samples_per_step": row.samples_per_step if row.samples_per_s else None,
         "samples_counted": row.samples and row.samples.how,
         "evaluation_s": row.mean("evaluation_s"),

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from stepbench.analysis import attribution, objections, pairing, readings, scripts
+from stepbench.analysis import attribution, costs, objections, pairing, readings, scripts
 from stepbench.analysis.parity import references
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row, groups, row_of
@@ -42,7 +42,7 @@ def summarise(progress: Progress) -> list[Findings]:
         rows = [_row(progress, experiment, member, categories) for member in experiment.members]
         for row in objections.examined(rows):
             row.notes += [f"no verdict: {row.objection.why}"] if row.objection else readings.notes(row)
-            row.notes += scripts.notes(row)
+            row.notes += [*scripts.notes(row), *costs.notes(row)]
         if experiment.layout != "imports":
             for group in groups(rows):
                 _judge(group)

@@ -13,7 +13,7 @@ from stepbench.plan.effort import EffortKeys
 from stepbench.plan.validation import validate
 from stepbench.readers.categories import parse_rules, read_rules
 from stepbench.records import MAX_UNPACKED_MB, Rules
-from stepbench.settings import Count, CountOrZero, Mebibytes, Schema, Text
+from stepbench.settings import Count, CountOrZero, Mebibytes, Positive, Schema, Text
 from stepbench.yaml_file import read_yaml
 
 BUILT_IN_DATA = ("sample", "synthetic")
@@ -91,6 +91,7 @@ class MachineConfig(Schema):
     constraint: Text | None = None
     memory: Mebibytes | None = None
     gpus: CountOrZero | None = None
+    price_per_hour: Positive | None = None
 
 
 class ConfigFile(EffortKeys):
@@ -103,6 +104,7 @@ class ConfigFile(EffortKeys):
     categories: Any = None
     max_unpacked_mb: Count = MAX_UNPACKED_MB
     machine_card: bool = True
+    price_per_hour: Positive | None = None
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,10 @@ class Config:
     max_unpacked_mb: int
     machine_card: bool
     machines: dict[str, MachineConfig]
+    price_per_hour: float | None
+
+    def price_on(self, machine: str | None) -> float | None:
+        return (self.machines[machine].price_per_hour if machine else None) or self.price_per_hour
 
 
 def load_config(path: Path, overrides: EffortKeys | None = None) -> Config:
@@ -149,6 +155,7 @@ def load_config(path: Path, overrides: EffortKeys | None = None) -> Config:
                 name: validate(MachineConfig, given, f"machines.{name}")
                 for name, given in file.machines.items()
             },
+            file.price_per_hour,
         )
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -19,6 +19,11 @@ def switches(settings: TaskSettings) -> str:
     return digest(_of_roles(settings, "switch"))
 
 
+def sample(settings: TaskSettings) -> str:
+    shape = {name: value for name, value in _of_roles(settings, "shape").items() if name not in SPLIT}
+    return digest([shape, hooks(settings).family()])
+
+
 def whole_batch(settings: TaskSettings) -> str:
     if not (isinstance(settings, TrainingSettings) and settings.global_batch):
         return ""

@@ -171,6 +171,7 @@ class _Planner:
                 kinship.maths(settings),
                 switches=kinship.switches(settings),
                 whole_batch=kinship.whole_batch(settings),
+                sample=kinship.sample(settings),
             )
         baselines = {member.group: member for member in reversed(members.values())}
         covered = {(member.group, member.maths, member.switches) for member in members.values()}
@@ -244,6 +245,7 @@ class _Planner:
             shell=shell,
             checkout=checkout,
             interpreter=interpreter,
+            price_per_hour=self._config.price_on(settings.machine),
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)

@@ -125,6 +125,8 @@ class Point(Struct):
     """Digests of what its runs take from the shell, beside the variables in its first id."""
     checkout: Checkout | None = None
     interpreter: Interpreter | None = None
+    price_per_hour: float | None = None
+    """For one device."""
 
     @property
     def attachment(self) -> Attachment | None:
@@ -214,6 +216,8 @@ class Member(Struct):
     """Equal for members whose switches are."""
     whole_batch: str = ""
     """Equal for members that differ only in switches and in how they split one global batch."""
+    sample: str = ""
+    """As `work`, on any number of devices."""
 
 
 class Pair(Struct):

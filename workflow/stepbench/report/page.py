@@ -7,6 +7,7 @@ from pathlib import Path
 import jinja2
 
 from stepbench import passes
+from stepbench.analysis import costs
 from stepbench.analysis.breakdown import breakdown, tuned_by_solution
 from stepbench.analysis.row import varying_settings
 from stepbench.analysis.why import why
@@ -42,6 +43,7 @@ def write_page(path: Path, template: str, **values: object) -> None:
         remarks=wording.remarks,
         breakdown=breakdown,
         why=why,
+        cost=costs.per_million_samples,
         tuned_by_solution=tuned_by_solution,
         varying=varying_settings,
         describe=describe,

@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Callable
 from typing import TypeVar
 
+from stepbench.analysis import costs
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import written
@@ -90,6 +91,7 @@ def conclusions(comparison: Findings) -> list[str]:
         *_first_few(gains, lambda gain: _worth(gain, comparison)),
         *figures,
         *_first_few(scaling_series(rows), _scaling),
+        *_first_few(costs.cheapest(rows), _cost),
     ] or ["No point has a usable run."]
 
 
@@ -123,6 +125,19 @@ def _worth(gain: Gain, findings: Findings) -> str:
     if gain.speedup.verdict == "inconclusive" and gain.speedup.low:
         said += f" It is {explained(gain.speedup, gain.with_it, gain.without_it, findings)}"
     return said
+
+
+def _cost(found: costs.Cheapest) -> str:
+    row, rival, advantage = found.row, found.rival, found.advantage
+    own = f"'{row.label}' costs {number(costs.per_million_samples(row))} per million samples"
+    if not (rival and advantage):
+        return f"{own}."
+    is_slower = (row.samples_per_s or 0) < (rival.samples_per_s or 0)
+    theirs = number(costs.per_million_samples(rival))
+    against = f"{own}, against {theirs} for {'the faster ' * is_slower}'{rival.label}'"
+    span = f"95% interval {interval(advantage)}" if advantage.low else "one run gives no interval"
+    opening = {"faster": "Cheapest", "same": "As cheap"}.get(advantage.verdict, "Not surely the cheapest")
+    return f"{opening}: {against}. It trains {ratio(advantage.ratio)}x the samples for one price ({span})."
 
 
 def _scaling(series: Series) -> str:

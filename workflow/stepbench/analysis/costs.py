@@ -1,0 +1,57 @@
+"""What a point's samples cost, and which point is the cheapest."""
+
+from dataclasses import dataclass, replace
+
+from stepbench.analysis import pairing
+from stepbench.analysis.row import Row
+from stepbench.analysis.statistics import Speedup
+
+UNKNOWN_DEVICES = "it has no cost, since the GPUs that a command uses cannot be seen; give `devices`"
+
+
+@dataclass(frozen=True)
+class Cheapest:
+    row: Row
+    rival: Row | None
+    """The fastest of the points that do the same work, or else the next cheapest."""
+    advantage: Speedup | None
+    """In samples for one price, over the rival."""
+
+
+def hourly(row: Row) -> float | None:
+    """For all of its devices. On a CPU each rank counts as one."""
+    if not (price := row.point.price_per_hour) or not row.results:
+        return None
+    if not row.point.command:
+        return price * row.ranks
+    if str(given := row.point.settings.get("devices")).isdecimal():
+        return price * int(given or 0)
+    return price if len(row.results[0].hardware.gpus) <= 1 else None
+
+
+def per_million_samples(row: Row) -> float | None:
+    return price / 3600 / row.samples_per_s * 1e6 if (price := hourly(row)) and row.samples_per_s else None
+
+
+def notes(row: Row) -> list[str]:
+    return [UNKNOWN_DEVICES] * bool(row.point.price_per_hour and row.samples_per_s and not hourly(row))
+
+
+def cheapest(rows: list[Row]) -> list[Cheapest]:
+    """One for each kind of sample. The number of devices does not change what a sample is."""
+    kinds: dict[str, list[Row]] = {}
+    for row in rows:
+        if per_million_samples(row) and row.can_be_judged and not (row.is_wrong or row.awaits_parity):
+            kinds.setdefault(row.member.sample, []).append(row)
+    return [_among(kind) for kind in kinds.values()]
+
+
+def _among(rows: list[Row]) -> Cheapest:
+    best, *others = sorted(rows, key=lambda row: per_million_samples(row) or 0)
+    if not others:
+        return Cheapest(best, None, None)
+    fastest = max(rows, key=lambda row: row.samples_per_s or 0)
+    rival = others[0] if fastest is best else fastest
+    found, factor = pairing.compare(best, rival, len(others)), (hourly(rival) or 0) / (hourly(best) or 1)
+    low, high = (each and each * factor for each in (found.low, found.high))
+    return Cheapest(best, rival, replace(found, ratio=found.ratio * factor, low=low, high=high))
