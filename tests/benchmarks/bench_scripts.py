@@ -10,7 +10,7 @@ from scipy import stats
 LOOP = """
 import json, sys, time, torch
 from torch import nn
-from stepbench.attach.stepbench_inside import hooks, line, watcher
+from stepbench.attach.stepbench_inside import hooks, imports, line, watcher
 
 torch.set_num_threads(1)
 layers, heavy_s, squares = int(sys.argv[1]), [0], torch.randn(24, 256, 256)
@@ -27,7 +27,7 @@ places = [
 plain_step = torch.optim.SGD.step
 bare = [getattr(*place) for place in places[:3]] + [torch.optim.Optimizer.profile_hook_step(plain_step)]
 (connection := line.Line(None)).say = lambda what: None
-hooks.install(seen := watcher.Watcher(connection), lambda *_: None)
+hooks.install(seen := watcher.Watcher(connection, 300), imports.Imports())
 seen.on_step = lambda: connection.count(len(seen.tally.taken))
 
 model = nn.Sequential(*(each for _ in range(layers) for each in (nn.Linear(1, 1), nn.GELU())))

@@ -17,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 from stepbench.attach.stepbench_inside import hooks
+from stepbench.attach.stepbench_inside.imports import Imports
 from stepbench.attach.stepbench_inside.line import Line
 from stepbench.attach.stepbench_inside.watcher import Watcher
 
@@ -152,17 +153,42 @@ def closure():
 
 
 @scenario
-def gan():
+def gan(without_gradients=False):
     maker, judge = Net(3, 8), Net(8, 1)
     of_maker, of_judge = (torch.optim.Adam(each.parameters()) for each in (maker, judge))
     for _ in range(STEPS):
         (real := F.softplus(-judge(batch())).mean()).backward()
-        fakes = maker(torch.randn(BATCH, 3))
+        with torch.set_grad_enabled(not without_gradients):
+            fakes = maker(torch.randn(BATCH, 3))
         (fake := F.softplus(judge(fakes.detach())).mean()).backward()
         of_judge.step()
         OWN_LOSSES.append(real.item() + fake.item())
-        F.softplus(-judge(fakes)).mean().backward()
+        F.softplus(-judge(maker(torch.randn(BATCH, 3)))).mean().backward()
         of_maker.step()
+
+
+@scenario
+def gan_without_gradients():
+    gan(without_gradients=True)
+
+
+@scenario
+def line_search():
+    optimizer = torch.optim.LBFGS((model := Net()).parameters(), max_iter=3)
+    x = batch()
+
+    def evaluate():
+        optimizer.zero_grad()
+        (loss := model(x).square().mean()).backward()
+        return loss
+
+    OWN_LOSSES.extend(optimizer.step(evaluate).item() for _ in range(STEPS))
+
+
+@scenario
+def two_calls_for_a_pass():
+    model = Net()
+    train(model, call=lambda x: model(x) + model(batch()))
 
 
 def scaled(fused):
@@ -316,9 +342,9 @@ class Unconnected(Line):
 
 
 def seen(name, is_hooked):
-    watcher = Watcher(line := Unconnected(None))
+    watcher = Watcher(line := Unconnected(None), 300)
     if is_hooked:
-        hooks.install(watcher, lambda module, act: module in sys.modules and act(sys.modules[module]))
+        hooks.install(watcher, Imports())
         torch._dynamo.variables.nn_module.unpatched_nn_module_call = (
             nn.Module.__call__
         )  # as if imported later

@@ -100,6 +100,26 @@ def test_parity_tells_a_fault_from_another_split_and_from_a_script_that_differs_
 
 
 @pytest.mark.slow
+def test_parity_sees_through_a_warm_up_and_accuses_neither_workers_nor_the_order_of_optimisers():
+    variants = {name: {"how": name} for name in ("plain", "honest", "no_decay", "hurried", "chunks")}
+    rows = sweep(
+        plan_script("python recipe.py {how}", {"steps": 10}, variants=variants, parity=True, **SWITCH)
+    )
+    assert [rows[name].parity.state for name in ("honest", "no_decay", "hurried")] == ["pass", "fail", "fail"]
+    assert "update" in rows["no_decay"].parity.detail and "schedule" in rows["hurried"].parity.detail
+    assert rows["chunks"].verdict is None and "`samples_per_step`" in rows["chunks"].objection.why
+
+
+@pytest.mark.slow
+def test_a_script_whose_optimiser_never_steps_is_given_up():
+    Path("own.py").write_text(
+        "import torch\nm = torch.nn.Linear(1, 1)\nwhile True: torch.autograd.grad(m(torch.ones(1)), m.bias)"
+    )
+    result = result_of("python own.py", startup_timeout=40)
+    assert result.status == "timeout" and "no optimiser step was seen in 4 s of training" in result.reason
+
+
+@pytest.mark.slow
 def test_switches_act_from_outside_and_hold_parity():
     switches = {"precision": "bf16", "attention": "math", "fused_optimizer": True}
     variants = {"base": {}, "idle": {"how": "idle"}} | {
@@ -152,7 +172,7 @@ def test_ab_gives_all_four_answers_with_no_config(monkeypatch):
     done = stepbench(
         "ab",
         "python plain.py sleep=200",
-        "OWN=1 python plain.py math sleep=20",
+        "python plain.py math sleep=20",
         "--steps=6",
         "--warmup-steps=2",
         "--repeats=3",

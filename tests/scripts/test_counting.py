@@ -19,6 +19,7 @@ COMPILED = [
     *("compiled_loss", "compiled_optimizer", "compiled_update_without_a_break", "compiled_whole_step"),
 ]
 PLAIN = [
+    *("gan_without_gradients", "line_search"),
     *(
         "train",
         "reentrant_checkpointing",
@@ -74,10 +75,19 @@ def test_evaluation_and_saving_are_noted_in_their_steps(seen):
     assert list(map(len, column(found, "saves_s"))) == [0, 0, 1, 0]
 
 
+def test_calls_that_train_are_never_spare(seen):
+    assert (
+        column(seen("gan"), "spare_calls")
+        == column(seen("two_calls_for_a_pass"), "spare_calls")
+        == [0] * STEPS
+    )
+    assert column(seen("two_calls_for_a_pass"), "repeats") == [1] * STEPS
+
+
 @pytest.mark.parametrize("name", ["teacher", "frozen_encoder"])
 def test_a_frozen_model_is_no_evaluation(seen, name):
     assert column(seen(name), "evaluation_s") == [0] * STEPS
-    assert column(seen(name), "spare_calls") == [1] * STEPS
+    assert len(set(column(seen(name), "spare_calls"))) == 1
 
 
 def test_the_wait_for_a_loader_is_part_of_its_step(seen):

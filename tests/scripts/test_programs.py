@@ -62,6 +62,14 @@ def test_sharded_ranks_take_turns_and_hold_parity_where_ranks_apart_do_not():
     assert not processes_here()
 
 
+def test_what_lightning_runs_in_a_closure_is_not_filed_under_the_optimiser():
+    (profile,) = run_job(
+        plan_script("python with_lightning.py", profile=["torch"]), "profile"
+    ).result.profiles
+    names = {kernel.name for kernel in profile.kernels}
+    assert "aten::sqrt in Optimizer.step" in names and "aten::addmm in Optimizer.step" not in names
+
+
 def test_each_rank_leaves_a_profile():
     result = run_job(plan_script(f"{TORCHRUN} with_ranks.py ddp", profile=["torch"]), "profile").result
     assert [(profile.rank, profile.steps) for profile in result.profiles] == [(0, 3), (1, 3)]

@@ -55,6 +55,29 @@ def test_a_point_runs_at_its_commit_and_leaves_the_working_tree_as_it_was():
     assert state() == before
 
 
+@pytest.mark.parametrize(
+    "saves",
+    [
+        "open('out/7/big', 'w')",
+        pytest.param("import torch; torch.save(1, 'out/7/big')", marks=pytest.mark.slow),
+    ],
+)
+def test_nothing_is_written_or_removed_through_the_link_to_a_large_folder(saves):
+    for number in range(150):
+        Path(f"out/{number}").mkdir(parents=True)
+        Path(f"out/{number}/big").write_text("mine")
+    changes = (
+        "import os, shutil; shutil.rmtree('out/1'); os.remove('out/2/big'); os.rename('out/3/big', 'out/new')"
+    )
+    commit(
+        train=f"{TRAIN}{saves}\n{changes}\nassert open('out/new').read() == open('out/4/big').read()",
+        speed="SPEED = 100",
+    )
+    before = state()
+    assert rates(["HEAD"]) == [100]
+    assert state() == before
+
+
 def test_new_commits_and_new_data_are_measured_and_an_edit_is_not():
     commit(train=TRAIN, speed="SPEED = 100")
     assert rates(["HEAD"]) == [100]
@@ -100,6 +123,7 @@ def test_a_submodule_is_at_the_commit_that_was_pinned(monkeypatch):
         ("command", PRINTS | {"commit": "--all"}, "has no revision '--all'"),
         ("bert", {"commit": "HEAD"}, "`bert` is built in"),
         ("command", PRINTS | {"python": "nowhere"}, "neither a program nor an environment's folder"),
+        ("command", PRINTS | {"python": "~nobody-here/python"}, "neither a program nor"),
         ("command", PRINTS | {"python": "true"}, "does not answer as a Python"),
     ],
 )

@@ -39,6 +39,20 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
             )
 
 
+def withdraw_miscounted(rows: list[Row]) -> None:
+    """Steps that compute the same hold the same samples, whatever was counted. It follows parity."""
+    for row in rows:
+        other, is_held = row.baseline, row.parity and row.parity.state == "pass"
+        if other and row.samples and is_held and row.parity_against is other and _counts_differ(row, other):
+            why = f"its steps compute what those of '{other.label}' do, so one count of samples is wrong"
+            row.objection, row.baseline, row.speedup = (
+                Objection(f"{why}; give one `samples_per_step`", True),
+                None,
+                None,
+            )
+            row.notes.append(f"no verdict: {row.objection.why}")
+
+
 def notes(row: Row) -> Iterator[str]:
     if not (samples := row.samples):
         return
@@ -62,6 +76,8 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
         baseline.samples.shape,
     ):
         yield f"one of its samples has the shape {row.samples.shape}, against {baseline.samples.shape}"
+    if bool(row.mean("evaluation_s")) != bool(baseline.mean("evaluation_s")):
+        yield "only one of the two evaluates inside the window, and that time is left out"
 
 
 def written(rows: list[Row]) -> list[str]:

@@ -48,6 +48,7 @@ def summarise(progress: Progress) -> list[Findings]:
                 _judge(group)
                 attribution.attribute(group)
             changes = references.check(progress.plan, experiment, rows)
+            scripts.withdraw_miscounted(rows)
             for group in groups([row for row in rows if row.baseline]):
                 _recommend(group, changes)
             for series in scaling_series(rows):

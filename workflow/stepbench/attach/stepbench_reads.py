@@ -8,6 +8,10 @@ from __future__ import annotations
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:  # typing is slow to import
+    from typing import Any
+
 TRACE = "STEPBENCH_TRACE"
 """Names the notes' file, to which each host adds its name: appending over NFS is not atomic."""
 WORKING_TREE, CHECKOUT = "STEPBENCH_WORKING_TREE", "STEPBENCH_CHECKOUT"
@@ -20,6 +24,8 @@ _MOST_SOURCES = 5000
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _WRITING = os.O_WRONLY | os.O_RDWR
 _NAMES_A_FILE = {"open": 0, "import": 1, "ctypes.dlopen": 0, "os.rename": 1, "os.remove": 0}
+_CHANGES_A_FILE = {"open", "os.truncate", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "shutil.rmtree"}
+_parting: list[str] = []
 
 
 def watch(trace: str) -> None:
@@ -38,6 +44,7 @@ def watch(trace: str) -> None:
     notes.write(STARTED, sys.prefix)
     if CHECKOUT in os.environ:
         _import_from_the_checkout(os.environ[WORKING_TREE], os.environ[CHECKOUT])
+        sys.addaudithook(_guard_the_originals)
     sys.addaudithook(hook)
     sys.meta_path.append(notes)
 
@@ -59,17 +66,44 @@ def _import_from_the_checkout(tree: str, checkout: str) -> None:
         sys.path += [checkout, checkout + "/src"]
 
 
-def _part_from_the_original(link: str, keeps_content: bool) -> None:
-    """A checkout has links to the user's large untracked files, and nothing may write through one."""
-    checkout = os.environ[CHECKOUT] + "/"
-    if not (os.path.islink(link) and (os.path.realpath(os.path.dirname(link)) + "/").startswith(checkout)):
+def _guard_the_originals(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _CHANGES_A_FILE or _parting or (event == "open" and not arguments[2] & _WRITING):
         return
-    if not (original := os.path.realpath(link)).startswith((checkout, *_SYSTEM)):
-        os.unlink(link)
-        if keeps_content:
-            import shutil
+    _parting.append(event)  # what follows is audited too
+    try:
+        for name in arguments[: 1 + (event == "os.rename")]:
+            if not isinstance(name, int):
+                path, is_opened = os.path.abspath(os.fsdecode(name)), event in ("open", "os.truncate")
+                # A link itself can be removed or renamed.
+                target = path if is_opened or event == "shutil.rmtree" else os.path.dirname(path)
+                _part_from_the_originals(target, event != "open" or not arguments[2] & os.O_TRUNC)
+    except OSError:  # another rank was first
+        pass
+    finally:
+        _parting.clear()
 
-            shutil.copy2(original, link)
+
+def _part_from_the_originals(path: str, keeps_content: bool) -> None:
+    """A checkout has links to the user's large untracked files and folders. Nothing may write through one."""
+    place = checkout = os.environ[CHECKOUT]
+    for part in path[len(checkout) + 1 :].split("/") if path.startswith(checkout + "/") else []:
+        place += "/" + part
+        if not os.path.islink(place) or (original := os.path.realpath(place)).startswith(
+            (checkout, *_SYSTEM)
+        ):
+            continue
+        if os.path.isdir(original):
+            os.mkdir(draft := f"{place}.{os.getpid()}")
+            for name in os.listdir(original):
+                os.symlink(f"{original}/{name}", f"{draft}/{name}")
+            os.unlink(place)
+            os.rename(draft, place)
+        else:
+            os.unlink(place)
+            if keeps_content:
+                import shutil
+
+                shutil.copy2(original, place)
 
 
 class _Notes:
@@ -86,8 +120,6 @@ class _Notes:
         if event.startswith("os.") and arguments[-1] not in (None, -1):  # relative to a folder's descriptor
             return
         path = os.path.abspath(os.fsdecode(name))
-        if flags & _WRITING and CHECKOUT in os.environ:
-            _part_from_the_original(path, keeps_content=not flags & os.O_TRUNC)
         library, mark, inside = path.rpartition("-packages/")
         if library.endswith(("/site", "/dist")):
             self._once(PACKAGE, library + mark + inside.partition("/")[0])

@@ -11,9 +11,9 @@ from stepbench.records import Failure, Request
 
 
 def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> Orders:
-    given, steps = request.point.attachment, request.job.steps
-    assert given and isinstance(given.steps, int)
-    warmup, count = (steps[0], steps[1] - steps[0]) if steps else (given.warmup_steps, given.steps)
+    given = request.point.attachment
+    assert given
+    warmup, count = _counts(request)
     # A twin runs in fp32, which some kernels do not take.
     switches = {"fused_optimizer": given.switches["fused_optimizer"]} if task == "twin" else given.switches
     return Orders(
@@ -23,6 +23,7 @@ def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> Or
         given.seed,
         warmup,
         count,
+        given.startup_timeout_s,
         request.turns,
         profiler,
         given.memory_limit,
@@ -54,8 +55,14 @@ def take_accounts(request: Request) -> list[Account] | Failure:
             "Python that runs without `-I` and keeps our PYTHONPATH; for any other program use `workload: "
             "command`"
         )
-    asked = orders("", request, folder, None)
     raise InputError(
-        f"it ended after {taken} step{'s' * (taken > 1)}, and {asked.warmup_steps + asked.steps} are needed; "
+        f"it ended after {taken} step{'s' * (taken > 1)}, and {sum(_counts(request))} are needed; "
         "let it train for longer, or lower `warmup_steps` and `steps`"
     )
+
+
+def _counts(request: Request) -> tuple[int, int]:
+    """The steps before those that the pass is about, and these."""
+    given, steps = request.point.attachment, request.job.steps
+    assert given and isinstance(given.steps, int)
+    return (steps[0], steps[1] - steps[0]) if steps else (given.warmup_steps, given.steps)

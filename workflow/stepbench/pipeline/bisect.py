@@ -21,8 +21,8 @@ from stepbench.plan.effort import EffortKeys
 from stepbench.plan.planner import make_plan
 from stepbench.records import Values
 from stepbench.report.console import console
-from stepbench.report.terminal import kernel_table
-from stepbench.report.wording import brief, kernels_moved
+from stepbench.report.terminal import print_kernels
+from stepbench.report.wording import brief
 from stepbench.store import Store
 from stepbench.yaml_file import read_yaml
 
@@ -144,8 +144,7 @@ def bisect(good: str, bad: str, file: Path, effort: Values, tag: str) -> int:
             "afresh."
         )
         return 1
-    if moved := kernels_moved(row):
-        out.print(kernel_table(row, moved))
+    print_kernels(out, row)
     if row.is_wrong and row.parity:
         say(f"It also changes the mathematics: {row.parity.detail}.")
     if unknown:

@@ -101,7 +101,7 @@ class Code:
 
     def _surveyed(self, given: str) -> tuple[Interpreter, dict[str, str]]:
         """An environment's `python` is a link, which must not be followed."""
-        place = self._folder / Path(given).expanduser()
+        place = self._folder / os.path.expanduser(given)  # noqa: PTH111 (raises for an unknown user)
         path = shutil.which(place / "bin/python" if place.is_dir() else place) or shutil.which(given)
         if not path:
             raise InputError(f"python: '{given}' is neither a program nor an environment's folder")

@@ -12,6 +12,7 @@ from typing import Any
 
 from stepbench import passes, records
 from stepbench.attach import stepbench_reads
+from stepbench.attach.stepbench_inside.imports import Imports, announced
 from stepbench.context import Context
 from stepbench.errors import Unsupported
 from stepbench.hardware.memory import OUT_OF_MEMORY
@@ -29,6 +30,8 @@ def main(request_file: Path) -> None:
     try:
         if is_own(request.point.workload):
             stepbench_reads.watch(str(reads_path(Path(request.folder))))
+            if request.point.checkout:
+                Imports().around_savers(announced)
             own = OwnWorkload.named(request.point.workload, Path.cwd())
         report = _run(request, own)
     except Exception as error:

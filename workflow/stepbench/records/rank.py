@@ -121,6 +121,8 @@ class Samples(Struct):
     micro_batches: int = 0
     """Of one rank, in that step."""
     doubt: str = ""
+    workers: int = 0
+    """Of its loader."""
 
 
 class RankReport(Struct):

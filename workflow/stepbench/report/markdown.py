@@ -66,14 +66,18 @@ def _experiment(findings: Findings) -> Iterator[str]:
             for row in rows
         ),
     )
-    for row in [row for row in rows if kernels_moved(row)][:_DIFFS]:
+    for row in [row for row in rows if row.verdict in ("faster", "slower") and kernels_moved(row)[0]][
+        :_DIFFS
+    ]:
+        moved, caveat = kernels_moved(row)
         yield _table(
             (f"Kernel of '{row.label}'", "Before, ms", "After, ms", "Change, ms"),
             (
                 (shortened(term.name), number(term.before_ms), number(term.after_ms), signed(term.change_ms))
-                for term in kernels_moved(row)
+                for term in moved
             ),
         )
+        yield from filter(None, [caveat])
     yield from map(text, remarks(findings))
     yield from (text(f"{row.label}: {'; '.join(row.notes)}.") for row in rows if row.notes)
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rich.console import Console
 from rich.padding import Padding
-from rich.table import Table
 
 from stepbench import passes
 from stepbench.analysis.changes import measured_again
@@ -14,7 +14,6 @@ from stepbench.analysis.progress import Progress
 from stepbench.analysis.regression import Regressions
 from stepbench.analysis.row import Row
 from stepbench.analysis.summary import Findings
-from stepbench.analysis.why import Term
 from stepbench.masking import masked
 from stepbench.measure.work import all_left
 from stepbench.records import Job, Result
@@ -102,15 +101,15 @@ def summary(findings: list[Findings], report: Path) -> str:
                     soft_wrap=not out.is_terminal,
                 )
             for row in each.rows[: _DIFFS + 1] if len(findings) == 1 else ():
-                if moved := kernels_moved(row):
-                    out.print()
-                    out.print(kernel_table(row, moved))
+                print_kernels(out, row)
         out.print(f"\nReport: {report.absolute()}", soft_wrap=True)
     return text.get().rstrip("\n")
 
 
-def kernel_table(row: Row, moved: list[Term]) -> Table:
-    assert row.baseline
+def print_kernels(out: Console, row: Row) -> None:
+    moved, caveat = kernels_moved(row)
+    if not (moved and row.baseline):
+        return
     columns = ("before, ms", "after, ms", "change, ms")
     title = f"Kernels per step, from '{row.baseline.label}' to '{row.label}'"
     kernels = table(title, "kernel", "category", *columns, numeric=columns)
@@ -123,7 +122,10 @@ def kernel_table(row: Row, moved: list[Term]) -> Table:
             number(term.after_ms),
             signed(term.change_ms),
         )
-    return kernels
+    out.print()
+    out.print(kernels)
+    if caveat:
+        out.print(f"  {caveat}", soft_wrap=True)
 
 
 def print_regressions(found: Regressions, page: Path) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 from stepbench.analysis import costs
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import Series, scaling_series
-from stepbench.analysis.scripts import written
+from stepbench.analysis.scripts import caveats, written
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
 from stepbench.analysis.why import Term, Why, why
@@ -159,16 +159,28 @@ def _sentence(row: Row, findings: Findings) -> str:
     this, other = f"'{row.label}'", f"'{row.baseline.label}'"
     span = f"95% interval {interval(row.speedup)}" if row.speedup.low else "one run gives no interval"
     figure = f"{ratio(row.speedup.ratio)}x its speed ({span})"
+    unsure = _held(row) * bool(row.point.attachment and row.parity and row.parity.state == "not checked")
+    idle = "".join(
+        f" `{name}` had no effect: {seen.seen}."
+        for name, seen in row.changes_seen.items()
+        if seen.state == "no_effect" and row.point.attachment
+    )
     if row.verdict == "same":
-        return f"{this} is as fast as {other}, within {100 * row.speedup.resolution:g}% ({span})."
+        return (
+            f"{this} is as fast as {other}, within {100 * row.speedup.resolution:g}% ({span}).{unsure}{idle}"
+        )
     if row.verdict == "inconclusive":
         if row.speedup.low is None:
-            return f"{this} ran at {ratio(row.speedup.ratio)}x the speed of {other}; {span}, and no verdict."
-        return (
-            f"{this} cannot be told from {other}: it is {explained(row.speedup, row, row.baseline, findings)}"
-        )
-    doubt = f" But {UNPAIRED}." * (is_unpaired(row) and not row.point.source)
-    return f"{this} is {row.verdict} than {other}: {figure}.{doubt}{_held(row)}{_cause(row, row.baseline)}"
+            said = f"{this} ran at {ratio(row.speedup.ratio)}x the speed of {other}; {span}, and no verdict."
+        else:
+            known = explained(row.speedup, row, row.baseline, findings)
+            said = f"{this} cannot be told from {other}: it is {known}"
+        return said + unsure + idle
+    doubts = [UNPAIRED] * (is_unpaired(row) and not row.point.source) + list(caveats(row, row.baseline))
+    doubt = f" But {', and '.join(doubts)}." * bool(doubts)
+    return (
+        f"{this} is {row.verdict} than {other}: {figure}.{doubt}{_held(row)}{idle}{_cause(row, row.baseline)}"
+    )
 
 
 def _held(row: Row) -> str:
@@ -183,10 +195,14 @@ def _held(row: Row) -> str:
     )
 
 
-def kernels_moved(row: Row) -> list[Term]:
-    """The few that changed most, for a point that is faster or slower."""
-    found = why(row, row.baseline) if row.baseline and row.verdict in ("faster", "slower") else None
-    return [term for term in found.kernels[:_KERNELS] if term.change_ms] if isinstance(found, Why) else []
+def kernels_moved(row: Row) -> tuple[list[Term], str]:
+    """The few that changed most, and what their reader must know."""
+    if not (row.baseline and row.speedup and isinstance(found := why(row, row.baseline), Why)):
+        return [], ""
+    caveat = "These do not account for the measured difference." * (not found.is_telling)
+    is_settled = row.verdict in ("faster", "slower")
+    moved = [term for term in found.kernels[:_KERNELS] if term.change_ms]
+    return moved, caveat if is_settled else "No difference in speed is confirmed, so these may be noise."
 
 
 def shortened(kernel: str) -> str:

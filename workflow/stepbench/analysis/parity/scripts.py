@@ -1,5 +1,7 @@
 """Parity between two scripts, which promise neither to repeat themselves nor to hold the same model."""
 
+import math
+
 from msgspec.structs import replace
 
 from stepbench.analysis.parity import verdict
@@ -19,10 +21,13 @@ def compare(ours: Side, theirs: Side, our_pass: Result, their_pass: Result) -> P
                 "seeded; seed its own generators, and let it resume from no checkpoint",
             )
     found = verdict.compare(ours, theirs)
+    if found.state == "not checked":  # though its batches and first weights repeat
+        cause = "it draws unseeded numbers, or magnifies rounding as a line search does"
+        return replace(found, detail=f"{found.detail.partition(';')[0]}; {cause}")
     if found.state == "error" and found.worst:  # the models differ
         return Parity("not checked", found.detail)
     if found.state != "fail":
-        return found
+        return _unlike_rates(our_pass, their_pass) or found if found.state == "pass" else found
     (our_count, our_split), (their_count, their_split) = _first_step(our_pass), _first_step(their_pass)
     if our_count != their_count:
         return replace(
@@ -31,11 +36,27 @@ def compare(ours: Side, theirs: Side, our_pass: Result, their_pass: Result) -> P
         )
     if our_split != their_split and (why := verdict.why_splits_differ(ours.probe, theirs.probe)):
         return Parity("not checked", f"it splits the global batch another way, and {why}")
+    workers = {each.ranks[0].samples.workers for each in (our_pass, their_pass) if each.ranks[0].samples}
+    if len(workers) > 1 and verdict.rows_differ(ours.probe, theirs.probe):
+        return Parity("not checked", "its loader has another number of workers, which yield other batches")
     if verdict.weights_differ(ours.probe, theirs.probe, _HALF_ROUNDING):
         return replace(found, detail=f"it starts from other weights, and {found.detail}")
     if ours.arithmetic is theirs.arithmetic and verdict.rows_differ(ours.probe, theirs.probe):
         return replace(found, detail=f"its model gets other batches, and {found.detail}")
     return found
+
+
+def _unlike_rates(*passes: Result) -> Parity | None:
+    """The probes were taken at the peak rate, so the schedules are compared apart."""
+    ours, theirs = (each.ranks[0].steps.lr if each.ranks[0].steps else [] for each in passes)
+    for step, (mine, other) in enumerate(zip(ours, theirs, strict=False), 1):
+        if not math.isclose(mine, other, rel_tol=1e-4):
+            return Parity(
+                "fail",
+                f"at step {step} its schedule gives the rate {mine:.4g} against {other:.4g}",
+                step=step,
+            )
+    return None
 
 
 def _unrepeatable(side: Side) -> str:

@@ -27,11 +27,14 @@ class Anchors:
         self._parameters, self._jitters = list(named.values()), jitters
         self._signs = Signs(max(each.numel() for each in self._parameters), device)
         # On the host, so that the device holds no more than in a timed run.
-        self._bases = [_raised(name, parameter) for name, parameter in named.items()]
+        self.bases = [_raised(name, parameter) for name, parameter in named.items()]
         self._masters: dict[int, list[str]] = {}
         """By parameter: keys of the optimiser's state. `_foreign` has those that it steps in their place."""
         self._foreign: dict[int, list[Tensor]] = {}
-        for number, parameter in enumerate(self._parameters if jitters else []):
+
+    def jitter(self) -> None:
+        """The initial weights too."""
+        for number, parameter in enumerate(self._parameters if self._jitters else []):
             _put(parameter, self._swayed(whole(parameter.detach()), LAST_BITS, -number))
 
     @torch.no_grad()
@@ -42,9 +45,9 @@ class Anchors:
         # A weight that starts at zero may still be zero after the first.
         if step <= 2:
             self._find_masters(optimizer, only)
-        for number in range(len(self._bases)) if only is None else only:
-            parameter, key = self._parameters[number], step * len(self._bases) + number
-            weights = self._swayed(self._bases[number].to(parameter.device), SWAY, key)
+        for number in range(len(self.bases)) if only is None else only:
+            parameter, key = self._parameters[number], step * len(self.bases) + number
+            weights = self._swayed(self.bases[number].to(parameter.device), SWAY, key)
             if self._jitters:
                 weights = self._swayed(weights, LAST_BITS, -number)
             masters = [optimizer.state[parameter][key] for key in self._masters[number]]
@@ -59,7 +62,7 @@ class Anchors:
         """An optimiser that keeps its own copy of the weights would write that back."""
         known = set(self._parameters)
         foreign = [each for group in optimizer.param_groups for each in group["params"] if each not in known]
-        for number in range(len(self._bases)) if only is None else only:
+        for number in range(len(self.bases)) if only is None else only:
             state = optimizer.state.get(parameter := self._parameters[number], {})
             self._masters[number] = [key for key, each in state.items() if _is_copy(each, parameter)]
             self._foreign[number] = [each for each in foreign if _is_copy(each, parameter)]

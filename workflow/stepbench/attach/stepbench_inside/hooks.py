@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from collections.abc import Callable
 from types import CodeType, ModuleType
 from typing import Any, Protocol
 
@@ -18,12 +17,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling as is_compiling
 from torch.optim import Optimizer
 
-Run = Callable[..., Any]
-SAVERS = {
-    "torch": ("save",),
-    "safetensors.torch": ("save_file",),
-    "torch.distributed.checkpoint": ("save", "async_save"),
-}
+from .imports import Imports, Run, replace
 
 
 class Listener(Protocol):
@@ -42,23 +36,12 @@ class Listener(Protocol):
     def compiles(self) -> None: ...
 
 
-def install(listener: Listener, after_import: Callable[[str, Callable[[ModuleType], object]], None]) -> None:
+def install(listener: Listener, imports: Imports) -> None:
     _of_modules(listener)
     _of_gradients(listener)
     _of_optimizers(listener)
     _of_loaders(listener)
-    for module, names in SAVERS.items():
-        after_import(module, functools.partial(_of_savers, listener, names))
-
-
-def replace(owner: object, name: str) -> Callable[[Run], None]:
-    """Decorates a function that makes a wrapper of the original."""
-
-    def decorate(make: Run) -> None:
-        original = getattr(owner, name)
-        setattr(owner, name, functools.wraps(original)(make(original)))
-
-    return decorate
+    imports.around_savers(listener.save)
 
 
 def hide_from_the_compiler(modules: list[ModuleType]) -> None:
@@ -195,8 +178,3 @@ def _of_loaders(listener: Listener) -> None:
 
     replace(torch.utils.data.DataLoader, "__iter__")(timed)
     replace(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")(timed)
-
-
-def _of_savers(listener: Listener, names: tuple[str, ...], module: ModuleType) -> None:
-    for name in (name for name in names if hasattr(module, name)):
-        replace(module, name)(lambda save: lambda *args, **kwargs: listener.save(save, args, kwargs))

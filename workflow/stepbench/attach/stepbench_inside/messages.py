@@ -33,6 +33,7 @@ class Orders:
     seed: int
     warmup_steps: int
     steps: int
+    startup_timeout_s: float
     turns: int = 0
     profiler: str | None = None
     memory_limit_mb: float | None = None
@@ -59,7 +60,9 @@ class Step:
     """None without a loss scale."""
     data_wait_s: float = 0
     spare_calls: int = 0
-    """Of a model, beside the one for each backward pass."""
+    """Of a model, without gradients or in evaluation mode."""
+    repeats: int = 0
+    """Further calls of the counted model before the same backward pass."""
     is_idle_too: bool = False
     """The trained model also ran without gradients, in training mode."""
     evaluation_s: float = 0
@@ -107,6 +110,8 @@ class Sketches:
     names: list[str] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
     rows: list[list[int]] = field(default_factory=list)
+    rates: list[float] = field(default_factory=list)
+    """The highest of any group, which is the same in whatever order the groups are."""
     dropout: list[str] = field(default_factory=list)
     loss_draws: bool = False
     batch_norm: str = ""
@@ -127,6 +132,8 @@ class Account:
     reason: str = ""
     """Both are those of a failure."""
     device: str = ""
+    gpus: int = 1
+    """That this one process uses."""
     libraries: dict[str, str] = field(default_factory=dict)
     warmup: int = 0
     steps: list[Step] = field(default_factory=list)
@@ -138,7 +145,7 @@ class Account:
     batch_axis: int = 0
     may_be_sequence_first: bool = False
     has_loader: bool = False
-    has_workers: bool = False
+    workers: int = 0
     loader_batch: int | None = None
     params: int = 0
     peak_memory_mb: float | None = None

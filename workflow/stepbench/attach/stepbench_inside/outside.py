@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 from . import attention
 from .batches import unwrapped
 from .compiling import compile_blocks
-from .hooks import Run, replace
+from .imports import Run, replace
 from .line import Line
 from .messages import Orders, Unsupported
 from .watcher import Watcher

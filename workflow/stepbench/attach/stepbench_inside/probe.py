@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import array
+import functools
 import gc
+import random
 import re
+import sys
+import zlib
 from collections import Counter
 from contextlib import ExitStack
 from typing import Any
@@ -17,7 +21,7 @@ from . import stand_ins
 from .anchors import Anchors
 from .batches import unwrapped
 from .flops import uncompiled
-from .hooks import Run, replace
+from .imports import Run, replace
 from .line import Line
 from .messages import Seen, Sketches
 from .outside import uses_tf32
@@ -37,34 +41,42 @@ class Probe:
         self._layers: dict[int, str] = {}
         self._modules: list[tuple[str, nn.Module]] = []
         self._weights: list[Tensor] = []
-        self._gradients: dict[int, Tensor] = {}
-        """By optimiser, like `_updates`."""
-        self._updates: list[Tensor] = []
+        self._rows: list[list[Tensor]] = [[], []]
+        """Of the last step and the one under way: each optimiser's gradients and update, stacked."""
+        self._open: tuple[Tensor, Tensor, list[Any]] | None = None
+        """While an optimiser works: its gradients, its weights before, and its own rates."""
+        self._peaks: dict[int, list[float]] = {}
         self._lasting, self._widened = ExitStack(), stand_ins.Widened()
         self._rates = self._lasting.enter_context(stand_ins.fixed_dropout(self._layers))
         if is_twin:
             self._lasting.enter_context(self._widened)
         replace(torch.amp.GradScaler, "__init__")(_with_a_low_scale)
-        watcher.needs_every_update, watcher.tally.fingerprint = True, histogram
+        replace(torch.utils.data._utils.fetch._MapDatasetFetcher, "fetch")(_seeded_by_its_rows)
+        replace(Optimizer, "__init__")(self._noting_peaks)
+        watcher.needs_every_update, watcher.tally.fingerprint = (
+            True,
+            functools.partial(histogram, by_place=True),
+        )
         watcher.before_update, watcher.after_update = self._before, self._after
         watcher.on_compile = self._compiles
         watcher.wrappers.append(self._noting)
 
     def end_step(self) -> None:
-        """Adds the step's gradients and updates to the file, as float32."""
-        tally, found = self._watcher.tally, self._found
-        if not self._updates:
+        """Adds the step before to the file, as float32: a second optimiser updates after a step's end."""
+        tally, found, (whole, begun) = self._watcher.tally, self._found, self._rows
+        if not begun:
             self._line.fail("unsupported", "its update is hidden inside compiled code")
-        with open(self._line.path("sums"), "ab") as file:
-            for parts in (list(self._gradients.values()), self._updates):
-                array.array("f", torch.stack(parts).sum(0).flatten().tolist()).tofile(file)
-        self._gradients, self._updates = {}, []
+        self._rows = [begun, []]
+        if whole:
+            with open(self._line.path("sums"), "ab") as file:
+                array.array("f", torch.stack(whole).sum(0).flatten().tolist()).tofile(file)
+        else:
+            found.batch_norm = stand_ins.batch_norm(self._modules, len(tally.fingerprints()) > 1)
         found.rows.append(
-            torch.stack(tally.fingerprints).sum(0).tolist() if tally.fingerprints else [0] * BINS
+            sum(tally.fingerprints(), torch.zeros(BINS, dtype=torch.long, device="cpu")).tolist()
         )
-        if len(found.rows) == 1:
-            found.weights = self._sketch(self._weights).norm(dim=1).tolist()
-            found.batch_norm = stand_ins.batch_norm(self._modules, tally.taken[-1].step.micro_batches > 1)
+        groups = (group for each in self._watcher.optimizers for group in each.param_groups)
+        found.rates.append(max(float(group.get("lr") or 0) for group in groups))
         found.dropout = sorted(self._rates)
         is_kinked = any(isinstance(each, stand_ins.KINKED) for _, each in self._modules)
         found.has_kinks = self._widened.saw_kink or is_kinked
@@ -110,16 +122,36 @@ class Probe:
                 [each.grad if n in own else None for n, each in enumerate(self._weights)]
             )
             scale = getattr(optimizer, "grad_scale", None)  # which a fused optimiser takes out itself
-            self._gradients[id(optimizer)] = gradients if scale is None else gradients / float(scale)
-            self._start = self._sketch([each if n in own else None for n, each in enumerate(self._weights)])
+            start = self._sketch([each if n in own else None for n, each in enumerate(self._weights)])
+            self._open = gradients / float(1 if scale is None else scale), start, self._raise_rates(optimizer)
 
     def _after(self, optimizer: Optimizer) -> None:
-        if id(optimizer) in self._gradients:
-            own = self._places(optimizer)
-            now = self._sketch([each if n in own else None for n, each in enumerate(self._weights)])
-            self._updates.append(now - self._start)
-            self._steps[id(optimizer)] += 1
-            self._anchors.restore(self._steps[id(optimizer)], optimizer, sorted(own))
+        if not self._open:
+            return
+        (gradients, start, rates), own, self._open = self._open, self._places(optimizer), None
+        for group, rate in zip(optimizer.param_groups, rates):
+            group["lr"] = rate
+        now = self._sketch([each if n in own else None for n, each in enumerate(self._weights)])
+        is_late = bool(self._rows[0]) and not (self._watcher.tally.is_under_way or self._rows[1])
+        self._rows[not is_late].append(torch.stack([gradients, now - start]))
+        self._steps[id(optimizer)] += 1
+        self._anchors.restore(self._steps[id(optimizer)], optimizer, sorted(own))
+
+    def _noting_peaks(self, init: Run) -> Run:
+        def noted(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
+            init(optimizer, *args, **kwargs)
+            self._peaks[id(optimizer)] = [float(group.get("lr") or 0) for group in optimizer.param_groups]
+
+        return noted
+
+    def _raise_rates(self, optimizer: Optimizer) -> list[Any]:
+        """A warm-up's first updates would be lost in the rounding of the weights. Gives the script's own."""
+        groups = optimizer.param_groups
+        own = [group.get("lr") for group in groups]
+        for group, rate, peak in zip(groups, own, self._peaks.get(id(optimizer), [])):
+            if rate is not None and (peak := float(group.get("max_lr", peak))) > float(rate):
+                group["lr"] = torch.full_like(rate, peak) if isinstance(rate, Tensor) else peak
+        return own
 
     def _begin(self, optimizer: Optimizer) -> None:
         stepped = self._stepped()
@@ -135,7 +167,10 @@ class Probe:
         self._weights, self._steps = list(named.values()), Counter[int]()
         self._sketch = Sketcher(named, device := self._weights[0].device)
         self._anchors = Anchors(named, device, jitters=self._is_twin)
-        self._found.names = self._sketch.names
+        self._found.names, self._found.weights = (
+            self._sketch.names,
+            self._sketch(self._anchors.bases).norm(dim=1).tolist(),
+        )
 
     def _stepped(self) -> dict[int, Tensor]:
         groups = (group for each in self._watcher.optimizers for group in each.param_groups)
@@ -172,6 +207,27 @@ def _named_modules(stepped: dict[int, Tensor]) -> list[tuple[str, nn.Module]]:
         for top, prefix in zip(tops, prefixes)
         for name, module in top.named_modules(prefix=prefix)
     ]
+
+
+def _seeded_by_its_rows(fetch: Run) -> Run:
+    """So that random augmentation is the same whichever worker makes a batch, or none."""
+
+    def seeded(fetcher: object, rows: object) -> Any:
+        numpy, generator = sys.modules.get("numpy.random"), torch.default_generator
+        states = random.getstate(), generator.get_state(), numpy.get_state() if numpy else None
+        random.seed(seed := zlib.crc32(repr(rows).encode()))
+        generator.manual_seed(seed)
+        if numpy:
+            numpy.seed(seed)
+        try:
+            return fetch(fetcher, rows)
+        finally:
+            random.setstate(states[0])
+            generator.set_state(states[1])
+            if numpy:
+                numpy.set_state(states[2])
+
+    return seeded
 
 
 def _with_a_low_scale(init: Run) -> Run:

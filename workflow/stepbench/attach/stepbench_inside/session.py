@@ -5,15 +5,13 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from . import hooks
-from .hooks import Run
+from .imports import Imports, Run, replace
 from .line import Line
 from .messages import Orders
 from .outside import Outside
@@ -22,23 +20,17 @@ from .watcher import Watcher
 
 
 class Session:
-    def __init__(
-        self,
-        orders: Orders,
-        line: Line,
-        seed: int,
-        after_import: Callable[[str, Callable[[ModuleType], object]], None],
-    ) -> None:
-        self._line, self._seed, self._watcher = line, seed, Watcher(line)
+    def __init__(self, orders: Orders, line: Line, seed: int, imports: Imports) -> None:
+        self._line, self._seed, self._watcher = line, seed, Watcher(line, orders.startup_timeout_s)
         self._rank_pid = 0
         torch.manual_seed(seed)
-        hooks.install(self._watcher, after_import)
+        hooks.install(self._watcher, imports)
         for owner, name in (
             (torch.profiler.profile, "__enter__"),
             (torch.profiler.profile, "start"),
             (torch.autograd.profiler.profile, "__enter__"),
         ):
-            hooks.replace(owner, name)(self._refusing)
+            replace(owner, name)(self._refusing)
         self._outside = Outside(orders, self._watcher, line)
         self._watcher.on_first_optimizer, self._watcher.on_step = (
             self._part_from_other_ranks,

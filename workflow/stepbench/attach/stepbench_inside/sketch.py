@@ -29,13 +29,15 @@ def whole(tensor: Tensor) -> Tensor:
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
-def histogram(tensor: Tensor) -> Tensor:
-    """[BINS]: how often the values of a batch hash to each bin. Padding fills one."""
+def histogram(tensor: Tensor, by_place: bool = False) -> Tensor:
+    """[BINS]: how often the values of a batch hash to each bin. Padding fills one; `by_place`, only 0."""
     if tensor.layout != torch.strided or tensor.is_nested:
         return torch.zeros(BINS, dtype=torch.long, device="cpu")
-    values = tensor.detach().reshape(len(tensor), -1)[:, :_VALUES_PER_ROW].float().cpu().flatten()
-    hashed = values.contiguous().view(torch.int32).long() * 2654435761 % 2**32
-    return torch.bincount(hashed // (2**32 // BINS), minlength=BINS)
+    values = tensor.detach().reshape(len(tensor), -1)[:, :_VALUES_PER_ROW].float().cpu().contiguous()
+    hashed = values.view(torch.int32).long() * 2654435761 % 2**32
+    if by_place:
+        hashed = hashed * torch.arange(1, 2 * hashed.shape[1], 2, device="cpu") % 2**32
+    return torch.bincount(hashed.flatten() // (2**32 // BINS), minlength=BINS)
 
 
 class Signs:

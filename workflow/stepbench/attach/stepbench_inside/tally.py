@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from . import batches
 from .compiling import compiled_graphs
 from .messages import Account, Step
 
+_REMEMBERED = 16
 _LEADER_PATIENCE = 64
 """Iterations of other optimisers, after which the one that ended the steps is taken to have retired."""
 
@@ -54,13 +56,12 @@ class Tally:
         self.pending: Call | None = None
         """The first of the weightiest calls since the last backward pass."""
         self.fingerprint: Callable[[Tensor], Tensor] | None = None
-        self.fingerprints: list[Tensor] = []
-        """Of the batches of the step that was read last."""
         self.loader_batch: int | None = None
         self.waited_s = 0.0
         """For a loader, since the last call."""
         self._account, self.step = account, Step()
         self._passes: list[_Pass] = []
+        self._made_up: list[weakref.ref[torch.UntypedStorage]] = []
         self._are_spent = False
         self._leader: Callable[[], object] = lambda: None
         self._others = self._graphs = 0
@@ -69,10 +70,11 @@ class Tally:
 
     def called(self, callee: object, args: tuple[object, ...], kwargs: object) -> Call | None:
         """Gives the call, if it is now the pending one and has gradients."""
-        self.step.spare_calls += 1
         self._count_wait()
         weight = 0 if not torch.is_grad_enabled() else 2 if isinstance(callee, nn.Module) else 1
+        self.step.spare_calls += not (weight and getattr(callee, "training", True))
         if self.pending and self.pending.weight >= weight:
+            self.step.repeats += weight == 2 and self.pending.callee is callee
             return None
         self.pending = Call(callee, batches.first_batch(args, kwargs), weight)
         if weight:
@@ -90,6 +92,25 @@ class Tally:
             if found or output is None:
                 self.pending = None
 
+    def made_up(self, output: object) -> None:
+        """By a trained model without gradients, as a GAN's fakes may be."""
+        self._made_up += (
+            weakref.ref(each.untyped_storage()) for each in batches.tensors(output) if _is_plain(each)
+        )
+        del self._made_up[:-_REMEMBERED]
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether a pass has begun for the next update."""
+        return bool((self._passes and not self._are_spent) or (self.pending and self.pending.weight))
+
+    @contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """For passes over a batch that has been counted, as in a line search."""
+        passes, calls = list(self._passes), self.step.spare_calls
+        yield
+        self._passes, self.step.spare_calls = passes, calls
+
     def evaluated(self, started: float) -> None:
         """What lies between two such calls is evaluation too."""
         self.step.spare_calls += 1
@@ -104,15 +125,16 @@ class Tally:
         """Gives the number of passes since an update."""
         if self._are_spent:
             self._passes, self._are_spent = [], False
-        callee, batch, _ = self.pending or (None, None, 0)
-        self.step.spare_calls -= self.pending is not None
+        callee, batch, weight = self.pending or (None, None, 1)
+        self.step.spare_calls -= not (weight and getattr(callee, "training", True))
         self._start, self.pending = self._start or time.perf_counter(), None
         # A CUDA graph writes each step's loss to the same place.
         self._passes.append(
             _Pass(
                 callee,
                 () if batch is None else (len(batch),) if batch.is_nested else batch.shape,
-                batch is not None and batch.grad_fn is not None,
+                batch is not None
+                and (batch.grad_fn is not None or (bool(self._made_up) and self._is_made_up(batch))),
                 None
                 if loss is None
                 else loss.data.clone()
@@ -178,12 +200,12 @@ class Tally:
             step.skipped = None if skipped is None else bool(skipped)
         return [each.step for each in self.taken[first:]]
 
+    def fingerprints(self) -> list[Tensor]:
+        """Of the batches of the last step."""
+        return [each.fingerprint for each in _counted(self.taken[-1].passes) if each.fingerprint is not None]
+
     def _count_samples(self, step: Step, passes: list[_Pass]) -> None:
-        """A GAN's generator, and its fakes, bring no samples of their own."""
-        passes = [each for each in passes if each.shape]
-        counted = passes[:1] + [
-            each for each in passes[1:] if each.callee is passes[0].callee and not each.is_derived
-        ]
+        counted = _counted(passes)
         account = self._account
         if counted and not account.counted:
             callee = counted[0].callee
@@ -193,7 +215,9 @@ class Tally:
             account.loader_batch = self.loader_batch
         step.samples = sum(each.shape[min(account.batch_axis, len(each.shape) - 1)] for each in counted)
         step.micro_batches, step.shape = len(counted), list(counted[0].shape) if counted else []
-        self.fingerprints = [each.fingerprint for each in counted if each.fingerprint is not None]
+
+    def _is_made_up(self, batch: Tensor) -> bool:
+        return _is_plain(batch) and any(each() is batch.untyped_storage() for each in self._made_up)
 
     def _count_wait(self) -> None:
         self.step.data_wait_s += self.waited_s
@@ -205,6 +229,16 @@ class Tally:
         gpu = getattr(torch, self.device.type)
         (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))
         return event
+
+
+def _counted(passes: list[_Pass]) -> list[_Pass]:
+    """A GAN's generator, and its fakes, bring no samples of their own."""
+    fed = [each for each in passes if each.shape]
+    return fed[:1] + [each for each in fed[1:] if each.callee is fed[0].callee and not each.is_derived]
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def _device_of(optimizer: torch.optim.Optimizer) -> torch.device:

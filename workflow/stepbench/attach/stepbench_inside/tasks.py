@@ -12,7 +12,7 @@ from torch import nn
 
 from . import flops, marking, memory
 from .compiling import compile_seconds
-from .hooks import Run
+from .imports import Run
 from .leaks import LeakWatch
 from .line import Line
 from .messages import COLD_TRIALS, SETTLING_STEPS, Orders, Seen, stretches
@@ -89,19 +89,19 @@ class Tasks:
     def parity(self) -> Steps:
         probe = Probe(self._watcher, self._line, is_twin=self._orders.task == "twin")
         self._watcher.on_error = self._watcher.on_error or self._line.fail_with
-        for number in range(1, self._orders.steps + 1):
+        for number in range(1, self._orders.steps + 2):
             if number == 2 and self._orders.task != "twin":
                 with observing(seen := Seen()):
                     yield
                 probe.note_arithmetic(seen)
             else:
                 yield
-            if self._tally.read(-1)[0].skipped:
+            if self._tally.taken[-1].skipped:
                 if number <= 2:
                     self._line.fail("unsupported", "its gradients overflow in the first steps")
                 return
             probe.end_step()
-            if number >= min(2, self._orders.steps):
+            if number >= 2:
                 self._sum_up()
 
     twin = parity
@@ -121,6 +121,10 @@ class Tasks:
         self._tally.now()
 
     def _under_torchs_profiler(self, lead: int) -> Steps:
+        if not torch.profiler.kineto_available():
+            self._line.fail(
+                "unsupported", f"torch {torch.__version__} was built without its profiler, Kineto"
+            )
         kinds, device = torch.profiler.ProfilerActivity, self._tally.device
         with torch.profiler.profile(
             activities=[kinds.CPU, *([] if device.type == "cpu" else [getattr(kinds, device.type.upper())])],
@@ -187,6 +191,8 @@ class Tasks:
         )
         account.libraries = {"python": platform.python_version(), "torch": str(torch.__version__)}
         if device.type == "cuda":
+            used = sum(bool(torch.cuda.max_memory_allocated(n)) for n in range(torch.cuda.device_count()))
+            account.gpus = max(1, used) if account.ranks == 1 else 1
             account.libraries["rocm" if torch.version.hip else "cuda"] = str(
                 torch.version.hip or torch.version.cuda
             )

@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from .hooks import Run, hide_from_the_compiler
+from .compiling import compile_seconds
+from .hooks import hide_from_the_compiler
+from .imports import Run
 from .line import Line
 from .messages import BEGAN
 from .tally import Tally
 
-_PASSES_WITHOUT_OPTIMIZER, _SECONDS_WITHOUT_OPTIMIZER = 50, 30
-_MOST_PASSES = 2048
-"""For one update."""
+_MOST_PASSES, _MOST_UNAIDED = 2048, 50
+"""Before the first update, and before any optimiser is made."""
 _HOW = "stepbench times the steps of a `torch.optim.Optimizer`; for any other program use `workload: command`"
 
 
 class Watcher:
-    def __init__(self, line: Line) -> None:
+    def __init__(self, line: Line, patience_s: float) -> None:
         self.tally = Tally(line.account)
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, None] = weakref.WeakKeyDictionary()
         """In the order in which they were made."""
@@ -44,6 +47,7 @@ class Watcher:
         self._line, self._thread = line, threading.get_ident()
         self._models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._is_trained: dict[int, bool] = {}
+        self._patience_s = patience_s
         self._began: float | None = None
         self._is_in_backward = self._is_updating = self._is_saving = self._is_scaled = self._compiles = False
         self._functions = self._updates = 0
@@ -55,9 +59,12 @@ class Watcher:
         self.is_busy = True
         try:
             is_idle = not torch.is_grad_enabled() and self.trains(module)
-            if module.training or not is_idle:
-                self.tally.step.is_idle_too |= is_idle
+            if not is_idle:
                 return self._called(module, run, args, kwargs)
+            if module.training or self.tally.is_under_way:
+                self.tally.step.is_idle_too = True
+                self._ours(self.tally.made_up, output := self._called(module, run, args, kwargs))
+                return output
             started = self.tally.now()
             output = self._wrapped(module, run, args, kwargs)
             self.tally.evaluated(started)
@@ -83,7 +90,6 @@ class Watcher:
     def backward(self, run: Run, loss: object, args: Any, kwargs: Any) -> Any:
         if self._is_in_backward or threading.get_ident() != self._thread:
             return run(*args, **kwargs)
-        self._begin()
         scalar = loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
         self._check(self._ours(self.tally.backward, scalar))
         was_busy, self.is_busy, self._is_in_backward = self.is_busy, True, True
@@ -107,7 +113,7 @@ class Watcher:
             self.optimizers[optimizer] = None
         was_busy, self.is_busy, self._is_updating = self.is_busy, True, True
         if callable(closure := kwargs.get("closure", args[0] if args else None)):
-            ours = functools.partial(self._closure, closure, optimizer, was_busy)
+            ours = functools.partial(self._closure, closure, optimizer, was_busy, itertools.count())
             args, kwargs = (
                 (args, {**kwargs, "closure": ours}) if "closure" in kwargs else ((ours, *args[1:]), kwargs)
             )
@@ -138,15 +144,11 @@ class Watcher:
         if not (self._line.account.has_loader and self._line.account.counted):
             self.tally.loader_batch = getattr(loader._index_sampler, "batch_size", None)
             self._line.account.has_loader = True
-            self._line.account.has_workers |= bool(
-                getattr(loader, "num_workers", 0) or getattr(loader, "_num_workers", 0)
+            self._line.account.workers = getattr(loader, "num_workers", 0) or getattr(
+                loader, "_num_workers", 0
             )
 
     def save(self, run: Run, args: Any, kwargs: Any) -> Any:
-        # Compiled code writes the file, which Python's audit would miss.
-        for target in (*args[1:2], kwargs.get("f"), kwargs.get("filename")):
-            if isinstance(target, (str, os.PathLike)):
-                sys.audit("open", target, "w", os.O_WRONLY | os.O_TRUNC)
         is_pickling = bool(args) and isinstance(args[0], (torch.TypedStorage, torch.UntypedStorage))
         if self.is_busy or self._is_saving or is_pickling or threading.get_ident() != self._thread:
             return run(*args, **kwargs)
@@ -164,13 +166,14 @@ class Watcher:
                 [each for name, each in list(sys.modules.items()) if name.startswith(__package__)]
             )
             self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
-            for name in ("called", "returned", "backward"):
+            for name in ("called", "returned", "backward", "made_up"):
                 setattr(self.tally, name, torch.compiler.disable(getattr(self.tally, name)))
             self.on_compile()
 
     def _called(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
-        if call := self._ours(self.tally.called, callee, args, kwargs):
-            self._begin()
+        call = self._ours(self.tally.called, callee, args, kwargs)
+        if not self.tally.taken and torch.is_grad_enabled():
+            self._check(0)
         output = self._wrapped(callee, run, args, kwargs)
         if call:
             self._ours(self.tally.returned, call, output)
@@ -195,13 +198,17 @@ class Watcher:
                 self.on_error(error)
             raise
 
-    def _closure(self, closure: Run, optimizer: Optimizer, was_busy: bool, *args: Any, **kwargs: Any) -> Any:
-        self.is_busy = was_busy
+    def _closure(
+        self, closure: Run, optimizer: Optimizer, was_busy: bool, calls: Iterator[int], *args: Any
+    ) -> Any:
+        self.is_busy, is_repeat = was_busy, next(calls) > 0
         try:
-            loss = closure(*args, **kwargs)
+            with self.tally.uncounted() if is_repeat else nullcontext():
+                loss = closure(*args)
         finally:
             self.is_busy = True
-        self.before_update(optimizer)
+        if not is_repeat:
+            self.before_update(optimizer)
         return loss
 
     def _updated(self, optimizer: Optimizer, skipped: Any) -> None:
@@ -242,20 +249,21 @@ class Watcher:
             self._is_trained[id(module)] = any(id(each) in stepped for each in module.parameters())
         return self._is_trained[id(module)]
 
-    def _begin(self) -> None:
+    def _check(self, passes: int) -> None:
+        """That the first update is still to be expected. The launcher waits only for training to begin."""
+        if self.tally.taken:
+            return
         if self._began is None:
             self._began = time.monotonic()
             self._line.say(BEGAN)
-
-    def _check(self, passes: int) -> None:
-        if not self.optimizers:
-            is_late = passes > 2 and time.monotonic() - (self._began or 0) > _SECONDS_WITHOUT_OPTIMIZER
-            if is_late or passes >= _PASSES_WITHOUT_OPTIMIZER:
-                self._line.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
-        elif passes > _MOST_PASSES:
-            self._line.fail(
-                "crashed", f"no optimiser step was seen in {_MOST_PASSES} backward passes. {_HOW}"
-            )
+        most, patience_s = (
+            (_MOST_PASSES, self._patience_s) if self.optimizers else (_MOST_UNAIDED, self._patience_s / 10)
+        )
+        if passes >= most:
+            self._line.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
+        if time.monotonic() - self._began - (compile_seconds() or 0) > patience_s:
+            why = f"no optimiser step was seen in {patience_s:g} s of training"
+            self._line.fail("timeout", f"{why}; raise `startup_timeout` if one takes longer. {_HOW}")
 
     def _forked(self) -> None:
         """A child of a process that trains is a loader's worker. Before that, it may become a rank."""

@@ -169,7 +169,14 @@ def _self_times(operators: list[Event], updates: list[Event]) -> Iterator[tuple[
 
     An unfused optimiser is made of common operators, so those inside `updates` get a name of their own.
     """
-    spans = sorted((update.ts, update.ts + update.dur) for update in updates)
+    passes = sorted(each.ts + each.dur for each in operators if each.name.startswith("autograd::engine"))
+
+    def span(update: Event) -> tuple[float, float]:
+        """With a closure, as in Lightning, the forward and backward passes come first."""
+        before = bisect.bisect_right(passes, end := update.ts + update.dur)
+        return max(update.ts, passes[before - 1]) if before else update.ts, end
+
+    spans = sorted(map(span, updates))
 
     def named(event: Event) -> str:
         before = bisect.bisect_right(spans, (event.ts, math.inf))

@@ -59,6 +59,7 @@ def _follow(trainer: Trainer, steps: int, is_twin: bool) -> Probe:
         return sketcher(tensors).numpy()
 
     anchors = Anchors(named, trainer.device, jitters=is_twin)
+    anchors.jitter()
     trainer.batches = feed = Feed(trainer, widens=is_twin)
     # A warm-up's first rates would be lost in the rounding of the weights.
     trainer.schedule = Schedule(

@@ -12,7 +12,7 @@ from stepbench.training.settings import TrainingSettings
 from stepbench.training.switches.base import Observation, StepOptions, verdict
 from stepbench.workloads.script.window import Window, window_of
 
-_IDLE = "its model also runs without gradients in every step, which is timed unless it follows `model.eval()`"
+_IDLE = "its step time includes calls of its model without gradients; if they evaluate, call `eval()` first"
 _HALVES = {"bf16", "fp16"}
 
 
@@ -31,7 +31,7 @@ def _report(account: Account, attachment: Attachment, window: Window, samples: S
     kept, has_losses = list(compress(timed, window.kept)), all(step.has_loss for step in account.steps)
     inferred = sum(step.samples for step in kept)
     per_step = attachment.samples_per_step or (None if account.counted else 1)
-    flops, share = account.flops_per_step, account.samples_with_flops
+    flops, share = account.flops_per_step if account.gpus == 1 else None, account.samples_with_flops
     return RankReport(
         account.rank,
         device=account.device,
@@ -39,7 +39,7 @@ def _report(account: Account, attachment: Attachment, window: Window, samples: S
             len(warmup),
             [*(step.ms for step in warmup), *timed_ms],
             [step.loss for step in account.steps] if has_losses else [],
-            [step.lr or 0 for step in account.steps],
+            account.sketches.rates if account.sketches else [step.lr or 0 for step in account.steps],
             [bool(step.skipped) for step in account.steps]
             if any(s.skipped is not None for s in account.steps)
             else [],
@@ -62,9 +62,14 @@ def _report(account: Account, attachment: Attachment, window: Window, samples: S
         warnings=[
             *account.warnings,
             *_compiling(timed, kept),
+            *[
+                f"it uses {account.gpus} GPUs in one process, so it has no MFU, and its memory is that of "
+                "the first"
+            ]
+            * (account.gpus > 1),
             *[_IDLE] * all(step.is_idle_too and step.spare_calls for step in kept),
         ],
-        footprint=Footprint(account.host_mb, account.device_share, account.has_workers, account.cold_ms)
+        footprint=Footprint(account.host_mb, account.device_share, bool(account.workers), account.cold_ms)
         if account.host_mb
         else None,
         leak=Leak(*dataclasses.astuple(account.growth)) if account.growth else None,
@@ -105,6 +110,8 @@ def _samples(accounts: list[Account], attachment: Attachment, window: Window) ->
         doubt = "its model has layers that put the sequence first, so its samples may be miscounted"
     elif account.loader_batch not in (None, size, example.samples, size * account.ranks):
         doubt = f"its loader makes batches of {account.loader_batch}, and {size} samples were counted in each"
+    elif all(step.repeats for step in steps):
+        doubt = "its model is called several times for one backward pass, and only the first batch is counted"
     of_one = {(*shape[:axis], *shape[axis + 1 :]) for shape in shapes}
     return Samples(
         f"{given:g} a step, as `samples_per_step` says" if given else how,
@@ -113,6 +120,7 @@ def _samples(accounts: list[Account], attachment: Attachment, window: Window) ->
         sum(each.steps[0].samples for each in accounts),
         account.steps[0].micro_batches,
         "" if given else doubt,
+        account.workers,
     )
 
 

@@ -57,8 +57,6 @@ class Settings(ProgramSettings):
             )
         if self.profile_steps and not self.profile_steps[0]:
             raise ValueError("profile_steps: a script's first step cannot be recorded; start at 1 or later")
-        if self.parity_steps == 1:
-            raise ValueError("parity_steps: a script needs 2 or more")
 
     def script(self) -> Script:
         theirs = [*(self.model_extra or ()), *self._own, "command"]
