@@ -1,6 +1,7 @@
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from sweeps import (
     TINY_BERT,
     plan_experiment,
+    plan_script,
     processes_here,
     run_job,
     shell,
@@ -32,6 +34,12 @@ def test_two_hosts_train_as_two_ranks_of_one_machine_do():
     assert (result.status, result.host, len(result.ranks)) == ("ok", "b, a", 2), result.reason
     local = run_job(plan_experiment(settings=TWO_HOSTS | {"hosts": [], "devices": 2})).result
     assert result.figures.final_loss == pytest.approx(local.figures.final_loss, 1e-5)
+
+
+def test_a_script_is_attached_to_on_another_host():
+    result = run_job(plan_script(f"{sys.executable} plain.py", {"hosts": ["a"]})).result
+    assert (result.status, result.host, result.ranks[0].work.samples) == ("ok", "a", 4 * 8), result.reason
+    assert not Path("final.pt").exists()
 
 
 def test_each_host_reads_its_own_profile():

@@ -184,5 +184,6 @@ def test_ab_gives_all_four_answers_with_no_config(monkeypatch):
     assert "command: acted" in other["evidence"] and float(other["mfu_measured"]) > 0
     assert "The mathematics held" in done.stdout and "Kernels per step, from 'a' to 'b'" in done.stdout
     assert any("flash_attention" in row["name"] for row in table("why"))
+    assert "'b' is `python plain.py math sleep=20`." in done.stdout
     assert "| b | ok |" in Path("results/summary.md").read_text() and Path("results/report.html").exists()
     assert "Nothing to be done" in stepbench("run", "results/ab.yaml").stdout

@@ -137,6 +137,8 @@ def _curves(
     for index, (_, steps) in enumerate(shown):
         start = 0 if warmup else steps.warmup
         values = [math.nan if value is None else value for value in series(steps)[start:]]
+        for place, is_aside in enumerate([] if warmup else steps.set_aside[start:]):
+            values[place] = math.nan if is_aside else values[place]
         marker = "." if len(values) < 30 else ""
         positions = range(start + 1, start + 1 + len(values))
         lines += axes.plot(

@@ -1,16 +1,19 @@
 """Figures and verdicts in words, for the page and the terminal."""
 
+import re
+import shlex
 import statistics
 from collections.abc import Callable
 from typing import TypeVar
 
 from stepbench.analysis import costs
-from stepbench.analysis.row import Row
+from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats, written
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
 from stepbench.analysis.why import Term, Why, why
+from stepbench.records import RUN_DIR, Script
 from stepbench.report.numbers import number, ratio, signed
 from stepbench.report.unsettled import BUSY, explained
 
@@ -37,7 +40,8 @@ def how_measured(findings: Findings) -> str:
     if not rounds:
         return ""
     in_turns = sum(round.in_turns for round in rounds.values())
-    reasons = dict.fromkeys(round.why_not for row in findings.rows for round, _ in row.rounds.values())
+    given = (round.why_not for row in findings.rows for round, _ in row.rounds.values())
+    reasons = {re.sub("^'.*' ", "", why): why for why in given}.values()  # one point stands for the others
     since = f", since {' and '.join(filter(None, reasons))}" * any(reasons)
     ways = {
         "in turns, a few steps at a time": in_turns,
@@ -61,6 +65,15 @@ def remarks(findings: Findings) -> list[str]:
             counted.setdefault(row.samples.how, []).append(f"'{row.label}'")
     whose = {how: f" of {', '.join(labels[:_NAMES])}" * (len(counted) > 1) for how, labels in counted.items()}
     said = [f"Samples{whose[how]} are counted as {how}." for how in list(counted)[:_NAMES]]
+    if findings.rows[0].point.attachment and "command" in varying_settings(findings.rows):
+        commands = (
+            (row.label, row.point.program.argv)
+            for row in findings.rows[:_NAMES]
+            if isinstance(row.point.program, Script)
+        )
+        said = [
+            f"'{label}' is `{shlex.join(argv).replace(RUN_DIR, '{run_dir}')}`." for label, argv in commands
+        ] + said
     if files := written(findings.rows):
         more = f" and {len(files) - _NAMES} more" * (len(files) > _NAMES)
         said.append(
