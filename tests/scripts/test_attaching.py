@@ -66,6 +66,12 @@ def test_a_script_that_cannot_be_measured_says_why(command, reason):
     assert not processes_here()
 
 
+def test_a_script_that_failed_is_not_started_again_for_each_pass():
+    (row,) = sweep(plan_script("sh -c 'echo >> started'", parity=True, profile=["torch"])).values()
+    assert [attempt.result.blocked_by for _, attempt in row.passes] == [row.results[0].run_id] * 3
+    assert Path("started").read_text() == "\n"
+
+
 def test_a_program_without_torch_fails_whether_it_ends_or_not():
     assert "it ended, and no optimiser step was seen" in result_of("true").reason
     result = result_of("sleep 1000", startup_timeout=0.5)

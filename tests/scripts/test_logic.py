@@ -129,6 +129,15 @@ def test_ab_takes_a_command_as_a_shell_would(text, argv, env, tmp_path):
     assert (first.program.argv, first.env, second.program.argv, plan.folder) == (argv, env, argv, ".")
 
 
+def test_ab_leaves_no_secret_in_its_config_and_runs_with_it(tmp_path):
+    file = made.save(
+        "ab.yaml", made.of_commands(["HF_TOKEN=sesame123456 python a.py", "true"], {}, {}), tmp_path
+    )
+    assert "sesame" not in (tmp_path / "results/ab.yaml").read_text()
+    plan = make_plan(load_config(file), MACHINE)
+    assert (only_point(plan).env, plan.folder) == ({"HF_TOKEN": "sesame123456"}, ".")
+
+
 @pytest.mark.parametrize("commands", [["python a.py"], ["python 'a.py", "b"], ["", "b"]])
 def test_ab_refuses_what_is_not_two_commands(commands):
     with pytest.raises(InputError):

@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 from stepbench import passes
 from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError
-from stepbench.passes.timing import Checkpointing
+from stepbench.passes.timing import Checkpointing, Timing
 from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, file_digest
 from stepbench.store import Store
 
@@ -26,6 +26,8 @@ def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], 
             raise InputError(f"{name} has changed since the sweep began; run the same command again")
     if point.features and (why := store.extraction_failure(point.features)):
         return Failure("crashed", why, blocked_by=EXTRACTION)
+    if point.attachment and kind.rule and not kind.is_run and (failure := _of_its_first_run(progress, job)):
+        return failure
     for what, earlier in job.needs.items():
         if (attempt := store.latest(plan.jobs[earlier])) is None:
             raise InputError(f"the {what} that {job.id} needs is gone; run the sweep again")
@@ -47,6 +49,14 @@ def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], 
     if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
         request.checkpoint = str(store.checkpoint(point.id).absolute())
     return request
+
+
+def _of_its_first_run(progress: Progress, job: Job) -> Failure | None:
+    """A script that could not be timed would fail each pass in the same way, and may take minutes to."""
+    first = None if job.stand_in else progress.result(Timing.job(job.point, 1, {}).id)
+    if not (first and first.status in ("crashed", "timeout")):
+        return None
+    return Failure(first.status, "not started, since its first run failed", blocked_by=first.run_id)
 
 
 def _provide_checkpoint(progress: Progress, source: Point, run: Callable[[Job], Result]) -> Failure | None:

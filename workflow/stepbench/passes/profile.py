@@ -98,9 +98,12 @@ def read(job: Job, attempt: Attempt, plan: Plan) -> Reading:
         for profile, rank in zip(
             profiles, result.ranks[:1] * len(profiles) if is_whole else result.ranks, strict=True
         ):
-            assert rank.steps
             profile.steps = job.steps[1] - job.steps[0]
-            profile.step_ms = sum(rank.steps.step_ms[-profile.steps :]) / profile.steps
+            # A script's window may lack a step that the profile has.
+            whole_ms = (
+                sum(rank.steps.step_ms[-profile.steps :]) if rank.steps else 1000 * (rank.window_s or 0)
+            )
+            profile.step_ms = whole_ms / profile.steps
             if rank.evaluation_s or rank.checkpoints_s:
                 profile.notes.append(
                     "the script evaluated or saved in these steps; choose others with `profile_steps`"

@@ -9,6 +9,7 @@ from string import ascii_lowercase
 import yaml
 
 from stepbench.errors import InputError
+from stepbench.masking import masked
 from stepbench.records import Values, write_whole
 from stepbench.store import Store
 from stepbench.workloads.programs import literal
@@ -60,17 +61,15 @@ def given(values: Values) -> Values:
 
 
 def save(name: str, config: Values, folder: Path) -> Path:
-    """Its paths stay relative to `folder`. Only its owner may read it, as a command may hold a token."""
+    """Gives the file to run. Results get shared, so a config with a secret runs from memory."""
     (root := Store().root).mkdir(exist_ok=True)
-    text = yaml.safe_dump(
-        config | {"folder": os.path.relpath(folder.resolve(), root.resolve())},
-        sort_keys=False,
-        allow_unicode=True,
-        default_flow_style=None,
-    )
-    mask = os.umask(0o077)
-    try:
-        write_whole(path := root / name, text.encode())
-    finally:
-        os.umask(mask)
-    return path
+    public = masked(config)
+    write_whole(root / name, _as_yaml(public | {"folder": os.path.relpath(folder.resolve(), root.resolve())}))
+    if public == config:
+        return root / name
+    os.write(private := os.memfd_create(name, 0), _as_yaml(config | {"folder": str(folder.resolve())}))
+    return Path(f"/proc/{os.getpid()}/fd/{private}")
+
+
+def _as_yaml(config: Values) -> bytes:
+    return yaml.safe_dump(config, sort_keys=False, allow_unicode=True, default_flow_style=None).encode()
