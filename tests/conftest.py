@@ -31,3 +31,8 @@ def corpus():
     if "STEPBENCH_CORPUS" not in os.environ:
         pytest.skip("STEPBENCH_CORPUS names no folder of real profiler files")
     return Path(os.environ["STEPBENCH_CORPUS"])
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, or one worker would be left alone with them at the end."""
+    items.sort(key=lambda item: "test_random_interrupts" not in item.name)

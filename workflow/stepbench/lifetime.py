@@ -22,8 +22,9 @@ _PR_SET_PDEATHSIG = 1
 _PATIENCE_S = 60
 
 
-def die_with_parent() -> None:
-    parent = os.getppid()
+def die_with_parent(parent: int | None = None) -> None:
+    """Given the parent's id, it also notices one that died while this process was starting."""
+    parent = parent or os.getppid()
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         os.kill(os.getpid(), signal.SIGKILL)

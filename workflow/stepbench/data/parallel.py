@@ -1,6 +1,7 @@
 """A parallel map whose memory does not grow with its input."""
 
 import multiprocessing
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -17,7 +18,7 @@ def ordered_map(
 ) -> Iterator[Outcome]:
     """`Executor.map` would read all of `items` first; this keeps two per worker in flight."""
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(workers, context, initializer=die_with_parent) as pool:
+    with ProcessPoolExecutor(workers, context, initializer=die_with_parent, initargs=(os.getpid(),)) as pool:
         in_flight: deque[Future[Outcome]] = deque()
         for item in items:
             in_flight.append(pool.submit(function, item))
