@@ -1,9 +1,9 @@
 rule extract:
     """A dataset becomes memory-mapped features, in results/features."""
     output:
-        "results/index/extract/{dataset}.json",
+        sweep.result("index/extract/{dataset}.json"),
     log:
-        "results/logs/extract/{dataset}.log",
+        sweep.result("logs/extract/{dataset}.log"),
     conda:
         sweep.own_environment
     threads: sweep.all_cores

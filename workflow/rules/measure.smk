@@ -9,9 +9,9 @@ rule prepare:
         features=sweep.features,
         shared=sweep.sharing("prepare"),
     output:
-        "results/index/prepare/{comparison}.json",
+        sweep.result("index/prepare/{comparison}.json"),
     log:
-        "results/logs/prepare/{comparison}.log",
+        sweep.result("logs/prepare/{comparison}.log"),
     conda:
         sweep.own_environment
     threads: sweep.all_cores
@@ -30,9 +30,9 @@ rule measure:
         prepared=sweep.index("prepare"),
         shared=sweep.sharing("measure"),
     output:
-        "results/index/measure/{comparison}.json",
+        sweep.result("index/measure/{comparison}.json"),
     log:
-        "results/logs/measure/{comparison}.log",
+        sweep.result("logs/measure/{comparison}.log"),
     priority: 1
     conda:
         sweep.own_environment
@@ -52,9 +52,9 @@ rule parity:
         prepared=sweep.index("prepare"),
         shared=sweep.sharing("parity"),
     output:
-        "results/index/parity/{comparison}.json",
+        sweep.result("index/parity/{comparison}.json"),
     log:
-        "results/logs/parity/{comparison}.log",
+        sweep.result("logs/parity/{comparison}.log"),
     conda:
         sweep.own_environment
     threads: sweep.all_cores

@@ -6,9 +6,9 @@ rule profile:
         measured=sweep.rounds,
         shared=sweep.sharing("profile"),
     output:
-        "results/index/profile/{comparison}.json",
+        sweep.result("index/profile/{comparison}.json"),
     log:
-        "results/logs/profile/{comparison}.log",
+        sweep.result("logs/profile/{comparison}.log"),
     conda:
         sweep.own_environment
     threads: sweep.all_cores
@@ -26,9 +26,9 @@ rule parse:
         captured=sweep.index("profile"),
         shared=sweep.sharing("parse"),
     output:
-        "results/index/parse/{comparison}.json",
+        sweep.result("index/parse/{comparison}.json"),
     log:
-        "results/logs/parse/{comparison}.log",
+        sweep.result("logs/parse/{comparison}.log"),
     localrule: True
     conda:
         sweep.own_environment

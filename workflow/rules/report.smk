@@ -5,10 +5,10 @@ rule tables:
         checked=sweep.indexes("parity"),
         parsed=sweep.indexes("parse"),
     output:
-        expand("results/tables/{table}.csv", table=sweep.tables),
-        "results/index/tables.json",
+        [sweep.result(f"tables/{table}.csv") for table in sweep.tables],
+        sweep.result("index/tables.json"),
     log:
-        "results/logs/tables.log",
+        sweep.result("logs/tables.log"),
     localrule: True
     conda:
         sweep.own_environment
@@ -19,14 +19,13 @@ rule tables:
 
 
 rule plots:
-    """Each experiment's plots, as SVG and PNG."""
+    """Each experiment's plots, as SVG and PNG. Their folder is no output, which Snakemake would delete whole."""
     input:
-        "results/index/tables.json",
+        sweep.result("index/tables.json"),
     output:
-        directory("results/plots"),
-        "results/index/plots.json",
+        sweep.result("index/plots.json"),
     log:
-        "results/logs/plots.log",
+        sweep.result("logs/plots.log"),
     localrule: True
     conda:
         sweep.own_environment
@@ -39,14 +38,14 @@ rule plots:
 rule report:
     """One page that works offline, and its conclusions as Markdown. It also prints the conclusions."""
     input:
-        "results/index/tables.json",
-        "results/index/plots.json",
+        sweep.result("index/tables.json"),
+        sweep.result("index/plots.json"),
     output:
-        "results/report.html",
-        "results/summary.md",
-        "results/index/report.json",
+        sweep.result("report.html"),
+        sweep.result("summary.md"),
+        sweep.result("index/report.json"),
     log:
-        "results/logs/report.log",
+        sweep.result("logs/report.log"),
     localrule: True
     conda:
         sweep.own_environment
@@ -59,11 +58,11 @@ rule report:
 rule check:
     """Fails the sweep, once the report is written, if a run failed or is missing."""
     input:
-        "results/index/report.json",
+        sweep.result("index/report.json"),
     output:
-        "results/index/check.json",
+        sweep.result("index/check.json"),
     log:
-        "results/logs/check.log",
+        sweep.result("logs/check.log"),
     localrule: True
     conda:
         sweep.own_environment

@@ -1,9 +1,6 @@
 """The `stepbench` command. Each command imports what it needs, so that all start quickly."""
 
-import importlib.util
-import itertools
 import os
-import re
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -11,22 +8,33 @@ from typing import Annotated
 
 import typer
 
-from stepbench import cli_files, installation
+from stepbench import cli_files, installation, results_folder
 from stepbench.cli_files import AsJson
 from stepbench.errors import InputError, plain_errors, suggest
 from stepbench.masking import masked
+from stepbench.pipeline.starting import CONFIG_KEYS, as_target, start_sweep
 from stepbench.records import Damaged
-from stepbench.store import Store
+from stepbench.store import LOCK, Store
 
 STARTER = Path("stepbench.yaml")
-_CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
-_TARGET = re.compile(r"results/.*(?<!\.yaml)")
 Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
 Budget = Annotated[str | None, typer.Option(help="How long to measure at most, as in 90s or 10m.")]
 Steps = Annotated[str | None, typer.Option(help="Timed steps of each run, or `auto`.  [default: 20]")]
 WarmupSteps = Annotated[int | None, typer.Option(min=1, help="Untimed steps.  [default: 5]")]
 SamplesPerStep = Annotated[float | None, typer.Option(help="In place of the inferred count.")]
 Parity = Annotated[bool, typer.Option(help="Check that the mathematics held.")]
+Results = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Where results go.  [default: results, or stepbench-results if that is yours]"
+    ),
+]
+Writes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATH", help="A folder that the runs may really change. It can be given several times."
+    ),
+]
 
 app = typer.Typer(
     help="Benchmark GPUs and training switches: one YAML file in, one report out.",
@@ -42,37 +50,21 @@ def run(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[FILE or PRESET] [SNAKEMAKE ARGUMENTS]")
     ] = None,
+    results: Results = None,
+    writes: Writes = None,
 ) -> None:
-    """Run a sweep into ./results, or resume it.
+    """Run a sweep, or resume it.
 
     Without a file it takes ./stepbench.yaml, or else the default sweep. Further arguments go to Snakemake:
     -n, --cores 4, --verbose, --profile slurm, and --config with budget=10m, resolution=1%, repeats=5,
     retry=failed or tag=NAME.
     """
-    from stepbench.plan.config import load_config
-    from stepbench.plan.planner import check_size
-
     rest = list(arguments or [])
     if any(argument.startswith("--configfile") for argument in rest):
         raise InputError("name the config first, as in `stepbench run FILE`, and leave out --configfile")
-    named = rest and not rest[0].startswith(("-", *_CONFIG_KEYS)) and not _TARGET.fullmatch(rest[0])
-    config = _config_file(rest.pop(0) if named else None)
-    check_size(load_config(config))
-    _check_snakemake_arguments(rest)
-    rest = [word for given in rest for word in (given.split("=") if given == "--profile=slurm" else [given])]
-    if ("--profile", "slurm") in itertools.pairwise(rest):
-        if not importlib.util.find_spec("snakemake_executor_plugin_slurm"):
-            raise InputError("--profile slurm needs `pip install snakemake-executor-plugin-slurm`")
-        rest[rest.index("--profile") + 1] = str(installation.SLURM_PROFILE)
-    if not any(re.match(r"--cores|--jobs|--profile|-[npqkF]*[cj]", argument) for argument in rest):
-        rest += ["--cores", "all"]
-    if not any(argument.startswith("--workflow-profile") for argument in rest):
-        # Snakemake would take a folder of the user's that is called `default` or `profiles/default`.
-        rest += ["--workflow-profile", str(installation.DEFAULT_PROFILE)]
-    if not any(re.match(r"--dry|-[a-zA-Z]*n$", argument) for argument in rest):
-        Store().check_room()
-    own = ["--snakefile", str(installation.SNAKEFILE), "--configfile", str(config)]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *rest, *own])
+    results_folder.choose(results)
+    is_named = rest and not rest[0].startswith(("-", *CONFIG_KEYS)) and not as_target(rest[0])
+    start_sweep(_config_file(rest.pop(0) if is_named else None), rest, _joined(writes))
 
 
 @app.command()
@@ -84,6 +76,8 @@ def ab(
     budget: Budget = None,
     samples_per_step: SamplesPerStep = None,
     parity: Parity = True,
+    results: Results = None,
+    writes: Writes = None,
 ) -> None:
     """Compare PyTorch training scripts as they are, with no config.
 
@@ -93,12 +87,13 @@ def ab(
 
     settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
     config = made.of_commands(
-        commands, settings, _effort(repeats, budget) | {"parity": None if parity else False}
+        commands,
+        settings | {"writes": writes or None},
+        _effort(repeats, budget) | {"parity": None if parity else False},
     )
-    file = made.save("ab.yaml", config, Path.cwd())
     for name, command in zip(config["experiments"]["ab"]["variants"], commands, strict=True):
         print(masked(f"{name}: {command}"), flush=True)
-    run([str(file)])
+    _run_made("ab.yaml", config, results)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -110,6 +105,8 @@ def tune(
     budget: Budget = None,
     samples_per_step: SamplesPerStep = None,
     parity: Parity = True,
+    results: Results = None,
+    writes: Writes = None,
 ) -> None:
     """Find the switches that make a PyTorch training script fastest, with no config.
 
@@ -119,9 +116,11 @@ def tune(
 
     settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
     config = made.of_a_search(
-        command, settings, _effort(repeats, budget) | {"parity": None if parity else False}
+        command,
+        settings | {"writes": writes or None},
+        _effort(repeats, budget) | {"parity": None if parity else False},
     )
-    run([str(made.save("tune.yaml", config, Path.cwd()))])
+    _run_made("tune.yaml", config, results)
 
 
 @app.command()
@@ -132,6 +131,8 @@ def bisect(
     repeats: Repeats = None,
     budget: Budget = None,
     tag: Annotated[str, typer.Option(help="Measures afresh, beside the stored runs.")] = "",
+    results: Results = None,
+    writes: Writes = None,
 ) -> None:
     """Find the first commit at which the config's one point got slower.
 
@@ -139,7 +140,8 @@ def bisect(
     """
     from stepbench.pipeline.bisect import bisect
 
-    raise typer.Exit(bisect(good, bad, config, _effort(repeats, budget), tag))
+    results_folder.choose(results)
+    raise typer.Exit(bisect(good, bad, config, _effort(repeats, budget), tag, _joined(writes)))
 
 
 @app.command()
@@ -163,6 +165,8 @@ def plan(
         str | None, typer.Option(help="`slurm` or `none`; else as the last sweep here ran.")
     ] = None,
     overrides: Annotated[list[str] | None, typer.Option("--config", help="KEY=VALUE, as for `run`.")] = None,
+    results: Results = None,
+    writes: Writes = None,
 ) -> None:
     """Check a config, and list its points and what is left to run."""
     from stepbench.analysis.progress import Progress
@@ -172,7 +176,9 @@ def plan(
     from stepbench.plan.planner import make_plan
     from stepbench.report.terminal import print_plan
 
-    given = parse_overrides({"tag": tag} | dict(word.partition("=")[::2] for word in overrides or []))
+    typed = dict(word.partition("=")[::2] for word in overrides or [])
+    given = parse_overrides({"tag": tag, "writes": _joined(writes)} | typed)
+    results_folder.choose(Path(given.results) if given.results else results)
     loaded = load_config(_config_file(config), given)
     on_slurm = bool(loaded.machines) or _plans_for_slurm(profile or os.environ.get("SNAKEMAKE_PROFILE"))
     print_plan(
@@ -192,6 +198,7 @@ def rehearse(
         str | None, typer.Option(help="The GPU that each point must fit, such as H100.")
     ] = None,
     as_json: AsJson = False,
+    results: Results = None,
 ) -> None:
     """Take each point's step without a GPU, and list its errors and its predicted memory.
 
@@ -204,6 +211,7 @@ def rehearse(
     from stepbench.plan.planner import make_plan
     from stepbench.report import file_summaries, rehearsals
 
+    results_folder.choose(results)
     sheet = None if device is None else sheet_named(device)
     rehearser = Rehearser(make_plan(load_config(_config_file(config)), probe()), sheet)
     forecasts = list(rehearser.forecasts())
@@ -215,12 +223,13 @@ def rehearse(
 
 
 @app.command()
-def report() -> None:
+def report(results: Results = None) -> None:
     """Write the tables and the report from the runs that have finished so far."""
     from stepbench.pipeline.indexes import outdate_products
     from stepbench.report import terminal
     from stepbench.report.build import write_report
 
+    results_folder.choose(results)
     os.nice(19)  # a run may be being timed
     plan = Store().latest_plan()
     outdate_products(Store())
@@ -242,11 +251,12 @@ def compare(
     It exits with 1 on a regression, and with 2 when it cannot judge.
     """
     from stepbench.analysis import regression
-    from stepbench.report.pages.page import write_page
+    from stepbench.report.pages.page import check_is_replaceable, write_page
     from stepbench.report.terminal import print_regressions
 
     if not 0 <= tolerance < 1:
         raise InputError(f"--tolerance is a share from 0 to under 1, as in 0.03 for 3%, not {tolerance:g}")
+    check_is_replaceable(output)
     found = regression.compare(regression.Sweep.open(old), regression.Sweep.open(new), tolerance)
     write_page(output, "compare.html", found=found)
     print_regressions(found, output)
@@ -254,11 +264,12 @@ def compare(
 
 
 @app.command()
-def repeat(run_id: str) -> None:
+def repeat(run_id: str, results: Results = None) -> None:
     """Measure one stored run again, into results/repeats. The tables stay as they are."""
     from stepbench.measure.repeat import repeat_run
     from stepbench.report.terminal import outcome_line
 
+    results_folder.choose(results)
     progress, job, attempt = repeat_run(run_id, Store())
     print(f"{outcome_line(progress, job, attempt.result)}\nRecord and logs: {attempt.folder}")
     raise typer.Exit(0 if attempt.result.status == "ok" else 1)
@@ -288,20 +299,19 @@ def _plans_for_slurm(profile: str | None) -> bool:
     return False
 
 
-def _check_snakemake_arguments(arguments: list[str]) -> None:
-    """Catches the slips that Snakemake answers with a traceback, or by waiting for ever."""
-    option = ""
-    for argument in arguments:
-        if re.fullmatch(r"(--cores|--jobs|-[cj])=?0+", option * argument.isdecimal() + argument):
-            raise InputError("--cores needs 1 or more, or `all`")
-        if argument.startswith("-"):
-            option = argument
-        elif option in ("--config", "-C") and "=" not in argument:
-            raise InputError(
-                f"--config takes KEY=VALUE, as in budget=10m, not '{argument}'; a config file goes first"
-            )
-        elif option not in ("--config", "-C") and argument.startswith(_CONFIG_KEYS):
-            raise InputError(f"write `--config {argument}`")
+def _joined(writes: list[str] | None) -> str:
+    return os.pathsep.join(os.path.expanduser(each) for each in writes or [])  # noqa: PTH111
+
+
+def _run_made(name: str, config: dict[str, object], results: Path | None) -> None:
+    """The config is written only once no other sweep can be using the one that it replaces."""
+    from stepbench.plan import made
+
+    results_folder.choose(results)
+    with Store().exclusive() as lock:
+        os.set_inheritable(lock.fileno(), True)
+        os.environ[LOCK] = str(lock.fileno())
+        start_sweep(made.save(name, config, Path.cwd()), [], "")
 
 
 def _config_file(name: str | None) -> Path:

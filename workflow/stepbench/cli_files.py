@@ -83,6 +83,7 @@ def diff(
     from stepbench.readers.categories import Categories, read_rules
     from stepbench.readers.profiles.folders import read_ranks
     from stepbench.report import diffs, file_summaries
+    from stepbench.report.pages.page import check_is_replaceable
 
     sorter = Categories(read_rules(categories) if categories else None)
     before, after = (
@@ -91,6 +92,7 @@ def diff(
     )
     found = profile_diff.diff(before, after, sorter)
     if page := output or (None if as_json else Path("diff.html")):
+        check_is_replaceable(page)
         diffs.write_diff(found, page)
     if as_json:
         file_summaries.print_json(diffs.as_json(found))

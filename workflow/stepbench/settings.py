@@ -23,6 +23,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
@@ -33,8 +34,8 @@ from stepbench.records import Script, Values
 from stepbench.setting_names import hooks
 
 Role = Literal["shape", "work", "switch", "control"]
-LATER_NAMES = ("commit", "python")
-"""The first release left these names to the user, whose they stay wherever a workload has one."""
+LATER_NAMES = ("commit", "python", "writes")
+"""Earlier releases left these names to the user, whose they stay wherever a workload has one."""
 
 Count = Annotated[int, Field(ge=1)]
 CountOrZero = Annotated[int, Field(ge=0)]
@@ -131,6 +132,7 @@ class TaskSettings(Schema):
     hosts: list[Host] = setting("work", [], "without Slurm: where the ranks run, over ssh", added=True)
     commit: Text | None = setting("switch", None, "runs your code as it is at that git revision", added=True)
     python: Text | None = setting("switch", None, "the interpreter of another environment", added=True)
+    writes: list[Text] = setting("work", [], "folders that a run may really change; `/` is all", added=True)
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -141,10 +143,10 @@ class TaskSettings(Schema):
         super().__pydantic_init_subclass__(**options)
         setting_names.restore_hooks(cls)
 
-    @field_validator("sources", "hosts", mode="before")
+    @field_validator("sources", "hosts", "writes", mode="before")
     @classmethod
-    def _one_or_many(cls, given: Any) -> Any:
-        return [given] if isinstance(given, str) else given
+    def _one_or_many(cls, given: Any, info: ValidationInfo) -> Any:
+        return [given] if isinstance(given, str) and not cls._is_taken(info.field_name or "") else given
 
     @classmethod
     def role(cls, name: str) -> Role:
@@ -155,7 +157,7 @@ class TaskSettings(Schema):
         return type(self).role(name)
 
     def ours(self, name: str) -> Any:
-        """The value of `commit` or `python`, unless the workload has its own setting of that name."""
+        """The value of a setting in LATER_NAMES, unless the workload has its own setting of that name."""
         return None if self._is_taken(name) else getattr(self, name)
 
     @classmethod

@@ -2,14 +2,15 @@
 
 import fcntl
 import os
+import shutil
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
 import msgspec
 
-from stepbench import records
+from stepbench import records, results_folder
 from stepbench.errors import InputError
 from stepbench.masking import Secrets
 from stepbench.records import Job, Plan, Reading, Result
@@ -27,6 +28,8 @@ _FOLDERS = {
 }
 """Any other kind of job has a folder of its own name."""
 RESULT, SET_ASIDE, READING = "result.json", "result.json.damaged", "reading.json"
+LOCK = "STEPBENCH_LOCK"
+"""Holds the descriptor of the lock, where a command took it before it started the sweep."""
 _LEAST_BYTES, _LEAST_INODES = 2**20, 32
 
 
@@ -51,7 +54,7 @@ class Damage:
 
 @dataclass(frozen=True)
 class Store:
-    root: Path = Path("results")
+    root: Path = field(default_factory=results_folder.current)
 
     @property
     def report(self) -> Path:
@@ -93,7 +96,7 @@ class Store:
 
     def check_room(self) -> None:
         """On a full disk a run fails in ways that would be stored as its own fault."""
-        disk = os.statvfs(self.root if self.root.exists() else self.root.parent)
+        disk = os.statvfs(next(each for each in (self.root, *self.root.absolute().parents) if each.exists()))
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_BYTES:
             lack = "is full; free some space"
         elif disk.f_files and disk.f_favail < _LEAST_INODES:
@@ -104,8 +107,9 @@ class Store:
 
     def exclusive(self) -> TextIO:
         """The right to measure here, until the file is closed or this process ends, however it ends."""
-        self.root.mkdir(exist_ok=True)
-        lock = (self.root / ".lock").open("a")
+        results_folder.claim(self.root)
+        inherited = os.environ.pop(LOCK, None)
+        lock = open(int(inherited) if inherited else self.root / ".lock", "a")  # noqa: SIM115 (the caller closes it)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -142,6 +146,7 @@ class Store:
 
     def new_attempt(self, job: Job) -> Path:
         """A new, empty folder. Earlier attempts stay as they are."""
+        results_folder.claim(self.root)
         earlier = _numbered(self._home(job), "attempt-")
         folder = self._home(job) / f"attempt-{earlier[-1][0] + 1 if earlier else 1}"
         folder.mkdir(parents=True)
@@ -157,6 +162,7 @@ class Store:
         return records.load(plans[-1], Plan)
 
     def save_plan(self, plan: Plan) -> None:
+        results_folder.claim(self.root)
         plan, earlier = plan.for_people(Secrets(plan)), _numbered(self.root / "sweeps", "plan-")
         with suppress(records.Damaged):
             if earlier and records.load(earlier[-1][1], Plan) == plan:
@@ -165,6 +171,19 @@ class Store:
 
     def _home(self, job: Job) -> Path:
         return self.root / _FOLDERS.get(job.kind, job.kind) / job.id
+
+
+def remove_tree(path: Path) -> None:
+    """Removes a file or folder of ours, even where a run has made folders in it read-only. It follows no link."""
+    with suppress(OSError):
+        if path.is_symlink() or not path.is_dir():
+            return path.unlink()
+        path.chmod(0o700)
+        with os.scandir(path) as entries:
+            for folder in [entry for entry in entries if entry.is_dir(follow_symlinks=False)]:
+                remove_tree(Path(folder))
+        shutil.rmtree(path, ignore_errors=True)
+    return None
 
 
 def _with_reading(folder: Path, result: Result) -> Attempt:

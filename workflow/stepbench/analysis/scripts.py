@@ -80,12 +80,6 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
         yield "only one of the two evaluates inside the window, and that time is left out"
 
 
-def written(rows: list[Row]) -> list[str]:
-    """By any run or pass."""
-    results = (attempt.result for row in rows for _, attempt in (*row.runs, *row.passes))
-    return sorted({name for result in results for name in result.wrote})
-
-
 def _counts_differ(row: Row, other: Row) -> bool:
     """A short last batch may fall among the steps that one of them leaves out."""
     return not math.isclose(row.samples_per_step or 0, other.samples_per_step or 0, rel_tol=0.1)

@@ -10,9 +10,6 @@ import sys
 def _attach() -> None:
     reads = importlib.import_module("stepbench_reads")
     script = importlib.import_module("stepbench_inside.start") if "STEPBENCH_ORDERS" in os.environ else None
-    if reads.CHECKOUT in os.environ and not script:
-        imports = importlib.import_module("stepbench_inside.imports")
-        imports.Imports().around_savers(imports.announced)
     here = os.path.dirname(__file__)
     sys.path[:] = [entry for entry in sys.path if entry != here]
     if reads.TRACE in os.environ:

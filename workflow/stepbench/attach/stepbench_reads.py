@@ -8,15 +8,9 @@ from __future__ import annotations
 import os
 import sys
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:  # typing is slow to import
-    from typing import Any
-
 TRACE = "STEPBENCH_TRACE"
 """Names the notes' file, to which each host adds its name: appending over NFS is not atomic."""
-WORKING_TREE, CHECKOUT = "STEPBENCH_WORKING_TREE", "STEPBENCH_CHECKOUT"
-"""For a point with a `commit`: the user's folder, and the one that stands for it."""
-READ, WROTE, PACKAGE, STARTED, FULL, CHECKED_OUT = "r", "w", "p", "s", "f", "c"
+READ, WROTE, PACKAGE, STARTED, FULL = "r", "w", "p", "s", "f"
 SOURCES = (".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
 MOST_DATA_FILES = 500
 """Past these a loader's reads go unnoted, and cost it next to nothing."""
@@ -24,8 +18,6 @@ _MOST_SOURCES = 5000
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _WRITING = os.O_WRONLY | os.O_RDWR
 _NAMES_A_FILE = {"open": 0, "import": 1, "ctypes.dlopen": 0, "os.rename": 1, "os.remove": 0}
-_CHANGES_A_FILE = {"open", "os.truncate", "os.rename", "os.remove", "os.mkdir", "os.rmdir", "shutil.rmtree"}
-_parting: list[str] = []
 
 
 def watch(trace: str) -> None:
@@ -42,68 +34,8 @@ def watch(trace: str) -> None:
                 pass
 
     notes.write(STARTED, sys.prefix)
-    if CHECKOUT in os.environ:
-        _import_from_the_checkout(os.environ[WORKING_TREE], os.environ[CHECKOUT])
-        sys.addaudithook(_guard_the_originals)
     sys.addaudithook(hook)
     sys.meta_path.append(notes)
-
-
-def note(trace: str, kind: str, path: str) -> None:
-    _Notes(f"{trace}.{os.uname().nodename}").write(kind, path)
-
-
-def _import_from_the_checkout(tree: str, checkout: str) -> None:
-    """PYTHONPATH, or `pip install -e`, may point into the working tree. An environment may lie there too."""
-    for place, entry in enumerate(sys.path):
-        real = os.path.realpath(entry)
-        if (real + "/").startswith(tree + "/") and not (real + "/").startswith(
-            os.path.realpath(sys.prefix) + "/"
-        ):
-            sys.path[place] = checkout + real[len(tree) :]
-    # Some installations have a finder of their own, which is asked only after the path.
-    if any("editable" in getattr(finder, "__module__", "") for finder in sys.meta_path):
-        sys.path += [checkout, checkout + "/src"]
-
-
-def _guard_the_originals(event: str, arguments: tuple[Any, ...]) -> None:
-    if event not in _CHANGES_A_FILE or _parting or (event == "open" and not arguments[2] & _WRITING):
-        return
-    _parting.append(event)  # what follows is audited too
-    try:
-        for name in arguments[: 1 + (event == "os.rename")]:
-            if not isinstance(name, int):
-                path, is_opened = os.path.abspath(os.fsdecode(name)), event in ("open", "os.truncate")
-                # A link itself can be removed or renamed.
-                target = path if is_opened or event == "shutil.rmtree" else os.path.dirname(path)
-                _part_from_the_originals(target, event != "open" or not arguments[2] & os.O_TRUNC)
-    except OSError:  # another rank was first
-        pass
-    finally:
-        _parting.clear()
-
-
-def _part_from_the_originals(path: str, keeps_content: bool) -> None:
-    """A checkout has links to the user's large untracked files and folders. Nothing may write through one."""
-    place = checkout = os.environ[CHECKOUT]
-    for part in path[len(checkout) + 1 :].split("/") if path.startswith(checkout + "/") else []:
-        place += "/" + part
-        if not os.path.islink(place) or (original := os.path.realpath(place)).startswith(
-            (checkout, *_SYSTEM)
-        ):
-            continue
-        if os.path.isdir(original):
-            os.mkdir(draft := f"{place}.{os.getpid()}")
-            for name in os.listdir(original):
-                os.symlink(f"{original}/{name}", f"{draft}/{name}")
-            os.unlink(place)
-            os.rename(draft, place)
-        else:
-            os.unlink(place)
-            if keeps_content:
-                import shutil
-
-                shutil.copy2(original, place)
 
 
 class _Notes:

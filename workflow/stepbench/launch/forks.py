@@ -60,7 +60,7 @@ class Forks:
     def start(self, launch: Launch, mark: str) -> Process:
         early = {name: value for name, value in launch.env.items() if not AFTER_IMPORT.fullmatch(name)}
         late = {name: value for name, value in launch.env.items() if name not in early}
-        birth = Birth(launch.argv[-1], str(launch.log), late | {lifetime.MARK: mark})
+        birth = Birth(launch.argv[-1], str(launch.log), late | {lifetime.MARK: mark}, launch.guard)
         address = Path(self._home.folder, f"{digest([str(launch.cwd), sorted(early.items())])}.socket")
         with suppress(OSError, ValueError):  # there is none yet, or it was killed
             return _Forked(self, address, birth)

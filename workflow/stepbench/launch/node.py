@@ -7,13 +7,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from stepbench import passes
 from stepbench.errors import Unsupported
+from stepbench.guard import short_cut
 from stepbench.hardware import sensors
 from stepbench.hardware.machine import probe
-from stepbench.launch import locks, memory, ranks
+from stepbench.launch import guarding, locks, memory, ranks
 from stepbench.launch.attached import AttachedRanks
 from stepbench.launch.capture import Capture
 from stepbench.launch.conductor import take_turns
@@ -21,6 +22,12 @@ from stepbench.launch.forks import Forks, Nursery, nursery
 from stepbench.launch.load import Load, Neighbours
 from stepbench.launch.processes import Ending, Ranks, spawn
 from stepbench.records import Failure, Machine, Point, Request, Script
+from stepbench.store import Store
+
+_NO_SHORT_CUT = (
+    "each file that it opens takes about 0.1 ms longer, since the guard on files could not build its short cut; "
+    "install a C compiler, and let TMPDIR name a folder without spaces from which programs may run"
+)
 
 
 class Sitting(Struct):
@@ -49,6 +56,7 @@ class NodeReport(Struct):
     shared_cache: bool = False
     was_loading: bool = False
     """It ended before its first turn."""
+    guard: guarding.Findings = field(default_factory=guarding.Findings)
 
 
 @dataclass(frozen=True)
@@ -67,7 +75,8 @@ class Node(ExitStack):
         self._machine, self._neighbours = machine, Neighbours(machine.threads)
         self.enter_context(locks.holding([gpu for point in points for gpu in self._devices(point)[1]]))
         self._scratch = Path(self.enter_context(_scratch()))
-        self._forks = Forks(servers or self.enter_context(nursery()))
+        self._servers = servers or self.enter_context(nursery())
+        self._forks = Forks(self._servers)
 
     def run(self, sitting: Sitting) -> list[NodeReport]:
         reports = [NodeReport(self._devices(each.point)[0], platform.node()) for each in sitting.requests]
@@ -103,12 +112,19 @@ class Node(ExitStack):
             raise Unsupported(f"nodes: {point.nodes} needs `hosts`, or Slurm (`--profile slurm`)")
         if on_gpu and count > len(machine.gpus) > 0:
             raise Unsupported(f"needs {count} GPUs, and {len(machine.gpus)} can be seen")
+        if guarding.is_guarded(point) and (why := guarding.obstacle(Store(Path(request.results)).scratch)):
+            raise Unsupported(why)
         scratch, cache = Path(cleanup.enter_context(_scratch())), self._scratch / point.id
+        cleanup.callback(lambda: setattr(report, "guard", guarding.collect(scratch)))
         report.shared_cache = cache.exists()
         cache.mkdir(exist_ok=True)
         by_rank = ranks.rendezvous(point.ranks, point.nodes, sitting.node, sitting.address)
         capture = Capture.of(request, machine, scratch)
-        share = ranks.Share(machine.threads, scratch, cache, capture.profiler if capture else None)
+        # It lies with the fork servers, which must have loaded it too.
+        library = short_cut.build(Path(self._servers.folder)) if guarding.is_guarded(point) else None
+        if guarding.is_guarded(point) and not library:
+            report.warnings.append(_NO_SHORT_CUT)
+        share = ranks.Share(machine.threads, scratch, cache, capture.profiler if capture else None, library)
         launches = ranks.launches(request, by_rank, share)
         if capture:
             launches = {rank: capture.wrapped(launch, rank) for rank, launch in launches.items()}

@@ -1,20 +1,23 @@
 """The processes of one run on one node: started together, stopped between turns, and ended together."""
 
+import json
 import math
 import os
 import queue
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
 from stepbench import lifetime
 from stepbench.attach.stepbench_inside.messages import GO, GO_AFTER_DISTURBANCE
+from stepbench.guard.policy import Policy
 from stepbench.launch import memory
 from stepbench.training import turns
 
@@ -29,6 +32,7 @@ class Launch:
     log: Path
     dumps_stack: bool = False
     """It writes its Python stack to the log on SIGUSR1."""
+    guard: Policy | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,40 @@ class Process(Protocol):
     def wait(self) -> int: ...
 
 
+class _Guarded:
+    """A program that a supervisor has started. `stepbench.guard.__main__` describes what the two say."""
+
+    def __init__(self, launch: Launch, policy: Policy, mark: str) -> None:
+        with launch.log.open("ab") as log:
+            self._supervisor = subprocess.Popen(
+                [sys.executable, "-P", "-m", "stepbench.guard"],
+                env=os.environ | {lifetime.MARK: mark},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+            )
+        assert self._supervisor.stdin and self._supervisor.stdout
+        self._answers, env = self._supervisor.stdout, launch.env | {lifetime.MARK: mark}
+        program = {"argv": launch.argv, "env": env, "cwd": str(launch.cwd), "policy": asdict(policy)}
+        with suppress(BrokenPipeError), self._supervisor.stdin as orders:
+            orders.write(json.dumps(program).encode())
+        # A supervisor that was killed as it started stands for the program, and `wait` says how it ended.
+        self.pid = int(self._answers.readline() or self._supervisor.pid)
+        if self.pid < 0:
+            self.wait()
+            raise OSError(-self.pid, os.strerror(-self.pid))
+
+    def wait(self) -> int:
+        with self._answers:
+            code = self._answers.readline()
+        own_code = self._supervisor.wait()
+        return int(code or own_code)
+
+
 def spawn(launch: Launch, mark: str) -> Process:
+    if launch.guard:
+        return _Guarded(launch, launch.guard, mark)
     # In a session of its own it misses the terminal's Ctrl-C, which could otherwise be recorded as a crash.
     with launch.log.open("ab") as log:
         return subprocess.Popen(

@@ -10,16 +10,17 @@ from pathlib import Path
 import msgspec
 
 from stepbench import passes, records
+from stepbench.attach.stepbench_inside.guarded import GUARD
 from stepbench.attach.stepbench_inside.messages import ORDERS
-from stepbench.attach.stepbench_reads import CHECKED_OUT, CHECKOUT, TRACE, WORKING_TREE, note
+from stepbench.attach.stepbench_reads import TRACE
 from stepbench.context import SCRATCH
 from stepbench.hardware import profilers, variables
-from stepbench.launch import checkouts, git
+from stepbench.launch.guarding import RunView, is_guarded
 from stepbench.launch.processes import Launch
 from stepbench.launch.reads import ATTACH
 from stepbench.passes import attached
 from stepbench.passes.base import log_path, reads_path
-from stepbench.records import RUN_DIR, Checkout, Request, Script
+from stepbench.records import RUN_DIR, Request, Script
 
 RANK_PROGRAM = [sys.executable, "-P", "-m", "stepbench.rank"]
 _ELSEWHERE = ATTACH.parent / "rank" / "elsewhere.py"
@@ -35,8 +36,9 @@ _NO_TRACKERS = {
 _STALE_RANK = re.compile(
     r"RANK|LOCAL_RANK|GROUP_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE|MASTER_ADDR|MASTER_PORT|TORCHELASTIC_.*"
 )
+_OF_THE_SWEEP = ("STEPBENCH_RESULTS", "STEPBENCH_FOLDER", "STEPBENCH_WRITES")
 AFTER_IMPORT = re.compile(
-    f"{_STALE_RANK.pattern}|{SCRATCH}|{profilers.PROFILER}|TORCHINDUCTOR_CACHE_DIR|TRITON_CACHE_DIR"
+    f"{_STALE_RANK.pattern}|{SCRATCH}|{GUARD}|{profilers.PROFILER}|TORCHINDUCTOR_CACHE_DIR|TRITON_CACHE_DIR"
 )
 """The variables that may be set once torch has been imported."""
 _OVERRIDES_ACCELERATE = re.compile(r"(ACCELERATE|FSDP|PMI|OMPI_COMM_WORLD|MV2_COMM_WORLD)_.*|MPI_LOCAL.*")
@@ -52,17 +54,21 @@ class Share:
     cache: Path
     """It holds what the point has compiled."""
     profiler: str | None
+    short_cut: Path | None = None
+    """The library that spares most reads the guard's supervisor."""
 
 
 def launches(request: Request, by_rank: dict[int, dict[str, str]], given: Share) -> dict[int, Launch]:
     """Of one node's ranks."""
     point, folder = request.point, Path(request.folder)
     env = variables.defaults() | {
-        name: text for name, text in os.environ.items() if not _STALE_RANK.fullmatch(name)
+        name: text
+        for name, text in os.environ.items()
+        if not _STALE_RANK.fullmatch(name) and name not in _OF_THE_SWEEP
     }
     # Snakemake has put its own counts over the user's, which the plan kept.
     env |= dict.fromkeys(variables.THREAD_COUNTS, str(max(1, given.threads // len(by_rank)))) | point.threads
-    env["PYTHONUNBUFFERED"] = "1"
+    env |= {"PYTHONUNBUFFERED": "1", "PWD": request.cwd}
     if not point.command:
         env |= {f"{name}_CACHE_DIR": str(given.cache / name.lower()) for name in ("TORCHINDUCTOR", "TRITON")}
     if isinstance(point.program, Script):
@@ -80,7 +86,9 @@ def launches(request: Request, by_rank: dict[int, dict[str, str]], given: Share)
             )
             for rank, own in by_rank.items()
         }
-    return _at_its_commit(made, request, point.checkout, given.scratch) if point.checkout else made
+    if not is_guarded(point):
+        return made
+    return {rank: _guarded(launch, RunView(request), given) for rank, launch in made.items()}
 
 
 def _of_script(script: Script, request: Request, env: dict[str, str]) -> Launch:
@@ -108,24 +116,14 @@ def _for_attaching(request: Request, env: dict[str, str], given: Share) -> dict[
     return defaults | env | trackers | {ORDERS: msgspec.json.encode(orders).decode()}
 
 
-def _at_its_commit(
-    made: dict[int, Launch], request: Request, checkout: Checkout, scratch: Path
-) -> dict[int, Launch]:
-    """An argument that names a tracked file by its whole path gets the commit's."""
-    root = checkouts.make(checkout, scratch / "checkout", Path(request.results))
-    note(str(reads_path(Path(request.folder))), CHECKED_OUT, str(root))
-
-    def moved(word: str) -> str:
-        option, sign, name = word.rpartition("=")
-        is_tracked = name.startswith("/") and Path(os.path.realpath(name)) in git.tracked(checkout)
-        return f"{option}{sign}{checkouts.inside(Path(name), checkout, root)}" if is_tracked else word
-
-    (cwd := checkouts.inside(Path(request.cwd), checkout, root)).mkdir(parents=True, exist_ok=True)
-    env = {WORKING_TREE: checkout.working_tree, CHECKOUT: str(root), "PWD": str(cwd)}
-    return {
-        rank: replace(launch, argv=list(map(moved, launch.argv)), env=launch.env | env, cwd=cwd)
-        for rank, launch in made.items()
-    }
+def _guarded(launch: Launch, view: RunView, given: Share) -> Launch:
+    ours, env = [given.cache], dict(launch.env)
+    if given.short_cut:
+        ours.append(given.short_cut.parent)
+        # It comes last, so that a library of the user's which wraps the same functions still sees each call.
+        env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} {given.short_cut}".strip()
+    policy = view.policy(env, given.scratch, ours)
+    return replace(launch, env=env | {GUARD: policy.local}, guard=policy)
 
 
 def rendezvous(ranks: int, nodes: int = 1, node: int = 0, address: str = "") -> dict[int, dict[str, str]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stepbench.attach import stepbench_reads as notes
+from stepbench.guard.layers import Layers
 from stepbench.launch import git
 from stepbench.passes.base import reads_path
 from stepbench.records import Request, Script
@@ -37,7 +38,7 @@ class Reads:
     wrote: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     missed: str = ""
-    """Why `commit` or `python` had no effect."""
+    """Why `python` had no effect."""
 
 
 class _Note(NamedTuple):
@@ -47,23 +48,13 @@ class _Note(NamedTuple):
     path: Path
 
 
-def take(request: Request, results: Path) -> Reads:
-    """It removes the processes' notes, whose paths are not masked."""
-    found, places, taken = Reads(), _Places(request, results), _take_notes(Path(request.folder))
+def take(request: Request, layers: Layers | None) -> Reads:
+    """It removes the processes' notes, whose paths are not masked. `layers` hold what the run saw."""
+    found, places, taken = Reads(), _Places(request), _take_notes(Path(request.folder))
     kinds, point = {note.kind for note in taken}, request.point
     tracked = git.tracked(point.checkout) if point.checkout else frozenset()
-    if point.checkout and (
-        root := next((note.path for note in taken if note.kind == notes.CHECKED_OUT), None)
-    ):
-        if strayed := [
-            note.path
-            for note in taken
-            if note.kind == notes.READ and note.path.suffix == ".py" and note.path in tracked
-        ]:
-            found.missed = (
-                f"commit: it ran {strayed[0]} from the working tree; let it find its code by relative paths"
-            )
-        taken = _as_in_the_working_tree(taken, root, Path(point.checkout.working_tree))
+    if layers:
+        taken = [note for note in taken if _is_of_a_real_file(note, layers)]
     prefixes = {note.path for note in taken if note.kind == notes.STARTED}
     if point.interpreter and prefixes and Path(point.interpreter.prefix) not in prefixes:
         found.missed = f"python: the command started the Python of {min(prefixes)} instead"
@@ -102,21 +93,25 @@ def _take_notes(folder: Path) -> list[_Note]:
     return taken
 
 
-def _as_in_the_working_tree(taken: list[_Note], root: Path, tree: Path) -> list[_Note]:
-    """What a run wrote into its checkout has gone with it. What it only read there is the user's."""
-    gone = {note.path for note in taken if note.kind == notes.WROTE and note.path.is_relative_to(root)}
-    moved = (
-        note._replace(path=tree.parent / note.path.relative_to(root.parent))
-        if note.path.is_relative_to(root.parent) and note.kind != notes.STARTED
-        else note
-        for note in taken
-        if note.path not in gone
-    )
-    return [note for note in moved if note.kind != notes.READ or note.size < 0 or note.path.exists()]
+def _is_of_a_real_file(note: _Note, layers: Layers) -> bool:
+    """What a run wrote into its view has gone with it. It may have read the original before that."""
+    if note.kind not in (notes.READ, notes.WROTE):
+        return True
+    if note.kind == notes.READ:
+        with suppress(OSError):
+            real = note.path.stat()
+            if (real.st_size, real.st_mtime_ns) == (note.size, note.mtime_ns):
+                return True
+        if note.size < 0 and not note.path.exists():
+            return True
+        if note.size >= 0 and not note.path.exists():  # The run made it, and has moved or deleted it since.
+            return False
+    return not layers.has_touched(os.path.realpath(note.path))
 
 
 class _Places:
-    def __init__(self, request: Request, results: Path) -> None:
+    def __init__(self, request: Request) -> None:
+        results = Path(request.results)
         self.cwd, self._is_remote = Path(request.cwd).resolve(), request.point.is_remote
         self._ours = (results.absolute(), results.resolve(), ATTACH.parent)
         self._temporary = Path(tempfile.gettempdir())

@@ -28,6 +28,7 @@ from stepbench.launch.node import Node, NodeReport, Sitting
 from stepbench.launch.processes import Ending
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point
+from stepbench.store import Store
 
 _AGENT = [sys.executable, "-P", "-m", "stepbench.launch.remote"]
 _SSH = ["ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=30", "--"]
@@ -41,6 +42,7 @@ class _Brief(Struct):
     points: list[Point]
     cwd: str
     env: dict[str, str]
+    results: str
 
 
 class _Answer(Struct):
@@ -90,7 +92,7 @@ class Remote:
     def _brief(self) -> _Brief:
         # srun passes the environment on itself.
         env = {name: value for name, value in os.environ.items() if not _OF_THIS_HOST.fullmatch(name)}
-        return _Brief(self._points, str(Path.cwd()), env if self._points[0].hosts else {})
+        return _Brief(self._points, str(Path.cwd()), env if self._points[0].hosts else {}, str(Store().root))
 
     def _relay(
         self, agent: "_Agent", sitting: Sitting, answers: queue.Queue[tuple[int, list[NodeReport]]]
@@ -160,7 +162,7 @@ def _serve() -> None:
     threading.Thread(target=_listen, args=(lines, threading.get_ident()), daemon=True).start()
     brief = msgspec.json.decode(lines.get(), type=_Brief)
     os.environ.update(brief.env)
-    if not Path(brief.cwd, "results").is_dir():
+    if not Path(brief.cwd, brief.results).is_dir():
         sys.exit(f"{brief.cwd} is not the same folder here; all nodes need one shared file system")
     os.chdir(brief.cwd)
     with Node(probe(), brief.points) as node:

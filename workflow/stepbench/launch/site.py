@@ -1,13 +1,15 @@
 """Where a comparison runs: a request goes in, and an outcome comes out, whatever happens to the processes."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stepbench import passes, records
 from stepbench.errors import InputError
-from stepbench.launch import diagnosis
+from stepbench.guard.layers import Layers
+from stepbench.launch import diagnosis, reads
 from stepbench.launch.forks import Nursery
+from stepbench.launch.guarding import RunView, is_guarded
 from stepbench.launch.node import Node, NodeReport, Sitting
 from stepbench.launch.processes import Ending
 from stepbench.launch.remote import Remote
@@ -15,7 +17,12 @@ from stepbench.passes import attached
 from stepbench.passes.base import Outcome, log_path, report_path
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point, RankReport, Request
+from stepbench.store import remove_tree
 from stepbench.workloads.script.reports import reports
+
+_STARTS_AFRESH = (
+    "it cannot start from the files that it made before its first step, so each launch makes them again"
+)
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,12 @@ class Launched:
     nodes: list[NodeReport]
     was_killed: bool = False
     """From outside, which says nothing of the point."""
+    files: reads.Reads = field(default_factory=reads.Reads)
+
+    @property
+    def failed_to_begin(self) -> bool:
+        has_crashed = self.outcome.failure is not None and self.outcome.failure.status == "crashed"
+        return has_crashed and not self.was_killed and not any(node.guard.has_begun for node in self.nodes)
 
 
 class Site(ExitStack):
@@ -37,15 +50,59 @@ class Site(ExitStack):
         self.callback(self._remote.close)
 
     def run(self, sitting: Sitting) -> list[Launched]:
-        if sitting.requests[0].point.is_remote:
-            by_node = self._remote.run(sitting)
-        else:
-            self._node = self._node or self.enter_context(Node(self._here, self._points, self._servers))
-            by_node = [self._node.run(sitting)]
-        return [_launched(request, nodes) for request, *nodes in zip(sitting.requests, *by_node, strict=True)]
+        """A run that fails as it starts from the data of an earlier launch is tried once more, without that."""
+        views = _views(sitting)
+        ended = self._run(sitting, views)
+        suspects = [
+            place for place, view in views.items() if view.starts_prepared and ended[place].failed_to_begin
+        ]
+        if not suspects:
+            return ended
+        for place in suspects:
+            views[place].start_afresh(from_now_on=True)
+        for request in sitting.requests:
+            remove_tree(Path(request.folder))
+            Path(request.folder).mkdir()
+        ended = self._run(sitting, _views(sitting))
+        for place in suspects:
+            if ended[place].failed_to_begin:  # The data was not the cause.
+                views[place].start_afresh(from_now_on=False)
+            else:
+                ended[place].outcome.warnings.append(_STARTS_AFRESH)
+        return ended
+
+    def _run(self, sitting: Sitting, views: dict[int, RunView]) -> list[Launched]:
+        with ExitStack() as stack:
+            for view in views.values():
+                stack.enter_context(view.laid_out())
+            if sitting.requests[0].point.is_remote:
+                by_node = self._remote.run(sitting)
+            else:
+                self._node = self._node or self.enter_context(Node(self._here, self._points, self._servers))
+                by_node = [self._node.run(sitting)]
+            return [
+                _launched(request, nodes, views[place].layers if place in views else None)
+                for place, (request, *nodes) in enumerate(zip(sitting.requests, *by_node, strict=True))
+            ]
 
 
-def _launched(request: Request, nodes: list[NodeReport]) -> Launched:
+def _views(sitting: Sitting) -> dict[int, RunView]:
+    """By the run's place in the sitting."""
+    return {place: RunView(each) for place, each in enumerate(sitting.requests) if is_guarded(each.point)}
+
+
+def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) -> Launched:
+    outcome, was_killed = _outcome(request, nodes)
+    found = reads.take(request, layers)
+    refusals = [text for node in nodes for text in node.guard.refusals]
+    outcome.warnings += [*refusals, *(text for node in nodes for text in node.guard.notes)]
+    if outcome.failure and refusals:
+        outcome.failure = Failure(outcome.failure.status, f"{refusals[0]}. Then: {outcome.failure.reason}")
+    return Launched(outcome, nodes, was_killed, found)
+
+
+def _outcome(request: Request, nodes: list[NodeReport]) -> tuple[Outcome, bool]:
+    """Also says whether the run was killed from outside."""
     point, folder = request.point, Path(request.folder)
     for periodic in folder.glob("*.safetensors"):
         periodic.unlink()
@@ -56,7 +113,7 @@ def _launched(request: Request, nodes: list[NodeReport]) -> Launched:
     )
     if not failure and (ending := next((node.ending for node in nodes if node.ending != Ending()), None)):
         outcome.failure, outcome.log_lines = diagnosis.diagnose(ending, outcome.ranks, logs, point.timeout_s)
-        return Launched(outcome, nodes, diagnosis.killed_from_outside(ending, outcome.log_lines))
+        return outcome, diagnosis.killed_from_outside(ending, outcome.log_lines)
     try:
         if not failure:
             _conclude(request, outcome)
@@ -64,7 +121,7 @@ def _launched(request: Request, nodes: list[NodeReport]) -> Launched:
         outcome.failure = Failure("crashed", str(error))
     if outcome.failure and outcome.failure.status != "no_effect" and logs[0].exists():
         outcome.log_lines = diagnosis.telling(last_lines(logs[0]))
-    return Launched(outcome, nodes)
+    return outcome, False
 
 
 def _conclude(request: Request, outcome: Outcome) -> None:

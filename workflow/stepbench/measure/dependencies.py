@@ -7,26 +7,22 @@ from pathlib import Path
 from stepbench.analysis.progress import Progress
 from stepbench.attach.stepbench_reads import SOURCES
 from stepbench.errors import InputError
-from stepbench.launch import reads
+from stepbench.launch.site import Launched
 from stepbench.masking import Secrets
-from stepbench.passes.base import Outcome
 from stepbench.plan.ledger import Ledger
 from stepbench.records import Failure, Request
 
-_MOST_LISTED = 100
 _SAVED_STATE = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors|distcp)$")
 """Torch and safetensors write these from compiled code, which Python does not see."""
 
 
-def record(progress: Progress, request: Request, outcome: Outcome, started_ns: int, is_repeat: bool) -> None:
+def record(
+    progress: Progress, request: Request, launched: Launched, started_ns: int, is_repeat: bool
+) -> None:
     """Raises if a file was edited under the point's runs. A repeat takes files as they are now."""
-    point, found = request.point, reads.take(request, progress.store.root)
+    point, outcome, found = request.point, launched.outcome, launched.files
     if found.missed and not outcome.failure:
         outcome.failure = Failure("no_effect", found.missed)
-    if point.attachment:
-        outcome.wrote = sorted(name for name in found.wrote if Path(request.cwd, name).is_file())[
-            :_MOST_LISTED
-        ]
     if is_repeat or not point.origin or request.job.profiler:
         return
     ledger, secrets = Ledger(progress.store, Path(request.cwd)), Secrets(point)
@@ -54,10 +50,7 @@ def record(progress: Progress, request: Request, outcome: Outcome, started_ns: i
             read.append(name)
     ledger.record_products({name for name in wrote if name in found.seen or ledger.stat(name).size >= 0})
     if changed := edited or ledger.changes(point, point.shell):
-        raise InputError(
-            f"{changed[0]} has changed since the sweep began; run the same command again. "
-            "If the runs themselves write it, have them do so under `{run_dir}`"
-        )
+        raise InputError(f"{changed[0]} has changed since the sweep began; run the same command again")
     ledger.record(point, read)
     outcome.carried, outcome.warnings = carried, outcome.warnings + found.warnings
 

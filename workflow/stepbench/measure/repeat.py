@@ -15,7 +15,7 @@ from stepbench.measure.runner import DEFAULT_STEPS, run_alone
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.records import Job, Plan, Point
-from stepbench.store import Attempt, Store
+from stepbench.store import Attempt, Store, remove_tree
 
 
 def repeat_run(run_id: str, store: Store) -> tuple[Progress, Job, Attempt]:
@@ -32,7 +32,12 @@ def repeat_run(run_id: str, store: Store) -> tuple[Progress, Job, Attempt]:
     plan.machine, plan.inherited_env = probe(plan.machine.threads), variables.inherited(os.environ)
     steps = before.settings["steps"] if before and before.figures and point.has_auto_steps else DEFAULT_STEPS
     with store.exclusive():
-        return progress, job, run_alone(progress, job, Store(store.root / "repeats"), steps)
+        remove_tree(store.scratch)
+        store.scratch.mkdir(0o700)
+        try:
+            return progress, job, run_alone(progress, job, Store(store.root / "repeats"), steps)
+        finally:
+            remove_tree(store.scratch)
 
 
 def _with_secrets(plan: Plan, point: Point) -> Point:

@@ -98,7 +98,7 @@ class Runner:
             if sitting.requests[0].point.allocation and slurm.job_is_ending():
                 raise InputError("Slurm ended the job; the same command measures it again")
         for request, launched in zip(sitting.requests, ended, strict=True):
-            dependencies.record(self.progress, request, launched.outcome, started_ns, bool(self.into))
+            dependencies.record(self.progress, request, launched, started_ns, bool(self.into))
         return start, ended
 
     def _save(
@@ -145,7 +145,6 @@ class Runner:
             log=outcome.log,
             printed=outcome.printed,
             carried=outcome.carried,
-            wrote=outcome.wrote,
             log_lines=outcome.log_lines,
             warnings=list(dict.fromkeys(warnings)),
             blocked_by=failure.blocked_by if failure else "",

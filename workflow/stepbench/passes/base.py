@@ -82,7 +82,6 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     accounts: list[Account] = field(default_factory=list)
     """A script's, from which `ranks` were made."""
-    wrote: list[str] = field(default_factory=list)
 
 
 class Pass:

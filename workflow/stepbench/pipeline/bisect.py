@@ -1,9 +1,11 @@
 """`stepbench bisect`: one small sweep for each pair of commits. Stored runs make it resume."""
 
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row
@@ -18,12 +20,13 @@ from stepbench.measure import bisection
 from stepbench.plan import made
 from stepbench.plan.config import load_config
 from stepbench.plan.effort import EffortKeys
+from stepbench.plan.overrides import Overrides
 from stepbench.plan.planner import make_plan
 from stepbench.records import Values
 from stepbench.report.console import console
 from stepbench.report.phrases import brief
 from stepbench.report.terminal import print_kernels
-from stepbench.store import Store
+from stepbench.store import LOCK, Store
 from stepbench.yaml_file import read_yaml
 
 _NAME = "bisect"
@@ -41,10 +44,12 @@ class _Pairs:
     top: Values
     experiment: Values
     tag: str
+    lock: TextIO
+    """It is held from the first pair to the last, so that no other sweep comes between two."""
 
     @classmethod
-    def of(cls, file: Path, effort: Values, tag: str) -> "_Pairs":
-        config, raw = load_config(file), read_yaml(file)
+    def of(cls, file: Path, effort: Values, tag: str, writes: str) -> "_Pairs":
+        config, raw = load_config(file, Overrides(writes=writes)), read_yaml(file)
         plan = make_plan(config, probe())
         points = [plan.points[member.point] for each in plan.experiments for member in each.members]
         asked = [{name: value for name, value in each.asked.items() if name != "commit"} for each in points]
@@ -61,7 +66,8 @@ class _Pairs:
         kept.setdefault("profile", [] if points[0].command else ["torch"])
         if (raw | kept | effort).get("repeats") == "1":
             raise InputError("one run gives no verdict; raise `repeats`, or make it `auto`")
-        return cls(config.folder, raw | {"machine_card": False}, kept | {"settings": asked[0]} | effort, tag)
+        experiment = kept | {"settings": asked[0]} | effort
+        return cls(config.folder, raw | {"machine_card": False}, experiment, tag, Store().exclusive())
 
     def measure(self, before: str, after: str, confirms: bool = False, **keys: object) -> tuple[Row, Speedup]:
         """In rounds of their own. Only the last pair gets its passes and the report."""
@@ -75,7 +81,7 @@ class _Pairs:
         except InputError as error:
             why = str(error).removeprefix(f"{file}: experiments.{_NAME}").lstrip(":. ")
             raise (InputError if before[:12] in why and "variants" not in why else _Broken)(why) from None
-        _sweep(file, store.report if confirms else store.index("measure", _NAME), tag)
+        _sweep(file, store.report if confirms else store.index("measure", _NAME), tag, self.lock)
         earlier, row = summarise(Progress.read(store.latest_plan(), store).for_people())[0].rows
         if not earlier.can_be_judged:
             raise InputError(f"{earlier.label} cannot be measured: {_why_not(earlier)}")
@@ -84,9 +90,9 @@ class _Pairs:
         return row, row.speedup
 
 
-def bisect(good: str, bad: str, file: Path, effort: Values, tag: str) -> int:
+def bisect(good: str, bad: str, file: Path, effort: Values, tag: str, writes: str) -> int:
     """Gives the exit status."""
-    pairs, out = _Pairs.of(file, effort, tag), console()
+    pairs, out = _Pairs.of(file, effort, tag, writes), console()
     good, bad = (git.find(pairs.folder, revision).commit for revision in (good, bad))
     listed = git.ask(
         pairs.folder,
@@ -159,7 +165,7 @@ def bisect(good: str, bad: str, file: Path, effort: Values, tag: str) -> int:
     return 0
 
 
-def _sweep(file: Path, target: Path, tag: str) -> None:
+def _sweep(file: Path, target: Path, tag: str, lock: TextIO) -> None:
     command = [
         sys.executable,
         "-P",
@@ -172,7 +178,12 @@ def _sweep(file: Path, target: Path, tag: str) -> None:
         f"tag={tag}",
     ]
     done = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, preexec_fn=die_with_parent
+        command,
+        env=os.environ | {LOCK: str(lock.fileno())},
+        pass_fds=[lock.fileno()],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        preexec_fn=die_with_parent,
     )
     if done.returncode:
         said = done.stdout.decode(errors="replace").strip().removeprefix("stepbench: ")

@@ -1,5 +1,6 @@
 """What every job of the workflow has: the frozen sweep, a log, and a way to the terminal."""
 
+import os
 import signal
 import sys
 import time
@@ -15,6 +16,7 @@ from stepbench.errors import InputError
 from stepbench.lifetime import die_with_parent
 from stepbench.masking import Secrets
 from stepbench.pipeline.frozen import Frozen, events_path, frozen_path
+from stepbench.pipeline.starting import FOLDER
 from stepbench.report.live import Event
 from stepbench.store import Store
 
@@ -24,10 +26,12 @@ _MARGIN_S = 120
 
 class WorkflowJob:
     def __init__(self, rule: str, log: str, name: str = "") -> None:
+        self._log = Path(log).absolute()
+        os.chdir(os.environ.get(FOLDER, "."))
         self.rule, self.name, self.store = rule, name, Store()
         self.frozen = records.load(frozen_path(self.store), Frozen)
         self.plan = self.frozen.plan
-        self._key, self._log, self._secrets = f"{rule} {name}".strip(), Path(log), Secrets(self.plan)
+        self._key, self._secrets = f"{rule} {name}".strip(), Secrets(self.plan)
         minutes = self.frozen.resources.get(self._key, {}).get("runtime")
         self.deadline = time.monotonic() + 60 * int(minutes) - _MARGIN_S if minutes else None
 

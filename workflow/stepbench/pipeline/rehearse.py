@@ -1,5 +1,6 @@
 """`stepbench rehearse`: each point's step on fake tensors, in a process of its own."""
 
+import functools
 import multiprocessing
 import os
 import pkgutil
@@ -17,6 +18,7 @@ from stepbench.analysis.fitting import Forecast, Room, room_for
 from stepbench.data.extraction import extract_part
 from stepbench.data.shards import part_folder, whole_shard
 from stepbench.hardware.backend import Sheet
+from stepbench.launch import guarding
 from stepbench.lifetime import die_with_parent
 from stepbench.masking import Secrets
 from stepbench.measure.runner import DEFAULT_STEPS
@@ -123,15 +125,16 @@ class Rehearser:
             return Rehearsal("unknown", "a script or a command cannot be rehearsed")
         if cue.point.checkout:
             return Rehearsal("unknown", "only the working tree is rehearsed, and not a `commit`")
-        return self._apart(f"{_STEPS}:rehearse", cue, cue.folder) or Rehearsal(
-            "crashed", "its process ended without a word"
-        )
+        found = self._apart(f"{_STEPS}:rehearse", cue, cue.folder, guarding.is_guarded(cue.point))
+        return found or Rehearsal("crashed", "its process ended without a word")
 
-    def _apart(self, function: str, argument: object = None, folder: str = ".") -> Any:
+    def _apart(
+        self, function: str, argument: object = None, folder: str = ".", is_guarded: bool = False
+    ) -> Any:
         with ProcessPoolExecutor(1, self._context, initializer=_quietly, initargs=(folder,)) as pool:
             try:
-                return pool.submit(_call, function, *filter(None, [argument])).result()
-            except (BrokenProcessPool, RuntimeError, AssertionError, SystemExit):
+                return pool.submit(_call, function, is_guarded, *filter(None, [argument])).result()
+            except (BrokenProcessPool, ChildProcessError, RuntimeError, AssertionError, SystemExit):
                 return None
 
 
@@ -143,5 +146,6 @@ def _quietly(folder: str) -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
 
 
-def _call(function: str, *arguments: object) -> object:
-    return pkgutil.resolve_name(function)(*arguments)
+def _call(function: str, is_guarded: bool, *arguments: object) -> object:
+    work = functools.partial(pkgutil.resolve_name(function), *arguments)
+    return guarding.call(work, Path.cwd()) if is_guarded else work()

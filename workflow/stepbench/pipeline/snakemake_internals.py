@@ -71,8 +71,8 @@ class Snakemake:
         """After SIGTERM it would wait for its running jobs, and one job is a whole comparison."""
         return getattr(self._workflow.scheduler, "_user_kill", None) == "graceful"
 
-    def force(self, outputs: Iterable[Path]) -> None:
-        self._workflow.dag.forcefiles.update(map(str, outputs))
+    def force(self, outputs: Iterable[str]) -> None:
+        self._workflow.dag.forcefiles.update(outputs)
 
     def divert_terminal(self, take: Callable[[logging.LogRecord, Callable[[], str]], None]) -> None:
         """`take` gets each record, and a way to its text, in place of the terminal. The log keeps all."""

@@ -2,31 +2,32 @@
 
 import atexit
 import os
-import shutil
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-from stepbench import installation, records
+from stepbench import installation, records, results_folder
 from stepbench.analysis.changes import measured_again
 from stepbench.analysis.progress import Progress
 from stepbench.errors import InputError, plain_errors
 from stepbench.hardware.machine import probe
-from stepbench.launch import slurm
+from stepbench.launch import guarding, slurm
 from stepbench.launch.forks import nursery
 from stepbench.measure import work
 from stepbench.passes.base import Rule
 from stepbench.pipeline import cluster, indexes
 from stepbench.pipeline.frozen import Frozen, frozen_path
 from stepbench.pipeline.snakemake_internals import Snakemake
+from stepbench.pipeline.starting import FOLDER, WRITES
 from stepbench.pipeline.watch import Watch
 from stepbench.plan.config import load_config
 from stepbench.plan.overrides import parse_overrides
 from stepbench.plan.planner import make_plan
 from stepbench.records import Comparison, Plan
-from stepbench.store import RESULT, Store
+from stepbench.store import RESULT, Store, remove_tree
 
 Inputs = Callable[[Any], list[str]]
 """From a job's wildcards."""
@@ -38,9 +39,18 @@ class Sweep:
     tables = indexes.TABLES
 
     def __init__(self, workflow: Any) -> None:
-        self._snakemake, self._store = Snakemake(workflow), Store()
+        self._snakemake = Snakemake(workflow)
+        self._folder = Path(os.environ.get(FOLDER, ".")).absolute()
+        with plain_errors(), chdir(self._folder):
+            given = self._snakemake.overrides.get("results")
+            results_folder.choose(Path(str(given)) if given else None)
+            self._store = Store(Store().root.absolute())
         if not self._snakemake.is_verbose:
             self._snakemake.hide_banner()
+
+    def result(self, name: str) -> str:
+        """A file of the results, as Snakemake names it from its own working folder."""
+        return self._named(self._store.root / name)
 
     def script(self, name: str) -> list[str]:
         return [sys.executable, "-P", str(installation.ROOT / "scripts" / name)]
@@ -64,7 +74,7 @@ class Sweep:
 
     def features(self, wildcards: Any) -> list[str]:
         names = {self._plan.points[point].features for point in self._comparison(wildcards).points}
-        return [str(self._store.index("extract", name)) for name in sorted(filter(None, names))]
+        return [self._named(self._store.index("extract", name)) for name in sorted(filter(None, names))]
 
     def index(self, rule: Rule) -> Inputs:
         """The comparison's own, if that rule has work for it."""
@@ -93,9 +103,12 @@ class Sweep:
 
         return earlier
 
+    def _named(self, path: Path) -> str:
+        return os.path.relpath(path.parent.resolve() / path.name)
+
     def _indexes(self, rule: Rule, comparisons: list[Comparison]) -> list[str]:
         wanted = (each for each in comparisons if indexes.has_job(self._plan, each, rule))
-        return [str(self._store.index(rule, each.name)) for each in wanted]
+        return [self._named(self._store.index(rule, each.name)) for each in wanted]
 
     def _comparison(self, wildcards: Any) -> Comparison:
         with plain_errors():
@@ -108,21 +121,23 @@ class Sweep:
     @cached_property
     def _frozen(self) -> Frozen:
         with plain_errors():
-            return (
-                self._begin()
-                if self._snakemake.is_main_process
-                else records.load(frozen_path(self._store), Frozen)
-            )
+            if not self._snakemake.is_main_process:
+                return records.load(frozen_path(self._store), Frozen)
+            with chdir(self._folder):
+                frozen, due = self._begin()
+            self._snakemake.force(map(self._named, due))
+            return frozen
 
-    def _begin(self) -> Frozen:
-        snakemake, store = self._snakemake, self._store
+    def _begin(self) -> tuple[Frozen, list[Path]]:
+        """Also gives the outputs that are due."""
+        snakemake, store = self._snakemake, Store()
         files = snakemake.config_files or [installation.DEFAULT_CONFIG]
         if len(files) > 1:
             raise InputError(
                 f"give one config file, not {len(files)}; a target goes before --configfile, not after it"
             )
         overrides, will_run, on_slurm = (
-            parse_overrides(snakemake.overrides),
+            parse_overrides({"writes": os.environ.get(WRITES, "")} | snakemake.overrides),
             snakemake.will_run_jobs,
             snakemake.uses_slurm,
         )
@@ -151,15 +166,14 @@ class Sweep:
         frozen = Frozen(plan, stale, work.missing_parts(progress, work.all_left(progress, work.foreseen)))
         if on_slurm:
             frozen.resources = cluster.resources(progress, frozen.parts, asks_slurm=will_run)
-        due = indexes.due(progress, frozen.parts, manifest)
-        snakemake.force(due)
+        due = [path.absolute() for path in indexes.due(progress, frozen.parts, manifest)]
         if will_run:
             if due and not on_slurm:
                 atexit.register((lasting := ExitStack()).close)
                 frozen.servers = lasting.enter_context(nursery())
             records.save(frozen_path(store), frozen)
-            atexit.register(Watch(store, snakemake, due).stop)
-        return frozen
+            atexit.register(Watch(self._store, snakemake, due).stop)
+        return frozen, due
 
     def _take_over(self, plan: Plan) -> None:
         self._store.check_room()
@@ -167,7 +181,10 @@ class Sweep:
         self._tidy()
         atexit.register(self._tidy)
         self._store.scratch.mkdir(0o700)
+        if any(guarding.is_guarded(point) and not point.is_remote for point in plan.points.values()):
+            if why := guarding.obstacle(self._store.scratch):
+                raise InputError(why)
         self._store.save_plan(plan)
 
     def _tidy(self) -> None:
-        shutil.rmtree(self._store.scratch, ignore_errors=True)
+        remove_tree(self._store.scratch)

@@ -16,6 +16,7 @@ from stepbench.report.live import Display, Event
 from stepbench.store import Store
 
 _EVERY_S = 1
+_LOGS = ".snakemake/log"
 _WORTH_SAYING = re.compile("Nothing to be done|has been submitted with SLURM")
 _CTRL_C = "Terminating processes on user request"
 _STOPPING = "stepbench: stopping; finished runs are kept, and the same command resumes"
@@ -77,10 +78,8 @@ class Watch:
             self._once(_STOPPING)
         elif str(getattr(record, "event", "")) == "job_error":
             if (rule := getattr(record, "rule_name", "")) != "check" and _STOPPING not in self._said:
-                logs = ", ".join(map(str, getattr(record, "log", [])))
-                self._once(
-                    f"stepbench: a job of the rule {rule} did not finish; see {logs} and .snakemake/log"
-                )
+                logs = ", ".join(str(Path(each).absolute()) for each in [*getattr(record, "log", []), _LOGS])
+                self._once(f"stepbench: a job of the rule {rule} did not finish; see {logs}")
         elif _WORTH_SAYING.search(text) or (
             record.levelno >= logging.WARNING and not _SAID_BY_THE_JOB.search(text)
         ):

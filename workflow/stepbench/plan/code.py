@@ -5,18 +5,16 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 from stepbench import workloads
 from stepbench.errors import InputError
 from stepbench.hardware.machine import version
-from stepbench.launch import checkouts, git
+from stepbench.launch import git, guarding
 from stepbench.records import Checkout, Interpreter
 from stepbench.setting_names import hooks
 from stepbench.settings import TaskSettings
-from stepbench.store import Store
 from stepbench.workloads.own import OwnWorkload, is_own
 
 _NEEDED_BY_A_RANK = ("torch", "accelerate", "msgspec", "numpy", "psutil", "pydantic", "pyyaml", "safetensors")
@@ -36,7 +34,7 @@ class Loaded:
     schema: type[TaskSettings]
     packages: list[str]
     files: list[Path]
-    """A class's own, where they lie in the working tree."""
+    """A class's own."""
 
 
 class Code:
@@ -59,7 +57,18 @@ class Code:
             return None
         if not (is_own(workload) or hooks(settings).script()):
             raise InputError(f"commit: `{workload}` is built in, and only your own code has revisions")
-        return self._find(self._folder, revision)
+        checkout = self._find(self._folder, revision)
+        for folder in self.writes(settings):
+            if Path(checkout.working_tree).is_relative_to(folder):
+                raise InputError(
+                    f"commit: `writes` opens {folder}, which holds the whole working tree, so the commit cannot "
+                    "be shown in its place; name only the folders that the run must change"
+                )
+        return checkout
+
+    def writes(self, settings: TaskSettings) -> list[str]:
+        given = hooks(settings).ours("writes") or []
+        return sorted({os.path.realpath(self._folder / os.path.expanduser(each)) for each in given})  # noqa: PTH111
 
     def environment(
         self, settings: TaskSettings, packages: list[str]
@@ -88,16 +97,11 @@ class Code:
         if not checkout:
             own = OwnWorkload.named(name, self._folder)
             return Loaded(own.name, own.settings_class(), own.packages, own.files)
-        with tempfile.TemporaryDirectory(prefix="stepbench-") as scratch:
-            root = checkouts.make(checkout, Path(scratch), Store().root)
+        with guarding.at_commit(checkout):
             try:
-                own = OwnWorkload.named(name, checkouts.inside(self._folder, checkout, root))
-                schema = own.settings_class()
+                return self._loaded(name, None)
             except InputError as error:
-                why = str(error).replace(str(root), checkout.working_tree)
-                raise InputError(f"at commit {checkout.commit[:12]}: {why}") from None
-            files = [Path(checkout.working_tree, os.path.relpath(file, root)) for file in own.files]
-            return Loaded(own.name, schema, own.packages, files)
+                raise InputError(f"at commit {checkout.commit[:12]}: {error}") from None
 
     def _surveyed(self, given: str) -> tuple[Interpreter, dict[str, str]]:
         """An environment's `python` is a link, which must not be followed."""

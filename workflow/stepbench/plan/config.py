@@ -1,5 +1,6 @@
 """The config file's schema. Settings are checked later, against each experiment's workload."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -11,6 +12,7 @@ from stepbench.data.dataset import KINDS, Dataset, dataset_class
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.profilers import Profiler
 from stepbench.plan.effort import EffortKeys
+from stepbench.plan.overrides import Overrides
 from stepbench.plan.validation import validate
 from stepbench.readers.categories import parse_rules, read_rules
 from stepbench.records import MAX_UNPACKED_MB, Effort, Rules, Values
@@ -170,11 +172,15 @@ class Config:
         return dict((self.peak_tflops | (self.machines[machine].peak_tflops if machine else {})).items())
 
 
-def load_config(path: Path, overrides: EffortKeys | None = None) -> Config:
+def load_config(path: Path, overrides: Overrides | None = None) -> Config:
     """`overrides` come from the command line, and hold for every experiment."""
 
     def experiment(name: str, given: Any) -> ExperimentConfig:
         own = validate(ExperimentConfig, given, f"experiments.{name}")
+        if overrides and overrides.writes:
+            listed = own.settings.get("writes", [])
+            further = [os.path.abspath(each) for each in overrides.writes.split(os.pathsep)]  # noqa: PTH100
+            own.settings["writes"] = [*([listed] if isinstance(listed, str) else listed), *further]
         return own.model_copy(update=file.given() | own.given() | (overrides.given() if overrides else {}))
 
     try:

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from stepbench import results_folder
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.launch import git
@@ -99,7 +100,7 @@ class Contents:
 
     def _glob(self, pattern: str) -> list[Path]:
         names = glob.glob(pattern, root_dir=self._folder, recursive=True)  # noqa: PTH207 (takes absolute ones)
-        output = Path("results").resolve()
+        output = results_folder.current().resolve()
         paths = [
             path
             for name in names

@@ -71,12 +71,15 @@ def given(values: Values) -> Values:
 
 
 def save(name: str, config: Values, folder: Path) -> Path:
-    """Gives the file to run. Results get shared, so a config with a secret runs from memory."""
-    (root := Store().root).mkdir(exist_ok=True)
+    """Gives the file to run. Results get shared, so a config with a secret runs from memory.
+
+    Take the lock on the results first, since a running sweep may need the file that this replaces.
+    """
+    root = Store().root
     public = masked(config)
     write_whole(root / name, as_yaml(public | {"folder": os.path.relpath(folder.resolve(), root.resolve())}))
     if public == config:
-        return root / name
+        return (root / name).absolute()
     os.write(private := os.memfd_create(name, 0), as_yaml(config | {"folder": str(folder.resolve())}))
     return Path(f"/proc/{os.getpid()}/fd/{private}")
 

@@ -9,6 +9,9 @@ from stepbench.plan.validation import validate
 
 class Overrides(EffortKeys):
     tag: str = ""
+    results: str = ""
+    writes: str = ""
+    """Further folders for every point, separated as in PATH."""
     retry: Literal["failed"] | None = None
 
 

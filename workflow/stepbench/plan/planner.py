@@ -12,6 +12,7 @@ from stepbench import workloads
 from stepbench.data.dataset import dataset_class
 from stepbench.errors import InputError, suggest
 from stepbench.hardware import variables
+from stepbench.launch import guarding
 from stepbench.passes import PASSES
 from stepbench.passes.base import Wish
 from stepbench.plan import identity, kinship, searches
@@ -37,6 +38,21 @@ MAX_RUNS = 100_000
 def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = False) -> Plan:
     """A config with `machines` is always planned for Slurm."""
     check_size(config)
+    planning = functools.partial(_make_plan, config, machine, tag, on_slurm)
+    with_classes = [each for each in config.experiments.values() if is_own(each.workload)]
+    if not with_classes:
+        return planning()
+    # To learn a class's settings its file is run, and that may write as well as any run.
+    if not (why := guarding.obstacle()):
+        return guarding.call(planning, config.folder)
+    if all(
+        each.settings.get("writes") in (guarding.EVERYTHING, [guarding.EVERYTHING]) for each in with_classes
+    ):
+        return planning()
+    raise InputError(why)
+
+
+def _make_plan(config: Config, machine: Machine, tag: str, on_slurm: bool) -> Plan:
     places = Places(machine, config.machines, on_slurm)
     planner = _Planner(config, machine, places, tag)
     try:
@@ -272,6 +288,7 @@ class _Planner:
             interpreter=interpreter,
             price_per_hour=self._config.price_on(settings.machine),
             peak_tflops=self._config.peaks_on(settings.machine),
+            writes=self._code.writes(settings),
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)

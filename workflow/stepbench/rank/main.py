@@ -1,18 +1,21 @@
 """One request goes in, and one report comes out, however the pass ends."""
 
+import ctypes
 import faulthandler
+import gc
+import io
 import os
 import pkgutil
 import signal
 import sys
 import time
 import traceback
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from stepbench import passes, records
 from stepbench.attach import stepbench_reads
-from stepbench.attach.stepbench_inside.imports import Imports, announced
 from stepbench.context import Context
 from stepbench.errors import Unsupported
 from stepbench.hardware.memory import OUT_OF_MEMORY
@@ -30,8 +33,6 @@ def main(request_file: Path) -> None:
     try:
         if is_own(request.point.workload):
             stepbench_reads.watch(str(reads_path(Path(request.folder))))
-            if request.point.checkout:
-                Imports().around_savers(announced)
             own = OwnWorkload.named(request.point.workload, Path.cwd())
         report = _run(request, own)
     except Exception as error:
@@ -41,10 +42,31 @@ def main(request_file: Path) -> None:
     sys.stdout.flush()
     # An ordinary exit waits for the process group, which hangs once another rank has failed.
     if report.failure:
+        close_open_files()
         os._exit(1)
     from stepbench.training.devices import leave
 
     leave()
+
+
+def close_open_files() -> None:
+    """Does for the files of a user's class what an ordinary exit would, for a rank that ends without one."""
+    if not OwnWorkload.is_loaded():
+        return
+    gc.unfreeze()
+    base, standard = io.IOBase.__mro__[1], (sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__)
+    files: list[Any] = [each for each in gc.get_objects() if issubclass(type(each), base)]
+    # Text goes into a packer such as gzip's, and that into a buffer, so each is closed before the next.
+    buffers = io.BufferedWriter | io.BufferedRandom
+    for file in sorted(
+        files, key=lambda each: (isinstance(each, buffers), type(each) is not io.TextIOWrapper)
+    ):
+        with suppress(Exception):
+            if isinstance(file, buffers) or file in standard:
+                file.flush()
+            elif not isinstance(file, io.RawIOBase) and file.writable():
+                file.close()
+    ctypes.CDLL(None).fflush(None)
 
 
 def _run(request: Request, own: OwnWorkload | None) -> RankReport:

@@ -2,6 +2,7 @@
 
 Its standard input is a listening socket. For each rank it forks a keeper, which forks the rank and tells the
 launcher its process id and, later, its exit status. If the launcher hangs up, the keeper kills the rank.
+For a user's class, the keeper is also the supervisor of the guard on files.
 """
 
 import gc
@@ -16,6 +17,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from stepbench.guard import processes
+from stepbench.guard.policy import Policy
 from stepbench.hardware.machine import touched_gpu
 
 _IMPORTS = (
@@ -31,6 +34,7 @@ class Birth(Struct):
     log: str
     env: dict[str, str]
     """What the rank has beside the server's own variables."""
+    guard: Policy | None = None
 
 
 def serve() -> Path:
@@ -55,11 +59,11 @@ def serve() -> Path:
 
 def _keep(line: socket.socket, birth: Birth) -> Path:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if pid := os.fork():
+    if pid := processes.fork(birth.guard):
         threading.Thread(target=_kill_after_hang_up, args=(line, pid), daemon=True).start()
         with suppress(OSError):
-            _, status, usage = os.wait4(pid, 0)
-            line.sendall(f"{os.waitstatus_to_exitcode(status)} {usage.ru_utime + usage.ru_stime}\n".encode())
+            code, usage = processes.wait(pid)
+            line.sendall(f"{code} {usage.ru_utime + usage.ru_stime}\n".encode())
         os._exit(0)
     os.setsid()
     log = os.open(birth.log, os.O_WRONLY | os.O_APPEND)

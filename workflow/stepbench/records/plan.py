@@ -129,6 +129,8 @@ class Point(Struct):
     """For one device."""
     peak_tflops: dict[str, float] = {}
     """The config's, by precision, in place of the datasheet's."""
+    writes: list[str] = []
+    """The folders that its runs may really change, by their absolute paths."""
 
     @property
     def attachment(self) -> Attachment | None:

@@ -130,6 +130,6 @@ class Result(Stored):
     """It found what an earlier launch of its point had compiled."""
     printed: Printed | None = None
     carried: list[str] = []
-    """The files that it read, and that an earlier run had written."""
+    """The files that it read, and that an earlier run had really written, as `writes` allows."""
     wrote: list[str] = []
-    """The files that a script wrote outside `{run_dir}`."""
+    """The files that a script wrote outside `{run_dir}`. Only records from before the guard on files have any."""

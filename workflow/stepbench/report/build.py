@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -51,8 +52,7 @@ class Writer:
         from stepbench.data.parallel import ordered_map
 
         self._plots.mkdir(parents=True, exist_ok=True)
-        for old in self._plots.glob("[0-9][0-9]*-*.[sp][vn]g"):
-            old.unlink()
+        self._remove_old_plots()
         # Plots have no use for the whole plan, which would be sent to a worker with each experiment.
         bare = msgspec.structs.replace(self.progress.plan, experiments=[], points={}, jobs={}, comparisons=[])
         jobs = [
@@ -72,6 +72,17 @@ class Writer:
         drawn = list(ordered_map(_draw, jobs, workers) if workers > 1 else map(_draw, jobs))
         write_whole(self._plots / CAPTIONS, msgspec.json.encode(drawn))
 
+    def _remove_old_plots(self) -> None:
+        """Only those that the captions list are ours."""
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            for name in (name for each in self._captions() for name in each):
+                for suffix in (".svg", ".png"):
+                    (self._plots / Path(name).name).with_suffix(suffix).unlink(missing_ok=True)
+
+    def _captions(self) -> list[dict[str, str]]:
+        """For each experiment, the caption of each SVG file."""
+        return msgspec.json.decode((self._plots / CAPTIONS).read_bytes(), type=list[dict[str, str]])
+
     def page(self) -> None:
         from stepbench.report.pages import report
 
@@ -81,8 +92,7 @@ class Writer:
             progress.store.summary,
             markdown.summary(progress.plan.title, self.findings, pending).encode(errors="replace"),
         )
-        drawn = msgspec.json.decode((self._plots / CAPTIONS).read_bytes(), type=list[dict[str, str]])
-        plots = [{self._plots / name: caption for name, caption in each.items()} for each in drawn]
+        plots = [{self._plots / name: caption for name, caption in each.items()} for each in self._captions()]
         report.write(progress, self.findings, plots, self._detailed, pending)
 
 

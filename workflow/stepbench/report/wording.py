@@ -7,7 +7,7 @@ import statistics
 from stepbench.analysis import costs
 from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
-from stepbench.analysis.scripts import caveats, written
+from stepbench.analysis.scripts import caveats
 from stepbench.analysis.search.survey import gain as gain_of
 from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
 from stepbench.analysis.why import Term, Why, why
@@ -59,12 +59,6 @@ def remarks(findings: Findings) -> list[str]:
         said = [
             f"'{label}' is `{shlex.join(argv).replace(RUN_DIR, '{run_dir}')}`." for label, argv in commands
         ] + said
-    if files := written(findings.rows):
-        more = f" and {len(files) - _NAMES} more" * (len(files) > _NAMES)
-        said.append(
-            f"The script wrote {', '.join(files[:_NAMES])}{more}. Each run writes there again; "
-            "`{run_dir}` in the command gives it a folder of its own."
-        )
     searched = searching.remarks(findings) if findings.surveys else ()
     return [*searched, *filter(None, [how_measured(findings)]), *said]
 

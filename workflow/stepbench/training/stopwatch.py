@@ -11,6 +11,7 @@ import torch.distributed as dist
 
 from stepbench.attach.stepbench_inside import messages
 from stepbench.attach.stepbench_inside.compiling import compile_seconds
+from stepbench.attach.stepbench_inside.guarded import Delay
 from stepbench.hardware import sensors
 from stepbench.hardware.backend import Reading
 from stepbench.readers.figures import undisturbed
@@ -33,7 +34,7 @@ class Stopwatch:
         self._build_s = time.perf_counter() - started
         self._request, self._device = request, device
         self._every = request.point.settings.get("checkpoint_every") if saves else None
-        self._taken = 0
+        self._taken, self._delay = 0, Delay()
         self._checkpoints_s: list[float] = []
         self._turns: list[int] = []
         self._left_out: list[bool] = []
@@ -58,7 +59,9 @@ class Stopwatch:
             turns.wait_for_turn()
         for stretch in self._turns or [count]:
             start = devices.counters(self._device)
+            self._delay.start()
             stretches.append(self._run(stretch))
+            self._delay.stop()
             if start and (end := devices.counters(self._device)):
                 self._counters.append((start, end))
             disturbed.append(bool(in_turns) and turns.wait_for_turn())
@@ -114,6 +117,7 @@ class Stopwatch:
         powers = [power for pair in self._counters if (power := sensors.power_w(*pair)) is not None]
         # While it saves a checkpoint the GPU idles.
         report.power_w = sum(powers) / len(powers) if powers and not self._checkpoints_s else None
+        report.warnings += self._delay.warnings(self.window.seconds)
         report.warnings += dict.fromkeys(
             text for pair in self._counters for text in sensors.throttling(*pair)
         )

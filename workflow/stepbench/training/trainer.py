@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from accelerate.utils import set_seed
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_map_only
 
-from stepbench.attach.stepbench_inside import flops
+from stepbench.attach.stepbench_inside import flops, guarded
 from stepbench.attach.stepbench_inside.compiling import compiled_graphs
 from stepbench.errors import Unsupported
 from stepbench.records import Evidence, RankReport
@@ -68,6 +69,7 @@ class Trainer:
         self.gradients = Gradients(self.settings, self.parallel_model)
         self.batches = contract.batches(workload, workload.batches())
         self._steps_taken = 0
+        self._is_preparing = guarded.GUARD in os.environ
         self._graphs_before_window = compiled_graphs()
 
     def step(self) -> Step:
@@ -82,6 +84,8 @@ class Trainer:
             started = time.perf_counter()
             batch = next(self.batches)
             data_wait_s += time.perf_counter() - started
+            if self._is_preparing:
+                self._end_preparation()
             work.update(contract.work(self.workload, batch))
             is_last = number == micro_batches
             if is_last:
@@ -96,6 +100,12 @@ class Trainer:
                 self.gradients.set_aside(is_first=number == 1)
             losses.append(loss.detach())
         return Step(dict(work), sum(losses[1:], losses[0]), data_wait_s=data_wait_s)
+
+    def _end_preparation(self) -> None:
+        """What a user's class has written up to its first batch is kept for the point's later launches."""
+        self._is_preparing = False
+        self.accelerator.wait_for_everyone()
+        guarded.ask(guarded.TRAINING_BEGINS)
 
     def update(self, step: Step) -> Step:
         step = self.optimise(step)

@@ -39,6 +39,11 @@ class OwnWorkload:
             raise InputError(f"workload: there is no {file} in {folder}")
         return cls(path, class_name.strip())
 
+    @staticmethod
+    def is_loaded() -> bool:
+        """Whether this process has run any user's file."""
+        return _MODULE in sys.modules
+
     @property
     def name(self) -> str:
         return f"{self.path.name}:{self.class_name}"

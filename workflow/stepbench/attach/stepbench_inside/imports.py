@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import os
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -73,11 +72,3 @@ def replace(owner: object, name: str) -> Callable[[Run], None]:
         setattr(owner, name, functools.wraps(original)(make(original)))
 
     return decorate
-
-
-def announced(save: Run, args: Any, kwargs: Any) -> Any:
-    """Compiled code writes the file, which Python's audit would miss."""
-    for target in (*args[1:2], kwargs.get("f"), kwargs.get("filename")):
-        if isinstance(target, (str, os.PathLike)):
-            sys.audit("open", target, "w", os.O_WRONLY | os.O_TRUNC)
-    return save(*args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from . import hooks
+from . import guarded, hooks
 from .imports import Imports, Run, replace
 from .line import Line
 from .messages import Orders
@@ -50,6 +50,7 @@ class Session:
         if (steps := len(self._watcher.tally.taken)) == 1:
             self._line.claim(*_place())
             self._rank_pid = os.getpid()
+            guarded.ask(guarded.TRAINING_BEGINS)
             self._outside.check()
         self._line.count(steps)
         try:

@@ -7,7 +7,7 @@ import json
 import os
 from types import ModuleType
 
-from .imports import Imports, announced
+from .imports import Imports
 from .line import Line
 from .messages import HELLO, ORDERS, Orders
 
@@ -29,4 +29,3 @@ def start() -> None:
 
     imports.before["torch"] = lambda: line.say(HELLO)
     imports.after("torch", attach)
-    imports.around_savers(announced)

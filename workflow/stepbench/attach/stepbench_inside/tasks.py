@@ -12,6 +12,7 @@ from torch import nn
 
 from . import flops, marking, memory, tf32
 from .compiling import compile_seconds
+from .guarded import Delay
 from .imports import Run
 from .leaks import LeakWatch
 from .line import Line
@@ -29,6 +30,7 @@ class Tasks:
     def __init__(self, orders: Orders, watcher: Watcher, line: Line) -> None:
         self._orders, self._watcher, self._line = orders, watcher, line
         self._tally, self._account = watcher.tally, line.account
+        self._delay = Delay()
 
     def timing(self) -> Steps:
         orders, account = self._orders, self._account
@@ -42,6 +44,9 @@ class Tasks:
             account.disturbed += [self._line.wait_for_turn()] if orders.turns else []
         leaks.close(orders.steps)
         self._sum_up()
+        account.warnings += self._delay.warnings(
+            sum(step.ms for step in account.steps[account.warmup :]) / 1000
+        )
 
         with observing(seen := Seen()):
             yield
@@ -115,9 +120,11 @@ class Tasks:
 
     def _take(self, count: int) -> Steps:
         self._tally.restart()
+        self._delay.start()
         for _ in range(count):
             yield
         self._tally.now()
+        self._delay.stop()
 
     def _under_torchs_profiler(self, lead: int) -> Steps:
         if not torch.profiler.kineto_available():

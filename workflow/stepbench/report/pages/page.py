@@ -1,5 +1,6 @@
 """Fills a template, and writes it as one offline file."""
 
+import os
 import re
 from datetime import UTC, datetime
 from pathlib import Path
@@ -11,6 +12,7 @@ from stepbench.analysis.advice.cures import of_a_point
 from stepbench.analysis.breakdown import breakdown
 from stepbench.analysis.row import varying_settings
 from stepbench.analysis.why import why
+from stepbench.errors import InputError
 from stepbench.hardware.machine import version
 from stepbench.plan.expansion import describe
 from stepbench.records import write_whole
@@ -19,6 +21,7 @@ from stepbench.report.pages import glossary, profiles
 from stepbench.report.pages.comparing import Comparing
 from stepbench.report.pages.table import is_figure
 
+_SIGNATURE = re.compile(rb"Written by stepbench [^<]*</footer>")
 _QUOTED_OR_CODE = re.compile(r"(?<!\w)('[^']*'|`[^`\s](?:[^`]*[^`\s])?`)(?!\w)")
 
 
@@ -30,6 +33,12 @@ def prose(sentence: str) -> Markup:
     return Markup().join(
         Markup("<code>{}</code>").format(part[1:-1]) if part[:1] == "`" else part for part in parts
     )
+
+
+def check_is_replaceable(path: Path) -> None:
+    """For a page outside the results. A file that stands in its place is kept, unless it is such a page too."""
+    if os.path.lexists(path) and not (path.is_file() and _SIGNATURE.search(path.read_bytes())):
+        raise InputError(f"{path} exists, and stepbench did not write it; name another file with `--output`")
 
 
 def write_page(path: Path, template: str, **values: object) -> None:

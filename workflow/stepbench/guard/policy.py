@@ -1,0 +1,26 @@
+"""What a supervisor is told about the run that it guards."""
+
+import os
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Every path is absolute, and holds no symbolic link."""
+
+    layer: str
+    """The folder that takes what the run writes. All ranks of a run share it."""
+    local: str
+    """A folder on this host, for the journal and the counters."""
+    prepared: str | None = None
+    """Where the layer is kept once training begins, for the point's later launches to start from."""
+    writable: list[str] = field(default_factory=list)
+    """The folders that the run may really change."""
+    temporary: list[str] = field(default_factory=list)
+    """The folders in which a private temporary file is really made, such as /tmp and /dev/shm."""
+    spans_hosts: bool = False
+    """Another host changes the layer too, so nothing about it may be cached."""
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return (path + "/").startswith(os.path.join(folder, ""))
