@@ -6,6 +6,8 @@ import pytest
 import threadpoolctl
 import torch
 
+from stepbench import results_folder
+
 # Two test workers share two cores, and the threads of OpenMP and BLAS spin while they wait for each other.
 torch.set_num_threads(1)
 threadpoolctl.threadpool_limits(1, "blas")
@@ -17,6 +19,9 @@ os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.envir
 @pytest.fixture(autouse=True)
 def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # A command that is called in this process leaves its choice in the environment.
+    monkeypatch.setenv(results_folder.CHOSEN, "")
+    monkeypatch.delenv(results_folder.CHOSEN)
 
 
 @pytest.fixture(autouse=True)

@@ -226,7 +226,7 @@ class Night:
                 patience_s = self.scene.span_s if len(now) > len(finished) else 1.25 * patience_s
                 finished = now
                 if chance.random() < 0.2:
-                    shutil.rmtree(".snakemake", ignore_errors=True)
+                    shutil.rmtree("results/.snakemake", ignore_errors=True)
 
     def _strike(self, sweep, chance, faults, patience_s):
         """A sweep outlives a rank, and tries that run once more. So it is struck again, in a later run."""

@@ -16,6 +16,7 @@ from unittest import mock
 import psutil
 import yaml
 
+from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.data.extraction import extract_part
@@ -109,6 +110,10 @@ def sweep(plan):
         ):
             list(work.run_passes(runner, comparison, rule, work.Clock()))
     return {row.label: row for row in summarise(Progress.read(plan, Store()))[0].rows}
+
+
+def problems_of(progress):
+    return problems(progress, summarise(progress))
 
 
 def plan_script(command="python plain.py", settings=None, **experiment):

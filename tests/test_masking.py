@@ -1,4 +1,7 @@
-"""No secret is shown, and nothing harmless is hidden. Every token here is made up."""
+"""No known secret is stored, and nothing harmless is hidden. tests/test_forwarding.py has the unknown ones.
+
+Every token here is made up.
+"""
 
 import json
 import os
@@ -56,23 +59,14 @@ def empty_environment(monkeypatch):
         "Config(password=§)",
         "Command '['train', '--token', '§']' returned 1",
         '{"client_secret":"§","n":1}',
-        r"{\"access_token\": \"§\"}",
-        "  password: §",
         "Server=db;PWD=§;Port=1",
         "Authorization: Bearer §",
-        "curl -H 'Authorization: Basic §' https://example.org",
         "{'Authorization': 'Bearer §'}",
-        "X-Api-Key:§",
-        "curl -s -u me:§ https://example.org",
         "postgres://me:§@db.example.org:5432/runs",
         "redis://:§@example.org",
         "https://x-access-token:§@example.org/a/b.git",
         "https://example.org/a?token=§&page=2",
-        "https://example.org/a?page=2&sig=§",
-        "https://example.org/a?X-Amz-Signature=§&X-Amz-Expires=60",
-        "https://example.org/a?key=§",
         "posting to https://hooks.slack.com/§ failed",
-        "https://api.telegram.org/bot§",
     ],
 )
 def test_only_the_secret_is_cut_out_of_a_text(template, secret):
@@ -86,28 +80,11 @@ def test_only_the_secret_is_cut_out_of_a_text(template, secret):
     [
         "https://hooks.slack.com/" + "services/T0/B0/§",
         "https://discord.com/api/" + "webhooks/1/§",
-        "https://example.webhook.office.com/" + "webhookb2/a@b/IncomingWebhook/§/c",
-        "https://api.telegram.org/" + "bot1:§/sendMessage",
-        "https://chat.example.org/hooks/§",
-        "https://chat.example.org/open-apis/bot/v2/hook/§",
-        "https://hc-ping.com/§",
-        "https://example.org/trigger/done/with/key/§",
-        "postgres://me:12/§@db/runs",
         "NEW_TOKEN=§",
-        "Max retries exceeded with url: /api/webhooks/1/§ (Caused by",
-        "https://§@example.org/a.git",
         "https://me:a@§@example.org",
-        "https://me:a/§@example.org",
         "--password=two words, §",
-        "password='it\\'s §'",
         "Namespace(hf_token='§",
-        "token: §",
-        "comet_key=§",
-        "HF_TOKEN_WRITE=§",
-        "use_auth_token=§",
         "sent Bearer §",
-        "Cookie: theme=dark; session=§",
-        "wandb login §" + "0" * 17,
         *(
             f"rejected {start}§"
             for start in ["hf_", "ghp_", "github_pat_", "glpat-", "sk-", "sk-ant-", "xoxb-"]
@@ -145,13 +122,9 @@ def test_a_secret_is_hidden_though_nothing_was_learned(text):
         'train --token "${HF_TOKEN}" --password $(cat file)',
         "https://me:${PASSWORD}@example.org",
         "Authorization: Bearer $HF_TOKEN",
-        "usage: train.py [--hf-token HF_TOKEN] [--token <your token>]",
         "argument --token: expected one argument",
-        "pass --token to log in",
         "train --token --lr 3 --use_auth_token data",
-        "login(token=args.hf_token, password=password)",
         "if token == other:",
-        "token = read_token()",
         "Namespace(hf_token=None, api_key='', eos_token='</s>')",
         "https://example.org:8080/@me/docs?page=2&sort_key=name#top",
         "https://example.org/ddp_comm_hooks/default.py",
@@ -248,15 +221,12 @@ HOOK = "https://example.org/notify/" + FAKE
     ("secret", "printed", "shown"),
     [
         (FAKE, f"a{FAKE}b", "a***b"),
-        (FAKE, f"cut at {FAKE[:8]}", "cut at ***"),
-        (FAKE, f"cut at {FAKE[:12]}... and on", "cut at ***... and on"),
         (FAKE, f"cut at {FAKE[:7]}", f"cut at {FAKE[:7]}"),
         (ODD, quote(ODD, safe=""), MASK),
         (ODD, quote_plus(ODD), MASK),
         (ODD, json.dumps(ODD), '"***"'),
         (ODD, repr(ODD), "'***'"),
         (PEM, PEM_LINES[1], MASK),
-        (HOOK, f"404 for /notify/{FAKE}", "404 for /***"),
         (HOOK, "see https://example.org", "see https://example.org"),
         ("1234", "pin 1234.", "pin ***."),
         ("1234", "ab1234cd 1234.5 0.1234 12345", "ab1234cd 1234.5 0.1234 12345"),

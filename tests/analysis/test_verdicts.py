@@ -4,14 +4,13 @@ import numpy as np
 import pytest
 
 import stored
-from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stored import rows, store_runs
-from sweeps import labels, plan_experiment, settings_of, shell, supervise
+from sweeps import labels, plan_experiment, problems_of, settings_of, shell, supervise
 
 LADDER = [{"precision": "bf16"}, {"attention": "flash"}, {"compile": True}]
 
@@ -92,7 +91,7 @@ def test_a_faster_point_is_recommended_only_once_its_parity_passes(probe, state,
     row = comparison.rows[1]
     assert (row.parity and row.parity.state, row.recommended) == (state, state == "pass")
     assert conclusions(comparison)[0].startswith(opening)
-    assert bool(problems(progress(plan))) is (state in ("fail", "error"))
+    assert bool(problems_of(progress(plan))) is (state in ("fail", "error"))
 
 
 def test_a_lost_or_damaged_probe_is_made_again():

@@ -157,7 +157,7 @@ def test_the_largest_batch_under_a_limit_is_found_and_timed():
 def test_a_run_waits_for_a_gpu_that_another_holds_and_not_for_others(monkeypatch, capsys):
     monkeypatch.setattr(locks, "FOLDER", Path.cwd())
     machine = Machine("Test CPU", 1, ["A", "A"], "nvidia", gpu_ids=["GPU-0", "GPU-1"])
-    plan = plan_experiment("command", machine, settings=shell("touch ran; echo ips: 1"))
+    plan = plan_experiment("command", machine, settings=shell("touch ran; echo ips: 1", writes="."))
     run = threading.Thread(target=supervise, args=(plan, next(iter(plan.jobs.values()))))
     with locks.holding(["GPU-2"]):
         with locks.holding(["GPU-1"]):

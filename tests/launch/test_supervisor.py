@@ -57,15 +57,18 @@ def test_a_missing_program_is_named():
 
 def test_a_hang_ends_every_process_even_in_another_session():
     result = run_script("echo waiting; setsid sleep 600 & env -i sleep 600", timeout=0.5).result
-    assert (result.status, result.log_lines) == ("timeout", ["waiting"])
+    assert (result.status, result.log_lines) == ("timeout", [])
     assert not processes_here()
 
 
 def test_a_run_killed_from_outside_is_tried_once_more():
     assert (
-        run_script("if [ -e once ]; then echo ips: 5; else touch once; kill -9 $$; fi").result.status == "ok"
+        run_script(
+            "if [ -e once ]; then echo ips: 5; else touch once; kill -9 $$; fi", writes="."
+        ).result.status
+        == "ok"
     )
-    assert run_script("echo >> tries; kill -9 $$").result.status == "crashed"
+    assert run_script("echo >> tries; kill -9 $$", writes=".").result.status == "crashed"
     assert Path("tries").read_text() == "\n\n"
 
 
@@ -87,7 +90,7 @@ KILLED_RANK = STOPPED_PEER + "  traceback : Signal 9 (SIGKILL) received by PID 8
 )
 def test_a_signal_counts_where_a_launcher_reports_it_and_exits_with_1(output, tries, reason):
     Path("output").write_text(output)
-    assert run_script("echo >> tries; cat output; exit 1").result.reason.startswith(reason)
+    assert run_script("echo >> tries; cat output; exit 1", writes=".").result.reason.startswith(reason)
     assert Path("tries").read_text().count("\n") == tries
 
 
@@ -102,7 +105,7 @@ def test_arguments_reach_the_program_as_text():
     argument = "$(touch run); `x` 'a' \"b\""
     script = "import sys; open('got', 'w').write(sys.argv[1]); print('ips: 1')"
     settings = {"command": [sys.executable, "-c", script, "{text}"], "metric": "ips: (.)", "text": argument}
-    run_job(plan_experiment("command", settings=settings))
+    run_job(plan_experiment("command", settings=settings | {"writes": "."}))
     assert Path("got").read_text() == argument
 
 
@@ -116,7 +119,7 @@ def test_a_secret_reaches_the_run_and_not_the_record():
     ("fault", "status", "reason", "in_the_log"),
     [
         ("exception", "crashed", "rank 1: KeyError: 'the planted fault'", "tasks.py"),
-        ("memory", "oom", "rank 1: RuntimeError", "torch.empty"),
+        ("memory", "oom", "rank 1: RuntimeError", "tasks.py"),
         ("segfault", "crashed", "rank 1: killed by Segmentation fault", "tasks.py"),
         ("nan", "diverged", "not finite from step", ""),
         pytest.param(

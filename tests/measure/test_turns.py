@@ -20,7 +20,7 @@ def test_points_alternate_and_keep_their_own_stalls_and_memory(monkeypatch):
     monkeypatch.setattr(conductor.Neighbours, "are_busy", lambda self: False)
     monkeypatch.setenv("TRACE", str(Path("trace").absolute()))
     variants = {"a": {}, "b": {"twin": 1, "stall_ms": 400, "ballast_mb": 400}}
-    findings = measure(plan_planted(variants, {"steps": 40, "sleep_ms": 20}, repeats=2))
+    findings = measure(plan_planted(variants, {"steps": 40, "sleep_ms": 20, "writes": "."}, repeats=2))
     a, b = findings.rows
     assert "2 rounds ran in turns" in how_measured(findings)
     twins, keepers = zip(*(line.split() for line in Path("trace").read_text().splitlines()), strict=True)

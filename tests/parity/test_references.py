@@ -13,7 +13,6 @@ from changes import Changed, scaled_gradient
 from engines import CPU
 from stepbench import passes
 from stepbench.analysis import regression
-from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.context import Context
@@ -26,7 +25,7 @@ from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stepbench.training.trainer import Trainer
 from stored import rows, store_result, store_runs
-from sweeps import MACHINE, TESTS, labels, plan_experiment, shell, stepbench, supervise
+from sweeps import MACHINE, TESTS, labels, plan_experiment, problems_of, shell, stepbench, supervise
 
 SETTINGS = {"device": "cpu", "short_batches": False, "parity_steps": 5}
 
@@ -88,7 +87,7 @@ def test_work_that_does_not_fit_without_its_switch_is_not_checked():
     plan = swept(variants=variants, fails=lambda job: job.stand_in)
     assert said(plan).startswith("Recommended: 'b'")
     assert "not checked: its work under the baseline's switches is oom: planted" in said(plan)
-    assert not problems(Progress.read(plan, Store()))
+    assert not problems_of(Progress.read(plan, Store()))
 
 
 def test_a_twin_that_does_not_fit_leaves_fixed_limits_and_a_note():

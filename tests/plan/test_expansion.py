@@ -1,4 +1,5 @@
-from stepbench.masking import Secrets
+from stepbench.analysis.progress import Progress
+from stepbench.store import Store
 from sweeps import labels, plan_experiment, settings_of
 
 
@@ -46,4 +47,8 @@ def test_a_variant_may_give_the_batch_the_other_way():
 
 def test_a_secret_stays_out_of_labels():
     plan = plan_experiment(ladder=[{"env": {"HF_TOKEN": "one"}}, {"env": {"HF_TOKEN": "two"}}])
-    assert labels(plan.for_people(Secrets(plan))) == ["baseline", "HF_TOKEN=***", "HF_TOKEN=*** (3)"]
+    assert labels(Progress(plan, Store()).for_people().plan) == [
+        "baseline",
+        "HF_TOKEN=***",
+        "HF_TOKEN=*** (3)",
+    ]

@@ -62,7 +62,7 @@ def test_a_point_runs_at_its_commit_and_leaves_the_working_tree_as_it_was():
         pytest.param("import torch; torch.save(1, 'out/7/big')", marks=pytest.mark.slow),
     ],
 )
-def test_nothing_is_written_or_removed_through_the_link_to_a_large_folder(saves):
+def test_untracked_files_can_be_written_and_removed_and_stay_as_they_were(saves):
     for number in range(150):
         Path(f"out/{number}").mkdir(parents=True)
         Path(f"out/{number}/big").write_text("mine")
@@ -98,11 +98,21 @@ def test_data_beside_the_repository_and_whole_paths_are_found(monkeypatch):
     assert rates(["HEAD"], {"command": ["python", str(Path("train.py").absolute())]}) == [300]
 
 
-def test_a_script_that_reaches_into_the_working_tree_has_no_effect():
+def test_a_script_that_names_the_working_tree_finds_the_commit_there():
     commit(train=f"import sys; sys.path.insert(0, {str(Path.cwd())!r})\n{TRAIN}", speed="SPEED = 100")
-    plan = plan_experiment("command", settings=PRINTS | {"commit": "HEAD"}, repeats=1)
-    result = run_job(plan).result
-    assert result.status == "no_effect" and "speed.py from the working tree" in result.reason
+    Path("speed.py").write_text("SPEED = 7")
+    assert rates(["HEAD"]) == [100]
+
+
+def test_a_commit_has_its_own_programs_and_history_and_lacks_later_files():
+    Path("run.sh").write_text("#!/bin/sh\n[ -e later ] || echo ips: $(git log -1 --format=%s)\n")
+    Path("run.sh").chmod(0o755)
+    git("add", "run.sh")
+    first = commit("5")
+    Path("run.sh").write_text("#!/bin/sh\n[ -e later/module.py ] && echo ips: 9\n")
+    git("add", "run.sh")
+    commit(later__module="")
+    assert rates([first, "HEAD"], {"command": ["./run.sh"]}) == [5, 9]
 
 
 def test_a_submodule_is_at_the_commit_that_was_pinned(monkeypatch):
@@ -121,6 +131,7 @@ def test_a_submodule_is_at_the_commit_that_was_pinned(monkeypatch):
     [
         ("command", PRINTS | {"commit": "mian"}, "has no revision 'mian'"),
         ("command", PRINTS | {"commit": "--all"}, "has no revision '--all'"),
+        ("command", PRINTS | {"commit": "HEAD", "writes": ".."}, "holds the whole working tree"),
         ("bert", {"commit": "HEAD"}, "`bert` is built in"),
         ("command", PRINTS | {"python": "nowhere"}, "neither a program nor an environment's folder"),
         ("command", PRINTS | {"python": "~nobody-here/python"}, "neither a program nor"),

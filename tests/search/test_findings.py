@@ -11,14 +11,13 @@ import yaml
 
 from landscapes import tangled
 from simulated import Simulation
-from stepbench.analysis.problems import problems
 from stepbench.measure import work
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.report import keeping
 from stepbench.report.wording import conclusions, remarks
 from stepbench.store import Store
-from sweeps import (
+from sweeps import problems_of, (
     MACHINE,
     TESTS,
     measure,
@@ -94,7 +93,7 @@ def test_eight_tangled_settings_give_the_best_in_150_runs_and_the_crash_fails_no
     assert len(simulation.progress.attempts) <= 150 and len(simulation.findings.rows) < 80
     [[(crashing, _)]] = landscape.crashes
     assert f"Ruled out '{NAMES[crashing]}=1': crashed" in said(simulation)
-    assert not problems(simulation.progress) and not work.all_left(simulation.progress)
+    assert not problems_of(simulation.progress) and not work.all_left(simulation.progress)
 
 
 def test_the_winner_is_told_with_the_worth_of_each_change_and_a_config_that_runs_it():
@@ -179,7 +178,7 @@ def test_a_winner_with_another_batch_says_that_it_computes_something_else():
 def test_a_baseline_that_crashes_ends_the_search_at_once_and_fails_the_sweep():
     simulation = simulate(config(), lambda on: None)
     assert len(simulation.progress.attempts) == 1 and "its baseline is unfit: crashed" in said(simulation)
-    assert any("the search needs its baseline" in each for each in problems(simulation.progress))
+    assert any("the search needs its baseline" in each for each in problems_of(simulation.progress))
 
 
 @pytest.mark.parametrize(("repeats", "rounds"), [(1, 3), (4, 4)])

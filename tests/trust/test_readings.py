@@ -270,15 +270,16 @@ SAYS_SO = "start and print('Resuming from step', start)"
 @pytest.mark.parametrize(
     ("name", "says"), [("last.ckpt", ""), ("epoch_3.pt", ""), ("pytorch_model.bin", ""), ("state", SAYS_SO)]
 )
-def test_runs_that_resume_from_each_other_get_no_verdict(name, says):
+def test_runs_resume_from_each_other_only_under_writes_and_then_get_no_verdict(name, says):
     settings = python(RESUMING.format(name, says), ".", "{n}")
-    for row in measure(plan_of(settings=settings, matrix={"n": [1, 2]})).values():
+    assert measure(plan_of(settings=settings, matrix={"n": [1, 2]}))["n=2"].verdict == "same"
+    for row in measure(plan_of(settings=settings | {"writes": "."}, matrix={"n": [1, 2]})).values():
         assert row.verdict is None and name in row.objection.why and "{run_dir}" in row.objection.why
 
 
 def test_a_program_that_says_it_resumed_is_believed():
     script = "mkdir seen 2> /dev/null || echo resumed from step 20; echo ips: {n}"
-    found = measure(plan_of(settings=shell(script), matrix={"n": [100, 200]}))
+    found = measure(plan_of(settings=shell(script, writes="."), matrix={"n": [100, 200]}))
     assert all("resumed from a checkpoint" in row.objection.why for row in found.values())
 
 

@@ -30,7 +30,7 @@ def test_random_interrupts_leave_the_report_of_an_undisturbed_sweep(scene, count
 
 @pytest.mark.slow
 def test_a_sweep_whose_reader_has_gone_goes_on_to_its_report():
-    script = shell("touch up; while [ ! -e closed ]; do sleep 0.1; done; echo ips: 5")
+    script = shell("touch up; while [ ! -e closed ]; do sleep 0.1; done; echo ips: 5", writes=".")
     write_config({"repeats": 2, "experiments": {"e": {"workload": "command", "settings": script}}})
     sweep = subprocess.Popen(RUN, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     try:
@@ -73,7 +73,11 @@ def test_a_full_disk_stops_the_sweep_and_spoils_no_run(limit, fill, message):
     if subprocess.run([*private, "mount", "-t", "tmpfs", "none", "."], capture_output=True).returncode:
         pytest.skip("this system allows no private mount")
     fill = f"[ {{rate}} = 10 ] || [ -e ../freed ] || {fill}; yes | head -c 9000; echo ips: {{rate}}"
-    experiment = {"workload": "command", "settings": shell(fill), "matrix": {"rate": [10, 20]}}
+    experiment = {
+        "workload": "command",
+        "settings": shell(fill, writes="filler"),
+        "matrix": {"rate": [10, 20]},
+    }
     write_config({"repeats": 2, "experiments": {"e": experiment}})
     run = shlex.join(RUN)
     script = f"""mkdir disk; mount -t tmpfs -o {limit} none disk; cp sweep.yaml disk; cd disk; mkdir filler

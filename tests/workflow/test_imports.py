@@ -2,13 +2,12 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.why import why
 from stepbench.errors import InputError
 from stepbench.store import Store
 from stored import rows, store_runs
-from sweeps import plan_config, snakemake, supervise, table, write_config
+from sweeps import plan_config, problems_of, snakemake, supervise, table, write_config
 from traces import write_dllogger, write_trace
 
 SLOW = [("sgemm", 0, 60_000, 7), ("ncclKernel_AllReduce", 60_000, 30_000, 8)]
@@ -106,7 +105,7 @@ def test_a_profile_without_steps_needs_their_count_for_a_diff():
 )
 def test_a_file_that_cannot_be_used_fails_the_sweep(given, reason):
     write_dllogger("a.log", 1), write_trace("a.json", SLOW, 100_000, steps=2)
-    (problem,) = problems(Progress.read(imported({"x": given}), Store()))
+    (problem,) = problems_of(Progress.read(imported({"x": given}), Store()))
     assert reason in problem
 
 

@@ -9,10 +9,12 @@ from pathlib import Path
 import pytest
 
 from stepbench import records
+from stepbench.analysis.progress import Progress
 from stepbench.data.shards import Features
 from stepbench.errors import InputError
+from stepbench.store import Store
 from stored import store_runs
-from sweeps import TINY_BERT, extract_all, plan_experiment, shell, stepbench, table, write_config
+from sweeps import TINY_BERT, extract_all, labels, plan_experiment, shell, stepbench, table, write_config
 
 NAME = "../../../out $(touch ran) `touch ran`; 'it\"s' {x} 測"
 
@@ -38,7 +40,7 @@ def test_no_name_leaves_results_or_reaches_a_shell_and_no_secret_is_stored(tmp_p
     assert table("summary")[0]["experiment"] == NAME
 
     made = set(tmp_path.rglob("*")) - before
-    assert {path.relative_to(home).parts[0] for path in made} == {"results", ".snakemake"}
+    assert {path.relative_to(home).parts[0] for path in made} == {"results"}
     leaks = [path.name for path in made if path.is_file() and b"hunter2" in path.read_bytes()]
     assert leaks == ["rank-0.log"]  # what the script itself printed
 
@@ -70,6 +72,42 @@ def test_no_secret_reaches_what_people_forward_and_harmless_values_do(monkeypatc
     assert [row["status"] for row in table("summary")] == ["crashed"] * 2
     assert "hunter2" not in said
     assert "Error: *** or" in said and "4096" in said
+
+
+LEAKY = """
+import os, subprocess, yaml
+config = yaml.safe_load(open("config.yaml"))
+print(yaml.dump(config), config, os.environ, os.sys.argv)
+key = dict(line.strip().split("=") for line in open(".env"))["SERVICE"]
+fetched = subprocess.check_output(["cat", "../login"], text=True).strip()
+raise PermissionError(f"{key}, {config['db']['word']}, {fetched}, {os.environ['MINE']} and {os.sys.argv[2]} failed")
+"""
+
+
+def test_values_without_a_telling_name_stay_out_and_a_reader_still_sees_what_failed(monkeypatch):
+    Path("login").write_text("swordfishA")
+    Path("project").mkdir()
+    monkeypatch.chdir("project")
+    monkeypatch.setenv("MINE", "swordfishB")
+    Path("config.yaml").write_text("db:\n  word: swordfishC\n  other: swordfishD\n")
+    Path(".env").write_text("SERVICE=swordfishE\n")
+    Path("train.py").write_text(LEAKY)
+    same = "X=swordfishF python train.py -p swordfishG --login me:swordfishH db.word=swordfishI --lr 0.1"
+    done = stepbench("ab", f"{same} --opt adam", f"{same} --opt muon --pw swordfishJ", "--repeats", "1")
+    summary = Path("results/summary.md").read_text()
+    said = forwarded(done.stdout, summary)
+    assert done.returncode == 1 and "swordfish" not in said
+    assert "PermissionError: ***, ***, ***, *** and *** failed" in said and "line 7, in" in said
+    assert "--lr 0.1 --opt muon" in summary and "--lr 0.1 --opt adam" in summary
+    assert "swordfishI" in Path("results/ab.yaml").read_text()
+
+
+def test_a_label_that_is_made_from_a_command_holds_only_what_differs():
+    commands = [["train", "--as", "swordfish", "--opt", each] for each in ("adam", "muon")]
+    plan = plan_experiment("command", settings={"metric": "(.)"}, matrix={"command": commands})
+    assert labels(Progress(plan, Store()).for_people().plan) == [
+        f'command=["train", "--as", "***", "--opt", "{each}"]' for each in ("adam", "muon")
+    ]
 
 
 def test_secrets_in_results_that_are_already_stored_are_masked(monkeypatch):

@@ -11,7 +11,7 @@ import typer
 from stepbench import cli_files, installation, results_folder
 from stepbench.cli_files import AsJson
 from stepbench.errors import InputError, plain_errors, suggest
-from stepbench.masking import masked
+from stepbench.forwarding.commands import shown_lines
 from stepbench.pipeline.starting import CONFIG_KEYS, as_target, start_sweep
 from stepbench.records import Damaged
 from stepbench.store import LOCK, Store
@@ -91,8 +91,8 @@ def ab(
         settings | {"writes": writes or None},
         _effort(repeats, budget) | {"parity": None if parity else False},
     )
-    for name, command in zip(config["experiments"]["ab"]["variants"], commands, strict=True):
-        print(masked(f"{name}: {command}"), flush=True)
+    for name, command in zip(config["experiments"]["ab"]["variants"], shown_lines(commands), strict=True):
+        print(f"{name}: {command}", flush=True)
     _run_made("ab.yaml", config, results)
 
 

@@ -12,7 +12,7 @@ import msgspec
 
 from stepbench import records, results_folder
 from stepbench.errors import InputError
-from stepbench.masking import Secrets
+from stepbench.masking import masked
 from stepbench.records import Job, Plan, Reading, Result
 
 _FOLDERS = {
@@ -163,7 +163,7 @@ class Store:
 
     def save_plan(self, plan: Plan) -> None:
         results_folder.claim(self.root)
-        plan, earlier = plan.for_people(Secrets(plan)), _numbered(self.root / "sweeps", "plan-")
+        plan, earlier = masked(plan).with_unique_labels(), _numbered(self.root / "sweeps", "plan-")
         with suppress(records.Damaged):
             if earlier and records.load(earlier[-1][1], Plan) == plan:
                 return

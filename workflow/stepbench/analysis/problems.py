@@ -2,32 +2,36 @@
 
 from stepbench import passes
 from stepbench.analysis.progress import Progress
-from stepbench.analysis.summary import Findings, summarise
+from stepbench.analysis.summary import Findings
 
 
-def problems(progress: Progress) -> list[str]:
+def problems(progress: Progress, findings: list[Findings]) -> list[str]:
     found = [
         f"{progress.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
         for job, last in progress.failures()
         if passes.of(job).rule and not passes.of(job).is_optional
     ]
-    findings = summarise(progress)
     found += [f"{each.experiment.name} / {why}" for each in findings for why in gate(each)]
-    rows = [(each.experiment.name, row) for each in findings for row in each.rows if not row.point.source]
-    found += [
-        f"{name} / {row.label}: parity: {row.parity.state}: {row.parity.detail}"
-        for name, row in rows
-        if row.parity and row.is_wrong and not row.member.is_on_demand
-    ]
+    rows = [row for each in findings for row in each.rows if not row.point.source]
+    found += [f"{each.experiment.name} / {why}" for each in findings for why in parity_failures(each)]
     found += [
         f"{each.experiment.name} / {survey.baseline.label}: the search needs its baseline: {why}"
         for each in findings
         for survey in each.surveys
         if (why := survey.obstacle)
     ]
-    if rows and not any(result.status == "ok" for _, row in rows for result in row.results):
+    if rows and not any(result.status == "ok" for row in rows for result in row.results):
         found.append("no run ended `ok`")
     return found
+
+
+def parity_failures(findings: Findings) -> list[str]:
+    """What a search has ruled out is a finding, and fails nothing."""
+    return [
+        f"{row.label}: parity: {row.parity.state}: {row.parity.detail}"
+        for row in findings.rows
+        if row.parity and row.is_wrong and not row.member.is_on_demand and not row.point.source
+    ]
 
 
 def gate(findings: Findings) -> list[str]:

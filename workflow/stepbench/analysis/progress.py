@@ -8,6 +8,7 @@ from functools import cached_property
 import msgspec
 
 from stepbench import passes
+from stepbench.forwarding.plans import Forwarding
 from stepbench.hardware.machine import version
 from stepbench.masking import Secrets
 from stepbench.passes.timing import Pilot, Timing
@@ -106,12 +107,14 @@ class Progress:
         }
 
     def for_people(self) -> "Progress":
-        """Without secrets. Every table, plot, page and line of the terminal is made from such a copy."""
+        """Every table, plot and page is made from such a copy, which holds only what may be forwarded."""
         secrets = Secrets(self.plan, [last.result for last in self.attempts.values()])
+        forwarding = Forwarding(secrets.mask(self.plan))
         attempts = {
-            job: replace(last, result=secrets.mask(last.result)) for job, last in self.attempts.items()
+            job: replace(last, result=forwarding.result(secrets.mask(last.result), self.jobs[job].point))
+            for job, last in self.attempts.items()
         }
-        return replace(self, plan=self.plan.for_people(secrets), attempts=attempts)
+        return replace(self, plan=forwarding.plan().with_unique_labels(), attempts=attempts)
 
     def describe(self, job: Job) -> str:
         title = passes.of(job).title(job)

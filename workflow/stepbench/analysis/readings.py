@@ -26,7 +26,7 @@ _WORK = re.compile(rf"{_RANKS.pattern}|batch|(?<![a-z])[mg]?bsz?(?![a-z])|accum|
 _SPACING = re.compile(rf"{_WORK.pattern}|every|interval|freq|logging")
 _CHECKPOINT = re.compile(r"(?i)ckpt|checkpoint|snapshot|resume|\.(pth?|safetensors)$|model[^/]*\.bin$")
 _PREPARED_DATA = re.compile(r"(?i)(token|data|feature|latent|vocab|index|stats)[^/]*$")
-_OWN_FOLDER = "give each run a folder of its own with `{run_dir}`"
+_OWN_FOLDER = "take that folder out of `writes`, or give each run one of its own with `{run_dir}`"
 
 Found = Iterator[tuple[Row, Objection]]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from stepbench import records
+from stepbench import records, results_folder
 from stepbench.analysis.machines import merged_facts
 from stepbench.analysis.parity import across
 from stepbench.analysis.progress import Progress
@@ -37,7 +37,8 @@ class Sweep:
         if not path.exists():
             raise InputError(f"there is no {path}; name a results folder, or a plan in its sweeps/")
         if path.is_dir():
-            store = Store(path / "results" if (path / "results" / "sweeps").is_dir() else path)
+            inside = (path / name for name in (results_folder.USUAL, results_folder.SPARE))
+            store = Store(next(filter(results_folder.is_ours, inside), path))
             plan = store.latest_plan()
         else:
             store, plan = Store(path.absolute().parent.parent), records.load(path, Plan)

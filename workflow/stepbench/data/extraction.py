@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
+from stepbench import results_folder
 from stepbench.data.dataset import Extraction, dataset_class
 from stepbench.data.shards import part_folder, whole_shard, write_shard
 from stepbench.errors import InputError
@@ -47,6 +48,7 @@ def extract_part(
     folder = part_folder(home, part)
     if whole_shard(folder):
         return
+    results_folder.claim(store.root)
     dataset = dataset_class(features.kind).model_construct(**features.source)
     show_percent = functools.cache(lambda percent: show([f"part {part + 1} of {features.parts}, {percent}%"]))
     job = Extraction(

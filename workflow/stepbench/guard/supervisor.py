@@ -176,6 +176,9 @@ class Supervisor:
             flags = flags & (os.O_CLOEXEC | os.O_DIRECTORY | os.O_NOFOLLOW) | os.O_NONBLOCK
         if not flags & (_CREAT | os.O_RDWR):
             entry = self._resolve(path, follows_link, caller.thread)
+            # Each layer leads to the run's root folder, which `rm -r` must not find among the results.
+            if entry.path == os.path.dirname(self._view.policy.layer):
+                return -errno.EACCES
             self._note_read(entry)
         else:
             entry = self._resolve_afresh(path, follows_link, caller.thread)

@@ -16,9 +16,13 @@ def lay_over(checkout: Checkout, layers: Layers) -> None:
     for name in git.listed(tree, "ls-files"):
         if not Path(tree, name, ".git").exists():  # A submodule's files are replaced in their turn.
             _hide_with_emptied_folders(Path(tree, name), Path(tree), layers)
-    layers.hide(f"{tree}/.git")
     with tempfile.TemporaryDirectory(dir=Path(layers.top).parent) as folder:
         _check_out(checkout, Path(folder))
+        # To git, too, the commit is checked out, while the repository keeps its objects and branches.
+        repository = os.path.realpath(git.ask(tree, "rev-parse", "--absolute-git-dir"))
+        for name in ("HEAD", "index"):
+            Path(folder, ".git", name).rename(layers.slot(f"{repository}/{name}"))
+        shutil.rmtree(Path(folder, ".git"))
         _move_into_view(Path(folder), tree, layers)
     for each in git.submodules(checkout):
         lay_over(each, layers)
@@ -40,7 +44,14 @@ def _check_out(checkout: Checkout, root: Path) -> None:
     (root / ".git/objects/info/alternates").write_bytes(os.fsencode(common / "objects"))
     if (common / "shallow").exists():
         shutil.copy(common / "shallow", root / ".git")
-    options = ("-c", "core.hooksPath=/dev/null", "-c", f"lfs.storage={common / 'lfs'}")
+    options = (
+        "-c",
+        "core.splitIndex=false",
+        "-c",
+        "core.hooksPath=/dev/null",
+        "-c",
+        f"lfs.storage={common / 'lfs'}",
+    )
     git.ask(root, *options, "checkout", "--quiet", "--detach", commit)
 
 

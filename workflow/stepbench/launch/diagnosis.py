@@ -19,7 +19,7 @@ _PASSED_ON = re.compile(
     r"|CalledProcessError: .* died with <Signals\.\w+: (\d+)>\."
     r"|\bKeyboardInterrupt)\Z"
 )
-_LINES_SHOWN = 20
+_LINES_SHOWN = 40
 
 
 def killed_from_outside(ending: Ending, lines: list[str]) -> bool:
@@ -70,12 +70,18 @@ def _from_outside(ending: Ending, lines: list[str], timeout_s: float) -> Failure
     if not killed_from_outside(ending, lines) and (
         full := [line for line in suspects if OUT_OF_MEMORY.search(line)]
     ):
-        return Failure("oom", full[-1].strip())
+        return Failure("oom", _as_an_error(full[-1].strip()))
     how = f"exit status {ending.code}"
     if ending.code <= 1 and (number := _signal(ending, lines)) in signal.valid_signals():
         how = f"killed by {signal.strsignal(number)} (signal {number})"
-    last = (causes or errors or lines)[-1:]
+    # A program that exits by itself says why in its last line. One that is killed was printing something else.
+    last = (causes or errors or (lines if how.startswith("exit") else []))[-1:]
     return Failure("crashed", ": ".join([how, *map(str.strip, last)]))
+
+
+def _as_an_error(line: str) -> str:
+    """What follows an exception's name is known to be the program's own text, and is masked."""
+    return line if re.match(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)\b", line) else f"MemoryError: {line}"
 
 
 def _signal(ending: Ending, lines: list[str]) -> int:

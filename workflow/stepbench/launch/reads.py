@@ -35,6 +35,8 @@ class Reads:
 
     seen: dict[str, tuple[int, int] | None] = field(default_factory=dict)
     """The size and modification time at the first read. None for a file that the command only names."""
+    opened: set[Path] = field(default_factory=set)
+    """All that it read or names, watched or not, by their whole paths."""
     wrote: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     missed: str = ""
@@ -53,6 +55,7 @@ def take(request: Request, layers: Layers | None) -> Reads:
     found, places, taken = Reads(), _Places(request), _take_notes(Path(request.folder))
     kinds, point = {note.kind for note in taken}, request.point
     tracked = git.tracked(point.checkout) if point.checkout else frozenset()
+    found.opened = {note.path for note in taken if note.kind == notes.READ and note.size > 0}
     if layers:
         taken = [note for note in taken if _is_of_a_real_file(note, layers)]
     prefixes = {note.path for note in taken if note.kind == notes.STARTED}
@@ -67,10 +70,9 @@ def take(request: Request, layers: Layers | None) -> Reads:
             elif (name := places.name(path)) not in found.wrote:
                 found.seen.setdefault(name, (size, mtime_ns))
     if isinstance(script := request.point.program, Script):
+        found.opened.update(in_the_command := _named(script.argv, places.cwd))
         named = (
-            places.name(path)
-            for path in _named(script.argv, places.cwd)
-            if path not in tracked and places.is_watched(path)
+            places.name(path) for path in in_the_command if path not in tracked and places.is_watched(path)
         )
         found.seen = dict.fromkeys(name for name in named if name not in found.wrote) | found.seen
         if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join([*script.argv, *found.seen])):

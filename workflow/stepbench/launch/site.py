@@ -1,11 +1,17 @@
 """Where a comparison runs: a request goes in, and an outcome comes out, whatever happens to the processes."""
 
+import os
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stepbench import passes, records
 from stepbench.errors import InputError
+from stepbench.forwarding import failures
+from stepbench.forwarding.commands import Value
+from stepbench.forwarding.plans import values_given_to
 from stepbench.guard.layers import Layers
 from stepbench.launch import diagnosis, reads
 from stepbench.launch.forks import Nursery
@@ -94,11 +100,28 @@ def _views(sitting: Sitting) -> dict[int, RunView]:
 def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) -> Launched:
     outcome, was_killed = _outcome(request, nodes)
     found = reads.take(request, layers)
+    if outcome.failure or any(each.warnings for each in outcome.ranks):
+        opened = found.opened | {Path(path) for node in nodes for path in node.guard.read}
+        _mask_what_the_program_said(outcome, request.point, opened, layers)
     refusals = [text for node in nodes for text in node.guard.refusals]
     outcome.warnings += [*refusals, *(text for node in nodes for text in node.guard.notes)]
     if outcome.failure and refusals:
         outcome.failure = Failure(outcome.failure.status, f"{refusals[0]}. Then: {outcome.failure.reason}")
     return Launched(outcome, nodes, was_killed, found)
+
+
+def _mask_what_the_program_said(
+    outcome: Outcome, point: Point, opened: set[Path], layers: Layers | None
+) -> None:
+    """It is done at once, since only now are the run's variables and files at hand."""
+    variables = (Value(name, text) for name, text in os.environ.items())
+    files = (Path(layers.find(os.path.realpath(path))[0]) if layers else path for path in sorted(opened))
+    hide = failures.hiding_values([*variables, *values_given_to(point)], files)
+    for holder in (outcome, *outcome.ranks):
+        if failure := holder.failure:
+            holder.failure = replace(failure, reason=failures.with_masked_message(failure.reason, hide))
+        holder.warnings = [failures.with_masked_message(each, hide) for each in holder.warnings]
+    outcome.log_lines = failures.excerpt(outcome.log_lines, hide)
 
 
 def _outcome(request: Request, nodes: list[NodeReport]) -> tuple[Outcome, bool]:

@@ -72,7 +72,7 @@ def report(job: WorkflowJob) -> None:
 
 def check(job: WorkflowJob) -> None:
     with _writer(job) as writer:
-        found = problems(writer.progress)
+        found = problems(writer.progress, writer.findings)
         if left := work.all_left(writer.progress.without(job.frozen.stale)):
             found.append(f"{len(left)} or more runs and passes are left; the same command goes on")
         if any(last.result.status in ("crashed", "diverged") for _, last in writer.progress.failures()):

@@ -9,6 +9,7 @@ from string import ascii_lowercase
 import yaml
 
 from stepbench.errors import InputError
+from stepbench.forwarding.commands import shown_lines
 from stepbench.masking import masked
 from stepbench.records import Values, write_whole
 from stepbench.store import Store
@@ -34,7 +35,7 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
     experiment = {"workload": "script", "settings": given(settings), "roles": {"command": "switch"}}
     experiment |= {"variants": variants, "profile": ["torch"]} | given(keys)
     return {
-        "title": " against ".join(reversed(commands[:2])) + " and others" * (len(commands) > 2),
+        "title": " against ".join(reversed(shown_lines(commands)[:2])) + " and others" * (len(commands) > 2),
         "experiments": {"ab": experiment},
     }
 
@@ -44,7 +45,7 @@ def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
     text = words[0] if len(words) == 1 else shlex.join(words)
     experiment = {"workload": "script", "settings": of_a_command(text) | given(settings), "search": "auto"}
     return {
-        "title": f"Tuning {text}",
+        "title": f"Tuning {shown_lines([text])[0]}",
         "experiments": {"tune": experiment | {"profile": ["torch"]} | given(keys)},
     }
 

@@ -6,7 +6,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from stepbench.errors import InputError, suggest
-from stepbench.masking import Secrets
 from stepbench.records.features import FeatureSet
 from stepbench.records.files import Stored, Values
 from stepbench.records.machine import Machine
@@ -329,15 +328,14 @@ class Plan(Stored):
         points = set(comparison.points)
         return [member for member in self.experiment(comparison).members if member.point in points]
 
-    def for_people(self, secrets: Secrets) -> "Plan":
-        """Without secrets. Labels that differed only in one are numbered."""
-        plan = secrets.mask(self)
-        for experiment in plan.experiments:
+    def with_unique_labels(self) -> "Plan":
+        """Numbers the labels that differed only in what has been masked."""
+        for experiment in self.experiments:
             labels: set[str] = set()
             for place, member in enumerate(experiment.members, 1):
                 member.label += f" ({place})" * (member.label in labels)
                 labels.add(member.label)
-        return plan
+        return self
 
 
 class Request(Struct):

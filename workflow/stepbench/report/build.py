@@ -9,8 +9,10 @@ from pathlib import Path
 
 import msgspec
 
+from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import Findings, summarise
+from stepbench.masking import masked
 from stepbench.measure.work import all_left
 from stepbench.records import Plan, write_whole
 from stepbench.report import keeping, markdown
@@ -87,10 +89,12 @@ class Writer:
         from stepbench.report.pages import report
 
         progress, pending = self.progress, len(all_left(self._stored))
-        keeping.write_configs(self.findings, progress.store)
+        keeping.write_configs(self.findings, masked(self._stored.plan), progress.store)
         write_whole(
             progress.store.summary,
-            markdown.summary(progress.plan.title, self.findings, pending).encode(errors="replace"),
+            markdown.summary(
+                progress.plan.title, self.findings, pending, problems(progress, self.findings)
+            ).encode(errors="replace"),
         )
         plots = [{self._plots / name: caption for name, caption in each.items()} for each in self._captions()]
         report.write(progress, self.findings, plots, self._detailed, pending)

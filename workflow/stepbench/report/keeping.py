@@ -9,7 +9,7 @@ from stepbench.analysis.summary import Findings
 from stepbench.masking import MASK
 from stepbench.plan.comparisons import file_name
 from stepbench.plan.made import as_yaml
-from stepbench.records import RUN_DIR, Script, write_whole
+from stepbench.records import RUN_DIR, Plan, Script, write_whole
 from stepbench.store import Store
 from stepbench.workloads.script.permanent import edit
 
@@ -24,8 +24,8 @@ def config_path(findings: Findings, store: Store) -> Path:
     return store.best / f"{name}{f'-{place + 1}' * is_taken}.yaml"
 
 
-def write_configs(every: list[Findings], store: Store) -> None:
-    """Other experiments' files stay, as their runs do."""
+def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
+    """`plan` has the values that the findings withhold. Other experiments' files stay, as their runs do."""
     for findings in (each for each in every if each.surveys):
         experiment, path = findings.experiment, config_path(findings, store)
         assert experiment.search
@@ -34,7 +34,7 @@ def write_configs(every: list[Findings], store: Store) -> None:
             experiment.name
             + f" {survey.baseline.label.removesuffix(' baseline')}" * (len(findings.surveys) > 1): {
                 "workload": experiment.workload,
-                "settings": survey.winner.point.asked,
+                "settings": plan.points[survey.winner.point.id].asked,
                 **roles,
             }
             for survey in findings.surveys

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from stepbench.analysis.problems import gate
 from stepbench.analysis.summary import Findings
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, ratio, signed
@@ -15,13 +14,16 @@ _MOST_CHARACTERS = 60_000
 """GitHub takes 65,536 in a comment."""
 
 
-def summary(title: str, findings: list[Findings], pending: int) -> str:
+def summary(title: str, findings: list[Findings], pending: int, problems: list[str]) -> str:
+    """`problems` are all that makes the sweep exit non-zero."""
+    if pending:
+        problems = [*problems, "the sweep is unfinished"]
     blocks = [
         f"## {text(title)}",
         *[f"This sweep is unfinished: {pending} or more runs and passes are missing."] * bool(pending),
     ]
     for each in findings:
-        if len("\n\n".join([*blocks, *(further := list(_experiment(each)))])) > _MOST_CHARACTERS:
+        if len("\n\n".join([*blocks, *(further := list(_experiment(each, problems)))])) > _MOST_CHARACTERS:
             blocks.append("The report has the other experiments.")
             break
         blocks += further
@@ -38,19 +40,11 @@ def text(words: object) -> str:
     return re.sub(r"(@|#(?=\d)|:(?=//)|www(?=\.))", r"\1&#8203;", escaped)
 
 
-def _experiment(findings: Findings) -> Iterator[str]:
+def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
     rows = findings.main_rows[:_ROWS]
     yield f"### {text(findings.experiment.name)}"
     if findings.experiment.fails_on_slower:
-        unsettled = any(row.verdict == "inconclusive" for row in findings.rows)
-        passed = (
-            "**The gate passes**: no point is confirmed as slower" + ", but not all are settled" * unsettled
-        )
-        yield (
-            f"**The gate fails**: {text('; '.join(gate(findings)[:_ROWS]))}."
-            if gate(findings)
-            else f"{passed}."
-        )
+        yield _gate(findings, problems)
     failures = [f"'{row.label}' is {row.status}: {row.reason}" for row in rows if row.reason]
     yield "\n".join(f"- {text(sentence)}" for sentence in (*conclusions(findings), *failures))
     for lines in filter(None, map(lines_to_keep, findings.surveys)):
@@ -85,6 +79,16 @@ def _experiment(findings: Findings) -> Iterator[str]:
         yield from filter(None, [caveat])
     yield from map(text, remarks(findings))
     yield from (text(f"{row.label}: {'; '.join(row.notes)}.") for row in rows if row.notes)
+
+
+def _gate(findings: Findings, problems: list[str]) -> str:
+    """It passes only where the sweep exits with 0, for that is what blocks a pull request."""
+    if problems:
+        own = [each.removeprefix(f"{findings.experiment.name} / ") for each in problems]
+        return f"**The gate fails**: {text('; '.join(own[:_ROWS]))}."
+    if any(row.verdict == "inconclusive" for row in findings.rows):
+        return "**The gate passes**: no point is confirmed as slower, but not all are settled."
+    return "**The gate passes**: no point is confirmed as slower."
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

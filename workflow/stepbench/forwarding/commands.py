@@ -1,0 +1,138 @@
+"""Shows of a command its programs, the names of its flags, its numbers, and what sets it apart from the others."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from stepbench.masking import MASK, is_a_secret_name, secrets_in
+
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_SHELL_WORD = re.compile(r"""((?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s|&;<>()])+)""", re.DOTALL)
+_FLAG = re.compile(r"--([a-zA-Z][\w.-]*)?|-[a-zA-Z]{1,3}|-[a-z]+(_[a-z]+)+")
+_ASSIGNMENT = re.compile(r"([-+~]{0,2}[a-zA-Z_][\w./-]*=)([^=].*)?", re.DOTALL)
+_PROGRAM = re.compile(r"[\w./~+\[-]+")
+_SCRIPT = re.compile(r"[\w./~+-]+\.(py|sh)|python[\d.]*|torchrun|accelerate|deepspeed|launch|run")
+_NUMBER = r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?"
+_SAYS_NOTHING = re.compile(r"(?i)|true|false|none|null|auto|\$?\{[\w-]+\}|\$[a-z_]\w*|\*+")
+_NUMBERS = re.compile(rf"(?i)\[?{_NUMBER}(, ?{_NUMBER})*\]?")
+_LOGIN_NAME = re.compile(r"(?i)-[pkt]|.*(?<![a-z])(login|user|key|pass|creds?|pin|token|dsn)(?![a-z]).*")
+_NOT_A_LOGIN = re.compile(
+    r"(?i)(max|min|num|per|pad|eos|bos|sort|text|label)[-_]|[-_](len|length|size|budget)"
+)
+_LOOKS_SECRET = re.compile(
+    r"^[\w.@-]+:(?!//|\d+$)\S+$|(?<![a-zA-Z\d])(?=[a-zA-Z]*+\d)(?=\d*+[a-zA-Z])[a-zA-Z\d]{12}|://[^/\s]*@|\?\S*="
+)
+"""A login such as `me:swordfish`, a random string, or an address with a login or a query."""
+
+
+class Value(NamedTuple):
+    name: str
+    """Of the flag, the variable or the setting that it is given to, if any."""
+    text: str
+
+    @property
+    def is_plain(self) -> bool:
+        """It may be shown even where all points have it."""
+        return bool(
+            _SAYS_NOTHING.fullmatch(self.text) or (_NUMBERS.fullmatch(self.text) and not self.is_secret)
+        )
+
+    @property
+    def is_secret(self) -> bool:
+        """It may not be shown even where it sets a point apart."""
+        is_for_a_login = _LOGIN_NAME.fullmatch(self.name) and not _NOT_A_LOGIN.search(self.name)
+        if _NUMBERS.fullmatch(self.text) and not re.fullmatch(r"\d{4,}", self.text):
+            return False
+        if is_for_a_login or is_a_secret_name(self.name):
+            return True
+        return bool(secrets_in("", self.text) or _LOOKS_SECRET.search(self.text))
+
+
+Piece = str | Value
+"""Of a word. A string is always shown."""
+
+
+class Disclosure:
+    """Decides which values are shown, for points that are compared with each other."""
+
+    def __init__(self, by_point: Iterable[Iterable[Value]] = ()) -> None:
+        self._telling: set[Value] = set()
+        self._seen: set[Value] = set()
+        self.add(by_point)
+
+    def add(self, by_point: Iterable[Iterable[Value]]) -> None:
+        """Takes the values of each point of one further comparison."""
+        every = [set(each) for each in by_point] or [set()]
+        self._seen = self._seen.union(*every)
+        self._telling |= set().union(*every) - set.intersection(*every)
+
+    def shows(self, value: Value) -> bool:
+        return value.is_plain or (value in self._telling and not value.is_secret)
+
+    def withheld(self) -> set[str]:
+        """The texts that are shown nowhere."""
+        shown = {each.text for each in self._seen if self.shows(each)}
+        return {each.text for each in self._seen} - shown
+
+    def value(self, value: Value) -> str:
+        return value.text if self.shows(value) else MASK
+
+    def word(self, pieces: list[Piece]) -> str:
+        return "".join(self.value(each) if isinstance(each, Value) else each for each in pieces)
+
+    def command(self, argv: Sequence[str]) -> list[str]:
+        return [self.word(pieces) for pieces in _words(argv)]
+
+
+def values_of(argv: Sequence[str]) -> list[Value]:
+    return [each for pieces in _words(argv) for each in pieces if isinstance(each, Value)]
+
+
+def shown_lines(lines: Sequence[str]) -> list[str]:
+    """For commands that are compared with each other, each as it is typed into a shell."""
+    parsed = [_line(each) for each in lines]
+    disclosure = Disclosure([each for each in pieces if isinstance(each, Value)] for pieces in parsed)
+    return [disclosure.word(pieces) for pieces in parsed]
+
+
+def _words(argv: Sequence[str]) -> Iterator[list[Piece]]:
+    """The pieces of each word."""
+    program, flag = "", ""
+    for word in argv:
+        assigned = _ASSIGNMENT.fullmatch(word)
+        if PurePath(program).name in _SHELLS and re.fullmatch(r"-[a-z]*c", flag):
+            yield _line(word)
+        elif _FLAG.fullmatch(word):
+            yield [word]
+        elif not word.startswith("--") and flag and Value(flag, "text").is_secret:
+            yield [Value(flag, word)]
+        elif assigned and not _LOOKS_SECRET.search(assigned[1]) and not re.match(r"-[^-]{2}", word):
+            yield [assigned[1], _unquoted(assigned[1][:-1], assigned[2] or "")]
+        elif re.match(r"-[a-zA-Z]", word):  # The value is attached, as in `-pSECRET`.
+            yield [word[:2], Value(word[:2], word[2:])]
+        elif _SCRIPT.fullmatch(word) or ((not program or flag == "-m") and _PROGRAM.fullmatch(word)):
+            program = program or word
+            yield [word]
+        else:
+            program = program or word
+            yield [_unquoted(flag, word)]
+        flag = word if _FLAG.fullmatch(word) else ""
+
+
+def _line(text: str) -> list[Piece]:
+    """A shell's line. Each command in it begins with a program."""
+    parts, pieces, start = _SHELL_WORD.split(text), list[Piece](), 1
+    pieces.append(parts[0])
+    for end in range(2, len(parts), 2):
+        if end == len(parts) - 1 or re.search(r"[|;(\n]|(?<![<>])&", parts[end]):
+            for word, gap in zip(_words(parts[start:end:2]), parts[start + 1 : end + 1 : 2], strict=True):
+                pieces += [*word, gap]
+            start = end + 1
+    return pieces
+
+
+def _unquoted(name: str, text: str) -> Value:
+    """Inside a shell's line a value may stand in quotes, which are no part of it."""
+    is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and " " not in text
+    return Value(name, text[1:-1] if is_quoted else text)
