@@ -12,6 +12,7 @@ from pathlib import Path
 from stepbench import lifetime
 from stepbench.attach.stepbench_inside.guarded import GUARD
 from stepbench.guard import short_cut
+from stepbench.guard.layers import SUFFIX
 from stepbench.guard.policy import Policy
 from stepbench.launch import guarding
 from stepbench.launch.processes import Launch, spawn
@@ -68,7 +69,7 @@ def run_guarded(argv, cwd=".", writable=(), prepared=None, takes_short_cuts=True
     home = Path(tempfile.mkdtemp()).resolve()
     (local := home / "local").mkdir()
     folders = [str(Path(each).resolve()) for each in (local, *writable)]
-    policy = Policy(str(home / "layer"), str(local), prepared, folders, ["/dev/shm", "/tmp"])
+    policy = Policy(f"{home}/top{SUFFIX}", str(local), prepared, folders, ["/dev/shm", "/tmp"])
     env = os.environ | {GUARD: str(local), "PWD": str(Path(cwd).resolve())}
     if takes_short_cuts:
         env["LD_PRELOAD"] = str(short_cut.build(local))
@@ -81,7 +82,7 @@ def run_guarded(argv, cwd=".", writable=(), prepared=None, takes_short_cuts=True
 
 
 def fingerprint(folder, skipped=("results", "stepbench-results")):
-    """Every name, with its content, mode and times. A change that was undone still shows in the change time."""
+    """Every name, with its content, mode and times. A change that was undone still shows in its ctime."""
     found = {}
     for root, folders, files in os.walk(folder):
         if Path(root) == Path(folder):

@@ -185,7 +185,7 @@ def strike(sweep, fault, chance):
 
 
 def results():
-    return {path: path.read_bytes() for path in Path("results").rglob("result.json")}
+    return {path: path.read_bytes() for path in Path("results").glob("[!.]*/**/result.json")}
 
 
 def start(arguments, speed=100):

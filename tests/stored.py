@@ -96,7 +96,7 @@ def fill(plan, failing=None, reason="", kernels=30, slowdown=1):
     for place, member in members:
         rate, jobs = 1000 * 1.1**place / slowdown, [plan.jobs[job] for job in member.jobs]
         if member.label == failing:
-            store_runs(plan, member, "crashed", reason=reason, log_lines=[reason])
+            store_runs(plan, member, "crashed", reason=reason, log_lines=[f"ValueError: {reason}"])
             continue
         store_runs(
             plan,

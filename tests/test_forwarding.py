@@ -1,4 +1,4 @@
-"""What people forward holds only what is needed. Every secret here is made up, and most have no telling name."""
+"""What people forward holds only what is needed. Every secret here is made up."""
 
 import shlex
 from pathlib import Path
@@ -58,6 +58,14 @@ SHAPES = [
         ("echo § | login && ./go.sh $HOME 2>&1 > §", "echo *** | login && ./go.sh $HOME 2>&1 > ***"),
         ("bash -c 'cd §; python a.py §'", None),
         ("python -c 'print(\"§\")' --pin 123456 --seed 123456", "python -c *** --pin *** --seed 123456"),
+        (
+            "python a.py -m § --host §.sh --db '$§' --b64 §= --pw -abc",
+            "python a.py -m *** --host *** --db *** --b64 *** --pw ***",
+        ),
+        (
+            "python -m torch.distributed.run a.py --password 123",
+            "python -m torch.distributed.run a.py --password ***",
+        ),
         ("./train --password §.py §==", "./train --password *** ***"),
     ],
 )
@@ -92,6 +100,13 @@ def test_what_differs_is_shown_unless_its_name_or_value_marks_it():
     assert FAKE not in str(shown_lines([same, f"{same} --x {FAKE}"]))
 
 
+def test_of_a_value_that_differs_in_one_part_the_others_are_left_out():
+    lines = [
+        f"train --model {name} --opts lr={lr},db=swordfish" for name, lr in (("resnet50x4d16", 1), ("vit", 2))
+    ]
+    assert shown_lines(lines) == [each.replace("swordfish", "***") for each in lines]
+
+
 @pytest.mark.parametrize("shape", SHAPES)
 def test_a_secret_of_any_shape_stays_out_of_a_command_and_of_a_message(shape):
     text = shape.replace("§", FAKE)
@@ -113,12 +128,14 @@ def test_a_secret_of_any_shape_stays_out_of_a_command_and_of_a_message(shape):
         "machine a.b login me password swordfish",
         "url: postgres://me:swordfish@db/runs\nlr: 0.1\n",
         "swordfish\n",
+        "lr: 0.1\nword: |\n  swordfish\nsteps: 5\n",
+        "lr: 0.1\nwords: [first, swordfish]\n",
     ],
 )
 def test_a_value_in_a_file_is_masked_and_the_message_stays_readable(content):
-    Path("given").write_bytes(content.encode())
+    Path("given.yaml").write_bytes(content.encode())
     Path("vocab.txt").write_text("\n".join(["with", "cannot", "connect", "rate", "lr"]))
-    hide = failures.hiding_values([], [Path("given"), Path("vocab.txt"), Path("gone")])
+    hide = failures.hiding_values([], [Path("given.yaml"), Path("vocab.txt"), Path("gone")])
     assert hide("cannot connect with 'swordfish' at lr 0.1") == "cannot connect with '***' at lr 0.1"
 
 

@@ -50,7 +50,7 @@ def test_a_sweep_spans_two_nodes_and_two_partitions():
 
 
 def test_a_comparison_stays_on_one_allocation_and_plan_knows_its_runs():
-    script = shell("echo $SLURM_JOB_ID >> jobs; echo ips: {rate}.001", timeout=60)
+    script = shell("echo $SLURM_JOB_ID >> jobs; echo ips: {rate}.001", writes=".", timeout=60)
     experiment = {"workload": "command", "settings": script, "matrix": {"rate": [10, 20]}}
     write_config({"experiments": {"test": experiment}})
     planned = stepbench("plan", "sweep.yaml", "--profile", "slurm").stdout

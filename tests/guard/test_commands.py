@@ -1,6 +1,7 @@
 """No command changes a file that stepbench did not make."""
 
 import gzip
+import random
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+import checkpoints
 from guarded import MACHINES, as_on_a_machine_without, fingerprint
 from stepbench import results_folder
 from stepbench.errors import InputError
@@ -26,7 +28,7 @@ from sweeps import (
 )
 
 RUN = [sys.executable, "-m", "stepbench", "run", "sweep.yaml"]
-HARMFUL = "[ $(cat out/best.pt) = trained ] && rm -r out && mkdir out && echo 5 > out/best.pt && echo ips: $(cat out/*)"
+HARMFUL = "grep -q trained out/best.pt && rm -r out && mkdir out && echo 5 > out/a && echo ips: $(cat out/*)"
 
 
 def write(**files):
@@ -81,7 +83,7 @@ def test_a_users_results_and_snakemake_folder_are_left_alone():
         ".snakemake/log/1.log",
     )
     write(**dict.fromkeys(mine, "mine"))
-    configure("rm -r results/plots; rm -rf stepbench-results; echo ips: 5")
+    configure("rm -r results/plots && rmdir stepbench-results && echo ips: 5")
     before = fingerprint(".", skipped=["stepbench-results"])
     done = stepbench("run", "sweep.yaml")
     assert done.returncode == 0 and "stepbench-results/report.html" in done.stdout, done.stdout
@@ -179,7 +181,7 @@ print("x", file=open("imported", "w"))
 
 class Mine(stepbench.Workload):
     def model(self):
-        self.files = [open(f"logs/{self.context.rank}.txt", "w"), gzip.open(f"logs/{self.context.rank}.gz", "wt")]
+        self.files = [open("logs/0.txt", "w"), gzip.open("logs/0.gz", "wt")]
         globals()["kept"] = self.files
         return torch.nn.Linear(8, 8)
 
@@ -205,3 +207,13 @@ def test_a_class_is_guarded_when_it_is_planned_and_run_and_its_open_files_are_fl
     assert [Path(name).read_text() for name in ("out/state", "best.pt")] == ["mine"] * 2
     assert not Path("imported").exists()
     assert Path("logs/0.txt").read_text() == gzip.decompress(Path("logs/0.gz").read_bytes()).decode() != ""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["trainer", "lightning"])
+def test_real_checkpoints_outlive_a_sweep_that_is_killed_while_its_script_saves(library):
+    def ab():
+        return checkpoints.ab("--repeats", "1", "--no-parity")
+
+    struck, _ = checkpoints.kills(library, ab, 1, random.Random(library))
+    assert struck.total() == 1

@@ -8,6 +8,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -18,21 +19,26 @@ from hypothesis import strategies as st
 
 from guarded import fingerprint, run_guarded
 from stepbench.attach.stepbench_inside import guarded
-from stepbench.guard import calls
+from stepbench.guard import calls, prepared
 from stepbench.guard.caches import caches
+from stepbench.guard.layers import SUFFIX
+from sweeps import wait_until
 
 LISTING = "find . -printf '%y %m %p %l\\n' | sort; find . -type f | sort | xargs -r cksum"
 SHELL = {
     "writing": "echo new > best.pt; echo more >> log; : > out/1/state; echo x > fresh; cat best.pt log fresh",
     "deleting": "rm -rf out; rm log; ls; mkdir out; ls out; cat log; rmdir data",
-    "renaming": "mv out kept; mv best.pt kept/1/; mv log best.pt; cat kept/*/* best.pt; echo x >> kept/2/state",
-    "links": "echo x > latest/state; ln -sfn out/1 latest; ln best.pt same; echo y >> same; cat latest/* best.pt",
+    "renaming": "mv out kept; mv best.pt kept/1/; mv log best.pt; cat kept/*/* *.pt; echo x >> kept/2/*",
+    "links": "echo x > latest/state; ln -sfn out/1 latest; ln log same; echo y >> same; cat latest/* log",
     "a neighbour": "echo x > ../outputs/figure; cat ../outputs/*; rm -r ../outputs; ls ..",
-    "metadata": "chmod 600 best.pt; chmod 700 out; touch -d 2001-02-03 log; date -r log +%F; truncate -s 2 data/a",
+    "metadata": "chmod 600 best.pt; chmod 700 out; touch -d 2001-02-03 log; date -r log +%F; "
+    "truncate -s 2 data/a",
     "a folder of its own": "mkdir -p new/deep; cd new/deep; echo x > f; cat ../../log f; cd ..; ls -R; cd ..",
-    "a program of its own": "printf '#!/bin/sh\\necho ran $1\\n' > go; chmod +x go; ./go 1; cp /bin/echo e; ./e 2",
+    "a program of its own": "printf '#!/bin/sh\\necho ran $1\\n' > go; chmod +x go; ./go 1; "
+    "cp /bin/echo e; ./e 2",
     "a pipe": "mkfifo p; echo through > p & cat p; wait; rm p",
-    "tools": "tar cf a.tar out; rm -r out; tar xf a.tar; rm a.tar; sed -i s/e/E/ log; cp -r out copy; gzip -n data/a",
+    "tools": "tar cf a.tar out; rm -r out; tar xf a.tar; rm a.tar; sed -i s/e/E/ log; "
+    "cp -r out copy; gzip -n data/a",
     "errors": "mkdir out; rmdir out; mv data out/1/state; cat none; echo > none/x; echo > out; ln -s a log",
     "descriptors": "exec 3< best.pt; echo x > /proc/self/fd/3; cat best.pt; umask 77; >u",
 }
@@ -62,13 +68,26 @@ print(os.stat('best.pt').st_mtime)""",
 import tempfile
 file, name = tempfile.mkstemp(); os.write(file, b'new'); shutil.move(name, 'best.pt')
 os.replace('log', away := tempfile.mkdtemp() + '/log'); print(open(away).read()); shutil.rmtree(away[:-4])""",
+    "a working folder of its own": """
+home = Path.cwd(); os.makedirs('new/deep'); os.chdir('new/deep')
+print(Path.cwd().relative_to(home), open(os.path.relpath(home / 'log')).read())""",
+    "signals": """
+import signal, socket
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 2e-4, 2e-4)
+server = socket.socket(socket.AF_UNIX); server.bind('s'); server.listen()
+for _ in range(150):
+    os.mkdir('d'); os.rename('d', 'e'); os.rmdir('e'); os.listdir(); assert os.path.exists('log')
+    client = socket.socket(socket.AF_UNIX); client.connect('s'); client.getpeername(); server.accept()
+signal.setitimer(signal.ITIMER_REAL, 0)""",
     "sockets and shared memory": """
 import multiprocessing, socket
 from multiprocessing.shared_memory import SharedMemory
 with multiprocessing.Manager() as manager: print(manager.list([1])[0], multiprocessing.Lock().acquire())
-made = SharedMemory(create=True, size=8); same = SharedMemory(made.name); same.buf[0] = 7; print(made.buf[0]); made.unlink()
+made = SharedMemory(create=True, size=8)
+same = SharedMemory(made.name); same.buf[0] = 7; print(made.buf[0]); made.unlink()
 server, client = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
-server.bind('s'); server.listen(); client.connect('s'); client.send(b'x'); print(server.accept()[0].recv(1))""",
+server.bind('s'); server.listen(); client.connect('s')
+client.send(b'x'); print(server.accept()[0].recv(1))""",
 }
 PRELUDE = "import os, shutil\nfrom pathlib import Path\n"
 BEGIN = f"readlink {guarded.QUESTION}{guarded.TRAINING_BEGINS}/ > /dev/null"
@@ -148,24 +167,67 @@ print(call({numbers["unlinkat"]}, -100, b'log', 0))"""
 
 def test_only_a_writable_folder_really_changes_and_no_link_leads_out_of_it(project):
     (project / "out/1/away").symlink_to("../../best.pt")
-    script = "echo x > out/1/state; echo x > out/1/away; ln log out/1/l; echo x >> out/1/l; mv data out/1; rm -r out/2"
+    script = "echo x > out/1/state; echo x > out/1/away; ln log out/1/l; echo x >> out/1/l; "
+    script += "mv data out/1; rm -r out/2"
     before = fingerprint("real")
     assert run_guarded(["sh", "-ec", script], project, writable=[project / "out/1"])[0] == 0
     changed = {name for name, _ in before.items() ^ fingerprint("real").items()}
     assert changed == {f"project/out/1{name}" for name in ("", "/state", "/l", "/data", "/data/a")}
 
 
-def test_what_was_finished_before_the_first_step_is_kept_for_the_next_launch(project):
-    script = f"""ls data; cat best.pt log
-        [ -e data/b ] || echo prepared > data/b; exec 3>> log; echo early >&3; {BEGIN}
+def launches(script, count=3):
+    """The outputs of a point's first launches, each of which must leave the real files as they are."""
+    before, layer, outputs = fingerprint("real"), f"{Path('prepared').resolve()}{SUFFIX}", []
+    for _ in range(count):
+        prepared.tidy(layer)
+        outputs.append(run_guarded(["sh", "-c", script, sys.executable], "real/project", prepared=layer)[1])
+    assert fingerprint("real") == before
+    return outputs
+
+
+def test_only_what_is_new_and_finished_at_the_first_step_is_kept_for_the_next_launch(project):
+    script = f"""ls data; cat best.pt log out/*/state; [ -e new.log ] && echo unfinished
+        [ -e data/b ] || echo prepared > data/b; mv best.pt best.old; rm -r out/1; echo x > out/2/state
+        exec 3>> log 4> new.log; echo early >&3; {BEGIN}
         echo late >&3; echo trained > best.pt; echo spoilt >> data/b; cat log data/b"""
-    before, prepared = fingerprint("real"), str(Path("prepared").resolve())
-    first, second, third = (
-        run_guarded(["sh", "-c", script], project, prepared=prepared)[1] for _ in range(3)
-    )
+    first, second, third = launches(script)
     assert first == alone(["sh", "-c", script])
     assert second == third == first.replace("a\n", "a\nb\n", 1)
-    assert fingerprint("real") == before
+
+
+def test_a_mapped_file_is_kept_only_if_training_leaves_it_as_it_was(project):
+    Path(project, "train.py").write_text(f"""
+import mmap, os
+print(*sorted(name for name in os.listdir() if name.endswith('.bin')))
+maps = {{}}
+for name in ('state.bin', 'tokens.bin'):
+    with open(name, 'ab') as file: file.truncate(1)
+    with open(name, 'r+b') as file: maps[name] = mmap.mmap(file.fileno(), 0)
+maps['state.bin'][0] += 1
+os.system({BEGIN!r})
+maps['state.bin'][0] += 1
+print(open('state.bin', 'rb').read()[0])""")
+    assert launches('"$0" train.py') == ["\n2\n", "tokens.bin\n2\n", "tokens.bin\n2\n"]
+
+
+def test_a_later_launch_sees_what_the_user_has_added_or_removed_meanwhile(project):
+    script = f"echo x > data/b; ls data; {BEGIN}"
+    assert launches(script, 1) == ["a\nb\n"]
+    (project / "data/a").rename(project / "data/c")
+    assert launches(script, 1) == ["b\nc\n"]
+
+
+def test_a_name_whose_original_goes_during_the_run_can_be_used_again(project):
+    Path("signals").mkdir()
+    script = (
+        "touch new ../../signals/up; while [ -e log ]; do sleep .05; done; mkdir data; echo x > log; cat log"
+    )
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(run_guarded, ["sh", "-ec", script], project, ["signals"])
+        wait_until(Path("signals/up").exists)
+        shutil.rmtree(project / "data")
+        (project / "log").unlink()
+        assert run.result()[:2] == (0, "x\n")
 
 
 def test_temporary_files_go_with_the_run_and_those_that_were_there_are_guarded(tmp_path):
@@ -194,13 +256,17 @@ def test_a_change_that_cannot_be_redirected_fails_and_is_named(project):
     assert str(project.resolve() / "pipe") in found.refusals[0] and "`writes`" in found.refusals[0]
 
 
-def test_caches_are_open_but_not_what_lies_beside_them():
-    home, cwd = Path("home").resolve(), Path("home/project").resolve()
-    env = {"HOME": str(home), "HF_HOME": "/data", "TRITON_CACHE_DIR": ".", "UV_CACHE_DIR": str(home)}
-    found = caches(env, cwd)
-    assert {Path("/data/hub"), Path("/data/datasets"), home / ".cache/torch/hub"} <= set(found)
-    for mine in (cwd / "best.pt", Path("/data/checkpoints"), home / ".cache/nanochat/checkpoints"):
-        assert not any(mine.is_relative_to(each) for each in found)
+def test_caches_are_open_but_not_the_users_work_beside_them(project):
+    home, cwd = Path("home").resolve(), project.resolve()
+    env = {"HOME": str(home), "HF_HOME": "..", "TRANSFORMERS_CACHE": "out", "TORCH_HOME": "../torch_home"}
+    cached = ["../hub/a", "out/models--a/b", "../torch_home/c", f"{home}/.cache/huggingface/d"]
+    mine = ["../outputs/figure", "../datasets/e", "out/1/state", f"{home}/.cache/nanochat/f"]
+    script = 'for file; do mkdir -p "$(dirname "$file")"; echo new > "$file"; done'
+    assert run_guarded(["sh", "-ec", script, "sh", *cached, *mine], cwd, caches(env, cwd))[0] == 0
+    really_written = [
+        name for name in (*cached, *mine) if (cwd / name).exists() and (cwd / name).read_text() == "new\n"
+    ]
+    assert really_written == cached
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def test_the_first_screen_says_what_to_do_and_what_failed(visit):
 def test_a_failure_shows_its_log_beside_its_table(visit):
     page = visit(unfold=False)
     target = page.locator("#experiment-1 tr", has_text="fails").first.locator("a").get_attribute("href")
-    assert page.locator(f"#experiment-1 {target} pre").inner_text() == HOSTILE * 20
+    assert page.locator(f"#experiment-1 {target} pre").inner_text() == f"ValueError: {HOSTILE * 20}"
 
 
 def test_a_word_is_explained_where_it_first_appears(visit):

@@ -18,7 +18,9 @@ def test_users_text_stays_text_in_the_page_the_plots_and_the_tables():
     plan = plan_experiment(variants={name: {"batch": batch} for batch, name in enumerate(HOSTILE, 1)})
     for name in HOSTILE[1:]:
         store_runs(plan, name, 10, 11, 12)
-    store_runs(plan, HOSTILE[0], "crashed", reason="@SUM(A1) <img src=x>", log_lines=["</pre><b>log</b>"])
+    store_runs(
+        plan, HOSTILE[0], "crashed", reason="@SUM(A1) <img src=x>", log_lines=["ValueError: </pre><b>log</b>"]
+    )
     write_report(plan, Store())
 
     page = Store().report.read_text()

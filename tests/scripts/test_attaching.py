@@ -16,7 +16,7 @@ SWITCH = {"roles": {"how": "switch"}}
 
 
 def result_of(command, **settings):
-    return run_job(plan_script(command, settings)).result
+    return run_job(plan_script(command, settings | {"writes": "."})).result
 
 
 def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(monkeypatch):
@@ -26,7 +26,7 @@ def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(
     Path("run.sh").write_text("trap 'touch went-on' EXIT\npython plain.py sleep=10 evaluates says=said.txt\n")
     monkeypatch.setenv("PYTHONPATH", "site")
     monkeypatch.setenv("WANDB_MODE", "online")
-    (row,) = sweep(plan := plan_script("bash run.sh", {"steps": 8})).values()
+    (row,) = sweep(plan := plan_script("bash run.sh", {"steps": 8, "writes": "."})).values()
     assert (row.status, row.samples_per_step) == ("ok", 8)
     assert row.first_steps.set_aside == [False] * 4 + [True, False, False, False, True, False]
     kept = [
@@ -40,12 +40,11 @@ def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(
     assert row.mean("flops_per_sample") == 3 * 2 * 5 * (8 * 16 + 16 * 48 + 16 * 8 + 2 * 5 * 16)
     assert (Path("final.pt").read_text(), Path("said.txt").read_text()) == ("mine", "disabled yes")
     assert not (Path("went-on").exists() or processes_here())
-    counted, written = remarks(summarise(Progress.read(plan, Store()))[0])
+    (counted,) = remarks(summarise(Progress.read(plan, Store()))[0])
     assert (
         "8 a step: dimension 0 of the [4, 5, 8] tensor that Net is called with, times 2 micro-batches"
         in counted
     )
-    assert "wrote epoch.pt, said.txt." in written and "{run_dir}" in written
 
 
 @pytest.mark.slow
@@ -67,7 +66,9 @@ def test_a_script_that_cannot_be_measured_says_why(command, reason):
 
 
 def test_a_script_that_failed_is_not_started_again_for_each_pass():
-    (row,) = sweep(plan_script("sh -c 'echo >> started'", parity=True, profile=["torch"])).values()
+    (row,) = sweep(
+        plan_script("sh -c 'echo >> started'", {"writes": "."}, parity=True, profile=["torch"])
+    ).values()
     assert [attempt.result.blocked_by for _, attempt in row.passes] == [row.results[0].run_id] * 3
     assert Path("started").read_text() == "\n"
 

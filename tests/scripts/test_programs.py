@@ -23,7 +23,7 @@ WARMUP, STEPS = 3, 30
     ],
 )
 def test_step_time_and_samples_are_those_that_the_program_finds(command, ranks, samples):
-    result = run_job(plan_script(command, {"warmup_steps": WARMUP, "steps": STEPS})).result
+    result = run_job(plan_script(command, {"warmup_steps": WARMUP, "steps": STEPS, "writes": "."})).result
     assert (result.status, result.reason, len(result.ranks)) == ("ok", "", ranks)
     counted = 0
     for rank in result.ranks:

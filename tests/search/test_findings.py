@@ -17,12 +17,13 @@ from stepbench.plan.planner import make_plan
 from stepbench.report import keeping
 from stepbench.report.wording import conclusions, remarks
 from stepbench.store import Store
-from sweeps import problems_of, (
+from sweeps import (
     MACHINE,
     TESTS,
     measure,
     plan_config,
     plan_experiment,
+    problems_of,
     shell,
     stepbench,
     sweep,

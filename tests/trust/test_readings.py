@@ -197,7 +197,7 @@ def test_no_round_is_spent_on_a_point_without_a_verdict():
     script = (
         "echo >> {n}.count; for i in $(seq {n}); do echo ips: $((100 + $(wc -l < {n}.count) % 2 * 50)); done"
     )
-    found = measure(plan_of(repeats="auto", settings=shell(script), matrix={"n": [40, 3]}))
+    found = measure(plan_of(repeats="auto", settings=shell(script, writes="."), matrix={"n": [40, 3]}))
     assert len(found["n=3"].runs) == 1 and len(found["n=40"].runs) == 3
 
 

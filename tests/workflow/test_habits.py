@@ -14,7 +14,7 @@ from sweeps import TINY_BERT, shell, snakemake, snakemake_command, table, write_
 
 SCRIPT = {
     "workload": "command",
-    "settings": shell("echo {rate} >> measured; echo ips: {rate}.001"),
+    "settings": shell("echo {rate} >> measured; echo ips: {rate}.001", writes="."),
     "matrix": {"rate": [10, 20]},
 }
 
@@ -68,7 +68,7 @@ def test_until_a_table_as_target_forcerun_and_forceall_work_without_hooks():
 @pytest.mark.slow
 def test_a_larger_budget_goes_on_from_the_stored_rounds():
     rate = "echo >> count; sleep 0.2; echo ips: $((100 + $(wc -l < count) % 3 * 30)).{n}"
-    experiment = {"workload": "command", "settings": shell(rate), "matrix": {"n": [1, 2]}}
+    experiment = {"workload": "command", "settings": shell(rate, writes="."), "matrix": {"n": [1, 2]}}
     write_config({"budget": "0.1s", "experiments": {"e": experiment}})
     assert rules_run("--until", "measure") == ["measure"]
     before = stored()

@@ -27,7 +27,7 @@ RUNS = "results/tables/runs.csv"
 def configure(script=COUNTING, rates=(10, 20), repeats=2, name="e", **settings):
     experiment = {
         "workload": "command",
-        "settings": shell(script, **settings),
+        "settings": shell(script, writes=".", **settings),
         "matrix": {"rate": list(rates)},
     }
     write_config({"repeats": repeats, "experiments": {name: experiment}})
@@ -126,7 +126,9 @@ def test_the_same_command_resumes_after_a_kill(number, whole_group):
 
 @pytest.mark.slow
 def test_no_two_runs_overlap_and_the_scheduler_starts_no_timers():
-    threads = "ls /proc/$(cut -d ' ' -f 4 /proc/$PPID/stat)/task | wc -l >> threads"
+    # The script's parent is its supervisor, which the job has started, which Snakemake has.
+    job = "$(cut -d ' ' -f 4 /proc/$PPID/stat)"
+    threads = f"ls /proc/$(cut -d ' ' -f 4 /proc/{job}/stat)/task | wc -l >> threads"
     configure(f"mkdir busy && {threads} && rmdir busy && echo ips: {{rate}}", range(1, 31), repeats=1)
     succeed("--until", "measure")
     counts = [int(count) for count in Path("threads").read_text().split()]

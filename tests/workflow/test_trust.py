@@ -80,7 +80,8 @@ config = yaml.safe_load(open("config.yaml"))
 print(yaml.dump(config), config, os.environ, os.sys.argv)
 key = dict(line.strip().split("=") for line in open(".env"))["SERVICE"]
 fetched = subprocess.check_output(["cat", "../login"], text=True).strip()
-raise PermissionError(f"{key}, {config['db']['word']}, {fetched}, {os.environ['MINE']} and {os.sys.argv[2]} failed")
+values = key, config["db"]["word"], fetched, os.environ["MINE"], os.sys.argv[2]
+raise PermissionError("{}, {}, {}, {} and {} failed".format(*values))
 """
 
 
@@ -97,7 +98,7 @@ def test_values_without_a_telling_name_stay_out_and_a_reader_still_sees_what_fai
     summary = Path("results/summary.md").read_text()
     said = forwarded(done.stdout, summary)
     assert done.returncode == 1 and "swordfish" not in said
-    assert "PermissionError: ***, ***, ***, *** and *** failed" in said and "line 7, in" in said
+    assert "PermissionError: ***, ***, ***, *** and *** failed" in said and "line 8, in" in said
     assert "--lr 0.1 --opt muon" in summary and "--lr 0.1 --opt adam" in summary
     assert "swordfishI" in Path("results/ab.yaml").read_text()
 

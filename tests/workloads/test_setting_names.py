@@ -32,7 +32,7 @@ Command = workloads.settings_class("command")
 # `register` is the metaclass's, which `dir` leaves out. With an underscore, a name is no setting.
 ATTRIBUTES = [name for name in [*dir(Workload.Settings), "register"] if not name.startswith("_")]
 PYDANTICS = [name for name in dir(BaseModel) if name.startswith("model_")]
-LEFT_FREE = ["commit", "python", "sharding", "replicas", "gather_dtype"]
+LEFT_FREE = ["commit", "python", "writes", "sharding", "replicas", "gather_dtype"]
 FREE = [name for name in ATTRIBUTES if name not in PYDANTICS]
 
 

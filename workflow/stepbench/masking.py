@@ -1,6 +1,7 @@
 """Keeps known secrets out of everything that is stored. A secret is known by its name or by its shape.
 
-That can never find them all. What people forward rests on `stepbench.forwarding`, which shows only what is needed.
+That can never find them all. What people forward rests on `stepbench.forwarding`, which shows only
+what is needed.
 """
 
 import json
@@ -27,7 +28,8 @@ _STRUCTURE = re.compile(
 # Names are compared as lower-case words, joined by "_".
 _SECRET_NAME = re.compile(
     r"(token|secrets?|passphrase|credentials?|authorization|(^|_)(pw|pwd|pat|auth|cookie)|_pass"
-    r"|(api|access|secret|private|auth|license|account|signing|ssh|wandb)_?keys?)$|web_?hook|passw(or)?d|(^|_)secret_"
+    r"|(api|access|secret|private|auth|license|account|signing|ssh|wandb)_?keys?)$"
+    r"|web_?hook|passw(or)?d|(^|_)secret_"
 )
 _HARMLESS_NAME = re.compile(
     r"^(use|no)_|(^|_)(path|file|dir|sock|timeout|(pad|eos|bos|unk|sep|cls|mask|per|ms|max|compiler)_(token|pass))$"

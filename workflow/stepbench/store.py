@@ -27,6 +27,11 @@ _FOLDERS = {
     "twin": "parity",
 }
 """Any other kind of job has a folder of its own name."""
+_OWN_NAMES = (
+    *(".sweep", ".lock", ".snakemake", results_folder.MARK, "ab.yaml", "tune.yaml", "bisect.yaml"),
+    *("sweeps", "index", "logs", "dependencies", "runs", "repeats", "pilot", "parity", "profiles", "tuning"),
+    *("imports", "machine", "batch", "tables", "plots", "best", "report.html", "summary.md"),
+)
 RESULT, SET_ASIDE, READING = "result.json", "result.json.damaged", "reading.json"
 LOCK = "STEPBENCH_LOCK"
 """Holds the descriptor of the lock, where a command took it before it started the sweep."""
@@ -78,6 +83,10 @@ class Store:
     def dependencies(self) -> Path:
         return self.root / "dependencies"
 
+    def own_entries(self) -> list[Path]:
+        """Without `checkpoints` and `features`, which a user's script may well share with us."""
+        return [self.root / name for name in _OWN_NAMES]
+
     def index(self, rule: str, name: str = "") -> Path:
         return self.root / "index" / (f"{rule}/{name}.json" if name else f"{rule}.json")
 
@@ -109,7 +118,7 @@ class Store:
         """The right to measure here, until the file is closed or this process ends, however it ends."""
         results_folder.claim(self.root)
         inherited = os.environ.pop(LOCK, None)
-        lock = open(int(inherited) if inherited else self.root / ".lock", "a")  # noqa: SIM115 (the caller closes it)
+        lock = open(int(inherited) if inherited else self.root / ".lock", "a")  # noqa: PTH123, SIM115 (the caller closes it)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -174,7 +183,7 @@ class Store:
 
 
 def remove_tree(path: Path) -> None:
-    """Removes a file or folder of ours, even where a run has made folders in it read-only. It follows no link."""
+    """Removes a file or folder of ours, even if a run has made it read-only. It follows no link."""
     with suppress(OSError):
         if path.is_symlink() or not path.is_dir():
             return path.unlink()

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import yaml
+
 from stepbench.forwarding.commands import Value
 from stepbench.masking import hiding, secrets_in
 
@@ -27,6 +29,8 @@ _IN_A_FILE = re.compile(
     re.VERBOSE,
 )
 """A value in YAML, JSON, TOML, an INI file, a `.env` or a `.netrc`. A key is left readable."""
+_CONSTANT = re.compile(r"""(?m)^[ \t]*(?:[A-Z_\d]+[ ]*=|["']\w+["']:)[ ]*["']([^"'\s]+)["']""")
+"""In a Python file that holds settings."""
 _SEPARATORS = re.compile(r"""[\s:;,@=&?"'\[\]{}]+""")
 
 
@@ -89,12 +93,30 @@ def _values_in(file: Path) -> Iterator[Value]:
             return
         yield from (Value("secret", each) for each in secrets_in("", text))
         if file.suffix == ".py":  # Its other strings are the messages themselves.
+            yield from (Value("", each) for each in _CONSTANT.findall(text))
             return
+        if file.suffix in (".yaml", ".yml"):
+            with suppress(yaml.YAMLError):
+                yield from (
+                    Value("", each) for node in yaml.compose_all(text) for each in _scalars(node, set())
+                )
         for match in _IN_A_FILE.finditer(text):
             if match.lastindex:
                 yield Value("", match[match.lastindex].strip("\"',"))
-        # A file of a few words may be a password. In a longer one, such as a vocabulary, plain words are none.
+        # A file of a few words may be a password. The plain words of a longer one, such as a text, are not.
         words = text.split()
         for word in (re.sub(r"^[^:=]*[:=](?!//|=*$)", "", each) for each in words if not each.endswith(":")):
             if len(words) <= 3 or any(each.isdigit() for each in word):
                 yield Value("", word)
+
+
+def _scalars(node: yaml.Node, visited: set[int]) -> Iterator[str]:
+    """Without the keys. An anchor can make a node turn up many times, or inside itself."""
+    if id(node) in visited:
+        return
+    visited.add(id(node))
+    if isinstance(node, yaml.ScalarNode):
+        yield node.value.strip()
+        return
+    for each in node.value:
+        yield from _scalars(each[1] if isinstance(node, yaml.MappingNode) else each, visited)

@@ -1,27 +1,31 @@
-"""The libraries' caches, which a run may really fill: what is there can be fetched or built again."""
+"""The libraries' caches, which a run may really fill: what is there can be fetched or built again.
+
+A cache that is not opened still works. It is filled in the run's view, once for each point.
+"""
 
 import getpass
+import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+_OF_THE_HUB = ("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE")
 _NAMED_BY = (
-    *("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_DATASETS_CACHE", "HF_MODULES_CACHE", "HF_XET_CACHE"),
-    *("TRANSFORMERS_CACHE", "TIKTOKEN_CACHE_DIR", "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR"),
-    *("TRITON_CACHE_DIR", "CUDA_CACHE_PATH", "MIOPEN_CUSTOM_CACHE_DIR", "MIOPEN_USER_DB_PATH"),
-    *("NUMBA_CACHE_DIR", "CUPY_CACHE_DIR", "JAX_COMPILATION_CACHE_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR"),
+    *_OF_THE_HUB,
+    *("HF_HOME", "HF_DATASETS_CACHE", "HF_MODULES_CACHE", "HF_XET_CACHE", "TIKTOKEN_CACHE_DIR"),
+    *("TORCH_HOME", "TORCH_EXTENSIONS_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"),
+    *("MIOPEN_CUSTOM_CACHE_DIR", "MIOPEN_USER_DB_PATH", "NUMBA_CACHE_DIR", "CUPY_CACHE_DIR"),
+    *("JAX_COMPILATION_CACHE_DIR", "UV_CACHE_DIR", "PIP_CACHE_DIR"),
 )
-_IN_HF_HOME = ("hub", "datasets", "modules", "xet", "assets", "metrics", "evaluate")
-_IN_TORCH_HOME = ("hub", "kernels")
+_NAME_OF_A_CACHE = re.compile(
+    r"(?i)cache|hugging|triton|inductor|miopen|(?<![a-z])(hf|hub|torch|uv|pip)(?:home|[^a-z]|$)"
+)
+"""A variable may also name a folder that holds the user's own work, as in HF_HOME=/workspace."""
+_IN_A_HUB = (".locks", "models--*", "datasets--*", "spaces--*")
 _IN_THE_CACHE_FOLDER = (
-    "torch_extensions",
-    "miopen",
-    "comgr",
-    "flashinfer",
-    "matplotlib",
-    "fontconfig",
-    "uv",
-    "pip",
+    *("huggingface", "torch", "torch_extensions", "miopen", "comgr", "flashinfer"),
+    *("matplotlib", "fontconfig", "uv", "pip"),
 )
 """Not all of ~/.cache, since some trainers keep their checkpoints there."""
 _IN_HOME = (".triton", ".nv", ".cupy", ".config/miopen")
@@ -29,18 +33,18 @@ _OF_PROFILERS = ("nvidia", "nsight-compute-lock")
 
 
 def caches(env: Mapping[str, str], cwd: Path) -> list[Path]:
-    """A variable that names the working folder, the home folder or one above them opens nothing."""
+    """None of them holds the working folder, the home folder or the temporary one."""
 
-    def folder(variable: str, default: Path) -> Path:
-        return cwd / env[variable] if env.get(variable) else default
+    def named_by(variable: str, default: Path = cwd) -> Path:
+        return cwd / os.path.expanduser(env[variable]) if env.get(variable) else default
 
-    home, temporary = folder("HOME", Path.home()), folder("TMPDIR", Path("/tmp"))
-    common = folder("XDG_CACHE_HOME", home / ".cache")
+    home, temporary = named_by("HOME", Path.home()), named_by("TMPDIR", Path("/tmp"))
+    given = {variable: named_by(variable) for variable in _NAMED_BY if env.get(variable)}
     found = [
-        *(cwd / env[variable] for variable in _NAMED_BY if env.get(variable)),
-        *(folder("HF_HOME", common / "huggingface") / name for name in _IN_HF_HOME),
-        *(folder("TORCH_HOME", common / "torch") / name for name in _IN_TORCH_HOME),
-        *(common / name for name in _IN_THE_CACHE_FOLDER),
+        *(folder for folder in given.values() if _NAME_OF_A_CACHE.search(folder.name)),
+        *(given[each] / "hub" for each in ("HF_HOME", "TORCH_HOME") if each in given),
+        *(given[each] / name for each in _OF_THE_HUB if each in given for name in _IN_A_HUB),
+        *(named_by("XDG_CACHE_HOME", home / ".cache") / name for name in _IN_THE_CACHE_FOLDER),
         *(home / name for name in _IN_HOME),
         *(temporary / name for name in _OF_PROFILERS),
     ]

@@ -16,6 +16,8 @@ from contextlib import suppress
 
 from stepbench.guard.policy import is_inside
 
+SUFFIX = ".stepbench-layer"
+"""A layer's name ends with this, by which the short cut knows a working folder that lies in one."""
 FILE_STUB = stat.S_IFREG | stat.S_ISVTX | 0o600
 """The mode of a file in a layer that stands for its original."""
 _FOLDER_STUB = stat.S_IFDIR | stat.S_ISVTX | 0o700
@@ -78,6 +80,13 @@ class Layers:
         if source == target:
             return target
         self._make_way_to(path)
+        self.add_stubs(path, source)
+        self.changes += 1
+        return target
+
+    def add_stubs(self, path: str, source: str) -> None:
+        """Gives the top layer's folder a stub for each entry that it lacks, and marks it as listed."""
+        target = self.top + path
         with os.scandir(source) as entries:
             for entry in entries:
                 with suppress(FileExistsError, FileNotFoundError):
@@ -85,8 +94,6 @@ class Layers:
         original = os.stat(source)
         os.chmod(target, original.st_mode & 0o777 | 0o700)
         os.utime(target, ns=(original.st_atime_ns, original.st_mtime_ns))
-        self.changes += 1
-        return target
 
     def slot(self, path: str) -> str:
         """The place in the top layer at which this entry can be made or removed."""
@@ -117,7 +124,7 @@ class Layers:
         return target
 
     def make_movable(self, path: str) -> str:
-        """Returns the entry's place in the top layer, where it no longer rests on its name. It copies no data."""
+        """Returns the entry's place in the top layer, where it no longer rests on its name."""
         target = self.slot(path)
         source, status = self.find(path)
         if status and stat.S_ISDIR(status.st_mode):
@@ -130,13 +137,13 @@ class Layers:
 
     def hide(self, path: str) -> None:
         """Takes an entry out of the view, with all that is below it."""
-        if not self.is_visible(path):
-            return
-        if os.path.isdir(target := self.slot(path)) and not os.path.islink(target):
-            shutil.rmtree(target)
-        else:
-            os.unlink(target)
-        self.changes += 1
+        if self.is_visible(path):
+            self.clear(self.slot(path))
+
+    def clear(self, slot: str) -> None:
+        if status := lstat(slot):
+            (shutil.rmtree if stat.S_ISDIR(status.st_mode) else os.unlink)(slot)
+            self.changes += 1
 
     def is_visible(self, path: str) -> bool:
         if path == "/":
@@ -157,13 +164,6 @@ class Layers:
         with suppress(OSError):  # There is one, or nothing was written.
             os.rename(self.top, self.roots[1])
             self.changes += 1
-
-    def thaw(self, path: str) -> None:
-        """Moves a file that `freeze` took along back to the top. The layer below is left with the original."""
-        os.rename(frozen := self.roots[1] + path, self.slot(path))
-        if os.path.isfile(path):
-            os.mknod(frozen, FILE_STUB)
-        self.changes += 1
 
     def _make_way_to(self, path: str) -> None:
         place = self.top

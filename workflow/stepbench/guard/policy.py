@@ -15,7 +15,7 @@ class Policy:
     prepared: str | None = None
     """Where the layer is kept once training begins, for the point's later launches to start from."""
     writable: list[str] = field(default_factory=list)
-    """The folders that the run may really change."""
+    """The folders that the run may really change. One that ends in `--*` stands for all that begin so."""
     temporary: list[str] = field(default_factory=list)
     """The folders in which a private temporary file is really made, such as /tmp and /dev/shm."""
     spans_hosts: bool = False

@@ -1,7 +1,7 @@
 """Starts a process under the guard.
 
-The supervisor is the guarded process's parent, since a kernel with Yama lets only an ancestor read a process's
-memory. If the supervisor dies, the kernel fails every call that it would have held.
+The supervisor is the guarded process's parent, since a kernel with Yama lets only an ancestor read a
+process's memory. If the supervisor dies, the kernel fails every call that it would have held.
 """
 
 import ctypes
@@ -32,7 +32,7 @@ class GuardError(OSError):
 
 
 def fork(policy: Policy | None) -> int:
-    """As `os.fork`. With a policy, a thread of the parent guards the child for as long as the parent lives."""
+    """As `os.fork`. With a policy, a thread of the parent guards the child while the parent lives."""
     if policy is None:
         return os.fork()
     ours, theirs = socket.socketpair()

@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 class Resolver:
     def __init__(self, policy: Policy, layers: Layers, journal: Journal) -> None:
         self._policy, self._layers, self._journal = policy, layers, journal
-        self._writable = tuple(os.path.join(folder, "") for folder in policy.writable)
+        self._writable = tuple(each[:-1] if each.endswith("--*") else f"{each}/" for each in policy.writable)
         self._temporary = tuple(os.path.join(folder, "") for folder in policy.temporary)
         self._reachable = (*self._writable, *(f"{root}/" for root in layers.roots))
         """These can be named in full, even where a folder above them is hidden or was deleted."""
@@ -80,10 +80,10 @@ class Resolver:
         entry, left, links = self._start(is_direct=True), path.split("/")[::-1], 0
         while left:
             name = left.pop()
-            if not entry.is_folder and not self._leads_somewhere(entry, [name, *left[::-1]]):
-                if entry.status or any([name, *left]):
-                    code = errno.ENOTDIR if entry.status else errno.ENOENT
-                    raise OSError(code, os.strerror(code))
+            is_a_dead_end = not entry.is_folder and not self._leads_somewhere(entry, [name, *left[::-1]])
+            if is_a_dead_end and (entry.status or any([name, *left])):
+                code = errno.ENOTDIR if entry.status else errno.ENOENT
+                raise OSError(code, os.strerror(code))
             if name in ("", "."):
                 continue
             if name == "..":

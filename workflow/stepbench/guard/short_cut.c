@@ -3,7 +3,8 @@
  * The supervisor needs about 0.1 ms for a call, and a loader of small files would feel that. So this library
  * asks it once where a folder really is, and then reaches the folder's files by itself. It passes UNWATCHED in
  * place of a folder's descriptor, which means nothing beside an absolute path and which the filter lets through.
- * Whatever it cannot settle goes the long way, so a program that bypasses libc is only slower.
+ * Whatever it cannot settle goes the long way, so the user's files are as safe from a program that bypasses libc.
+ * It also hides two traces of the guard: calls that a signal interrupts, and a working folder in a layer.
  *
  * short_cut.py compiles it, and defines the names in capitals that are not defined here.
  */
@@ -27,11 +28,17 @@
 #define FOLDERS 4096
 #define LONG_WAY (-2)
 #define WRITING (O_WRONLY | O_RDWR | O_CREAT | O_TRUNC)
-/* Calls the function of this name that the program would have called without us. */
-#define ORIGINAL(name, type, ...) ({ \
+/* A signal can interrupt a call that waits for the supervisor. No program expects that of a file, so it is repeated. */
+#define UNINTERRUPTED(call, failure) ({ \
+    __typeof__(call) outcome; \
+    do outcome = call; while (outcome == failure && errno == EINTR); \
+    outcome; \
+})
+/* Calls the function of this name that the program would have called without us, if this libc has one. */
+#define ORIGINAL(name, type, failure, ...) ({ \
     static type (*original)(); \
     if (!original) original = dlsym(RTLD_NEXT, #name); \
-    original(__VA_ARGS__); \
+    original ? UNINTERRUPTED(original(__VA_ARGS__), failure) : (errno = ENOSYS, failure); \
 })
 
 struct folder {
@@ -114,7 +121,7 @@ static char find_folder(const char *path, size_t length, char *place, int climbs
     if (!kind) {
         char question[LONGEST + sizeof WHERE], answer[LONGEST];
         snprintf(question, sizeof question, "%s%.*s", WHERE, (int)length, path);
-        long size = syscall(SYS_readlinkat, AT_FDCWD, question, answer, sizeof answer);
+        long size = UNINTERRUPTED(syscall(SYS_readlinkat, AT_FDCWD, question, answer, sizeof answer), -1);
         kind = size > 0 && size < LONGEST ? answer[0] : UNKNOWN;
         snprintf(place, LONGEST, "%.*s", kind == UNKNOWN ? 0 : (int)size - 1, answer + 1);
     }
@@ -147,8 +154,12 @@ static int short_open(const char *path, int flags, mode_t mode) {
     char place[2 * LONGEST], kind = find(path, place);
     struct stat status;
     if (kind == UNKNOWN || flags & O_PATH || (flags & WRITING && kind != WRITABLE)) return LONG_WAY;
-    /* Until then the supervisor notes what is read, apart from libraries. */
-    if (!(flags & WRITING) && !counters[READS_ARE_NOTED] && !strstr(path, "/lib/python")) return LONG_WAY;
+    /* The supervisor notes what is read at the start of the run, and of each program, apart from libraries. */
+    static int reads;
+    if (!(flags & WRITING) && (!counters[READS_ARE_NOTED] || reads < 20) && !strstr(path, "/lib/python")) {
+        reads++;
+        return LONG_WAY;
+    }
     if (kind != UNTOUCHED) {
         int is_missing = raw_lstat(place, &status);
         if (is_missing ? !(flags & O_CREAT) : !is_a_true_file(&status)) return LONG_WAY;
@@ -189,22 +200,22 @@ static FILE *short_fopen(const char *path, const char *mode) {
     va_start(further, flags); \
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(further, mode_t) : 0; \
     va_end(further); \
-    SHORT_OR_LONG(short_open(path, flags, mode), ORIGINAL(name, int, path, flags, mode)) \
+    SHORT_OR_LONG(short_open(path, flags, mode), ORIGINAL(name, int, -1, path, flags, mode)) \
 }
 #define CHECKED_OPEN(name) int name(const char *path, int flags) { \
-    SHORT_OR_LONG(short_open(path, flags, 0), ORIGINAL(name, int, path, flags)) \
+    SHORT_OR_LONG(short_open(path, flags, 0), ORIGINAL(name, int, -1, path, flags)) \
 }
 #define FOPEN(name) FILE *name(const char *path, const char *mode) { \
     int before = errno; \
     FILE *stream = short_fopen(path, mode); \
     errno = before; \
-    return stream ? stream : ORIGINAL(name, FILE *, path, mode); \
+    return stream ? stream : ORIGINAL(name, FILE *, NULL, path, mode); \
 }
 /* Before glibc 2.33 a program called these four under other names, with a version first. */
 #define STAT(name, old_name, flags) \
     int ours_##name(const char *path, struct stat *status) __asm__(#name); \
     int ours_##name(const char *path, struct stat *status) { \
-        SHORT_OR_LONG(short_stat(path, status), syscall(SYS_newfstatat, AT_FDCWD, path, status, flags)) \
+        SHORT_OR_LONG(short_stat(path, status), UNINTERRUPTED(syscall(SYS_newfstatat, AT_FDCWD, path, status, flags), -1)) \
     } \
     int ours_##old_name(int version, const char *path, struct stat *status) __asm__(#old_name); \
     int ours_##old_name(int version, const char *path, struct stat *status) { return ours_##name(path, status); }
@@ -220,6 +231,29 @@ STAT(stat64, __xstat64, 0)
 STAT(lstat, __lxstat, AT_SYMLINK_NOFOLLOW)
 STAT(lstat64, __lxstat64, AT_SYMLINK_NOFOLLOW)
 
+/* These have no short cut, and are only repeated. Each argument travels in a register, whatever its type. */
+#define REPEATED(name, type, failure) \
+    type ours_##name(long a, long b, long c, long d, long e) __asm__(#name); \
+    type ours_##name(long a, long b, long c, long d, long e) { return ORIGINAL(name, type, failure, a, b, c, d, e); }
+#define STATUS(name) REPEATED(name, int, -1)
+
+STATUS(openat) STATUS(openat64) STATUS(creat) STATUS(creat64) STATUS(statx) STATUS(access) STATUS(faccessat)
+STATUS(fstatat) STATUS(fstatat64) STATUS(__fxstatat) STATUS(__fxstatat64) STATUS(statvfs) STATUS(statvfs64)
+STATUS(mkdir) STATUS(mkdirat) STATUS(mkfifo) STATUS(rmdir) STATUS(unlink) STATUS(unlinkat) STATUS(remove)
+STATUS(rename) STATUS(renameat) STATUS(renameat2) STATUS(link) STATUS(linkat) STATUS(symlink) STATUS(symlinkat)
+STATUS(chmod) STATUS(fchmod) STATUS(fchmodat) STATUS(chown) STATUS(fchown) STATUS(lchown) STATUS(fchownat)
+STATUS(utimensat) STATUS(futimens) STATUS(truncate) STATUS(truncate64) STATUS(setxattr) STATUS(lsetxattr)
+STATUS(chdir) STATUS(fchdir) STATUS(execve) STATUS(execv) STATUS(execvp) STATUS(connect) STATUS(bind)
+REPEATED(readlink, long, -1) REPEATED(readlinkat, long, -1) REPEATED(getxattr, long, -1)
+REPEATED(listxattr, long, -1) REPEATED(llistxattr, long, -1) REPEATED(opendir, void *, NULL)
+
+/* A folder that only the view has really lies in a layer. The run is told the path by which it knows it. */
+char *getcwd(char *buffer, size_t size) {
+    char *path = ORIGINAL(getcwd, char *, NULL, buffer, size), *suffix = path ? strstr(path, LAYER_SUFFIX "/") : NULL;
+    if (suffix) memmove(path, suffix + strlen(LAYER_SUFFIX), strlen(suffix + strlen(LAYER_SUFFIX)) + 1);
+    return path;
+}
+
 static int name_shared_memory(const char *name, char *place) {
     name += strspn(name, "/");
     if (is_plain_name(name, strlen(name)) && !strchr(name, '/') && snprintf(place, LONGEST, "/dev/shm/%s", name) < LONGEST)
@@ -234,7 +268,7 @@ int shm_open(const char *name, int flags, mode_t mode) {
     if (!name_shared_memory(name, place)) return -1;
     flags |= O_NOFOLLOW | O_CLOEXEC;
     int journal = flags & O_CREAT && flags & O_EXCL ? open_ours("journal", O_WRONLY | O_APPEND) : -1;
-    if (journal < 0) return syscall(SYS_openat, AT_FDCWD, place, flags, mode);
+    if (journal < 0) return UNINTERRUPTED(syscall(SYS_openat, AT_FDCWD, place, flags, mode), -1);
     int file = raw_open(place, flags, mode), error = errno;
     if (file >= 0 && write(journal, entry, strlen(entry) + 1) > 0) strcpy(last_shared_memory, place);
     close(journal);
@@ -247,5 +281,5 @@ int shm_unlink(const char *name) {
     if (!name_shared_memory(name, place)) return -1;
     int is_ours = !strcmp(place, last_shared_memory);
     last_shared_memory[0] = 0;
-    return syscall(SYS_unlinkat, is_ours ? UNWATCHED : AT_FDCWD, place, 0);
+    return UNINTERRUPTED(syscall(SYS_unlinkat, is_ours ? UNWATCHED : AT_FDCWD, place, 0), -1);
 }

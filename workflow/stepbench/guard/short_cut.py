@@ -9,7 +9,7 @@ from pathlib import Path
 
 from stepbench.attach.stepbench_inside import guarded
 from stepbench.guard.journal import Topic
-from stepbench.guard.layers import FILE_STUB
+from stepbench.guard.layers import FILE_STUB, SUFFIX
 
 UNWATCHED = 0x57EB0000
 """The kernel does not hold a call that has this in place of a folder's descriptor."""
@@ -43,6 +43,7 @@ def build(folder: Path) -> Path | None:
         "READS_ARE_NOTED": guarded.READS_ARE_NOTED,
         "GUARD": json.dumps(guarded.GUARD),
         "WHERE": json.dumps(f"{guarded.QUESTION}{guarded.WHERE}/"),
+        "LAYER_SUFFIX": json.dumps(SUFFIX),
         "TEMPORARY": json.dumps(Topic.TEMPORARY),
         **{kind.name: ord(kind) for kind in Kind},
     }

@@ -52,7 +52,7 @@ class Supervisor:
         self._lock = os.open(f"{policy.layer}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         self._noted_reads = 0
         self._undelivered: dict[tuple[object, ...], Answer] = {}
-        """Before Linux 5.19 a signal can interrupt a call that was already made here. The caller repeats it."""
+        """Before Linux 5.19 a signal can interrupt a call that was made here. The caller repeats it."""
 
     def serve(self) -> None:
         while True:
@@ -283,7 +283,7 @@ class Supervisor:
         return self._view.resolver.resolve(path, follows_link, thread)
 
     def _resolve_afresh(self, path: str, follows_link: bool, thread: int) -> Entry:
-        """A real change must not rest on the cache, since a writable folder may have become a link meanwhile."""
+        """A real change must not rest on the cache, since a writable folder may have become a link."""
         entry = self._resolve(path, follows_link, thread)
         if not entry.is_writable or (folder := path.rpartition("/")[0]) in self._view.policy.temporary:
             return entry
@@ -304,7 +304,7 @@ class Supervisor:
 
     def _note_read(self, entry: Entry) -> None:
         """What a run has read must be kept out of the message of its failure."""
-        if self._counters[guarded.READS_ARE_NOTED] or _LIBRARY.search(entry.path):
+        if self._noted_reads > 2 * _MOST_NOTED_READS or _LIBRARY.search(entry.path):
             return
         if entry.status and stat.S_ISREG(entry.status.st_mode):
             self._journal.add(Topic.READ, entry.path)

@@ -1,12 +1,10 @@
 """Decides, for each kind of change, where a run's call may really act."""
 
 import errno
-import glob
 import os
 import shutil
-import stat
-from contextlib import suppress
 
+from stepbench.guard import prepared
 from stepbench.guard.journal import Journal, Topic
 from stepbench.guard.layers import Layers
 from stepbench.guard.policy import Policy, is_inside
@@ -40,8 +38,8 @@ class View:
                 raise self.refusal(entry, OSError(errno.ENOSPC, "there is no room for a copy of it"))
             self._journal.add(
                 Topic.NOTE,
-                f"it opens {entry.path} for writing, so each launch copies {entry.status.st_size / 2**30:.1f} "
-                "GiB; open the file for reading only, or list its folder under `writes`",
+                f"it opens {entry.path} for writing, so each launch copies that file's "
+                f"{entry.status.st_size / 2**30:.1f} GiB; open it read-only, or list its folder under `writes`",
             )
         try:
             return self.layers.copy_up(entry.path, with_content)
@@ -51,7 +49,7 @@ class View:
     def to_create(self, entry: Entry) -> str:
         if entry.status:
             raise _error(errno.EEXIST)
-        if entry.path in self.policy.writable:  # The run may have made the folders above it only in its view.
+        if entry.is_writable:  # The run may have made the folders above a cache only in its view.
             os.makedirs(os.path.dirname(entry.path), exist_ok=True)
         return self._slot(entry)
 
@@ -77,17 +75,12 @@ class View:
         return self.to_change(entry)
 
     def keep_prepared_data(self) -> None:
-        """Keeps what the run has made so far for the point's later launches, except what it is still writing."""
+        """Keeps what the run has made so far for the point's later launches."""
         self._journal.add(Topic.BEGAN)
         if not (self._is_preparing and self.policy.prepared):
             return
         self._is_preparing = False
-        self.layers.freeze()
-        for descriptor in glob.glob("/proc/[0-9]*/fd/*"):
-            with suppress(OSError):
-                place = os.readlink(descriptor)
-                if is_inside(place, self.policy.prepared) and os.lstat(descriptor).st_mode & stat.S_IWUSR:
-                    self.layers.thaw(self.layers.as_seen(place))
+        prepared.keep(self.layers)
 
     def refusal(self, entry: Entry, error: OSError) -> OSError:
         """Notes why the guard makes a call fail that would have worked without it."""
@@ -103,7 +96,10 @@ class View:
         if os.path.isdir(folder) and not os.access(folder, os.W_OK):
             raise _error(errno.EROFS if os.statvfs(folder).f_flag & os.ST_RDONLY else errno.EACCES)
         try:
-            return self.layers.slot(entry.path)
+            slot = self.layers.slot(entry.path)
+            if not entry.status:  # A stub may be left of an original that has gone.
+                self.layers.clear(slot)
+            return slot
         except OSError as error:
             raise self.refusal(entry, error) from None
 

@@ -31,7 +31,9 @@ def lay_over(checkout: Checkout, layers: Layers) -> None:
 def _hide_with_emptied_folders(path: Path, tree: Path, layers: Layers) -> None:
     layers.hide(str(path))
     for folder in path.parents:
-        if folder == tree or not layers.is_visible(str(folder)) or os.listdir(layers.folder(str(folder))):
+        if folder == tree or not layers.is_visible(str(folder)):
+            return
+        if any(Path(layers.folder(str(folder))).iterdir()):
             return
         layers.hide(str(folder))
 

@@ -74,7 +74,7 @@ def _from_outside(ending: Ending, lines: list[str], timeout_s: float) -> Failure
     how = f"exit status {ending.code}"
     if ending.code <= 1 and (number := _signal(ending, lines)) in signal.valid_signals():
         how = f"killed by {signal.strsignal(number)} (signal {number})"
-    # A program that exits by itself says why in its last line. One that is killed was printing something else.
+    # A program that exits by itself says why in its last line. One that is killed does not.
     last = (causes or errors or (lines if how.startswith("exit") else []))[-1:]
     return Failure("crashed", ": ".join([how, *map(str.strip, last)]))
 

@@ -1,4 +1,4 @@
-"""Puts users' code under the guard on files: what it may really change, and where the rest of its writes go."""
+"""Puts users' code under the guard on files: what it may really change, and where its other writes go."""
 
 import functools
 import os
@@ -6,7 +6,7 @@ import platform
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,10 +14,10 @@ import msgspec
 
 from stepbench.attach.stepbench_inside import guarded
 from stepbench.errors import InputError
-from stepbench.guard import processes
+from stepbench.guard import prepared, processes
 from stepbench.guard.caches import caches
 from stepbench.guard.journal import Journal, Topic
-from stepbench.guard.layers import Layers
+from stepbench.guard.layers import SUFFIX, Layers
 from stepbench.guard.policy import Policy
 from stepbench.launch import checkouts
 from stepbench.records import Checkout, Point, Request, Script, digest
@@ -50,61 +50,68 @@ class RunView:
 
     def __init__(self, request: Request) -> None:
         self._request, point = request, request.point
-        self._scratch = Store(Path(request.results).resolve()).scratch
+        self._store = Store(Path(request.results).resolve())
+        views = self._store.scratch / "views"
         # A parity pass may run other code under the same id.
         code = point.program.argv if isinstance(point.program, Script) else None
         host = platform.node()  # The data may lie beside files that only this host has.
         key = digest(
             msgspec.to_builtins([point.id, code, point.env, point.checkout, point.interpreter, host])
         )
-        self._prepared = self._scratch / "views" / f"prepared-{key}"
+        self._prepared = views / f"prepared-{key}{SUFFIX}"
         self._needs_a_fresh_start = self._prepared.with_suffix(".unusable")
-        self._top = self._scratch / "views" / f"run-{digest(request.folder)}"
+        self._top = views / f"run-{digest(request.folder)}{SUFFIX}"
         # A command's steps cannot be seen, so its data cannot be told from its checkpoints.
         keeps_data = not point.command and not self._needs_a_fresh_start.exists()
         self.layers = Layers(str(self._top), str(self._prepared) if keeps_data else None)
         self.starts_prepared = keeps_data and self._prepared.exists()
 
     @contextmanager
-    def laid_out(self) -> Iterator["RunView"]:
+    def laid_out(self) -> Iterator[None]:
+        """Makes the top layer, names the layers in the request, and removes the top one afterwards."""
         self._top.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if self.starts_prepared:
+                prepared.tidy(str(self._prepared))
             for folder in (Path(each) for each in self._request.point.writes):
                 if not folder.exists():
                     folder.mkdir(parents=True, exist_ok=True)
-            # A script that clears out the folder above them must not find these.
-            for ours in (self._scratch, Path(self._request.folder).resolve()):
+            # A script may have chosen the same folder for its output, and expect it empty or clear it out.
+            for ours in (*self._store.own_entries(), Path(self._request.folder).resolve()):
                 self.layers.hide(str(ours))
-            if self._request.point.checkout and not self.starts_prepared:
+            if self._request.point.checkout:
                 checkouts.lay_over(self._request.point.checkout, self.layers)
-            yield self
+            self._request.layers = self.layers.roots
+            yield
         finally:
             remove_tree(self._top)
             Path(f"{self._top}.lock").unlink(missing_ok=True)
 
-    def policy(self, env: Mapping[str, str], local: Path, ours: Iterable[Path]) -> Policy:
-        """`ours` are further folders that were made for the run."""
-        request, below = self._request, self.layers.roots[1:]
-        given = [request.folder, request.features, *request.inputs.values()]
-        if request.checkpoint:
-            given.append(str(Path(request.checkpoint).parent))
-        writable = [local, *ours, *(Path(each) for each in (*given, *request.point.writes) if each)]
-        return Policy(
-            self.layers.top,
-            str(local.resolve()),
-            below[0] if below else None,
-            _writable(writable, env, Path(request.cwd)),
-            _temporary(env),
-            spans_hosts=request.point.nodes > 1,
-        )
-
     def start_afresh(self, from_now_on: bool) -> None:
         """Drops the prepared data. With `from_now_on`, none is kept for the point's later launches."""
         remove_tree(self._prepared)
+        Path(f"{self._prepared}.open").unlink(missing_ok=True)
         if from_now_on:
             self._needs_a_fresh_start.touch()
         else:
             self._needs_a_fresh_start.unlink(missing_ok=True)
+
+
+def policy(request: Request, env: Mapping[str, str], local: Path, ours: Iterable[Path]) -> Policy:
+    """For one run on this host. `ours` are further folders that were made for it."""
+    given = [request.folder, request.features, *request.inputs.values()]
+    if request.checkpoint:
+        given.append(str(Path(request.checkpoint).parent))
+    writable = [local, *ours, *(Path(each) for each in (*given, *request.point.writes) if each)]
+    top, *below = request.layers
+    return Policy(
+        top,
+        str(local.resolve()),
+        below[0] if below else None,
+        _writable(writable, env, Path(request.cwd)),
+        _temporary(env),
+        spans_hosts=request.point.nodes > 1,
+    )
 
 
 def collect(local: Path) -> Findings:
@@ -129,7 +136,9 @@ def call(function: Callable[[], T], cwd: Path) -> T:
     with tempfile.TemporaryDirectory(prefix="stepbench-", ignore_cleanup_errors=True) as folder:
         (local := Path(folder, "local").resolve()).mkdir()
         writable = _writable([local], os.environ, cwd)
-        _policies[:] = [Policy(f"{local.parent}/layer", str(local), None, writable, _temporary(os.environ))]
+        _policies[:] = [
+            Policy(f"{local.parent}/call{SUFFIX}", str(local), None, writable, _temporary(os.environ))
+        ]
         try:
             return processes.call(_policies[0], function)
         finally:
@@ -148,9 +157,11 @@ def at_commit(checkout: Checkout) -> Iterator[None]:
         raise InputError("commit: it needs the guard on files, which does not work on this machine")
     usual = _policies[0]
     folder = Path(tempfile.mkdtemp(dir=usual.local))
-    checkouts.lay_over(checkout, Layers(str(folder / "layer")))
-    _adopt(Policy(str(folder / "layer"), usual.local, None, usual.writable, usual.temporary), folder)
     try:
+        # It is laid out in an empty view, without what another commit's code has written.
+        _adopt(replace(usual, layer=f"{tempfile.mkdtemp(dir=folder)}/empty{SUFFIX}"), folder)
+        checkouts.lay_over(checkout, Layers(layer := f"{folder}/commit{SUFFIX}"))
+        _adopt(replace(usual, layer=layer), folder)
         yield
     finally:
         _adopt(usual, folder)

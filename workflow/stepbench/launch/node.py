@@ -25,8 +25,9 @@ from stepbench.records import Failure, Machine, Point, Request, Script
 from stepbench.store import Store
 
 _NO_SHORT_CUT = (
-    "each file that it opens takes about 0.1 ms longer, since the guard on files could not build its short cut; "
-    "install a C compiler, and let TMPDIR name a folder without spaces from which programs may run"
+    "each file that it opens takes about 0.1 ms longer, and a signal may interrupt that, since the guard on "
+    "files could not build its short cut; install a C compiler, and let TMPDIR name a folder without spaces "
+    "from which programs may run"
 )
 
 
@@ -112,7 +113,7 @@ class Node(ExitStack):
             raise Unsupported(f"nodes: {point.nodes} needs `hosts`, or Slurm (`--profile slurm`)")
         if on_gpu and count > len(machine.gpus) > 0:
             raise Unsupported(f"needs {count} GPUs, and {len(machine.gpus)} can be seen")
-        if guarding.is_guarded(point) and (why := guarding.obstacle(Store(Path(request.results)).scratch)):
+        if request.layers and (why := guarding.obstacle(Store(Path(request.results)).scratch)):
             raise Unsupported(why)
         scratch, cache = Path(cleanup.enter_context(_scratch())), self._scratch / point.id
         cleanup.callback(lambda: setattr(report, "guard", guarding.collect(scratch)))
@@ -121,8 +122,8 @@ class Node(ExitStack):
         by_rank = ranks.rendezvous(point.ranks, point.nodes, sitting.node, sitting.address)
         capture = Capture.of(request, machine, scratch)
         # It lies with the fork servers, which must have loaded it too.
-        library = short_cut.build(Path(self._servers.folder)) if guarding.is_guarded(point) else None
-        if guarding.is_guarded(point) and not library:
+        library = short_cut.build(Path(self._servers.folder)) if request.layers else None
+        if request.layers and not library:
             report.warnings.append(_NO_SHORT_CUT)
         share = ranks.Share(machine.threads, scratch, cache, capture.profiler if capture else None, library)
         launches = ranks.launches(request, by_rank, share)

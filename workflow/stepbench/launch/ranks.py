@@ -15,7 +15,7 @@ from stepbench.attach.stepbench_inside.messages import ORDERS
 from stepbench.attach.stepbench_reads import TRACE
 from stepbench.context import SCRATCH
 from stepbench.hardware import profilers, variables
-from stepbench.launch.guarding import RunView, is_guarded
+from stepbench.launch import guarding
 from stepbench.launch.processes import Launch
 from stepbench.launch.reads import ATTACH
 from stepbench.passes import attached
@@ -86,9 +86,9 @@ def launches(request: Request, by_rank: dict[int, dict[str, str]], given: Share)
             )
             for rank, own in by_rank.items()
         }
-    if not is_guarded(point):
+    if not request.layers:
         return made
-    return {rank: _guarded(launch, RunView(request), given) for rank, launch in made.items()}
+    return {rank: _guarded(launch, request, given) for rank, launch in made.items()}
 
 
 def _of_script(script: Script, request: Request, env: dict[str, str]) -> Launch:
@@ -116,13 +116,13 @@ def _for_attaching(request: Request, env: dict[str, str], given: Share) -> dict[
     return defaults | env | trackers | {ORDERS: msgspec.json.encode(orders).decode()}
 
 
-def _guarded(launch: Launch, view: RunView, given: Share) -> Launch:
+def _guarded(launch: Launch, request: Request, given: Share) -> Launch:
     ours, env = [given.cache], dict(launch.env)
     if given.short_cut:
         ours.append(given.short_cut.parent)
         # It comes last, so that a library of the user's which wraps the same functions still sees each call.
         env["LD_PRELOAD"] = f"{env.get('LD_PRELOAD', '')} {given.short_cut}".strip()
-    policy = view.policy(env, given.scratch, ours)
+    policy = guarding.policy(request, env, given.scratch, ours)
     return replace(launch, env=env | {GUARD: policy.local}, guard=policy)
 
 

@@ -56,7 +56,7 @@ class Site(ExitStack):
         self.callback(self._remote.close)
 
     def run(self, sitting: Sitting) -> list[Launched]:
-        """A run that fails as it starts from the data of an earlier launch is tried once more, without that."""
+        """A run that cannot start from the data of an earlier launch is tried once more, without that."""
         views = _views(sitting)
         ended = self._run(sitting, views)
         suspects = [
@@ -117,7 +117,8 @@ def _mask_what_the_program_said(
     variables = (Value(name, text) for name, text in os.environ.items())
     files = (Path(layers.find(os.path.realpath(path))[0]) if layers else path for path in sorted(opened))
     hide = failures.hiding_values([*variables, *values_given_to(point)], files)
-    for holder in (outcome, *outcome.ranks):
+    holders: list[Outcome | RankReport] = [outcome, *outcome.ranks]
+    for holder in holders:
         if failure := holder.failure:
             holder.failure = replace(failure, reason=failures.with_masked_message(failure.reason, hide))
         holder.warnings = [failures.with_masked_message(each, hide) for each in holder.warnings]

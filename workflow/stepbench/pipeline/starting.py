@@ -20,7 +20,7 @@ WRITES = "STEPBENCH_WRITES"
 
 
 def start_sweep(config: Path, arguments: list[str], writes: str) -> NoReturn:
-    """Snakemake takes this process over. It works inside the results, so a user's own .snakemake stays apart."""
+    """Snakemake takes this process over. It works inside the results, away from a user's own .snakemake."""
     from stepbench.plan.config import load_config
     from stepbench.plan.planner import check_size
 

@@ -181,9 +181,9 @@ class Sweep:
         self._tidy()
         atexit.register(self._tidy)
         self._store.scratch.mkdir(0o700)
-        if any(guarding.is_guarded(point) and not point.is_remote for point in plan.points.values()):
-            if why := guarding.obstacle(self._store.scratch):
-                raise InputError(why)
+        needs_a_guard = any(guarding.is_guarded(each) and not each.is_remote for each in plan.points.values())
+        if needs_a_guard and (why := guarding.obstacle(self._store.scratch)):
+            raise InputError(why)
         self._store.save_plan(plan)
 
     def _tidy(self) -> None:

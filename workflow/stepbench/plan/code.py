@@ -61,8 +61,8 @@ class Code:
         for folder in self.writes(settings):
             if Path(checkout.working_tree).is_relative_to(folder):
                 raise InputError(
-                    f"commit: `writes` opens {folder}, which holds the whole working tree, so the commit cannot "
-                    "be shown in its place; name only the folders that the run must change"
+                    f"commit: `writes` opens {folder}, which holds the whole working tree, so the "
+                    "commit cannot be shown there; name only the folders that the run must change"
                 )
         return checkout
 

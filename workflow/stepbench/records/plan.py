@@ -354,3 +354,5 @@ class Request(Struct):
     turns: int = 0
     """Into how many turns the timed steps are cut. With 0 it runs alone."""
     results: str = ""
+    layers: list[str] = []
+    """Where the guard on files keeps the run's view, the top layer first. An unguarded run has none."""

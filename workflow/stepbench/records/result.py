@@ -132,4 +132,4 @@ class Result(Stored):
     carried: list[str] = []
     """The files that it read, and that an earlier run had really written, as `writes` allows."""
     wrote: list[str] = []
-    """The files that a script wrote outside `{run_dir}`. Only records from before the guard on files have any."""
+    """The files that a script wrote outside `{run_dir}`. Only an unguarded release listed them."""

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from stepbench import results_folder
 from stepbench.analysis.problems import problems
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import Findings, summarise
@@ -30,6 +31,7 @@ class Writer:
     """Each stage imports only its own library, which takes about a second."""
 
     def __init__(self, progress: Progress) -> None:
+        results_folder.claim(progress.store.root)
         self.progress = progress.for_people()
         self._stored = progress
         self._plots = progress.store.root / "plots"

@@ -1,4 +1,4 @@
-"""What a process under the guard on files can say to its supervisor, and learn from it. It loads without torch.
+"""What a process under the guard on files can say to its supervisor, and learn from it.
 
 A question is a `readlink` of a path that does not exist, and the supervisor's answer is the link's text.
 """
@@ -16,7 +16,7 @@ WHERE, TRAINING_BEGINS, NEW_POLICY = "where", "training-begins", "new-policy"
 CHANGES = 0
 """This counter rises whenever an answer to WHERE may be out of date."""
 READS_ARE_NOTED = 1
-"""This one is set once the supervisor has stopped noting which files are read."""
+"""This one is set once the supervisor need no longer see every read, to note which files a run has read."""
 BUSY_NS = 2
 """This one adds up the time for which the supervisors have worked."""
 _COUNTERS_BYTES = 64

@@ -36,7 +36,7 @@ def prose(sentence: str) -> Markup:
 
 
 def check_is_replaceable(path: Path) -> None:
-    """For a page outside the results. A file that stands in its place is kept, unless it is such a page too."""
+    """For a page outside the results. A file in its place is kept, unless it is such a page too."""
     if os.path.lexists(path) and not (path.is_file() and _SIGNATURE.search(path.read_bytes())):
         raise InputError(f"{path} exists, and stepbench did not write it; name another file with `--output`")
 
