@@ -39,7 +39,8 @@ class View:
             self._journal.add(
                 Topic.NOTE,
                 f"it opens {entry.path} for writing, so each launch copies that file's "
-                f"{entry.status.st_size / 2**30:.1f} GiB; open it read-only, or list its folder under `writes`",
+                f"{entry.status.st_size / 2**30:.1f} GiB; open it read-only, or list its "
+                "folder under `writes`",
             )
         try:
             return self.layers.copy_up(entry.path, with_content)
