@@ -7,6 +7,7 @@ import stored
 from stepbench.analysis.progress import Progress
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
+from stepbench.report.build import write_report
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stored import rows, store_runs
@@ -92,6 +93,18 @@ def test_a_faster_point_is_recommended_only_once_its_parity_passes(probe, state,
     assert (row.parity and row.parity.state, row.recommended) == (state, state == "pass")
     assert conclusions(comparison)[0].startswith(opening)
     assert bool(problems_of(progress(plan))) is (state in ("fail", "error"))
+
+
+@pytest.mark.parametrize("holds", [True, False])
+def test_the_summary_says_that_the_gate_passes_only_where_the_sweep_does(holds):
+    plan = plan_experiment(variants={"a": {}, "b": {"precision": "bf16"}}, fail_on="slower")
+    store_runs(plan, "a", 100, 101, 99)
+    store_runs(plan, "b", 200, 202, 198)
+    store_probe(plan, "a")
+    store_probe(plan, "b", **({} if holds else {"gradient": 1.5}))
+    write_report(plan, Store())
+    said = Store().summary.read_text()
+    assert ("The gate passes" in said, "**The gate fails**: b: parity: fail" in said) == (holds, not holds)
 
 
 def test_a_lost_or_damaged_probe_is_made_again():

@@ -64,7 +64,8 @@ def test_a_comparison_stays_on_one_allocation_and_plan_knows_its_runs():
 
 def test_a_cancelled_job_is_measured_again_on_resume():
     script = "test -e id || { echo $SLURM_JOB_ID > draft; mv draft id; sleep 600; }; echo ips: 5"
-    write_config({"repeats": 1, "experiments": {"test": {"workload": "command", "settings": shell(script)}}})
+    settings = shell(script, writes=".")
+    write_config({"repeats": 1, "experiments": {"test": {"workload": "command", "settings": settings}}})
     with subprocess.Popen([sys.executable, "-m", "stepbench", *RUN]) as sweep:
         wait_until(Path("id").exists, 120)
         subprocess.run(["scancel", Path("id").read_text().strip()], check=True)

@@ -37,9 +37,37 @@ def test_two_hosts_train_as_two_ranks_of_one_machine_do():
 
 
 def test_a_script_is_attached_to_on_another_host():
-    result = run_job(plan_script(f"{sys.executable} plain.py", {"hosts": ["a"]})).result
+    result = run_job(plan_script(f"{sys.executable} plain.py", {"hosts": ["a"], "writes": "."})).result
     assert (result.status, result.host, result.ranks[0].work.samples) == ("ok", "a", 4 * 8), result.reason
     assert not Path("final.pt").exists()
+
+
+SHARES_A_FILE = """
+import pathlib, torch, stepbench
+
+class Mine(stepbench.Workload):
+    def model(self):
+        if self.context.rank == 0:
+            pathlib.Path("best.pt").write_text("new")
+        torch.distributed.barrier()
+        assert pathlib.Path("best.pt").read_text() == "new"
+        return torch.nn.Linear(8, 8)
+
+    def batches(self):
+        while True:
+            yield {"x": torch.ones(2, 8)}
+
+    def loss(self, model, batch):
+        return model(batch["x"]).sum()
+"""
+
+
+def test_the_hosts_of_a_run_share_one_view_and_change_no_real_file():
+    Path("mine.py").write_text(SHARES_A_FILE)
+    Path("best.pt").write_text("mine")
+    settings = {"hosts": ["b", "a"], "batch": 2, "steps": 2, "warmup_steps": 1}
+    result = run_job(plan_experiment("mine.py:Mine", settings=settings)).result
+    assert (result.status, result.host, Path("best.pt").read_text()) == ("ok", "b, a", "mine"), result.reason
 
 
 def test_each_host_reads_its_own_profile():
@@ -64,7 +92,7 @@ def test_a_host_that_is_down_is_named():
 def test_a_command_gets_the_shells_variables_and_dies_with_the_sweep(monkeypatch):
     monkeypatch.setenv("FROM_THE_SHELL", "yes")
     settings = shell(
-        "echo $FROM_THE_SHELL ${SSH_CONNECTION:+remote} > seen; mv seen up; sleep 600", hosts="a"
+        "echo $FROM_THE_SHELL ${SSH_CONNECTION:+remote} > seen; mv seen up; sleep 600", hosts="a", writes="."
     )
     write_config({"experiments": {"test": {"workload": "command", "settings": settings}}})
     with subprocess.Popen(snakemake_command(), stderr=subprocess.DEVNULL) as sweep:

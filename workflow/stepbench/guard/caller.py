@@ -3,7 +3,6 @@
 import ctypes
 import errno
 import os
-import signal
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -125,7 +124,7 @@ class Caller:
         if not os.WIFSTOPPED(status):
             return
         if not status >> 16:  # A signal came first, and must still arrive.
-            pending = signal.Signals(os.WSTOPSIG(status)).value
+            pending = os.WSTOPSIG(status)
         try:
             registers = (ctypes.c_ulong * 34)()
             vector = (ctypes.c_ulong * 2)(ctypes.addressof(registers), ctypes.sizeof(registers))

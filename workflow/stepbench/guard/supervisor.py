@@ -56,7 +56,8 @@ class Supervisor:
 
     def serve(self) -> None:
         while True:
-            with suppress(FileNotFoundError, _Answered):  # The caller has died, or was interrupted.
+            # The caller may have died, and either side may have been interrupted.
+            with suppress(FileNotFoundError, InterruptedError, _Answered):
                 notification = self._listener.receive()
                 started = time.perf_counter_ns()
                 if (repeated := notification[1:]) in self._undelivered:
