@@ -44,7 +44,7 @@ while True:
 """It keeps a clock of its own, so that its figures repeat."""
 VARYING = re.compile(
     r'href="data:[^"]*"|\d+-\d+-\d+ \d+:\d+ UTC|attempt-\d+|runs and \w+\.'
-    r"| ?Other processes took \d+% of the cores\."
+    r"| ?Other processes took \d+% of the cores(, so a quiet machine may differ)?\."
 )
 """Downloads hold the runs' times of day."""
 

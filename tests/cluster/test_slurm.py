@@ -27,7 +27,7 @@ def test_a_sweep_spans_two_nodes_and_two_partitions():
                 "bert": {"workload": "bert", "settings": bert, "matrix": {"nodes": [2, 3]}},
                 "script": {
                     "workload": "command",
-                    "settings": shell(DESCRIBE, timeout=120),
+                    "settings": shell(DESCRIBE, writes=".", timeout=120),
                     "matrix": {"machine": ["old", "new"]},
                 },
             },

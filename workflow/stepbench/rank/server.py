@@ -11,6 +11,7 @@ import os
 import signal
 import socket
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -63,7 +64,8 @@ def _keep(line: socket.socket, birth: Birth) -> Path:
         threading.Thread(target=_kill_after_hang_up, args=(line, pid), daemon=True).start()
         with suppress(OSError):
             code, usage = processes.wait(pid)
-            line.sendall(f"{code} {usage.ru_utime + usage.ru_stime}\n".encode())
+            cpu_s = usage.ru_utime + usage.ru_stime + time.process_time()
+            line.sendall(f"{code} {cpu_s}\n".encode())
         os._exit(0)
     os.setsid()
     log = os.open(birth.log, os.O_WRONLY | os.O_APPEND)
