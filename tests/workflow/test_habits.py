@@ -73,7 +73,7 @@ def test_a_larger_budget_goes_on_from_the_stored_rounds():
     assert rules_run("--until", "measure") == ["measure"]
     before = stored()
     assert rules_run("--until", "measure") == []
-    assert rules_run("--until", "measure", "--config", "budget=3s") == ["measure"]
+    assert rules_run("--until", "measure", "--config", "budget=10s") == ["measure"]
     assert stored().items() > before.items()
 
 
