@@ -6,7 +6,7 @@ import pytest
 import threadpoolctl
 import torch
 
-from stepbench import results_folder
+from stepbench.store import results_folder
 
 # Two test workers share two cores, and the threads of OpenMP and BLAS spin while they wait for each other.
 torch.set_num_threads(1)

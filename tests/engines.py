@@ -6,7 +6,7 @@ import torch
 from accelerate import Accelerator
 
 from stepbench.analysis.parity.limits import Side, arithmetic
-from stepbench.context import Context
+from stepbench.training.context import Context
 from stepbench.training.probe.steps import take, take_twin
 from stepbench.training.trainer import Trainer
 from stepbench.workloads import task_reference

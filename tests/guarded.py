@@ -9,14 +9,13 @@ import struct
 import tempfile
 from pathlib import Path
 
-from stepbench import lifetime
-from stepbench.attach.stepbench_inside.guarded import GUARD
-from stepbench.guard import short_cut
+from stepbench.guard import lifetime, short_cut
 from stepbench.guard.layers import SUFFIX
 from stepbench.guard.policy import Policy
 from stepbench.launch import guarding
 from stepbench.launch.processes import Launch, spawn
 from stepbench.store import remove_tree
+from stepbench.worker.guard_client import GUARD
 
 _NUMBERS = {
     "x86_64": {

@@ -5,8 +5,8 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from stepbench.analysis.search.course import standing
-from stepbench.analysis.search.history import BASELINE, History, Terms, Trial
+from stepbench.analysis.search.history import BASELINE, History, SearchSpace, Trial
+from stepbench.analysis.search.policy import standing
 
 
 def setups(count):
@@ -65,7 +65,7 @@ def tangled(seed, **fields):
 def search(landscape, seed=0, history=None, stop_after=math.inf, **given):
     """Gives how it stands at its end, and its history."""
     usual = {"slow": frozenset(), "budget_s": 1800, "resolution": 0.02, "most_rounds": 20}
-    terms, history = Terms(setups(landscape.count), **usual | given), history or History()
+    terms, history = SearchSpace(setups(landscape.count), **usual | given), history or History()
     while (found := standing(terms, history)).step and len(history.trials) < stop_after:
         history = History(list(history.trials), set(history.failed), dict(history.parity))
         if not found.step.stage:

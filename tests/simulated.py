@@ -3,7 +3,7 @@
 import math
 from pathlib import Path
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
 from stepbench.measure.rounds import next_round
 from stepbench.records import Figures, Printed, Result
@@ -23,7 +23,7 @@ def plan_points(count, **effort):
 
 class Simulation:
     def __init__(self, plan, earlier=None):
-        self.progress, self.order = Progress(plan, Store(), dict(plan.jobs)), []
+        self.progress, self.order = StoredResults(plan, Store(), dict(plan.jobs)), []
         for job, attempt in earlier.progress.attempts.items() if earlier else ():
             self.progress.add(earlier.progress.jobs[job], attempt)
 
@@ -33,12 +33,12 @@ class Simulation:
 
     def run_rows(self, log_rate, run_s=1.0, figures=lambda row: {}, **fields):
         plan = self.progress.plan
-        while lineups := next_round(self.progress, plan.comparisons[0]):
-            for lineup in lineups:
+        while round_plans := next_round(self.progress, plan.comparisons[0]):
+            for round_plan in round_plans:
                 self.order.append(
-                    [int(row.label) if row.label.isdecimal() else row.label for row, _ in lineup.runs]
+                    [int(row.label) if row.label.isdecimal() else row.label for row, _ in round_plan.runs]
                 )
-                for row, job in lineup.runs:
+                for row, job in round_plan.runs:
                     found = log_rate(row, len(self.progress.attempts))
                     result = Result(
                         **dict(run_id=job.id, kind=job.kind, workload="command", reason="", host="a"),
@@ -53,7 +53,7 @@ class Simulation:
                         status="crashed" if found is None else "ok",
                         figures=None if found is None else Figures(100 * math.exp(found), **figures(row)),
                         printed=Printed(),
-                        round=lineup.round,
+                        round=round_plan.round,
                         spent_s=run_s,
                         **fields,
                     )

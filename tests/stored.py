@@ -3,9 +3,8 @@
 import numpy as np
 
 from stepbench import records
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
-from stepbench.attach.stepbench_inside.messages import BUCKETS
 from stepbench.passes.parity import probe_path, probed_ranks
 from stepbench.records import (
     Evidence,
@@ -21,6 +20,7 @@ from stepbench.records import (
 )
 from stepbench.records.probe import Probe
 from stepbench.store import Store
+from stepbench.worker.protocol import BUCKETS
 
 
 def store_result(plan, job, status="ok", **fields):
@@ -74,7 +74,9 @@ def store_probe(plan, job, gradient=1.0, status="ok", tensors=1):
 
 def rows(plan):
     return {
-        row.label: row for comparison in summarise(Progress.read(plan, Store())) for row in comparison.rows
+        row.label: row
+        for comparison in summarise(StoredResults.read(plan, Store()))
+        for row in comparison.rows
     }
 
 

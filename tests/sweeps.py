@@ -17,11 +17,11 @@ import psutil
 import yaml
 
 from stepbench.analysis.problems import problems
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
 from stepbench.data.extraction import extract_part
 from stepbench.hardware import variables
-from stepbench.launch.site import Site
+from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
 from stepbench.measure.runner import Runner
 from stepbench.passes import profile
@@ -82,9 +82,9 @@ def extract_all(plan):
 
 def supervise(plan, job):
     """Runs one job, and parses what it captured."""
-    progress = Progress.read(plan, Store())
-    with Site(plan.machine, [plan.points[job.point]]) as site:
-        runner = Runner(progress, site)
+    progress = StoredResults.read(plan, Store())
+    with Launcher(plan.machine, [plan.points[job.point]]) as launcher:
+        runner = Runner(progress, launcher)
         if profile.is_unread(runner.run(job), plan):
             work.parse(runner, job)
     return progress.attempts[job.id]
@@ -93,23 +93,23 @@ def supervise(plan, job):
 def measure(plan):
     """What the rule `measure` does, in this process. Gives the findings of the first experiment."""
     extract_all(plan)
-    progress = Progress.read(plan, Store())
-    with Site(plan.machine, list(plan.points.values())) as site:
+    progress = StoredResults.read(plan, Store())
+    with Launcher(plan.machine, list(plan.points.values())) as launcher:
         for comparison in plan.comparisons:
-            list(work.run_rounds(Runner(progress, site), comparison, work.Clock()))
-    return summarise(Progress.read(plan, Store()))[0]
+            list(work.run_rounds(Runner(progress, launcher), comparison, work.Clock()))
+    return summarise(StoredResults.read(plan, Store()))[0]
 
 
 def sweep(plan):
     """What all rules that measure do, in this process. Gives the first experiment's rows, by label."""
     measure(plan)
-    with Site(plan.machine, list(plan.points.values())) as site:
-        runner = Runner(Progress.read(plan, Store()), site)
+    with Launcher(plan.machine, list(plan.points.values())) as launcher:
+        runner = Runner(StoredResults.read(plan, Store()), launcher)
         for rule, comparison in itertools.product(
             ("prepare", "parity", "profile", "parse"), plan.comparisons
         ):
             list(work.run_passes(runner, comparison, rule, work.Clock()))
-    return {row.label: row for row in summarise(Progress.read(plan, Store()))[0].rows}
+    return {row.label: row for row in summarise(StoredResults.read(plan, Store()))[0].rows}
 
 
 def problems_of(progress):
@@ -201,5 +201,5 @@ def processes_here():
 
 
 def parts_to_extract(plan):
-    progress = Progress.read(plan, Store())
+    progress = StoredResults.read(plan, Store())
     return work.missing_parts(progress, work.all_left(progress))

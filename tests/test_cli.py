@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from stepbench import cli, installation
+from stepbench import cli
+from stepbench.pipeline import installation
 from sweeps import shell, stepbench, table, write_config
 
 

@@ -3,8 +3,8 @@
 from stepbench import workloads
 from stepbench.analysis.tables.columns import layouts
 from stepbench.plan.expansion import as_text
-from stepbench.settings import TaskSettings
-from stepbench.training.settings import DeviceSettings, TrainingSettings
+from stepbench.settings.base import TaskSettings
+from stepbench.settings.training import DeviceSettings, TrainingSettings
 from sweeps import ROOT
 
 PAGE = ROOT / "docs/configuration.md"

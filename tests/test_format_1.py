@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
 from stepbench.data.shards import Features
 from stepbench.hardware import variables
@@ -28,7 +28,7 @@ def a_copy():
 
 
 def test_every_result_opens_and_gives_the_columns_it_gave():
-    assert not Progress.read(Store().latest_plan(), Store()).due()
+    assert not StoredResults.read(Store().latest_plan(), Store()).due()
     shutil.rmtree("results/tables")
     done = stepbench("report")
     assert done.returncode == 0, done.stdout
@@ -57,13 +57,13 @@ def test_a_commands_runs_are_reused(monkeypatch):
     experiments = {"script": {"workload": "command", "settings": script, "matrix": {"n": [1, 2]}}}
     for repeats, left in ((1, []), (2, [2, 2]), ("auto", [2])):
         plan = plan_config({"repeats": repeats, "experiments": experiments}, Store().latest_plan().machine)
-        progress = Progress.read(plan, Store())
+        progress = StoredResults.read(plan, Store())
         assert [last.result.status for last in progress.attempts.values()] == ["ok", "oom"]
         assert [job.repeat for job in all_left(progress.without(progress.stale()))] == left
 
 
 def test_runs_without_rounds_keep_their_unpaired_interval():
-    row = summarise(Progress.read(Store().latest_plan(), Store()))[0].rows[1]
+    row = summarise(StoredResults.read(Store().latest_plan(), Store()))[0].rows[1]
     then = pd.read_csv(STORED / "tables/summary.csv").iloc[1]
     assert (row.speedup.low, row.speedup.high) == pytest.approx((then.speedup_low, then.speedup_high))
     assert row.speedup.rounds == 0

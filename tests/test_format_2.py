@@ -1,6 +1,7 @@
-"""tests/format_2 is a results folder as the second release wrote it, less its logs. It is never written again.
+"""tests/format_2 is a results folder as the second release wrote it, less its logs.
 
-It holds a script with parity and profiles, a class with checkpoints, BERT on real text, a command and a search.
+It is never written again. It holds a script with parity and profiles, a class with checkpoints, BERT on real
+text, a command and a search.
 """
 
 import shutil
@@ -11,7 +12,7 @@ import pandas as pd
 import pytest
 import torch
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.data.shards import Features
 from stepbench.store import Store
 from stepbench.training import checkpoints
@@ -27,7 +28,7 @@ def a_copy():
 
 
 def test_every_result_opens_and_gives_the_columns_it_gave():
-    progress = Progress.read(Store().latest_plan(), Store())
+    progress = StoredResults.read(Store().latest_plan(), Store())
     assert len(progress.attempts) == len(list(STORED.rglob("result.json"))) and not progress.damaged
     shutil.rmtree("results/tables")
     shutil.rmtree("results/best")

@@ -12,7 +12,7 @@ from urllib.parse import quote, quote_plus
 import msgspec
 import pytest
 
-from stepbench.masking import MASK, Secrets, masked, masked_by_name
+from stepbench.store.masking import MASK, Secrets, masked, masked_by_name
 
 FAKE = "madeup" + "0123456789" + "notreal"
 HF = "hf_" + "x" * 34

@@ -8,7 +8,7 @@ from stepbench import Workload, workloads
 from stepbench.analysis.tables.columns import layouts
 from stepbench.cli import app
 from stepbench.data.dataset import KINDS, dataset_class
-from stepbench.installation import presets
+from stepbench.pipeline.installation import presets
 from stepbench.plan.config import ConfigFile, ExperimentConfig, ImportConfig, MachineConfig
 from stepbench.plan.overrides import Overrides
 from sweeps import TESTS

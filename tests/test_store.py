@@ -1,6 +1,6 @@
 import pytest
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.store import Store
 from stored import store_runs
@@ -8,7 +8,7 @@ from sweeps import plan_experiment
 
 
 def due(plan, **options):
-    return [job.repeat for job in Progress.read(plan, Store()).due(**options) if job.kind == "run"]
+    return [job.repeat for job in StoredResults.read(plan, Store()).due(**options) if job.kind == "run"]
 
 
 def test_a_truncated_result_is_measured_again_and_kept():

@@ -1,7 +1,7 @@
 import pytest
 
 from stepbench.analysis import costs
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
 from stepbench.records import Machine
 from stepbench.report.build import write_report
@@ -17,7 +17,7 @@ def plan_priced(experiment, machine=None, **top):
 
 
 def said(plan):
-    return conclusions(summarise(Progress.read(plan, Store()))[0])[-1]
+    return conclusions(summarise(StoredResults.read(plan, Store()))[0])[-1]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import stored
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.report.build import write_report
@@ -23,7 +23,7 @@ def store_probe(plan, label, gradient=1.0, status="ok"):
 
 
 def progress(plan):
-    return Progress.read(plan, Store())
+    return StoredResults.read(plan, Store())
 
 
 def test_each_change_is_judged_in_order_and_as_the_last_one_added():

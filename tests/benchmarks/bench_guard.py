@@ -20,7 +20,7 @@ PROGRAM = """
 import contextlib, itertools, os, shutil, sys, time
 from pathlib import Path
 import numpy as np, PIL.Image, safetensors.torch, soundfile, torch
-from stepbench.attach.stepbench_inside import guarded
+from stepbench.worker import guard_client
 
 torch.set_num_threads(1)
 READERS = {
@@ -54,7 +54,7 @@ def save(how, mb):
     shutil.rmtree(f"out-{sys.argv[1]}/checkpoint-{step - 1}", ignore_errors=True)
 
 loaders, states, steps = {}, {}, itertools.count()
-guarded.ask(guarded.TRAINING_BEGINS)
+guard_client.ask(guard_client.TRAINING_BEGINS)
 with open(f"{sys.argv[1]}.orders") as orders, open(f"{sys.argv[1]}.times", "w") as times:
     for line in orders:
         work, *arguments = line.split()

@@ -14,9 +14,9 @@ import engines
 import peers
 from measuring import alternate, ratio
 from stepbench.data.shards import Features, RowsInMemory
+from stepbench.switches.precision import is_emulated
 from stepbench.training import devices
 from stepbench.training.loop import run_window
-from stepbench.training.switches.precision import is_emulated
 from stepbench.workloads.bert import task as bert
 from stepbench.workloads.dit import task as dit
 from stepbench.workloads.llama import task as llama

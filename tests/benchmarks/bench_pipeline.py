@@ -10,13 +10,13 @@ import torch
 
 import engines
 from measuring import alternate, cost, ratio, seconds_of
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.hardware.machine import probe
-from stepbench.launch.site import Site
+from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
 from stepbench.store import Store
+from stepbench.switches.precision import is_emulated
 from stepbench.training.loop import run_window
-from stepbench.training.switches.precision import is_emulated
 from sweeps import (
     plan_experiment,
     shell,
@@ -61,8 +61,8 @@ def bench_fixed_cost():
     settings = {"model": "tiny", "warmup_steps": 0, "steps": 1, "device": "cpu"}
     plan = plan_experiment(machine=probe(), settings=settings, repeats=9)
     jobs, script = iter(plan.jobs.values()), [sys.executable, "-c", BARE_SCRIPT]
-    with Site(plan.machine, list(plan.points.values())) as site:
-        runner = Runner(Progress.read(plan, Store()), site)
+    with Launcher(plan.machine, list(plan.points.values())) as site:
+        runner = Runner(StoredResults.read(plan, Store()), site)
         ours, bare = alternate(
             lambda: seconds_of(lambda: runner.run(next(jobs))), lambda: cost(script, False).seconds, 8
         )

@@ -10,7 +10,10 @@ from scipy import stats
 LOOP = """
 import json, sys, time, torch
 from torch import nn
-from stepbench.attach.stepbench_inside import hooks, imports, line, watcher
+from stepbench.worker.attach import watcher
+from stepbench.worker.attach import imports
+from stepbench.worker.attach import hooks
+from stepbench.worker import channel
 
 torch.set_num_threads(1)
 layers, heavy_s, squares = int(sys.argv[1]), [0], torch.randn(24, 256, 256)
@@ -26,7 +29,7 @@ places = [
 ]
 plain_step = torch.optim.SGD.step
 bare = [getattr(*place) for place in places[:3]] + [torch.optim.Optimizer.profile_hook_step(plain_step)]
-(connection := line.Line(None)).say = lambda what: None
+(connection := channel.Line(None)).say = lambda what: None
 hooks.install(seen := watcher.Watcher(connection, 300), imports.Imports())
 seen.on_step = lambda: connection.count(len(seen.tally.taken))
 

@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from stepbench.context import Context
 from stepbench.data.order import micro_batches
+from stepbench.training.context import Context
 
 
 def first(count, rows, batch, seed=0, rank=0, world_size=1):

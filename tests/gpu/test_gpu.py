@@ -9,8 +9,8 @@ import torch
 
 from stepbench.hardware import sensors
 from stepbench.hardware.machine import probe
+from stepbench.settings.training import TrainingSettings
 from stepbench.training.gradients import Gradients
-from stepbench.training.settings import TrainingSettings
 from stored import rows
 from sweeps import plan_experiment, run_job, stepbench, supervise, sweep, table, write_config
 

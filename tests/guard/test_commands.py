@@ -11,9 +11,8 @@ import pytest
 
 import checkpoints
 from guarded import MACHINES, as_on_a_machine_without, fingerprint
-from stepbench import results_folder
 from stepbench.errors import InputError
-from stepbench.store import Store
+from stepbench.store import Store, results_folder
 from sweeps import (
     TESTS,
     measure,

@@ -18,10 +18,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from guarded import fingerprint, run_guarded
-from stepbench.attach.stepbench_inside import guarded
 from stepbench.guard import calls, prepared
 from stepbench.guard.caches import caches
 from stepbench.guard.layers import SUFFIX
+from stepbench.worker import guard_client
 from sweeps import wait_until
 
 LISTING = "find . -printf '%y %m %p %l\\n' | sort; find . -type f | sort | xargs -r cksum"
@@ -90,7 +90,7 @@ server.bind('s'); server.listen(); client.connect('s')
 client.send(b'x'); print(server.accept()[0].recv(1))""",
 }
 PRELUDE = "import os, shutil\nfrom pathlib import Path\n"
-BEGIN = f"readlink {guarded.QUESTION}{guarded.TRAINING_BEGINS}/ > /dev/null"
+BEGIN = f"readlink {guard_client.QUESTION}{guard_client.TRAINING_BEGINS}/ > /dev/null"
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ from stepbench.hardware import backends
 backends.__path__.append("added")
 
 from stepbench.hardware import machine, memory, peaks, profilers, sensors, variables
-from stepbench.training.settings import DeviceSettings
+from stepbench.settings.training import DeviceSettings
 
 backends.of_vendor("nvidia").is_built_in = lambda build: False
 here = machine.probe(env={"CUDA_VISIBLE_DEVICES": ""})

@@ -4,9 +4,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.launch import forks
-from stepbench.launch.site import Site
+from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
 from stepbench.store import Store
 from sweeps import plan_planted, processes_here
@@ -21,21 +21,21 @@ def test_jobs_share_a_server_until_it_is_old_or_dead_and_none_outlives_the_sweep
     plan = plan_planted({"a": {}}, {"steps": 2, "sleep_ms": 20}, repeats=4)
     jobs = iter(plan.jobs.values())
 
-    def run(nursery):
-        with Site(plan.machine, list(plan.points.values()), nursery) as site:
-            result = Runner(Progress.read(plan, Store()), site).run(next(jobs)).result
+    def run(fork_server_pool):
+        with Launcher(plan.machine, list(plan.points.values()), fork_server_pool) as site:
+            result = Runner(StoredResults.read(plan, Store()), site).run(next(jobs)).result
         # On a busy machine, one late wake-up is 5% of so short a window.
         warnings = [text for text in result.warnings if "waiting for data" not in text]
         assert (result.status, warnings) == ("ok", [])
         (server,) = servers()
         return server
 
-    with forks.nursery() as nursery:
-        first = run(nursery)
-        assert run(nursery) == first
-        os.utime(next(Path(nursery.folder).glob("*.socket")), (0, 0))
-        second = run(nursery)
+    with forks.fork_server_pool() as fork_server_pool:
+        first = run(fork_server_pool)
+        assert run(fork_server_pool) == first
+        os.utime(next(Path(fork_server_pool.folder).glob("*.socket")), (0, 0))
+        second = run(fork_server_pool)
         assert second != first
         psutil.Process(second).kill()
-        assert run(nursery) != second
+        assert run(fork_server_pool) != second
     assert not servers()

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from simulated import Simulation, plan_points
-from stepbench.analysis.statistics import Standard, paired, unbroken
+from stepbench.analysis.statistics import TestConfig, paired, unbroken
 from stepbench.errors import InputError
 from stepbench.measure.rounds import next_round
 from stepbench.report.wording import conclusions
@@ -152,7 +152,9 @@ def test_an_interrupted_round_of_a_fixed_number_is_completed():
     simulation = Simulation(plan := plan_points(2, repeats=2))
     simulation.run(rate := noisy([1, 2], 0.01))
     simulation.progress.attempts.popitem()
-    assert [len(lineup.runs) for lineup in next_round(simulation.progress, plan.comparisons[0])] == [1]
+    assert [len(round_plan.runs) for round_plan in next_round(simulation.progress, plan.comparisons[0])] == [
+        1
+    ]
     assert simulation.run(rate)[1].speedup.rounds == 2
 
 
@@ -198,7 +200,7 @@ def test_a_machine_that_is_slower_after_an_interrupt_biases_no_speed_up(repeats,
 def test_split_rounds_leave_the_intervals_cover_as_it_is(rounds, split, drift):
     is_split = np.arange(rounds) < split
     trials = np.exp(np.random.default_rng(0).normal(0, 0.03, (2000, rounds)) + drift * is_split)
-    found = [paired(unbroken(list(zip(each, is_split, strict=True))), Standard()) for each in trials]
+    found = [paired(unbroken(list(zip(each, is_split, strict=True))), TestConfig()) for each in trials]
     assert np.mean([each.low <= 1 <= each.high for each in found]) > 0.935
 
 

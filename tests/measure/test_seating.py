@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from stepbench.measure.seating import warm_turns
+from stepbench.measure.interleaving import warm_turns
 
 NOISE = np.array([-1, 1] * 5)
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from stepbench.launch import conductor, memory
+from stepbench.launch import memory, turns
 from stepbench.report.wording import how_measured
 from stepbench.training import stopwatch
 from stepbench.training.loop import Window
@@ -17,7 +17,7 @@ TWINS = {"a": {}, "b": {"twin": 1}}
 
 
 def test_points_alternate_and_keep_their_own_stalls_and_memory(monkeypatch):
-    monkeypatch.setattr(conductor.Neighbours, "are_busy", lambda self: False)
+    monkeypatch.setattr(turns.Neighbours, "are_busy", lambda self: False)
     monkeypatch.setenv("TRACE", str(Path("trace").absolute()))
     variants = {"a": {}, "b": {"twin": 1, "stall_ms": 400, "ballast_mb": 400}}
     findings = measure(plan_planted(variants, {"steps": 40, "sleep_ms": 20, "writes": "."}, repeats=2))
@@ -113,7 +113,7 @@ def test_a_cycle_that_met_a_neighbour_is_marked_for_every_point():
         def are_busy(self):
             return len(log) == 5
 
-    conductor.take_turns([Recorder(name, 4, log) for name in "abc"], 4, "seed", Neighbour())
+    turns.take_turns([Recorder(name, 4, log) for name in "abc"], 4, "seed", Neighbour())
     cycles = [log[start : start + 3] for start in range(0, 15, 3)]
     assert all(sorted(name for name, _ in cycle) == ["a", "b", "c"] for cycle in cycles)
     # A point hears of a cycle as its next turn begins.

@@ -12,8 +12,8 @@ import torch.nn.functional as F
 
 import engines
 from stepbench.analysis.parity.verdict import compare, why_splits_differ
-from stepbench.attach.stepbench_inside import sketch
 from stepbench.records import RankReport
+from stepbench.worker import sketch
 from stepbench.workloads.bert import model as bert
 from sweeps import extract_all, plan_experiment
 from tasks import Small

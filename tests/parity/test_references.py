@@ -13,16 +13,16 @@ from changes import Changed, scaled_gradient
 from engines import CPU
 from stepbench import passes
 from stepbench.analysis import regression
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
-from stepbench.context import Context
 from stepbench.errors import InputError
-from stepbench.launch.site import Site
+from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
 from stepbench.passes.base import Rank
 from stepbench.records import Figures, Machine, RankReport, Request, Steps
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
+from stepbench.training.context import Context
 from stepbench.training.trainer import Trainer
 from stored import rows, store_result, store_runs
 from sweeps import MACHINE, TESTS, labels, plan_experiment, problems_of, shell, stepbench, supervise
@@ -64,7 +64,7 @@ def swept(workload=Changed, fails=lambda job: False, **experiment):
 
 
 def said(plan):
-    return conclusions(summarise(Progress.read(plan, Store()))[0])[0]
+    return conclusions(summarise(StoredResults.read(plan, Store()))[0])[0]
 
 
 @pytest.mark.parametrize(("change", "state"), [("chunked loss", "pass"), ("label smoothing", "fail")])
@@ -87,7 +87,7 @@ def test_work_that_does_not_fit_without_its_switch_is_not_checked():
     plan = swept(variants=variants, fails=lambda job: job.stand_in)
     assert said(plan).startswith("Recommended: 'b'")
     assert "not checked: its work under the baseline's switches is oom: planted" in said(plan)
-    assert not problems_of(Progress.read(plan, Store()))
+    assert not problems_of(StoredResults.read(plan, Store()))
 
 
 def test_a_twin_that_does_not_fit_leaves_fixed_limits_and_a_note():
@@ -237,8 +237,8 @@ def test_gradients_that_are_summed_over_ranks_fail_the_pass():
     plan = plan_experiment(settings={"devices": 2, "device": "cpu", "parity_steps": 4}, variants=variants)
     for point in plan.points.values():
         point.program, point.env["PYTHONPATH"] = "tasks:Summing", f"{TESTS}:{TESTS.parent / 'workflow'}"
-    with Site(plan.machine, list(plan.points.values())) as site:
-        runner = Runner(Progress.read(plan, Store()), site)
+    with Launcher(plan.machine, list(plan.points.values())) as site:
+        runner = Runner(StoredResults.read(plan, Store()), site)
         for job in (job for job in plan.jobs.values() if passes.of(job).rule == "parity"):
             runner.run(job)
     for label, rate in zip(variants, (100, 300, 200), strict=True):

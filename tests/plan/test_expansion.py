@@ -1,4 +1,4 @@
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.store import Store
 from sweeps import labels, plan_experiment, settings_of
 
@@ -47,7 +47,7 @@ def test_a_variant_may_give_the_batch_the_other_way():
 
 def test_a_secret_stays_out_of_labels():
     plan = plan_experiment(ladder=[{"env": {"HF_TOKEN": "one"}}, {"env": {"HF_TOKEN": "two"}}])
-    assert labels(Progress(plan, Store()).for_people().plan) == [
+    assert labels(StoredResults(plan, Store()).for_people().plan) == [
         "baseline",
         "HF_TOKEN=***",
         "HF_TOKEN=*** (3)",

@@ -9,7 +9,7 @@ from stepbench.hardware import machine
 from stepbench.plan import code, identity
 from stepbench.plan.places import Places
 from stepbench.records import Machine
-from stepbench.settings import setting
+from stepbench.settings.base import setting
 from sweeps import MACHINE, plan_config, plan_experiment, shell
 
 H100 = Machine("Test CPU", 1, ["NVIDIA H100"] * 2, "nvidia", "570.1")

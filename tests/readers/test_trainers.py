@@ -10,7 +10,7 @@ from pytest import approx
 
 import trainers
 from stepbench.errors import InputError
-from stepbench.readers.logs import course, read_log
+from stepbench.readers.logs import read_log, step_log
 from trainers import BATCH, STEP_S, TOKENS
 
 every_trainer = pytest.mark.parametrize("trainer", trainers.EVERY, ids=lambda each: each.__name__)
@@ -101,8 +101,8 @@ def test_cut_lost_and_interleaved_lines_give_the_right_rate_or_say_why_not(train
 
 @every_trainer
 def test_a_longer_log_takes_no_more_memory(trainer, monkeypatch):
-    monkeypatch.setattr(course, "MOST_STEPS", 20)
-    monkeypatch.setattr(course, "_REMEMBERED", 20)
+    monkeypatch.setattr(step_log, "MOST_STEPS", 20)
+    monkeypatch.setattr(step_log, "_REMEMBERED", 20)
     monkeypatch.setattr("stepbench.readers.logs._BLOCK_LINES", 20)
     peaks = []
     for count in (300, 1500):

@@ -16,10 +16,10 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
-from stepbench.attach.stepbench_inside import hooks
-from stepbench.attach.stepbench_inside.imports import Imports
-from stepbench.attach.stepbench_inside.line import Line
-from stepbench.attach.stepbench_inside.watcher import Watcher
+from stepbench.worker.attach import hooks
+from stepbench.worker.attach.imports import Imports
+from stepbench.worker.attach.watcher import Watcher
+from stepbench.worker.channel import LauncherChannel
 
 STEPS, BATCH = 4, 6
 SCENARIOS, OWN_LOSSES = {}, []
@@ -333,7 +333,7 @@ def compiled_whole_step():
     OWN_LOSSES.extend(step(batch()).item() for _ in range(STEPS))
 
 
-class Unconnected(Line):
+class Unconnected(LauncherChannel):
     def say(self, what):
         pass
 

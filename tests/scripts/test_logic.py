@@ -3,13 +3,13 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from stepbench.attach.stepbench_inside.messages import Account, Step
 from stepbench.errors import InputError
-from stepbench.plan import made
+from stepbench.plan import generated_config
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.readers.figures import of_ranks
 from stepbench.report import markdown
+from stepbench.worker.protocol import Step, WorkerReport
 from stepbench.workloads.script.reports import reports
 from sweeps import MACHINE, plan_experiment, plan_script
 
@@ -21,7 +21,7 @@ def only_point(plan):
 def figures_of(*ranks, **given):
     """Each rank is a list of the fields of its timed steps."""
     accounts = [
-        Account(
+        WorkerReport(
             n,
             len(ranks),
             counted="Net",
@@ -123,15 +123,17 @@ def test_a_mistake_in_a_scripts_config_is_named(given, message):
     ],
 )
 def test_ab_takes_a_command_as_a_shell_would(text, argv, env, tmp_path):
-    file = made.save("ab.yaml", made.of_commands([text, text], {}, {}), tmp_path)
+    file = generated_config.save("ab.yaml", generated_config.of_commands([text, text], {}, {}), tmp_path)
     plan = make_plan(load_config(file), MACHINE)
     first, second = (plan.points[member.point] for member in plan.experiments[0].members)
     assert (first.program.argv, first.env, second.program.argv, plan.folder) == (argv, env, argv, ".")
 
 
 def test_ab_leaves_no_secret_in_its_config_and_runs_with_it(tmp_path):
-    file = made.save(
-        "ab.yaml", made.of_commands(["HF_TOKEN=sesame123456 python a.py", "true"], {}, {}), tmp_path
+    file = generated_config.save(
+        "ab.yaml",
+        generated_config.of_commands(["HF_TOKEN=sesame123456 python a.py", "true"], {}, {}),
+        tmp_path,
     )
     assert "sesame" not in (tmp_path / "results/ab.yaml").read_text()
     plan = make_plan(load_config(file), MACHINE)
@@ -141,7 +143,7 @@ def test_ab_leaves_no_secret_in_its_config_and_runs_with_it(tmp_path):
 @pytest.mark.parametrize("commands", [["python a.py"], ["python 'a.py", "b"], ["", "b"]])
 def test_ab_refuses_what_is_not_two_commands(commands):
     with pytest.raises(InputError):
-        made.of_commands(commands, {}, {})
+        generated_config.of_commands(commands, {}, {})
 
 
 @pytest.mark.parametrize(

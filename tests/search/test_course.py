@@ -5,9 +5,9 @@ import math
 import pytest
 
 from landscapes import Landscape, on, search, setups, tangled
-from stepbench.analysis.search.course import Standing, assured
-from stepbench.analysis.search.history import BASELINE, History, Terms, chances
-from stepbench.analysis.statistics import Standard, paired
+from stepbench.analysis.search.history import BASELINE, History, SearchSpace, chances
+from stepbench.analysis.search.policy import SearchDecision, assured
+from stepbench.analysis.statistics import TestConfig, paired
 
 
 def test_of_200_tangled_landscapes_the_best_is_found_and_its_interval_holds_the_truth():
@@ -111,7 +111,7 @@ def test_an_interrupted_search_ends_as_an_undisturbed_one(stop_after):
 
 
 def test_a_failure_is_blamed_on_what_nothing_has_cleared():
-    terms = Terms(setups(4), frozenset(), 100, 0.02, 20)
+    terms = SearchSpace(setups(4), frozenset(), 100, 0.02, 20)
     found = dict(
         zip(terms.setups, chances(terms, [on(0, 1, 2)], [on(0), on(1), on(2), on(0, 2)]), strict=True)
     )
@@ -130,7 +130,7 @@ def test_a_finalist_that_one_lucky_run_picked_gives_way_to_the_runner_up(truly):
 
 def test_of_two_confirmed_finalists_a_noisy_one_does_not_lead_by_its_luck():
     steady, noisy = (
-        Standing(speedup=paired(ratios, Standard()))
+        SearchDecision(speedup=paired(ratios, TestConfig()))
         for ratios in ([1.69, 1.7, 1.71] * 2, [1.55, 1.76, 2.0] * 2)
     )
     assert noisy.has_won and noisy.speedup.ratio > steady.speedup.ratio

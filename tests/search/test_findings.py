@@ -57,7 +57,7 @@ def test_a_search_ends_alike_wherever_it_was_interrupted(slowed):
             simulation.run_rows(log_rate)
         waiting.clear()
         simulation.run_rows(log_rate)
-        return simulation.findings.surveys[0].winner, set(simulation.progress.attempts)
+        return simulation.findings.searches[0].winner, set(simulation.progress.attempts)
 
     _, jobs = ended(None)
     for winner, taken in map(ended, range(len(jobs) - 10 if slowed else 1, len(jobs))):
@@ -103,7 +103,7 @@ def test_the_winner_is_told_with_the_worth_of_each_change_and_a_config_that_runs
     assert said(simulation).startswith("1.80x faster with these two changes: a=1, c=1 (95% interval")
     assert "a=1 1.50x (" in said(simulation) and "c=1 1.20x (" in said(simulation)
     assert "Its mathematics was not checked" in said(simulation)
-    assert keeping.lines_to_keep(simulation.findings.surveys[0]) == [
+    assert keeping.lines_to_keep(simulation.findings.searches[0]) == [
         "# start it as: sh -c 'echo ips: 1 1 0 1'"
     ]
 
@@ -136,7 +136,7 @@ def test_set_ups_that_trade_speed_for_memory_are_named_unless_another_beats_them
         lambda on: 0.3 * ("a" in on) - 0.1 * ("b" in on) + 0.1 * (len(on) > 1) - 0.05 * (len(on) > 1),
         figures=figures,
     )
-    assert [row.label for row in simulation.findings.surveys[0].leaner] == ["a=1 b=1", "b=1"]
+    assert [row.label for row in simulation.findings.searches[0].leaner] == ["a=1 b=1", "b=1"]
     assert "For less memory than 1,100 MiB" in said(simulation) and "'b=1' 0.9" in said(simulation)
 
 
@@ -166,8 +166,8 @@ def test_one_crash_of_a_set_up_that_ran_well_changes_nothing(crashing):
 
 def test_a_rate_that_is_printed_without_digits_widens_the_interval():
     rate = "$((10 + {a}))"
-    [survey] = measure(plan_config(config("a", f"echo ips: {rate}"))).surveys
-    assert not survey.winner and survey.standing.speedup.low < 1 < 1.2 < survey.standing.speedup.high
+    [state] = measure(plan_config(config("a", f"echo ips: {rate}"))).searches
+    assert not state.winner and state.decision.speedup.low < 1 < 1.2 < state.decision.speedup.high
 
 
 def test_a_winner_with_another_batch_says_that_it_computes_something_else():

@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 
-from stepbench.plan import made
+from stepbench.plan import generated_config
 from stepbench.workloads.script import permanent
 from sweeps import plan_script, sweep
 
@@ -127,7 +127,9 @@ def test_a_trainer_has_the_argument_that_is_named(switch):
 
 def test_tune_keeps_the_words_of_its_command_as_they_are():
     words = ["python", "train.py", "--name", "a b", "{x}", "$HOME", "010", "null"]
-    saved = made.save("tune.yaml", made.of_a_search(words, {"steps": None}, {"budget": "5m"}), Path())
+    saved = generated_config.save(
+        "tune.yaml", generated_config.of_a_search(words, {"steps": None}, {"budget": "5m"}), Path()
+    )
     experiment = yaml.load(saved.read_text(), yaml.BaseLoader)["experiments"]["tune"]
     assert experiment["settings"] == {"command": [*words[:4], "{{x}}", *words[5:]]}
     assert (experiment["search"], experiment["budget"]) == ("auto", "5m") and re.search(

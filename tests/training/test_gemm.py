@@ -1,12 +1,12 @@
 import pytest
 import torch
 
+from stepbench import switches
 from stepbench.errors import Unsupported
 from stepbench.measure import work
 from stepbench.report.build import write_report
+from stepbench.settings.training import DeviceSettings
 from stepbench.store import Store
-from stepbench.training import switches
-from stepbench.training.settings import DeviceSettings
 from sweeps import plan_experiment, run_job
 
 TUNED = {"model": "tiny", "batch": 1, "warmup_steps": 1, "steps": 1, "gemm_tuning": True}

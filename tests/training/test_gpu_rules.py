@@ -9,16 +9,16 @@ import torch
 from torch._dynamo.utils import counters
 
 import engines
-from stepbench.attach.stepbench_inside.observation import observing
+from stepbench.switches.base import Observation
+from stepbench.switches.compile import Compile
 from stepbench.training import devices
-from stepbench.training.switches.base import Observation
-from stepbench.training.switches.compile import Compile
+from stepbench.worker.operators import observing
 from stepbench.workloads import settings_class
 from tasks import Small
 
 TF32 = """
 import torch
-from stepbench.attach.stepbench_inside import tf32
+from stepbench.worker import tf32
 from stepbench.hardware import backends
 
 backend = backends.of_vendor("nvidia")

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 import engines
+from stepbench.settings.training import TrainingSettings
 from stepbench.training.loop import Window, as_steps, run_window
 from stepbench.training.schedules import learning_rate
-from stepbench.training.settings import TrainingSettings
 from tasks import Small
 
 

@@ -11,10 +11,10 @@ from safetensors.torch import load_file
 import engines
 from ranks import on_ranks
 from stepbench import Switch
-from stepbench.attach.stepbench_inside.sketch import whole
 from stepbench.errors import InputError, Unsupported
 from stepbench.records import RankReport, Work
 from stepbench.training.trainer import Trainer
+from stepbench.worker.sketch import whole
 from sweeps import plan_experiment, sweep
 from tasks import Small
 

@@ -3,13 +3,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-from stepbench.training import switches
+from stepbench import switches
 from sweeps import TESTS
 
 ADDED = """
 from typing import Literal
 
-from stepbench.training.switches.base import BaseSwitch, verdict
+from stepbench.switches.base import BaseSwitch, verdict
 
 
 class Saved(BaseSwitch):
@@ -47,7 +47,7 @@ import sys
 
 import pytest
 
-from stepbench.training import switches
+from stepbench import switches
 
 switches.__path__.append("added")
 

@@ -10,8 +10,8 @@ import engines
 from stepbench.errors import Unsupported
 from stepbench.readers import figures
 from stepbench.records import RankReport
+from stepbench.switches.attention import Attention
 from stepbench.training.loop import Window, as_steps, run_window
-from stepbench.training.switches.attention import Attention
 from sweeps import plan_experiment, run_job
 from tasks import Small
 

@@ -8,15 +8,15 @@ import engines
 from habits import Net
 from measured import plan_of
 from stepbench.analysis import frames
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
-from stepbench.attach.stepbench_inside import memory
-from stepbench.attach.stepbench_inside.leaks import LeakWatch
 from stepbench.readers import figures
 from stepbench.records import Figures, RankReport
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stepbench.training import leaks
+from stepbench.worker import memory
+from stepbench.worker.leaks import LeakWatch
 from stored import rows, store_result, store_runs
 from sweeps import TESTS, supervise
 
@@ -75,7 +75,7 @@ def test_a_recommended_point_that_leaks_says_so():
     store_result(plan, plan.jobs[rung.jobs[1]], figures=measured.figures)
     leaking = rows(plan)[rung.label]
     assert leaking.leak.mb_per_step == pytest.approx(1, rel=0.05)
-    findings = summarise(Progress.read(plan, Store()))
+    findings = summarise(StoredResults.read(plan, Store()))
     (sentence,) = [each for each in conclusions(findings[0]) if each.startswith("Recommended")]
     assert f"would run out at about step {leaking.leak.runs_out_at:,}" in sentence
     assert frames.tables(findings)["summary"]["out_of_memory_step"][1] == leaking.leak.runs_out_at

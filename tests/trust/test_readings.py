@@ -8,7 +8,7 @@ import pytest
 
 from measured import measure, plan_of, printing, python
 from stepbench.analysis import settling
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.readers import units
@@ -161,7 +161,7 @@ def test_a_step_time_becomes_samples_per_second():
 
 def test_a_misread_figure_is_not_shown_and_the_conclusions_say_why():
     printing({"a": TIMES[0], "b": TIMES[1]}, **TOOK)
-    (findings,) = summarise(Progress.read(Store().latest_plan(), Store()))
+    (findings,) = summarise(StoredResults.read(Store().latest_plan(), Store()))
     assert [row.samples_per_s for row in findings.rows] == [None, None]
     assert conclusions(findings)[1].startswith("'b' gets no verdict: `metric` looks like a time")
 

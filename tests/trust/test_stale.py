@@ -9,11 +9,11 @@ import pytest
 
 from measured import measure, plan_of, python
 from stepbench.analysis.changes import measured_again
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.dependencies import index
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.measure.work import all_left
-from stepbench.plan import ledger
 from stepbench.store import Store
 from sweeps import shell
 
@@ -58,11 +58,11 @@ def planned(repeats=1):
 
 
 def left(plan):
-    return len(all_left(Progress.read(plan, Store())))
+    return len(all_left(StoredResults.read(plan, Store())))
 
 
 def said(plan):
-    return " ".join(measured_again(Progress.read(plan, Store())))
+    return " ".join(measured_again(StoredResults.read(plan, Store())))
 
 
 def edit_keeping_size_and_time():
@@ -193,7 +193,7 @@ def test_a_copy_of_the_folder_keeps_its_runs_and_watches_its_own_files(monkeypat
 
 def test_a_call_with_nothing_to_do_reads_no_watched_file(monkeypatch):
     measure(plan_of(settings=(settings := python(SCRIPT))))
-    monkeypatch.setattr(ledger, "_digest", lambda path, state: pytest.fail(f"{path} was read"))
+    monkeypatch.setattr(index, "_digest", lambda path, state: pytest.fail(f"{path} was read"))
     assert left(plan_of(settings=settings)) == 0
 
 

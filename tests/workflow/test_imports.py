@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.why import why
 from stepbench.errors import InputError
 from stepbench.store import Store
@@ -105,7 +105,7 @@ def test_a_profile_without_steps_needs_their_count_for_a_diff():
 )
 def test_a_file_that_cannot_be_used_fails_the_sweep(given, reason):
     write_dllogger("a.log", 1), write_trace("a.json", SLOW, 100_000, steps=2)
-    (problem,) = problems_of(Progress.read(imported({"x": given}), Store()))
+    (problem,) = problems_of(StoredResults.read(imported({"x": given}), Store()))
     assert reason in problem
 
 

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 
 import engines
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.hardware.machine import probe
 from stepbench.measure.rounds import next_round
@@ -34,8 +34,8 @@ def test_each_phase_is_a_row_with_its_own_baseline_and_the_first_runs_first():
     assert labels(plan) == ["a phase=1", "a phase=2", "b phase=1", "b phase=2"]
     assert [member.group for member in plan.experiments[0].members] == [0, 1, 0, 1]
     assert [each["seq_len"] for each in settings_of(plan)] == [16, 32, 16, 32]
-    lineups = next_round(Progress.read(plan, Store()), plan.comparisons[0])
-    assert [[row.point.phase for row, _ in lineup.runs] for lineup in lineups] == [[1, 1], [2, 2]]
+    round_plans = next_round(StoredResults.read(plan, Store()), plan.comparisons[0])
+    assert [[row.point.phase for row, _ in round_plan.runs] for round_plan in round_plans] == [[1, 1], [2, 2]]
     assert plan == plan_experiment(
         settings={"phases": PHASES}, variants={"a": {}, "b": {"precision": "bf16"}}, repeats=2
     )
@@ -91,10 +91,10 @@ def test_a_phase_runs_again_when_the_one_that_blocked_it_does():
     plan = with_timeout(5)
     store_runs(plan, "baseline phase=1", "timeout")
     supervise(plan, list(plan.jobs.values())[1])
-    assert len(Progress.read(plan, Store()).due()) == 0
-    assert len(Progress.read(with_timeout(50), Store()).due()) == 2
+    assert len(StoredResults.read(plan, Store()).due()) == 0
+    assert len(StoredResults.read(with_timeout(50), Store()).due()) == 2
     store_runs(plan, "baseline phase=1", 10)
-    assert Progress.read(plan, Store()).due() == list(plan.jobs.values())[1:]
+    assert StoredResults.read(plan, Store()).due() == list(plan.jobs.values())[1:]
 
 
 @pytest.mark.slow

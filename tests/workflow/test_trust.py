@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from stepbench import records
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.data.shards import Features
 from stepbench.errors import InputError
 from stepbench.store import Store
@@ -106,7 +106,7 @@ def test_values_without_a_telling_name_stay_out_and_a_reader_still_sees_what_fai
 def test_a_label_that_is_made_from_a_command_holds_only_what_differs():
     commands = [["train", "--as", "swordfish", "--opt", each] for each in ("adam", "muon")]
     plan = plan_experiment("command", settings={"metric": "(.)"}, matrix={"command": commands})
-    assert labels(Progress(plan, Store()).for_people().plan) == [
+    assert labels(StoredResults(plan, Store()).for_people().plan) == [
         f'command=["train", "--as", "***", "--opt", "{each}"]' for each in ("adam", "muon")
     ]
 

@@ -7,10 +7,10 @@ import torch
 from torch import nn
 
 import engines
-from stepbench.attach.stepbench_inside import flops
-from stepbench.attach.stepbench_inside.layers import blocks
 from stepbench.errors import InputError
 from stepbench.records import RankReport, Work
+from stepbench.worker import flops
+from stepbench.worker.layers import blocks
 from stepbench.workloads.own import OwnWorkload
 from sweeps import ROOT, plan_experiment, run_job, stepbench, table
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 import engines
 from stepbench import Workload, workloads
-from stepbench.context import Context
 from stepbench.errors import InputError
 from stepbench.records import RankReport
-from stepbench.setting_names import hooks
+from stepbench.settings.names import hooks
+from stepbench.training.context import Context
 from stepbench.training.trainer import Trainer
 from stepbench.workloads.own import OwnWorkload
 from sweeps import TESTS, plan_experiment, run_job, settings_of

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stepbench.settings import Switch
+    from stepbench.settings.base import Switch
     from stepbench.training.workload import Workload
 
 __all__ = ["Switch", "Workload"]
@@ -12,7 +12,7 @@ __all__ = ["Switch", "Workload"]
 def __getattr__(name: str) -> object:
     # Imported on demand, so that the supervisor of every run does not pay for pydantic.
     if name == "Switch":
-        from stepbench.settings import Switch
+        from stepbench.settings.base import Switch
 
         return Switch
     if name == "Workload":

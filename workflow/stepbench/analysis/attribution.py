@@ -1,8 +1,8 @@
 """What a point's own run saw of each switch -> whether that differs from the baseline's run."""
 
+from stepbench import switches
 from stepbench.analysis.row import Row
 from stepbench.records import Evidence, RankReport
-from stepbench.training import switches
 
 
 def attribute(group: list[Row]) -> None:

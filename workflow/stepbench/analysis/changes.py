@@ -5,18 +5,18 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepbench import records
-from stepbench.analysis.progress import Progress
-from stepbench.masking import Secrets
-from stepbench.plan.ledger import Ledger
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.dependencies.index import DependencyIndex
 from stepbench.records import Plan, Point
+from stepbench.store.masking import Secrets
 
 _PLANS_SEARCHED = 10
 _NAMES_SHOWN = 5
 
 
-def measured_again(progress: Progress) -> list[str]:
+def measured_again(progress: StoredResults) -> list[str]:
     """One sentence for each set of causes. It names variables, and never shows their values."""
-    plan, ledger = progress.plan, Ledger(progress.store, Path(progress.plan.folder))
+    plan, dependencies = progress.plan, DependencyIndex(progress.store, Path(progress.plan.folder))
     begun = progress.begun()
     new = {point.id: point for point in plan.points.values() if point.origin and point.id not in begun}
     counts: dict[tuple[str, ...], int] = {}
@@ -25,7 +25,7 @@ def measured_again(progress: Progress) -> list[str]:
         twins = {(each.key, *each.hosts): each for each in earlier.points.values() if each.id in measured}
         for point in [point for point in new.values() if (point.key, *point.hosts) in twins]:
             then = twins[new.pop(point.id).key, *point.hosts]
-            names = [*ledger.changes(then, point.shell), *_in_its_id(earlier, then, plan, point)]
+            names = [*dependencies.changes(then, point.shell), *_in_its_id(earlier, then, plan, point)]
             if causes := tuple(dict.fromkeys(names)):
                 counts[causes] = counts.get(causes, 0) + 1
         if not new:
@@ -38,7 +38,7 @@ def measured_again(progress: Progress) -> list[str]:
     return Secrets(plan).mask(sentences) if sentences else []
 
 
-def _earlier_plans(progress: Progress) -> Iterator[Plan]:
+def _earlier_plans(progress: StoredResults) -> Iterator[Plan]:
     for path in progress.store.plans()[::-1][:_PLANS_SEARCHED]:
         with suppress(records.Damaged):
             if (plan := records.load(path, Plan)).tag == progress.plan.tag:

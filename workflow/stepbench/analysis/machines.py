@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.records import Result
 
 
@@ -27,7 +27,7 @@ def merged_facts(results: list[Result]) -> dict[str, str]:
     return {name: "; ".join(sorted(seen)) for name, seen in values.items()}
 
 
-def machines(progress: Progress) -> list[dict[str, str]]:
+def machines(progress: StoredResults) -> list[dict[str, str]]:
     """One for each kind of hardware. Imports ran elsewhere, and failures may not have started."""
     kinds: dict[tuple[str, ...], list[Result]] = {}
     for job, attempt in progress.attempts.items():

@@ -8,7 +8,7 @@ from stepbench.analysis.statistics import (
     ALPHA_OF_A_LOOK,
     LOOKS,
     Speedup,
-    Standard,
+    TestConfig,
     last_look,
     paired,
     speedup,
@@ -43,21 +43,21 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
     if not (row.rounds or other.rounds):
         return row.speedup_over(other)
     alpha = ALPHA_OF_A_LOOK if row.effort.is_auto else ALPHA
-    standard = Standard(row.effort.resolution, alpha, rivals, row.rounding + other.rounding)
+    test = TestConfig(row.effort.resolution, alpha, rivals, row.rounding + other.rounding)
 
     def looked_at(found: list[float]) -> list[float]:
         return found[: last_look(len(found)) if at_last_look else None]
 
     if is_confirmed(row, other):
-        fresh = paired(looked_at(ratios(row, other, fresh=True)), replace(standard, rivals=1))
+        fresh = paired(looked_at(ratios(row, other, fresh=True)), replace(test, rivals=1))
         # Fresh rounds that the budget cut short would hand the lead to a slower point.
         if at_last_look or fresh.verdict != "inconclusive":
             return replace(fresh, is_fresh=True)
     if len(found := ratios(row, other)) >= LEAST_ROUNDS:
-        return paired(looked_at(found), standard)
+        return paired(looked_at(found), test)
     if 1 < len(found) == len(row.rates) - left_out(row, other):
-        return paired(found, standard)
-    return speedup(row.rates, other.rates, standard)
+        return paired(found, test)
+    return speedup(row.rates, other.rates, test)
 
 
 def best(speedups: dict[Row, Speedup], baseline: Row) -> Row | None:

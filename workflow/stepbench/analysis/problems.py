@@ -1,11 +1,11 @@
 """Why a sweep should exit non-zero."""
 
 from stepbench import passes
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import Findings
 
 
-def problems(progress: Progress, findings: list[Findings]) -> list[str]:
+def problems(progress: StoredResults, findings: list[Findings]) -> list[str]:
     found = [
         f"{progress.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
         for job, last in progress.failures()
@@ -15,10 +15,10 @@ def problems(progress: Progress, findings: list[Findings]) -> list[str]:
     rows = [row for each in findings for row in each.rows if not row.point.source]
     found += [f"{each.experiment.name} / {why}" for each in findings for why in parity_failures(each)]
     found += [
-        f"{each.experiment.name} / {survey.baseline.label}: the search needs its baseline: {why}"
+        f"{each.experiment.name} / {state.baseline.label}: the search needs its baseline: {why}"
         for each in findings
-        for survey in each.surveys
-        if (why := survey.obstacle)
+        for state in each.searches
+        if (why := state.obstacle)
     ]
     if rows and not any(result.status == "ok" for row in rows for result in row.results):
         found.append("no run ended `ok`")

@@ -12,7 +12,7 @@ from stepbench.analysis import settling
 from stepbench.analysis.row import Objection, Row
 from stepbench.analysis.statistics import LOOKS
 from stepbench.passes.base import log_path
-from stepbench.readers import imports, log_lines, metric, signs, units
+from stepbench.readers import imports, log_lines, log_warnings, metric, units
 from stepbench.records import Printed, Result, Script
 from stepbench.store import Attempt
 
@@ -34,7 +34,7 @@ Found = Iterator[tuple[Row, Objection]]
 def objections(row: Row) -> Iterator[Objection]:
     script, outputs = _script(row), _outputs(row)
     if any(output.loss_is_nan for output in outputs):
-        yield Objection(signs.NAN_LOSS)
+        yield Objection(log_warnings.NAN_LOSS)
     if script.metric:
         yield from (Objection(why, voids_figure=True) for why in _misreadings(row, script, outputs))
     trends = [settling.trend(rates) for rates in _series(row)]
@@ -292,4 +292,4 @@ def _of_tail(log: Path, pattern: str, finished: str) -> Printed:
         printed = metric.survey(lines, Script([], pattern, 0)) if pattern else Printed()
     except re.error:  # a saved plan may have a part of it masked
         printed = Printed()
-    return signs.with_signs(printed, lines)
+    return log_warnings.with_signs(printed, lines)

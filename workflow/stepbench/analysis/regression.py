@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from stepbench import records, results_folder
+from stepbench import records
 from stepbench.analysis.machines import merged_facts
 from stepbench.analysis.parity import across
-from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
+from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError
 from stepbench.plan.identity import PLACE
-from stepbench.plan.ledger import Ledger
 from stepbench.records import Parity, Plan
-from stepbench.store import Store
+from stepbench.store import Store, results_folder
 
 SAME_RUNS = "both sides hold the same stored runs; `--config tag=NAME` measures afresh"
 
@@ -29,7 +29,7 @@ class Sweep:
     names: dict[Row, str]
     """Each point once, under its first name."""
     damaged: list[str]
-    ledger: Ledger
+    dependencies: DependencyIndex
 
     @classmethod
     def open(cls, path: Path) -> "Sweep":
@@ -43,13 +43,15 @@ class Sweep:
         else:
             store, plan = Store(path.absolute().parent.parent), records.load(path, Plan)
         first: dict[str, tuple[Row, str]] = {}
-        progress = Progress.read(plan, store).for_people()
+        progress = StoredResults.read(plan, store).for_people()
         for comparison in summarise(progress):
             for row in comparison.rows:
                 if not row.point.source:
                     first.setdefault(row.point.id, (row, f"{comparison.experiment.name} / {row.label}"))
         damaged = [each.why for each in progress.damaged.values()]
-        return cls(path, progress.plan, dict(first.values()), damaged, Ledger(store, Path(plan.folder)))
+        return cls(
+            path, progress.plan, dict(first.values()), damaged, DependencyIndex(store, Path(plan.folder))
+        )
 
     def facts(self, rows: list[Row]) -> dict[str, str]:
         found = merged_facts([result for row in rows for result in row.results])
@@ -68,7 +70,9 @@ class Sweep:
     def files(self, rows: list[Row]) -> dict[str, str]:
         """Those that the runs read, as they were then."""
         return {
-            f"file {name}": state for row in rows for name, state in self.ledger.read_by(row.point).items()
+            f"file {name}": state
+            for row in rows
+            for name, state in self.dependencies.read_by(row.point).items()
         }
 
 

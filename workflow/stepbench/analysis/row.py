@@ -8,8 +8,8 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
-from stepbench.analysis.progress import Progress
-from stepbench.analysis.statistics import Speedup, Standard, Verdict, speedup, throughput
+from stepbench.analysis.statistics import Speedup, TestConfig, Verdict, speedup, throughput
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.hardware.peaks import dense_peak_flops
 from stepbench.passes import of
 from stepbench.passes.timing import Pilot
@@ -17,7 +17,6 @@ from stepbench.plan.expansion import as_text
 from stepbench.readers.categories import Categories
 from stepbench.records import (
     BatchSearch,
-    Effort,
     Evidence,
     Experiment,
     Figures,
@@ -33,6 +32,7 @@ from stepbench.records import (
     Round,
     Samples,
     Steps,
+    StoppingRule,
     TrainingLog,
 )
 from stepbench.store import Attempt
@@ -57,7 +57,7 @@ class Row:
     """Those that have ended."""
     passes: list[tuple[Job, Attempt]]
     categories: Categories
-    effort: Effort = field(default_factory=Effort)
+    effort: StoppingRule = field(default_factory=StoppingRule)
     baseline: "Row | None" = field(default=None, repr=False)
     speedup: Speedup | None = None
     parity: Parity | None = None
@@ -253,7 +253,9 @@ class Row:
     def speedup_over(self, other: "Row") -> Speedup:
         """Unpaired, as for points of two sweeps."""
         return speedup(
-            self.rates, other.rates, Standard(self.effort.resolution, rounding=self.rounding + other.rounding)
+            self.rates,
+            other.rates,
+            TestConfig(self.effort.resolution, rounding=self.rounding + other.rounding),
         )
 
     @cached_property
@@ -316,7 +318,7 @@ class Row:
         return throughput(values) if values else None
 
 
-def row_of(progress: Progress, experiment: Experiment, member: Member, categories: Categories) -> Row:
+def row_of(progress: StoredResults, experiment: Experiment, member: Member, categories: Categories) -> Row:
     ended = [
         (job, progress.attempts[job.id])
         for job in progress.jobs_of(experiment, member)

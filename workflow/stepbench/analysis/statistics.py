@@ -52,7 +52,7 @@ class Speedup:
 
 
 @dataclass(frozen=True)
-class Standard:
+class TestConfig:
     """What an interval is held to."""
 
     resolution: float = SAME_WITHIN
@@ -68,18 +68,18 @@ def throughput(rates: Sequence[float]) -> float:
     return statistics.harmonic_mean(rates)
 
 
-def speedup(rates: Sequence[float], baseline: Sequence[float], standard: Standard | None = None) -> Speedup:
+def speedup(rates: Sequence[float], baseline: Sequence[float], test: TestConfig | None = None) -> Speedup:
     """Unpaired: the ratio of throughputs, with Welch's t interval on its logarithm."""
-    ratio, standard = throughput(rates) / throughput(baseline), standard or Standard()
+    ratio, test = throughput(rates) / throughput(baseline), test or TestConfig()
     if min(len(rates), len(baseline)) < 2:
-        return Speedup(ratio, resolution=standard.resolution)
-    return _judged(ratio, [_spread(rates), _spread(baseline)], standard)
+        return Speedup(ratio, resolution=test.resolution)
+    return _judged(ratio, [_spread(rates), _spread(baseline)], test)
 
 
-def paired(ratios: Sequence[float], standard: Standard) -> Speedup:
+def paired(ratios: Sequence[float], test: TestConfig) -> Speedup:
     """The geometric mean of two or more rounds' ratios, with a t interval on its logarithm."""
     ratio = float(f"{statistics.geometric_mean(ratios):.14g}")
-    return replace(_judged(ratio, [_spread(ratios)], standard), rounds=len(ratios))
+    return replace(_judged(ratio, [_spread(ratios)], test), rounds=len(ratios))
 
 
 def unbroken(ratios: Sequence[tuple[float, bool]]) -> list[float]:
@@ -110,13 +110,13 @@ def is_precise(rates: Sequence[float], resolution: float) -> bool:
     return bool(look) and _margin([_spread(rates[:look])], ALPHA_OF_A_LOOK) < resolution / 2
 
 
-def _judged(ratio: float, sides: list[tuple[float, int]], standard: Standard) -> Speedup:
+def _judged(ratio: float, sides: list[tuple[float, int]], test: TestConfig) -> Speedup:
     def after(more: int) -> Speedup:
         grown = [(spread, runs + more) for spread, runs in sides]
         own, family = (
-            Speedup(ratio, ratio / width, ratio * width, resolution=standard.resolution)
-            for alpha in (standard.alpha, min(standard.alpha, ALPHA / standard.rivals))
-            for width in [math.exp(min(700, standard.rounding + _margin(grown, alpha)))]
+            Speedup(ratio, ratio / width, ratio * width, resolution=test.resolution)
+            for alpha in (test.alpha, min(test.alpha, ALPHA / test.rivals))
+            for width in [math.exp(min(700, test.rounding + _margin(grown, alpha)))]
         )
         return family if own.verdict in ("faster", "slower") and family.verdict == "inconclusive" else own
 

@@ -6,11 +6,11 @@ from datetime import datetime, timedelta
 
 from stepbench.analysis import attribution, costs, objections, pairing, readings, scripts
 from stepbench.analysis.parity import references
-from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.scaling import scaling_series
-from stepbench.analysis.search.survey import Survey, surveys
+from stepbench.analysis.search.state import SearchState, searches
 from stepbench.analysis.statistics import Speedup
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.readers.categories import Categories
 from stepbench.readers.figures import DRIFTED, worst_parity
 from stepbench.records import Experiment, Member, Pair, Plan
@@ -36,18 +36,18 @@ class Findings:
     rows: list[Row]
     gains: list[Gain]
     plan: Plan = field(repr=False)
-    surveys: list[Survey] = field(default_factory=list)
+    searches: list[SearchState] = field(default_factory=list)
 
     @property
     def main_rows(self) -> list[Row]:
         """Of a search, those that its conclusions are about."""
-        if not self.surveys:
+        if not self.searches:
             return self.rows
-        named = {row for each in self.surveys for row in (each.baseline, each.finalist, *each.leaner)}
+        named = {row for each in self.searches for row in (each.baseline, each.finalist, *each.leaner)}
         return [row for row in self.rows if row in named]
 
 
-def summarise(progress: Progress) -> list[Findings]:
+def summarise(progress: StoredResults) -> list[Findings]:
     categories = Categories(progress.plan.categories)
     comparisons = [
         (_of_a_search if experiment.search else _of_listed_points)(progress, experiment, categories)
@@ -60,7 +60,7 @@ def summarise(progress: Progress) -> list[Findings]:
     return comparisons
 
 
-def _of_listed_points(progress: Progress, experiment: Experiment, categories: Categories) -> Findings:
+def _of_listed_points(progress: StoredResults, experiment: Experiment, categories: Categories) -> Findings:
     rows = [_row(progress, experiment, member, categories) for member in experiment.members]
     for row in objections.examined(rows):
         _annotate(row)
@@ -80,21 +80,21 @@ def _of_listed_points(progress: Progress, experiment: Experiment, categories: Ca
     return Findings(experiment, rows, gains, progress.plan)
 
 
-def _of_a_search(progress: Progress, experiment: Experiment, categories: Categories) -> Findings:
-    found = surveys(
+def _of_a_search(progress: StoredResults, experiment: Experiment, categories: Categories) -> Findings:
+    found = searches(
         progress, experiment, experiment.members, lambda each: _row(progress, experiment, each, categories)
     )
     gains = []
-    for survey in found:
-        for row in survey.rows.values():
+    for state in found:
+        for row in state.rows.values():
             _annotate(row)
-            row.outcome = "ruled out" if row.flaw else "leaner" if row in survey.leaner else "tried"
-        if winner := survey.winner:
+            row.outcome = "ruled out" if row.flaw else "leaner" if row in state.leaner else "tried"
+        if winner := state.winner:
             winner.outcome = "winner"
-            winner.notes += _caveats(winner, survey.baseline)
-            for change, worth in survey.standing.worths.items():
-                if worth and (rest := survey.rows.get(survey.standing.finalist - {change})):
-                    pair = Pair("left_out", survey.label(change), winner.point.id, rest.point.id)
+            winner.notes += _caveats(winner, state.baseline)
+            for change, worth in state.decision.worths.items():
+                if worth and (rest := state.rows.get(state.decision.finalist - {change})):
+                    pair = Pair("left_out", state.label(change), winner.point.id, rest.point.id)
                     gains.append(Gain(pair, winner, rest, worth))
     return Findings(
         experiment, [row for each in found for row in each.in_order()], gains, progress.plan, found
@@ -106,7 +106,7 @@ def _annotate(row: Row) -> None:
     row.notes += [*scripts.notes(row), *costs.notes(row)]
 
 
-def _row(progress: Progress, experiment: Experiment, member: Member, categories: Categories) -> Row:
+def _row(progress: StoredResults, experiment: Experiment, member: Member, categories: Categories) -> Row:
     row = row_of(progress, experiment, member, categories)
     row.parity = worst_parity(result.parity for result in row.results)
     if (card := progress.result(row.point.card or "")) and card.status == "ok":

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 from stepbench.data.shards import Columns
 from stepbench.records import Values
-from stepbench.settings import Schema
+from stepbench.settings.base import Schema
 
 KINDS = ("text", "images", "speech")
 """Each is a module of this package that defines `Source`."""

@@ -4,13 +4,12 @@ import functools
 from collections.abc import Callable
 from pathlib import Path
 
-from stepbench import results_folder
 from stepbench.data.dataset import Extraction, dataset_class
 from stepbench.data.shards import part_folder, whole_shard, write_shard
 from stepbench.errors import InputError
 from stepbench.hardware.machine import probe
 from stepbench.records import FeatureSet, Plan, write_whole
-from stepbench.store import Store
+from stepbench.store import Store, results_folder
 
 _NAMED_SKIPS = 10
 

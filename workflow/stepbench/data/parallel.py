@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import TypeVar
 
-from stepbench.lifetime import die_with_parent
+from stepbench.guard.lifetime import die_with_parent
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from stepbench.masking import MASK, is_a_secret_name, secrets_in
+from stepbench.store.masking import MASK, is_a_secret_name, secrets_in
 
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SHELL_WORD = re.compile(r"""((?:"(?:[^"\\]|\\.)*"|'[^']*'|\\.|[^\s|&;<>()])+)""", re.DOTALL)

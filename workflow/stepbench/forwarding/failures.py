@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from stepbench.forwarding.commands import Value
-from stepbench.masking import hiding, secrets_in
+from stepbench.store.masking import hiding, secrets_in
 
 Hide = Callable[[str], str]
 _SHORTEST, _LARGEST_FILE_BYTES, _MOST_FILES = 4, 2**18, 1000

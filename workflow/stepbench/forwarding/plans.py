@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from stepbench.forwarding import failures
 from stepbench.forwarding.commands import Disclosure, Value, values_of
-from stepbench.masking import hiding
 from stepbench.records import Plan, Point, Result, Script, Values
-from stepbench.training.settings import TrainingSettings
+from stepbench.settings.training import TrainingSettings
+from stepbench.store.masking import hiding
 from stepbench.workloads.own import is_own
 from stepbench.workloads.programs import placeholders
 

@@ -16,10 +16,10 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+from stepbench.guard.lifetime import die_with_parent
 from stepbench.guard.policy import Policy
 from stepbench.guard.seccomp import Listener, install_filter, libc
 from stepbench.guard.supervisor import Supervisor
-from stepbench.lifetime import die_with_parent
 
 _ADOPT_ORPHANS = 36
 """PR_SET_CHILD_SUBREAPER."""

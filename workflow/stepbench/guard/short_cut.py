@@ -7,9 +7,9 @@ import subprocess
 from enum import StrEnum
 from pathlib import Path
 
-from stepbench.attach.stepbench_inside import guarded
 from stepbench.guard.journal import Topic
 from stepbench.guard.layers import FILE_STUB, SUFFIX
+from stepbench.worker import guard_client
 
 UNWATCHED = 0x57EB0000
 """The kernel does not hold a call that has this in place of a folder's descriptor."""
@@ -39,10 +39,10 @@ def build(folder: Path) -> Path | None:
     names: dict[str, object] = {
         "UNWATCHED": UNWATCHED,
         "FILE_STUB": FILE_STUB,
-        "CHANGES": guarded.CHANGES,
-        "READS_ARE_NOTED": guarded.READS_ARE_NOTED,
-        "GUARD": json.dumps(guarded.GUARD),
-        "WHERE": json.dumps(f"{guarded.QUESTION}{guarded.WHERE}/"),
+        "CHANGES": guard_client.CHANGES,
+        "READS_ARE_NOTED": guard_client.READS_ARE_NOTED,
+        "GUARD": json.dumps(guard_client.GUARD),
+        "WHERE": json.dumps(f"{guard_client.QUESTION}{guard_client.WHERE}/"),
         "LAYER_SUFFIX": json.dumps(SUFFIX),
         "TEMPORARY": json.dumps(Topic.TEMPORARY),
         **{kind.name: ord(kind) for kind in Kind},

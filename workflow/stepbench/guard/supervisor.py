@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import NamedTuple
 
-from stepbench.attach.stepbench_inside import guarded
 from stepbench.guard.caller import RESTART, Caller
 from stepbench.guard.calls import CALLS, Effect
 from stepbench.guard.journal import Journal, Topic
@@ -23,6 +22,7 @@ from stepbench.guard.resolver import Entry
 from stepbench.guard.seccomp import Listener, Notification
 from stepbench.guard.short_cut import Kind
 from stepbench.guard.view import View
+from stepbench.worker import guard_client
 
 _MOST_NOTED_READS = 1000
 _LIBRARY = re.compile(r"/lib(64)?/python|^/(usr/lib|lib|lib64|proc|sys)/|\.pyc$")
@@ -46,7 +46,7 @@ class Supervisor:
     def __init__(self, policy: Policy, listener: Listener) -> None:
         self._listener, self._journal = listener, Journal(policy.local)
         self._view = View(policy, self._journal)
-        self._counters = guarded.counters(policy.local)
+        self._counters = guard_client.counters(policy.local)
         self._seen_changes = -1
         self._calls = {call.number: (call, call.arguments.split()) for call in CALLS}
         self._lock = os.open(f"{policy.layer}.lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -64,7 +64,7 @@ class Supervisor:
                     self._deliver(notification, self._undelivered.pop(repeated))
                 else:
                     self._deliver(notification, self._answer(notification))
-                self._counters[guarded.BUSY_NS] += time.perf_counter_ns() - started
+                self._counters[guard_client.BUSY_NS] += time.perf_counter_ns() - started
 
     def _deliver(self, notification: Notification, answer: Answer) -> None:
         if answer is None:
@@ -113,7 +113,7 @@ class Supervisor:
         effect, paths = caller.call.effect, caller.paths()
         if not paths:
             return None
-        if paths[0][0].startswith(guarded.QUESTION):
+        if paths[0][0].startswith(guard_client.QUESTION):
             return caller.put_out(os.fsencode(self._reply(paths[0][0], caller.thread)))
         if effect == Effect.OPENS:
             return self._open(caller, paths[0][0], notification)
@@ -135,7 +135,7 @@ class Supervisor:
                 return self._change(caller, *entries)
             finally:
                 if effect == Effect.CREATES or any(_may_lead_elsewhere(each) for each in entries):
-                    self._counters[guarded.CHANGES] += 1
+                    self._counters[guard_client.CHANGES] += 1
 
     def _change(self, caller: Caller, entry: Entry, target: Entry | None = None) -> Answer:
         effect, view = caller.call.effect, self._view
@@ -223,7 +223,7 @@ class Supervisor:
     def _enter(self, caller: Caller, named: str, entry: Entry, notification: Notification) -> Answer:
         """For a call that only the caller itself can make: it is repeated on the entry's real place."""
         if caller.call.name in ("chdir", "fchdir"):
-            self._counters[guarded.CHANGES] += 1  # Relative paths now mean other files.
+            self._counters[guard_client.CHANGES] += 1  # Relative paths now mean other files.
         real = os.path.realpath(named) if entry.place != entry.path or not entry.is_direct else entry.place
         is_a_real_folder = entry.is_folder and real == entry.path and os.path.isdir(named)
         if real == entry.place or is_a_real_folder or caller.call.name == "fchdir":
@@ -247,17 +247,17 @@ class Supervisor:
         raise _Answered
 
     def _reply(self, question: str, thread: int) -> str:
-        topic, _, subject = question.removeprefix(guarded.QUESTION).partition("/")
-        if topic == guarded.WHERE:
+        topic, _, subject = question.removeprefix(guard_client.QUESTION).partition("/")
+        if topic == guard_client.WHERE:
             return self._where(os.path.join(os.readlink(f"/proc/{thread}/cwd"), subject), thread)
         with self._changing():
-            if topic == guarded.TRAINING_BEGINS:
+            if topic == guard_client.TRAINING_BEGINS:
                 self._view.keep_prepared_data()
-                self._counters[guarded.READS_ARE_NOTED] = 1
-            elif topic == guarded.NEW_POLICY:
+                self._counters[guard_client.READS_ARE_NOTED] = 1
+            elif topic == guard_client.NEW_POLICY:
                 with open(subject) as file:
                     self._view = View(Policy(**json.load(file)), self._journal)
-                self._counters[guarded.CHANGES] += 1
+                self._counters[guard_client.CHANGES] += 1
         return "done"
 
     def _where(self, folder: str, thread: int) -> str:
@@ -277,7 +277,7 @@ class Supervisor:
         return f"{kind}{entry.place}/"
 
     def _resolve(self, path: str, follows_link: bool, thread: int) -> Entry:
-        changes = self._counters[guarded.CHANGES]
+        changes = self._counters[guard_client.CHANGES]
         if changes != self._seen_changes or self._view.policy.spans_hosts:
             self._view.resolver.forget()
             self._seen_changes = changes
@@ -300,7 +300,7 @@ class Supervisor:
         try:
             yield
         finally:
-            self._counters[guarded.CHANGES] += layers.changes - before
+            self._counters[guard_client.CHANGES] += layers.changes - before
             fcntl.flock(self._lock, fcntl.LOCK_UN)
 
     def _note_read(self, entry: Entry) -> None:
@@ -311,7 +311,7 @@ class Supervisor:
             self._journal.add(Topic.READ, entry.path)
             self._noted_reads += 1
         if self._noted_reads >= _MOST_NOTED_READS:
-            self._counters[guarded.READS_ARE_NOTED] = 1
+            self._counters[guard_client.READS_ARE_NOTED] = 1
 
 
 def _is_as_named(entry: Entry) -> bool:

@@ -25,7 +25,7 @@ class Found(NamedTuple):
     driver: str
 
 
-class Reading(NamedTuple):
+class SensorReading(NamedTuple):
     seconds: float
     joules: float | None
     ticks: float | None
@@ -130,8 +130,8 @@ class Backend:
         """The `Card.id` of a rank's device."""
         return None
 
-    def read(self, gpu_id: str) -> Reading:
-        return Reading(0, None, None, {})
+    def read(self, gpu_id: str) -> SensorReading:
+        return SensorReading(0, None, None, {})
 
     def is_in_use(self, gpu_id: str) -> bool:
         return False

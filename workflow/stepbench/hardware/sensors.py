@@ -1,26 +1,26 @@
 """A GPU's counters, and what two readings say. Whatever its back end does not give is None."""
 
 from stepbench.hardware import backends
-from stepbench.hardware.backend import Reading
+from stepbench.hardware.backend import SensorReading
 
 SHORTEST_S = 1
 """The counters move about ten times a second."""
 THROTTLED_SHARE = 0.05
 
 
-def read(vendor: str, gpu_id: str) -> Reading:
+def read(vendor: str, gpu_id: str) -> SensorReading:
     """The counters accumulate, so nothing needs to poll while a run is timed."""
     return backends.of_vendor(vendor).read(gpu_id)
 
 
-def power_w(start: Reading, end: Reading) -> float | None:
+def power_w(start: SensorReading, end: SensorReading) -> float | None:
     seconds = end.seconds - start.seconds
     if start.joules is None or end.joules is None or seconds < SHORTEST_S or end.joules < start.joules:
         return None
     return (end.joules - start.joules) / seconds
 
 
-def throttling(start: Reading, end: Reading) -> list[str]:
+def throttling(start: SensorReading, end: SensorReading) -> list[str]:
     if start.ticks is None or end.ticks is None:
         return []
     return [

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from stepbench.attach.stepbench_inside import tf32
 from stepbench.hardware.backend import Backend
+from stepbench.worker import tf32
 
 
 class TorchCuda(Backend):

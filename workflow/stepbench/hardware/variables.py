@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 
 from stepbench.hardware import backends
-from stepbench.masking import masked_by_name
+from stepbench.store.masking import masked_by_name
 
 _OF_ANY_DEVICE = (
     "(UCX|TORCH|TORCHINDUCTOR|TORCHDYNAMO|PYTORCH|ATEN|TRITON|MUSA|FLAGS|XLA)_.*",

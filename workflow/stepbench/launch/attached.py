@@ -11,9 +11,9 @@ from typing import Any
 
 import psutil
 
-from stepbench import lifetime
-from stepbench.attach.stepbench_inside import messages
+from stepbench.guard import lifetime
 from stepbench.launch.processes import Ending, Launch, Process, Ranks, spawn
+from stepbench.worker import protocol
 
 _UNHOOKED_S = 4
 """For which a process may hold torch without our hook. A launcher may ask torch for its version."""
@@ -59,23 +59,23 @@ class AttachedRanks(Ranks):
         return super().__exit__(*details)
 
     def _listen(self, news: int) -> None:
-        said: dict[str, set[int]] = {messages.WAITS: set(), messages.DONE: set()}
+        said: dict[str, set[int]] = {protocol.WAITS: set(), protocol.DONE: set()}
         with os.fdopen(news) as lines:
             while words := lines.readline().split():
                 what, (pid, rank, ranks) = words[0], map(int, words[1:])
-                if what == messages.HELLO:
+                if what == protocol.HELLO:
                     self._hooked.add(pid)
                     continue
                 self._has_begun = True
                 self._groups.update(process.pid for process in list(self._running.values()))
                 with suppress(ProcessLookupError):
                     self._groups.add(os.getpgid(pid))  # torchrun gives each rank a session
-                if what == messages.FAILED:
+                if what == protocol.FAILED:
                     self._finish(at_once=True)
                 elif what in said:
                     self._ranks[rank] = pid
                     said[what].add(rank)
-                    if len(said[what]) == ranks and what == messages.DONE:
+                    if len(said[what]) == ranks and what == protocol.DONE:
                         self._finish(at_once=not self._is_profiled)
                     elif len(said[what]) == ranks:
                         said[what].clear()
@@ -90,9 +90,11 @@ class AttachedRanks(Ranks):
     def _let_the_tool_end(self) -> None:
         """The ranks exit, and what started them never learns of it."""
         self._is_done, ranks = True, list(self._ranks.values())
-        others = [pid for pid in lifetime.carrying(self._mark, f"{messages.ORDERS}=") if pid not in ranks]
+        others = [
+            pid for pid in lifetime.carrying(self._mark, f"{protocol.WORKER_REQUEST}=") if pid not in ranks
+        ]
         _signal_each(others, signal.SIGSTOP)
-        self._let_go(messages.GO)
+        self._let_go(protocol.GO)
         self._wait_for(ranks)
         _signal_each(others, signal.SIGKILL)
         self._wait_for([process.pid for process in list(self._running.values())])

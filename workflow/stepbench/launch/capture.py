@@ -4,7 +4,6 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from stepbench.attach.stepbench_inside.messages import ORDERS
 from stepbench.errors import Unsupported
 from stepbench.hardware import profilers
 from stepbench.launch.processes import Launch
@@ -13,6 +12,7 @@ from stepbench.passes.profile import capture_folder, raw_files
 from stepbench.readers.log_lines import last_lines
 from stepbench.readers.profiles.reports import make_portable
 from stepbench.records import Machine, Request
+from stepbench.worker.protocol import WORKER_REQUEST
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Capture:
         # With this, torch's own profiler claims the device's tracing as soon as torch is imported.
         env.pop("KINETO_USE_DAEMON", None)
         # By its orders a script's processes are told from the tool's.
-        orders = ["env", f"{ORDERS}={env.pop(ORDERS)}"] if ORDERS in env else []
+        orders = ["env", f"{WORKER_REQUEST}={env.pop(WORKER_REQUEST)}"] if WORKER_REQUEST in env else []
         is_marked = not self.request.point.command
         argv, variables = profilers.wrap(self.profiler, [*orders, *launch.argv], out, is_marked)
         return replace(launch, argv=argv, env=env | variables, dumps_stack=False)

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+from stepbench.dependencies import git
 from stepbench.guard.layers import Layers
-from stepbench.launch import git
 from stepbench.records import Checkout
 
 

@@ -14,10 +14,10 @@ import msgspec
 import psutil
 from msgspec import Struct
 
-from stepbench import lifetime
+from stepbench.guard import lifetime
 from stepbench.launch.processes import Launch, Process, spawn
 from stepbench.launch.ranks import AFTER_IMPORT, RANK_PROGRAM
-from stepbench.rank.server import Birth
+from stepbench.rank.server import ForkRequest
 from stepbench.records import digest
 
 RENEWAL = 10
@@ -29,7 +29,7 @@ MOST_SERVERS = 8
 _PATIENCE_S = 600
 
 
-class Nursery(Struct):
+class ForkServerPool(Struct):
     """Where servers listen, so that one job can use those that an earlier one started."""
 
     folder: str
@@ -37,11 +37,11 @@ class Nursery(Struct):
 
 
 @contextmanager
-def nursery() -> Iterator[Nursery]:
+def fork_server_pool() -> Iterator[ForkServerPool]:
     """Its servers end with this process, however that ends. Only this user can reach them."""
     folder = tempfile.TemporaryDirectory(prefix="stepbench-", ignore_cleanup_errors=True)
     with folder, lifetime.reaper() as mark:
-        yield Nursery(folder.name, mark)
+        yield ForkServerPool(folder.name, mark)
 
 
 class Forks:
@@ -50,7 +50,7 @@ class Forks:
     A server is known by its socket, whose date is the time at which it is to be replaced.
     """
 
-    def __init__(self, home: Nursery) -> None:
+    def __init__(self, home: ForkServerPool) -> None:
         self.cpu_s = 0.0
         """Of the servers and their ranks that have ended, which this process's own accounts lack."""
         self.failed = False
@@ -60,14 +60,16 @@ class Forks:
     def start(self, launch: Launch, mark: str) -> Process:
         early = {name: value for name, value in launch.env.items() if not AFTER_IMPORT.fullmatch(name)}
         late = {name: value for name, value in launch.env.items() if name not in early}
-        birth = Birth(launch.argv[-1], str(launch.log), late | {lifetime.MARK: mark}, launch.guard)
+        fork_request = ForkRequest(
+            launch.argv[-1], str(launch.log), late | {lifetime.MARK: mark}, launch.guard
+        )
         address = Path(self._home.folder, f"{digest([str(launch.cwd), sorted(early.items())])}.socket")
         with suppress(OSError, ValueError):  # there is none yet, or it was killed
-            return _Forked(self, address, birth)
+            return _Forked(self, address, fork_request)
         if not self.failed:
             with suppress(OSError, ValueError):
                 started, server = time.time(), self._start_server(address, early, launch.cwd)
-                rank = _Forked(self, address, birth)
+                rank = _Forked(self, address, fork_request)
                 os.utime(address, (started, time.time() + RENEWAL * (time.time() - started)))
                 self.cpu_s += sum(psutil.Process(server.pid).cpu_times()[:2])
                 return rank
@@ -107,8 +109,8 @@ class Forks:
 
 
 class _Forked:
-    def __init__(self, forks: Forks, address: Path, birth: Birth) -> None:
-        with _call(address, birth) as line:
+    def __init__(self, forks: Forks, address: Path, fork_request: ForkRequest) -> None:
+        with _call(address, fork_request) as line:
             self._forks, self._keeper = forks, line.makefile("rb")
             self.pid = int(self._keeper.readline())
             line.settimeout(None)
@@ -121,9 +123,9 @@ class _Forked:
 
 
 @contextmanager
-def _call(address: Path, birth: Birth | None) -> Iterator[socket.socket]:
+def _call(address: Path, fork_request: ForkRequest | None) -> Iterator[socket.socket]:
     with socket.socket(socket.AF_UNIX) as line:
         line.settimeout(_PATIENCE_S)
         line.connect(str(address))
-        line.sendall(msgspec.json.encode(birth) + b"\n")
+        line.sendall(msgspec.json.encode(fork_request) + b"\n")
         yield line

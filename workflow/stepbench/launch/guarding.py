@@ -12,7 +12,6 @@ from typing import TypeVar
 
 import msgspec
 
-from stepbench.attach.stepbench_inside import guarded
 from stepbench.errors import InputError
 from stepbench.guard import prepared, processes
 from stepbench.guard.caches import caches
@@ -22,6 +21,7 @@ from stepbench.guard.policy import Policy
 from stepbench.launch import checkouts
 from stepbench.records import Checkout, Point, Request, Script, digest
 from stepbench.store import Store, remove_tree
+from stepbench.worker import guard_client
 from stepbench.workloads.own import is_own
 
 EVERYTHING = "/"
@@ -30,7 +30,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class Findings:
+class GuardLog:
     """What the supervisors of one run on one host have noted."""
 
     has_begun: bool = False
@@ -114,7 +114,7 @@ def policy(request: Request, env: Mapping[str, str], local: Path, ours: Iterable
     )
 
 
-def collect(local: Path) -> Findings:
+def collect(local: Path) -> GuardLog:
     """Call it once the run's processes have ended. It removes the temporary files that they left."""
     journal = Journal(str(local))
     entries = list(dict.fromkeys(journal.news()))
@@ -125,7 +125,7 @@ def collect(local: Path) -> Findings:
 
     for path in texts(Topic.TEMPORARY):
         remove_tree(Path(path))
-    return Findings(bool(texts(Topic.BEGAN)), texts(Topic.REFUSAL), texts(Topic.NOTE), texts(Topic.READ))
+    return GuardLog(bool(texts(Topic.BEGAN)), texts(Topic.REFUSAL), texts(Topic.NOTE), texts(Topic.READ))
 
 
 def call(function: Callable[[], T], cwd: Path) -> T:
@@ -169,7 +169,7 @@ def at_commit(checkout: Checkout) -> Iterator[None]:
 
 def _adopt(policy: Policy, folder: Path) -> None:
     (file := folder / "policy.json").write_bytes(msgspec.json.encode(policy))
-    if not guarded.ask(guarded.NEW_POLICY, str(file)):
+    if not guard_client.ask(guard_client.NEW_POLICY, str(file)):
         raise InputError("commit: the guard on files did not show the commit's files")
 
 

@@ -17,10 +17,10 @@ from stepbench.hardware.machine import probe
 from stepbench.launch import guarding, locks, memory, ranks
 from stepbench.launch.attached import AttachedRanks
 from stepbench.launch.capture import Capture
-from stepbench.launch.conductor import take_turns
-from stepbench.launch.forks import Forks, Nursery, nursery
+from stepbench.launch.forks import Forks, ForkServerPool, fork_server_pool
 from stepbench.launch.load import Load, Neighbours
 from stepbench.launch.processes import Ending, Ranks, spawn
+from stepbench.launch.turns import take_turns
 from stepbench.records import Failure, Machine, Point, Request, Script
 from stepbench.store import Store
 
@@ -31,7 +31,7 @@ _NO_SHORT_CUT = (
 )
 
 
-class Sitting(Struct):
+class LaunchGroup(Struct):
     """One run, or several that are loaded together and take turns."""
 
     requests: list[Request]
@@ -57,7 +57,7 @@ class NodeReport(Struct):
     shared_cache: bool = False
     was_loading: bool = False
     """It ended before its first turn."""
-    guard: guarding.Findings = field(default_factory=guarding.Findings)
+    guard: guarding.GuardLog = field(default_factory=guarding.GuardLog)
 
 
 @dataclass(frozen=True)
@@ -71,26 +71,28 @@ class _Run:
 
 
 class Node(ExitStack):
-    def __init__(self, machine: Machine, points: list[Point], servers: Nursery | None = None) -> None:
+    def __init__(self, machine: Machine, points: list[Point], servers: ForkServerPool | None = None) -> None:
         super().__init__()
         self._machine, self._neighbours = machine, Neighbours(machine.threads)
         self.enter_context(locks.holding([gpu for point in points for gpu in self._devices(point)[1]]))
         self._scratch = Path(self.enter_context(_scratch()))
-        self._servers = servers or self.enter_context(nursery())
+        self._servers = servers or self.enter_context(fork_server_pool())
         self._forks = Forks(self._servers)
 
-    def run(self, sitting: Sitting) -> list[NodeReport]:
-        reports = [NodeReport(self._devices(each.point)[0], platform.node()) for each in sitting.requests]
+    def run(self, launch_group: LaunchGroup) -> list[NodeReport]:
+        reports = [
+            NodeReport(self._devices(each.point)[0], platform.node()) for each in launch_group.requests
+        ]
         self._forks.renew()
         try:
-            if sitting.host_mb > memory.free_mb():
+            if launch_group.host_mb > memory.free_mb():
                 raise MemoryError
             with ExitStack() as cleanup:
                 runs = [
-                    self._prepare(*pair, sitting, cleanup)
-                    for pair in zip(sitting.requests, reports, strict=True)
+                    self._prepare(*pair, launch_group, cleanup)
+                    for pair in zip(launch_group.requests, reports, strict=True)
                 ]
-                self._conduct(runs, sitting.requests)
+                self._conduct(runs, launch_group.requests)
         except (Unsupported, MemoryError) as error:
             for report in reports:
                 report.failure = Failure(
@@ -106,10 +108,12 @@ class Node(ExitStack):
         count = None if isinstance(point.program, Script) else point.ranks // point.nodes
         return machine, machine.gpu_ids[:count] * point.uses_gpus(machine)
 
-    def _prepare(self, request: Request, report: NodeReport, sitting: Sitting, cleanup: ExitStack) -> _Run:
+    def _prepare(
+        self, request: Request, report: NodeReport, launch_group: LaunchGroup, cleanup: ExitStack
+    ) -> _Run:
         point, machine = request.point, report.machine
         on_gpu, count = point.uses_gpus(machine), point.ranks // point.nodes
-        if point.nodes > 1 and not sitting.address:
+        if point.nodes > 1 and not launch_group.address:
             raise Unsupported(f"nodes: {point.nodes} needs `hosts`, or Slurm (`--profile slurm`)")
         if on_gpu and count > len(machine.gpus) > 0:
             raise Unsupported(f"needs {count} GPUs, and {len(machine.gpus)} can be seen")
@@ -119,13 +123,15 @@ class Node(ExitStack):
         cleanup.callback(lambda: setattr(report, "guard", guarding.collect(scratch)))
         report.shared_cache = cache.exists()
         cache.mkdir(exist_ok=True)
-        by_rank = ranks.rendezvous(point.ranks, point.nodes, sitting.node, sitting.address)
+        by_rank = ranks.rendezvous(point.ranks, point.nodes, launch_group.node, launch_group.address)
         capture = Capture.of(request, machine, scratch)
         # It lies with the fork servers, which must have loaded it too.
         library = short_cut.build(Path(self._servers.folder)) if request.layers else None
         if request.layers and not library:
             report.warnings.append(_NO_SHORT_CUT)
-        share = ranks.Share(machine.threads, scratch, cache, capture.profiler if capture else None, library)
+        share = ranks.NodeResources(
+            machine.threads, scratch, cache, capture.profiler if capture else None, library
+        )
         launches = ranks.launches(request, by_rank, share)
         if capture:
             launches = {rank: capture.wrapped(launch, rank) for rank, launch in launches.items()}

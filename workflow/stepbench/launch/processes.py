@@ -15,11 +15,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
-from stepbench import lifetime
-from stepbench.attach.stepbench_inside.messages import GO, GO_AFTER_DISTURBANCE
+from stepbench.guard import lifetime
 from stepbench.guard.policy import Policy
 from stepbench.launch import memory
 from stepbench.training import turns
+from stepbench.worker.protocol import GO, GO_AFTER_DISTURBANCE
 
 _WATCH_EVERY_S = 0.05
 

@@ -10,20 +10,21 @@ from pathlib import Path
 import msgspec
 
 from stepbench import passes, records
-from stepbench.attach.stepbench_inside.guarded import GUARD
-from stepbench.attach.stepbench_inside.messages import ORDERS
-from stepbench.attach.stepbench_reads import TRACE
-from stepbench.context import SCRATCH
+from stepbench.dependencies.reads import PACKAGE
 from stepbench.hardware import profilers, variables
 from stepbench.launch import guarding
 from stepbench.launch.processes import Launch
-from stepbench.launch.reads import ATTACH
 from stepbench.passes import attached
 from stepbench.passes.base import log_path, reads_path
 from stepbench.records import RUN_DIR, Request, Script
+from stepbench.training.context import SCRATCH
+from stepbench.worker.attach.file_reads import TRACE
+from stepbench.worker.guard_client import GUARD
+from stepbench.worker.protocol import WORKER_REQUEST
 
 RANK_PROGRAM = [sys.executable, "-P", "-m", "stepbench.rank"]
-_ELSEWHERE = ATTACH.parent / "rank" / "elsewhere.py"
+_SITE = PACKAGE / "worker" / "attach" / "site"
+_ELSEWHERE = PACKAGE / "rank" / "elsewhere.py"
 _NO_TRACKERS = {
     "WANDB_MODE": "disabled",
     "SWANLAB_MODE": "disabled",
@@ -45,7 +46,7 @@ _OVERRIDES_ACCELERATE = re.compile(r"(ACCELERATE|FSDP|PMI|OMPI_COMM_WORLD|MV2_CO
 
 
 @dataclass(frozen=True)
-class Share:
+class NodeResources:
     """What a node gives one run."""
 
     threads: int
@@ -58,7 +59,7 @@ class Share:
     """The library that spares most reads the guard's supervisor."""
 
 
-def launches(request: Request, by_rank: dict[int, dict[str, str]], given: Share) -> dict[int, Launch]:
+def launches(request: Request, by_rank: dict[int, dict[str, str]], given: NodeResources) -> dict[int, Launch]:
     """Of one node's ranks."""
     point, folder = request.point, Path(request.folder)
     env = variables.defaults() | {
@@ -97,14 +98,14 @@ def _of_script(script: Script, request: Request, env: dict[str, str]) -> Launch:
         (folder / "run_dir").mkdir(exist_ok=True)
     argv = [text.replace(RUN_DIR, str(folder / "run_dir")) for text in script.argv]
     env = env | {name: text.replace(RUN_DIR, str(folder / "run_dir")) for name, text in own.items()}
-    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ATTACH), env.get("PYTHONPATH")]))
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))
     if python := request.point.interpreter:
         argv[0] = python.path if re.fullmatch(r"python[\d.]*", argv[0]) else argv[0]
         env["PATH"] = os.pathsep.join([str(Path(python.path).parent), env.get("PATH", os.defpath)])
     return Launch(argv, env | {TRACE: str(reads_path(folder))}, Path(request.cwd), log_path(folder, 0))
 
 
-def _for_attaching(request: Request, env: dict[str, str], given: Share) -> dict[str, str]:
+def _for_attaching(request: Request, env: dict[str, str], given: NodeResources) -> dict[str, str]:
     orders = attached.orders(passes.of(request.job).task, request, given.scratch, given.profiler)
     if given.threads == len(os.sched_getaffinity(0)):
         # The script and its launcher choose, as they do without us.
@@ -113,10 +114,10 @@ def _for_attaching(request: Request, env: dict[str, str], given: Share) -> dict[
     # The points of a round are loaded side by side, and torchrun's usual port serves only one.
     defaults = {"PYTHONHASHSEED": str(orders.seed % 2**32), "PET_MASTER_PORT": str(free_port())}
     trackers = _NO_TRACKERS | {"MLFLOW_TRACKING_URI": f"sqlite:///{given.scratch}/mlflow.db"}
-    return defaults | env | trackers | {ORDERS: msgspec.json.encode(orders).decode()}
+    return defaults | env | trackers | {WORKER_REQUEST: msgspec.json.encode(orders).decode()}
 
 
-def _guarded(launch: Launch, request: Request, given: Share) -> Launch:
+def _guarded(launch: Launch, request: Request, given: NodeResources) -> Launch:
     ours, env = [given.cache], dict(launch.env)
     if given.short_cut:
         ours.append(given.short_cut.parent)

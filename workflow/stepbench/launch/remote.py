@@ -21,10 +21,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from stepbench.errors import Unsupported, plain_errors
+from stepbench.errors import Unsupported
+from stepbench.forwarding.terminal import plain_errors
 from stepbench.hardware.machine import probe
 from stepbench.launch import ranks, slurm
-from stepbench.launch.node import Node, NodeReport, Sitting
+from stepbench.launch.node import LaunchGroup, Node, NodeReport
 from stepbench.launch.processes import Ending
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point
@@ -56,24 +57,24 @@ class Remote:
         self._here, self._points = here, points
         self._agents: dict[str, _Agent] = {}
 
-    def run(self, sitting: Sitting) -> list[list[NodeReport]]:
+    def run(self, launch_group: LaunchGroup) -> list[list[NodeReport]]:
         """By node: those of all nodes, or of those up to the first that failed."""
         try:
-            commands = _commands(sitting.requests[0].point)
+            commands = _commands(launch_group.requests[0].point)
             # In one order, so that two sweeps cannot each hold a node that the other waits for.
             for host in sorted(commands.keys() - self._agents.keys()):
                 self._agents[host] = _Agent(host, commands[host])
                 self._agents[host].ask(self._brief())
         except (Unsupported, _Silence) as error:
             self.close()
-            return [self._failed(error, sitting)]
+            return [self._failed(error, launch_group)]
         agents, answers = (
             [self._agents[host] for host in commands],
             queue.Queue[tuple[int, list[NodeReport]]](),
         )
         address = agents[0].address
         for node, agent in enumerate(agents):
-            share = msgspec.structs.replace(sitting, node=node, address=address)
+            share = msgspec.structs.replace(launch_group, node=node, address=address)
             threading.Thread(target=self._relay, args=(agent, share, answers), daemon=True).start()
         reports: dict[int, list[NodeReport]] = {}
         for node, answer in (answers.get() for _ in agents):
@@ -95,17 +96,17 @@ class Remote:
         return _Brief(self._points, str(Path.cwd()), env if self._points[0].hosts else {}, str(Store().root))
 
     def _relay(
-        self, agent: "_Agent", sitting: Sitting, answers: queue.Queue[tuple[int, list[NodeReport]]]
+        self, agent: "_Agent", launch_group: LaunchGroup, answers: queue.Queue[tuple[int, list[NodeReport]]]
     ) -> None:
         try:
-            answers.put((sitting.node, agent.ask(sitting)))
+            answers.put((launch_group.node, agent.ask(launch_group)))
         except _Silence as error:
-            answers.put((sitting.node, self._failed(error, sitting)))
+            answers.put((launch_group.node, self._failed(error, launch_group)))
 
-    def _failed(self, error: Exception, sitting: Sitting) -> list[NodeReport]:
+    def _failed(self, error: Exception, launch_group: LaunchGroup) -> list[NodeReport]:
         host, reason = error.args if isinstance(error, _Silence) else (socket.gethostname(), str(error))
         failure = Failure("crashed" if isinstance(error, _Silence) else "unsupported", reason)
-        return [NodeReport(self._here, host, failure=failure) for _ in sitting.requests]
+        return [NodeReport(self._here, host, failure=failure) for _ in launch_group.requests]
 
 
 class _Silence(Exception):
@@ -130,7 +131,7 @@ class _Agent:
             start_new_session=True,
         )
 
-    def ask(self, message: _Brief | Sitting) -> list[NodeReport]:
+    def ask(self, message: _Brief | LaunchGroup) -> list[NodeReport]:
         assert self._process.stdin and self._process.stdout
         with suppress(BrokenPipeError, ValueError):  # its silence then says why
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
@@ -171,7 +172,7 @@ def _serve() -> None:
             answer = _Answer(f"{socket.gethostname()}:{ranks.free_port()}", reports)
             sys.stdout.buffer.write(_MARK + msgspec.json.encode(answer) + b"\n")
             sys.stdout.flush()
-            reports = node.run(msgspec.json.decode(lines.get(), type=Sitting))
+            reports = node.run(msgspec.json.decode(lines.get(), type=LaunchGroup))
 
 
 def _listen(lines: queue.SimpleQueue[bytes], main_thread: int) -> None:

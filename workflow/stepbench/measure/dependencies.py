@@ -4,20 +4,20 @@ import re
 from datetime import datetime
 from pathlib import Path
 
-from stepbench.analysis.progress import Progress
-from stepbench.attach.stepbench_reads import SOURCES
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError
-from stepbench.launch.site import Launched
-from stepbench.masking import Secrets
-from stepbench.plan.ledger import Ledger
+from stepbench.launch.launcher import Launched
 from stepbench.records import Failure, Request
+from stepbench.store.masking import Secrets
+from stepbench.worker.attach.file_reads import SOURCES
 
 _SAVED_STATE = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors|distcp)$")
 """Torch and safetensors write these from compiled code, which Python does not see."""
 
 
 def record(
-    progress: Progress, request: Request, launched: Launched, started_ns: int, is_repeat: bool
+    progress: StoredResults, request: Request, launched: Launched, started_ns: int, is_repeat: bool
 ) -> None:
     """Raises if a file was edited under the point's runs. A repeat takes files as they are now."""
     point, outcome, found = request.point, launched.outcome, launched.files
@@ -25,20 +25,20 @@ def record(
         outcome.failure = Failure("no_effect", found.missed)
     if is_repeat or not point.origin or request.job.profiler:
         return
-    ledger, secrets = Ledger(progress.store, Path(request.cwd)), Secrets(point)
+    index, secrets = DependencyIndex(progress.store, Path(request.cwd)), Secrets(point)
     if hidden := {name for name in (*found.seen, *found.wrote) if secrets.mask(name) != name}:
         found.warnings += ["a file with a secret in its name is not watched"] * bool(hidden - found.wrote)
     wrote, read, edited, carried = found.wrote - hidden, list[str](), list[str](), list[str]()
     for name, seen in found.seen.items():
         if name in hidden:
             continue
-        now = ledger.stat(name)
+        now = index.stat(name)
         is_new, has_moved = now.ctime_ns > started_ns, seen not in (None, (now.size, now.mtime_ns))
         # A shell or compiled code writes unseen. Code and recipes are more likely to have been edited.
         is_output = (is_new or has_moved) and not name.endswith(SOURCES)
         if (
             name in wrote
-            or name in ledger.products
+            or name in index.products
             or is_output
             or _is_saved_by_a_run(name, now.mtime_ns, progress)
         ):
@@ -48,14 +48,14 @@ def record(
             edited.append(name)
         elif not is_new:
             read.append(name)
-    ledger.record_products({name for name in wrote if name in found.seen or ledger.stat(name).size >= 0})
-    if changed := edited or ledger.changes(point, point.shell):
+    index.record_products({name for name in wrote if name in found.seen or index.stat(name).size >= 0})
+    if changed := edited or index.changes(point, point.shell):
         raise InputError(f"{changed[0]} has changed since the sweep began; run the same command again")
-    ledger.record(point, read)
+    index.record(point, read)
     outcome.carried, outcome.warnings = carried, outcome.warnings + found.warnings
 
 
-def _is_saved_by_a_run(name: str, mtime_ns: int, progress: Progress) -> bool:
+def _is_saved_by_a_run(name: str, mtime_ns: int, progress: StoredResults) -> bool:
     return (
         bool(_SAVED_STATE.search(name))
         and not name.endswith((".py", ".sh", ".yaml", ".yml"))

@@ -6,22 +6,22 @@ from pathlib import Path
 import msgspec
 
 from stepbench import records
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.hardware.machine import probe, version
-from stepbench.masking import MASK
 from stepbench.measure.runner import DEFAULT_STEPS, run_alone
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.records import Job, Plan, Point
 from stepbench.store import Attempt, Store, remove_tree
+from stepbench.store.masking import MASK
 
 
-def repeat_run(run_id: str, store: Store) -> tuple[Progress, Job, Attempt]:
+def repeat_run(run_id: str, store: Store) -> tuple[StoredResults, Job, Attempt]:
     """It takes the saved settings, and the machine, software and scripts as they are now."""
     point_id, plans = run_id.partition("-")[0], (records.load(path, Plan) for path in reversed(store.plans()))
-    known = (Progress.read(plan, store, [point_id]) for plan in plans if point_id in plan.points)
+    known = (StoredResults.read(plan, store, [point_id]) for plan in plans if point_id in plan.points)
     if (progress := next((each for each in known if run_id in each.jobs), None)) is None:
         raise InputError(f"no plan in {store.root}/sweeps has the run '{run_id}'; runs.csv lists the ids")
     plan, job, before = progress.plan, progress.jobs[run_id], progress.result(run_id)

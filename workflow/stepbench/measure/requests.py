@@ -6,14 +6,16 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from stepbench import passes
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.passes.timing import Checkpointing, Timing
 from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, file_digest
 from stepbench.store import Store
 
 
-def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], Result]) -> Request | Failure:
+def make_request(
+    progress: StoredResults, job: Job, steps: int, run: Callable[[Job], Result]
+) -> Request | Failure:
     """A job whose input could not be made ends as the maker did. `run` runs a job that is not in the plan.
 
     `steps` stands for `steps: auto`. The attempt's folder is left for the caller to fill in.
@@ -51,7 +53,7 @@ def make_request(progress: Progress, job: Job, steps: int, run: Callable[[Job], 
     return request
 
 
-def _of_its_first_run(progress: Progress, job: Job) -> Failure | None:
+def _of_its_first_run(progress: StoredResults, job: Job) -> Failure | None:
     """A script that could not be timed would fail each pass in the same way, and may take minutes to."""
     first = None if job.stand_in else progress.result(Timing.job(job.point, 1, {}).id)
     if not (first and first.status in ("crashed", "timeout")):
@@ -59,7 +61,9 @@ def _of_its_first_run(progress: Progress, job: Job) -> Failure | None:
     return Failure(first.status, "not started, since its first run failed", blocked_by=first.run_id)
 
 
-def _provide_checkpoint(progress: Progress, source: Point, run: Callable[[Job], Result]) -> Failure | None:
+def _provide_checkpoint(
+    progress: StoredResults, source: Point, run: Callable[[Job], Result]
+) -> Failure | None:
     store = progress.store
     if _has_checkpoint(store, source):
         return None

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from stepbench import passes
 from stepbench.analysis import objections, pairing
-from stepbench.analysis.progress import Progress, seconds_of
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.search.history import BASELINE
-from stepbench.analysis.search.survey import Survey, parity_jobs, surveys
+from stepbench.analysis.search.state import SearchState, parity_jobs, searches
 from stepbench.analysis.statistics import MOST_REPEATS, MOST_ROUNDS, is_precise
+from stepbench.analysis.stored_results import StoredResults, seconds_of
 from stepbench.passes.timing import Timing
 from stepbench.readers.categories import Categories
 from stepbench.records import Comparison, Experiment, Job, Plan, Round, Stage, digest
@@ -22,7 +22,7 @@ _categories = functools.cache(Categories)
 
 
 @dataclass(frozen=True)
-class Lineup:
+class RoundPlan:
     """The next round of the points that share a baseline."""
 
     runs: list[tuple[Row, Job]]
@@ -55,26 +55,26 @@ class Lineup:
         )
 
 
-def rows_of(progress: Progress, comparison: Comparison) -> list[Row]:
+def rows_of(progress: StoredResults, comparison: Comparison) -> list[Row]:
     experiment, categories = progress.plan.experiment(comparison), _categories()
     members = progress.in_play(progress.plan.members(comparison))
     return objections.examined([row_of(progress, experiment, member, categories) for member in members])
 
 
-def surveys_of(progress: Progress, comparison: Comparison) -> list[Survey]:
+def searches_of(progress: StoredResults, comparison: Comparison) -> list[SearchState]:
     """Empty unless it is a search."""
     if not (experiment := progress.plan.experiment(comparison)).search:
         return []
     make_row = functools.partial(row_of, progress, experiment, categories=_categories())
-    return surveys(progress, experiment, progress.plan.members(comparison), make_row)
+    return searches(progress, experiment, progress.plan.members(comparison), make_row)
 
 
-def next_round(progress: Progress, comparison: Comparison) -> list[Lineup]:
+def next_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
     """Empty once the comparison is done."""
     return _rest_of_a_round(progress, comparison) or _new_round(progress, comparison)
 
 
-def _rest_of_a_round(progress: Progress, comparison: Comparison) -> list[Lineup]:
+def _rest_of_a_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
     """Finishing what an interrupt cut short keeps a sweep to the course that it would have taken."""
     experiment = progress.plan.experiment(comparison)
     members = progress.in_play(progress.plan.members(comparison)) if experiment.effort.is_auto else []
@@ -98,20 +98,20 @@ def _rest_of_a_round(progress: Progress, comparison: Comparison) -> list[Lineup]
     ]
 
 
-def _new_round(progress: Progress, comparison: Comparison) -> list[Lineup]:
+def _new_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
     experiment = progress.plan.experiment(comparison)
     if experiment.layout in ("imports", "search"):
         return [
             _searching(progress, experiment, each)
-            for each in surveys_of(progress, comparison)
-            if each.standing.step
+            for each in searches_of(progress, comparison)
+            if each.decision.step
         ]
     rows = rows_of(progress, comparison)
     by_phase = sorted(groups(rows), key=lambda group: group[0].point.phase)
     if not experiment.effort.is_auto:
-        return [lineup for group in by_phase if (lineup := _fixed(progress, group)).runs]
+        return [round_plan for group in by_phase if (round_plan := _fixed(progress, group)).runs]
     most = most_rounds(progress.plan, comparison, rows)
-    return [lineup for group in by_phase if (lineup := _auto(progress, experiment, group, most)).runs]
+    return [round_plan for group in by_phase if (round_plan := _auto(progress, experiment, group, most)).runs]
 
 
 def budget_s(plan: Plan, comparison: Comparison) -> float:
@@ -144,33 +144,35 @@ def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
     )
 
 
-def _searching(progress: Progress, experiment: Experiment, survey: Survey) -> Lineup:
-    step, jobs = survey.standing.step, progress.plan.jobs
+def _searching(progress: StoredResults, experiment: Experiment, state: SearchState) -> RoundPlan:
+    step, jobs = state.decision.step, progress.plan.jobs
     assert step
-    members = [survey.members[setup] for setup in (BASELINE, *step.setups)]
+    members = [state.members[setup] for setup in (BASELINE, *step.setups)]
     first = [
         jobs[name] for member in members for name in member.jobs if passes.of(jobs[name]).rule == "prepare"
     ]
     first += [job for member in members for job in parity_jobs(progress, member) if not step.stage]
     if left := tuple(job for job in first if job.id not in progress.attempts):
-        return Lineup([], passes=left)
+        return RoundPlan([], passes=left)
     rows = [row_of(progress, experiment, member, _categories()) for member in members]
     runs = [(row, _next_run(progress, row)) for row in rows]
     confirms = members[-1].point if step.stage == "confirm" else None
-    return Lineup(_shuffled(runs, runs[0][1].repeat), confirms, stage=step.stage, search_id=survey.search.id)
+    return RoundPlan(
+        _shuffled(runs, runs[0][1].repeat), confirms, stage=step.stage, search_id=state.search.id
+    )
 
 
-def _fixed(progress: Progress, group: list[Row]) -> Lineup:
+def _fixed(progress: StoredResults, group: list[Row]) -> RoundPlan:
     """The last round may have been interrupted. A run that fills an earlier gap stands alone."""
     planned = ((row, progress.plan.jobs[job]) for row in group for job in row.member.jobs)
     left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in progress.attempts]
     repeat = min((job.repeat for _, job in left), default=0)
     ended = tuple(job for row in group for job, _ in row.runs if job.repeat >= repeat)
     runs = _shuffled([(row, job) for row, job in left if job.repeat == repeat], repeat)
-    return Lineup(runs, ended=ended if all(job.repeat == repeat for job in ended) else ())
+    return RoundPlan(runs, ended=ended if all(job.repeat == repeat for job in ended) else ())
 
 
-def _auto(progress: Progress, experiment: Experiment, group: list[Row], most: int) -> Lineup:
+def _auto(progress: StoredResults, experiment: Experiment, group: list[Row], most: int) -> RoundPlan:
     """A point that failed drops out. One that lost a run gets it back, whatever the budget."""
     sound = [row for row in group if row.can_be_judged or not row.runs]
     owed = {row for row in group if _lost_a_run(progress, experiment, row)}
@@ -186,7 +188,7 @@ def _auto(progress: Progress, experiment: Experiment, group: list[Row], most: in
         below = {pair.without_it for pair in experiment.pairs if pair.with_it in fresh}
         wanted |= {row for row in sound if row.point.id in below}
     runs = [(row, _next_run(progress, row)) for row in group if row in wanted]
-    return Lineup(_shuffled(runs, runs[0][1].repeat if runs else 0), confirms)
+    return RoundPlan(_shuffled(runs, runs[0][1].repeat if runs else 0), confirms)
 
 
 def _undecided(
@@ -238,13 +240,13 @@ def _spans_machines(experiment: Experiment, group: list[Row]) -> bool:
     return sum(member.group == group[0].member.group for member in experiment.members) > len(group)
 
 
-def _lost_a_run(progress: Progress, experiment: Experiment, row: Row) -> bool:
+def _lost_a_run(progress: StoredResults, experiment: Experiment, row: Row) -> bool:
     """To damage, to deletion, or to `retry=failed`."""
     known = [job for job in progress.jobs_of(experiment, row.member) if passes.of(job).is_run]
     return max(job.repeat for job in known) > len(row.runs)
 
 
-def _next_run(progress: Progress, row: Row) -> Job:
+def _next_run(progress: StoredResults, row: Row) -> Job:
     ended = {job.repeat for job, _ in row.runs}
     first = next(job for name in row.member.jobs if passes.of(job := progress.plan.jobs[name]).is_run)
     return Timing.job(first.point, min(set(range(1, len(ended) + 2)) - ended), first.needs)

@@ -10,19 +10,19 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from stepbench import passes, records
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.launch import slurm
-from stepbench.launch.node import NodeReport, Sitting
-from stepbench.launch.site import Launched, Site
-from stepbench.masking import masked
+from stepbench.launch.launcher import Launched, Launcher
+from stepbench.launch.node import LaunchGroup, NodeReport
 from stepbench.measure import dependencies
 from stepbench.measure.requests import make_request
 from stepbench.passes.base import Outcome
 from stepbench.readers import figures
 from stepbench.records import Failure, Job, Point, Request, Result, Round
 from stepbench.store import RESULT, Attempt, Store
+from stepbench.store.masking import masked
 
 DEFAULT_STEPS = 20
 """What `steps: auto` stands for until a comparison has its count."""
@@ -36,8 +36,8 @@ class _Start:
 
 @dataclass
 class Runner:
-    progress: Progress
-    site: Site
+    progress: StoredResults
+    launcher: Launcher
     steps: int = DEFAULT_STEPS
     into: Store | None = None
     """Where attempts go, if not to the store that they read from."""
@@ -52,7 +52,7 @@ class Runner:
             return self.end(job, outcome)
         if isinstance(request := self._request(job), Failure):
             return self.end(job, Outcome(request))
-        start, [launched] = self._launch(Sitting([request]))
+        start, [launched] = self._launch(LaunchGroup([request]))
         if launched.was_killed and tries > 1:
             return self.run(job, round, tries - 1)
         return self._save(request.job, request.point, Path(request.folder), launched, start, round)
@@ -63,7 +63,7 @@ class Runner:
         requests = [replace(request, turns=turns) for request in made if isinstance(request, Request)]
         if len(requests) < len(jobs):
             return "the input of one is missing"
-        start, ended = self._launch(Sitting(requests, host_mb))
+        start, ended = self._launch(LaunchGroup(requests, host_mb))
         for place, launched in enumerate(ended):
             failure, was_loading = launched.outcome.failure, any(node.was_loading for node in launched.nodes)
             if failure and failure.status == "oom":
@@ -87,17 +87,17 @@ class Runner:
         self.progress.store.check_room()
         return make_request(self.progress, job, self.steps, lambda earlier: self.run(earlier).result)
 
-    def _launch(self, sitting: Sitting) -> tuple[_Start, list[Launched]]:
-        for request in sitting.requests:
+    def _launch(self, launch_group: LaunchGroup) -> tuple[_Start, list[Launched]]:
+        for request in launch_group.requests:
             request.folder = str((self.into or self.progress.store).new_attempt(request.job).absolute())
         # By the file system's clock, which also dates what the runs write.
-        started_ns = Path(sitting.requests[-1].folder).stat().st_mtime_ns
-        start, ended = _Start(), self.site.run(sitting)
+        started_ns = Path(launch_group.requests[-1].folder).stat().st_mtime_ns
+        start, ended = _Start(), self.launcher.run(launch_group)
         if any(launched.outcome.failure for launched in ended):
             self.progress.store.check_room()
-            if sitting.requests[0].point.allocation and slurm.job_is_ending():
+            if launch_group.requests[0].point.allocation and slurm.job_is_ending():
                 raise InputError("Slurm ended the job; the same command measures it again")
-        for request, launched in zip(sitting.requests, ended, strict=True):
+        for request, launched in zip(launch_group.requests, ended, strict=True):
             dependencies.record(self.progress, request, launched, started_ns, bool(self.into))
         return start, ended
 
@@ -165,9 +165,11 @@ class Runner:
         return attempt
 
 
-def run_alone(progress: Progress, job: Job, into: Store | None = None, steps: int = DEFAULT_STEPS) -> Attempt:
-    with Site(progress.plan.machine, [progress.plan.points[job.point]]) as site:
-        return Runner(progress, site, steps, into).run(job)
+def run_alone(
+    progress: StoredResults, job: Job, into: Store | None = None, steps: int = DEFAULT_STEPS
+) -> Attempt:
+    with Launcher(progress.plan.machine, [progress.plan.points[job.point]]) as launcher:
+        return Runner(progress, launcher, steps, into).run(job)
 
 
 def _result(store: Store, job: Job) -> Result | None:

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from stepbench import passes, records
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.data.shards import part_folder, whole_shard
-from stepbench.measure import seating
-from stepbench.measure.rounds import Lineup, next_round, rows_of, surveys_of
+from stepbench.measure import interleaving
+from stepbench.measure.rounds import RoundPlan, next_round, rows_of, searches_of
 from stepbench.measure.runner import DEFAULT_STEPS, Runner
 from stepbench.passes import profile
 from stepbench.passes.base import Rule
@@ -30,10 +30,10 @@ def planned(plan: Plan, comparison: Comparison, rule: Rule) -> list[Job]:
     return sorted(jobs, key=lambda job: kinds.index(passes.of(job)))
 
 
-def left(progress: Progress, comparison: Comparison, rule: Rule) -> list[Job]:
+def left(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
     """Under `repeats: auto`, only the next round is known."""
     if rule == "measure" and progress.plan.experiment(comparison).effort.is_auto:
-        return [job for lineup in next_round(progress, comparison) for job in lineup.jobs]
+        return [job for round_plan in next_round(progress, comparison) for job in round_plan.jobs]
     spared = _spared(progress, comparison, rule)
     jobs = [
         job
@@ -43,25 +43,25 @@ def left(progress: Progress, comparison: Comparison, rule: Rule) -> list[Job]:
     return jobs + unread(progress, comparison) if rule == "parse" else jobs
 
 
-def _spared(progress: Progress, comparison: Comparison, rule: Rule) -> set[str]:
+def _spared(progress: StoredResults, comparison: Comparison, rule: Rule) -> set[str]:
     """A search prepares and checks its set-ups as it goes. Only its baseline and its winner are profiled."""
     members = progress.plan.members(comparison)
     if rule == "parity":
         return {member.point for member in members if member.choices}
     has_profiles = rule == "profile" and planned(progress.plan, comparison, rule)
     won = (
-        {each.winner.point.id for each in surveys_of(progress, comparison) if each.winner}
+        {each.winner.point.id for each in searches_of(progress, comparison) if each.winner}
         if has_profiles
         else set()
     )
     return {member.point for member in members if member.is_on_demand} - won
 
 
-def foreseen(progress: Progress, comparison: Comparison, rule: Rule) -> list[Job]:
+def foreseen(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
     """What is left, and for a search that goes on, a job for each kind of data and of machine it may need."""
     plan, jobs = progress.plan, left(progress, comparison, rule)
     if rule in ("measure", "profile") and any(
-        each.standing.step for each in surveys_of(progress, comparison)
+        each.decision.step for each in searches_of(progress, comparison)
     ):
         later = (
             (job, plan.points[job.point])
@@ -73,7 +73,7 @@ def foreseen(progress: Progress, comparison: Comparison, rule: Rule) -> list[Job
 
 
 def all_left(
-    progress: Progress, jobs_of: Callable[[Progress, Comparison, Rule], list[Job]] = left
+    progress: StoredResults, jobs_of: Callable[[StoredResults, Comparison, Rule], list[Job]] = left
 ) -> list[Job]:
     """A plan of format 1 has no comparisons, and lists all its jobs."""
     if not progress.plan.comparisons:
@@ -84,7 +84,7 @@ def all_left(
     return list({job.id: job for job in jobs}.values())
 
 
-def unread(progress: Progress, comparison: Comparison) -> list[Job]:
+def unread(progress: StoredResults, comparison: Comparison) -> list[Job]:
     captures = planned(progress.plan, comparison, "profile")
     return [
         job
@@ -93,7 +93,7 @@ def unread(progress: Progress, comparison: Comparison) -> list[Job]:
     ]
 
 
-def missing_parts(progress: Progress, jobs: list[Job]) -> dict[str, list[int]]:
+def missing_parts(progress: StoredResults, jobs: list[Job]) -> dict[str, list[int]]:
     """By feature set, of those that the jobs need."""
     plan = progress.plan
     points = [plan.points[job.point] for job in jobs if job.id not in progress.attempts]
@@ -131,7 +131,7 @@ class Clock:
 def run_passes(runner: Runner, comparison: Comparison, rule: Rule, clock: Clock) -> Iterator[Job]:
     """Yields each job as it begins."""
     progress = runner.progress
-    runner.steps = seating.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+    runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
     for job in left(progress, comparison, rule):
         yield job
         if job.id in progress.attempts:
@@ -151,50 +151,56 @@ def parse(runner: Runner, job: Job) -> None:
 def run_rounds(runner: Runner, comparison: Comparison, clock: Clock) -> Iterator[None]:
     """Yields after each round."""
     progress = runner.progress
-    while lineups := next_round(progress, comparison):
-        if first := [job for lineup in lineups for job in lineup.passes]:
-            runner.steps = seating.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+    while round_plans := next_round(progress, comparison):
+        if first := [job for round_plan in round_plans for job in round_plan.passes]:
+            runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
             if not all(clock.allows(functools.partial(runner.run, job)) for job in first):
                 return
             yield
             continue
-        if pilots := [job for lineup in lineups for job in _pilots(progress, lineup)]:
+        if pilots := [job for round_plan in round_plans for job in _pilots(progress, round_plan)]:
             if not all(clock.allows(functools.partial(runner.run, job)) for job in pilots):
                 return
-            lineups = next_round(progress, comparison) or lineups
-        runner.steps = seating.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
-        if not all(clock.allows(functools.partial(_run_lineup, runner, each)) for each in lineups):
+            round_plans = next_round(progress, comparison) or round_plans
+        runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+        if not all(clock.allows(functools.partial(_run_round, runner, each)) for each in round_plans):
             return
         yield
 
 
-def _pilots(progress: Progress, lineup: Lineup) -> list[Job]:
-    rows = [row for row, _ in lineup.runs]
-    for_turns = _may_take_turns(progress, lineup) and not seating.objection(rows)
+def _pilots(progress: StoredResults, round_plan: RoundPlan) -> list[Job]:
+    rows = [row for row, _ in round_plan.runs]
+    for_turns = _may_take_turns(progress, round_plan) and not interleaving.objection(rows)
     return [
         Pilot.job(job)
-        for row, job in lineup.runs
+        for row, job in round_plan.runs
         if not row.pilot and (for_turns or (row.point.has_auto_steps and not row.rates))
     ]
 
 
-def _may_take_turns(progress: Progress, lineup: Lineup) -> bool:
+def _may_take_turns(progress: StoredResults, round_plan: RoundPlan) -> bool:
     """A single round gives no interval, so it is spared the pilots."""
-    if len(lineup.runs) < 2:
+    if len(round_plan.runs) < 2:
         return False
-    row, _ = lineup.runs[0]
+    row, _ = round_plan.runs[0]
     repeats = sum(passes.of(progress.plan.jobs[job]).is_run for job in row.member.jobs)
     return row.effort.is_auto or repeats > 1
 
 
-def _run_lineup(runner: Runner, lineup: Lineup) -> None:
-    jobs = dict(lineup.runs)
-    takes_turns = _may_take_turns(runner.progress, lineup)
-    seats = seating.seating(list(jobs), runner.steps) if takes_turns else seating.Seating()
-    round = replace(lineup.round, why_not=seats.why_not)
-    if seats.together:
-        together = [jobs[row] for row in seats.together]
-        if why := runner.run_in_turns(together, replace(round, in_turns=True), seats.turns, seats.host_mb):
+def _run_round(runner: Runner, round_plan: RoundPlan) -> None:
+    jobs = dict(round_plan.runs)
+    takes_turns = _may_take_turns(runner.progress, round_plan)
+    interleave = (
+        interleaving.interleave_plan(list(jobs), runner.steps)
+        if takes_turns
+        else interleaving.InterleavePlan()
+    )
+    round = replace(round_plan.round, why_not=interleave.why_not)
+    if interleave.together:
+        together = [jobs[row] for row in interleave.together]
+        if why := runner.run_in_turns(
+            together, replace(round, in_turns=True), interleave.turns, interleave.host_mb
+        ):
             round = replace(round, why_not=why, was_crowded=True)
     for job in jobs.values():
         if job.id not in runner.progress.attempts:

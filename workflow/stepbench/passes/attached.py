@@ -4,13 +4,13 @@ from pathlib import Path
 
 import msgspec
 
-from stepbench.attach.stepbench_inside.messages import Account, Orders
 from stepbench.errors import InputError
 from stepbench.hardware.memory import OUT_OF_MEMORY
 from stepbench.records import Failure, Request
+from stepbench.worker.protocol import WorkerReport, WorkerRequest
 
 
-def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> Orders:
+def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> WorkerRequest:
     given = request.point.attachment
     assert given
     warmup, count = _counts(request)
@@ -20,7 +20,7 @@ def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> Or
         for name, value in given.switches.items()
         if task != "twin" or name in ("fused_optimizer", "loader_workers")
     }
-    return Orders(
+    return WorkerRequest(
         task,
         request.folder,
         str(pipes),
@@ -35,12 +35,13 @@ def orders(task: str, request: Request, pipes: Path, profiler: str | None) -> Or
     )
 
 
-def take_accounts(request: Request) -> list[Account] | Failure:
+def take_accounts(request: Request) -> list[WorkerReport] | Failure:
     """They move into the result, so their files go."""
     folder = Path(request.folder)
     files, counts = list(folder.glob("rank-*.account.json")), list(folder.glob("rank-*.steps"))
     accounts = sorted(
-        (msgspec.json.decode(file.read_bytes(), type=Account) for file in files), key=lambda each: each.rank
+        (msgspec.json.decode(file.read_bytes(), type=WorkerReport) for file in files),
+        key=lambda each: each.rank,
     )
     taken = min((int.from_bytes(file.read_bytes(), "little") for file in counts), default=0)
     for file in (*files, *counts):

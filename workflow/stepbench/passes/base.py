@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from stepbench.attach.stepbench_inside.messages import Account
-from stepbench.context import Context
 from stepbench.records import (
     BatchSearch,
     Failure,
@@ -23,12 +21,14 @@ from stepbench.records import (
     TrainingLog,
 )
 from stepbench.store import Attempt
+from stepbench.training.context import Context
+from stepbench.worker.protocol import WorkerReport
 
 Rule = Literal["prepare", "measure", "parity", "profile", "parse"]
 
 
 @dataclass(frozen=True)
-class Wish:
+class PlanContext:
     """What an experiment asks for one of its points."""
 
     point: Point
@@ -80,7 +80,7 @@ class Outcome:
     log_lines: list[str] = field(default_factory=list)
     carried: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    accounts: list[Account] = field(default_factory=list)
+    accounts: list[WorkerReport] = field(default_factory=list)
     """A script's, from which `ranks` were made."""
 
 
@@ -106,7 +106,7 @@ class Pass:
     def title(self, job: Job) -> str:
         return f"{self.kind} pass"
 
-    def plan(self, wish: Wish) -> list[Job]:
+    def plan(self, context: PlanContext) -> list[Job]:
         return []
 
     def is_current(self, attempt: Attempt, point: Point) -> bool:

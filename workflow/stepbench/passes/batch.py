@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from stepbench.passes.base import Outcome, Pass, Rank, Wish
+from stepbench.passes.base import Outcome, Pass, PlanContext, Rank
 from stepbench.records import BatchSearch, Failure, Job, Plan, Point, Result, digest
-from stepbench.training.settings import TrainingSettings
+from stepbench.settings.training import TrainingSettings
 
 FIRST = 8
 LARGEST = 2**24
@@ -22,9 +22,9 @@ class Search(Pass):
     def title(self, job: Job) -> str:
         return "batch search"
 
-    def plan(self, wish: Wish) -> list[Job]:
-        wanted = isinstance(wish.settings, TrainingSettings) and wish.settings.batch == "max"
-        return [Job(f"{wish.point.id}-search", self.kind, wish.point.id)] * wanted
+    def plan(self, context: PlanContext) -> list[Job]:
+        wanted = isinstance(context.settings, TrainingSettings) and context.settings.batch == "max"
+        return [Job(f"{context.point.id}-search", self.kind, context.point.id)] * wanted
 
     def without_ranks(self, job: Job, plan: Plan, stored: Callable[[Job], Result | None]) -> Outcome | Job:
         """Doubles, then bisects. Trials are stored, so a search that was interrupted goes on where it was."""

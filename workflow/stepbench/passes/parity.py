@@ -5,9 +5,9 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from stepbench.passes.base import Outcome, Pass, Rank, Wish
+from stepbench.passes.base import Outcome, Pass, PlanContext, Rank
 from stepbench.records import Job, Point, Request, digest, write_whole
-from stepbench.setting_names import hooks
+from stepbench.settings.names import hooks
 from stepbench.store import Attempt
 
 if TYPE_CHECKING:
@@ -29,15 +29,15 @@ class Probing(Pass):
         name = "fp32 twin" if self.is_twin else "parity pass"
         return name + " under the baseline's switches" * bool(job.stand_in)
 
-    def plan(self, wish: Wish) -> list[Job]:
-        if not (wish.checks_parity and (steps := hooks(wish.settings).probed_steps())):
+    def plan(self, context: PlanContext) -> list[Job]:
+        if not (context.checks_parity and (steps := hooks(context.settings).probed_steps())):
             return []
-        point = wish.point.id
-        name, batch = f"{point}-{self.kind}{REVISION}-{steps}", BATCH if "batch" in wish.needs else None
+        point = context.point.id
+        name, batch = f"{point}-{self.kind}{REVISION}-{steps}", BATCH if "batch" in context.needs else None
         # A tuning file holds the shapes of the point's own types.
-        needs = {what: job for what, job in wish.needs.items() if what == "batch" or not self.is_twin}
+        needs = {what: job for what, job in context.needs.items() if what == "batch" or not self.is_twin}
         jobs = [Job(name, self.kind, point, steps=(0, steps), needs=needs, batch=batch)]
-        if other := wish.stand_in:
+        if other := context.stand_in:
             name += f"-{digest(other.settings | {'timeout': None})[:8]}"
             jobs.insert(0, Job(name, self.kind, point, steps=(0, steps), batch=batch, stand_in=other))
         return jobs

@@ -5,12 +5,12 @@ from pathlib import Path
 
 from stepbench.errors import InputError, Unsupported
 from stepbench.hardware import profilers
-from stepbench.passes.base import Pass, Rank, Wish
+from stepbench.passes.base import Pass, PlanContext, Rank
 from stepbench.readers import REVISION
 from stepbench.readers.categories import Categories
 from stepbench.readers.profiles import read_profile, reports
 from stepbench.records import Failure, Job, Plan, Profile, Reading, Script, digest
-from stepbench.setting_names import hooks
+from stepbench.settings.names import hooks
 from stepbench.store import Attempt
 
 
@@ -21,12 +21,12 @@ class Profiling(Pass):
     def title(self, job: Job) -> str:
         return f"{job.profiler} pass"
 
-    def plan(self, wish: Wish) -> list[Job]:
-        return [self._job(profiler, wish) for profiler in wish.profilers]
+    def plan(self, context: PlanContext) -> list[Job]:
+        return [self._job(profiler, context) for profiler in context.profilers]
 
-    def _job(self, profiler: str, wish: Wish) -> Job:
-        point, note = wish.point, ""
-        steps = hooks(wish.settings).profiled_steps()
+    def _job(self, profiler: str, context: PlanContext) -> Job:
+        point, note = context.point, ""
+        steps = hooks(context.settings).profiled_steps()
         if profiler == "torch" and not steps:
             raise InputError(
                 "profile: 'torch' cannot look inside a `command`; use `workload: script`, `auto` or a "
@@ -34,15 +34,15 @@ class Profiling(Pass):
             )
         # Another machine chooses for itself, and has its own versions.
         if profiler == "auto" and not point.is_remote:
-            profiler, note = wish.once(profilers.choose, wish.machine, point.uses_gpus(wish.machine))
+            profiler, note = context.once(profilers.choose, context.machine, point.uses_gpus(context.machine))
         tool = (
-            [wish.once(profilers.version, profiler)]
+            [context.once(profilers.version, profiler)]
             if profiler in profilers.TOOLS and not point.is_remote
             else []
         )
         job_id = f"{point.id}-{profiler}-{digest([*(steps or ()), *tool])[:6]}"
         return Job(
-            job_id, self.kind, point.id, profiler=profiler, steps=steps, needs=dict(wish.needs), note=note
+            job_id, self.kind, point.id, profiler=profiler, steps=steps, needs=dict(context.needs), note=note
         )
 
     def run(self, rank: Rank) -> None:

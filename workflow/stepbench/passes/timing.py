@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from stepbench.errors import InputError
-from stepbench.passes.base import Outcome, Pass, Rank, Wish, log_path
-from stepbench.readers import figures, imports, log_lines, metric, signs
+from stepbench.passes.base import Outcome, Pass, PlanContext, Rank, log_path
+from stepbench.readers import figures, imports, log_lines, log_warnings, metric
 from stepbench.readers.files import UnknownFormat
 from stepbench.readers.logs import read_log
 from stepbench.records import Failure, Footprint, Job, Point, Printed, RankReport, Request, Script
-from stepbench.training.settings import DeviceSettings
+from stepbench.settings.training import DeviceSettings
 from stepbench.training.turns import PILOT_TURNS
 
 PILOT_S = 0.5
@@ -27,14 +27,14 @@ class Timing(Pass):
     def title(self, job: Job) -> str:
         return f"repeat {job.repeat}"
 
-    def plan(self, wish: Wish) -> list[Job]:
-        return [self.job(wish.point.id, repeat, wish.needs) for repeat in range(1, wish.repeats + 1)]
+    def plan(self, context: PlanContext) -> list[Job]:
+        return [self.job(context.point.id, repeat, context.needs) for repeat in range(1, context.repeats + 1)]
 
     def run(self, rank: Rank) -> None:
-        from stepbench.attach.stepbench_inside.leaks import LeakWatch
+        from stepbench.switches import process_evidence
         from stepbench.training.leaks import confirmed
         from stepbench.training.stopwatch import Stopwatch
-        from stepbench.training.switches import process_evidence
+        from stepbench.worker.leaks import LeakWatch
 
         watch = Stopwatch(rank.build, rank.request, rank.context.device, saves=True)
         watch.warm_up(rank.settings.warmup_steps)
@@ -67,8 +67,8 @@ class Pilot(Pass):
         return Job(f"{run.point}-pilot", cls.kind, run.point, needs=run.needs)
 
     def run(self, rank: Rank) -> None:
-        from stepbench.attach.stepbench_inside.memory import footprint, has_helpers
         from stepbench.training.stopwatch import Stopwatch
+        from stepbench.worker.memory import footprint, has_helpers
 
         watch = Stopwatch(rank.build, rank.request, rank.context.device)
         watch.warm_up(rank.settings.warmup_steps)
@@ -110,9 +110,11 @@ class Tuning(Pass):
 
     kind, rule, gives = "tune", "prepare", "tuning"
 
-    def plan(self, wish: Wish) -> list[Job]:
-        wanted = isinstance(wish.settings, DeviceSettings) and wish.settings.gemm_tuning
-        return [Job(f"{wish.point.id}-tune", self.kind, wish.point.id, needs=dict(wish.needs))] * wanted
+    def plan(self, context: PlanContext) -> list[Job]:
+        wanted = isinstance(context.settings, DeviceSettings) and context.settings.gemm_tuning
+        return [
+            Job(f"{context.point.id}-tune", self.kind, context.point.id, needs=dict(context.needs))
+        ] * wanted
 
     def run(self, rank: Rank) -> None:
         from stepbench.training import gemm
@@ -146,9 +148,9 @@ def _read_output(log: Path, script: Script, outcome: Outcome) -> None:
     else:
         steps, printed = metric.read(log_lines.lines(log), script)
         outcome.ranks, found = [RankReport(0, steps=steps)], figures.of_script(steps, script)
-    outcome.printed = signs.with_signs(printed, log_lines.lines(log))
+    outcome.printed = log_warnings.with_signs(printed, log_lines.lines(log))
     if outcome.printed.loss_is_nan:
-        outcome.failure = Failure("diverged", signs.NAN_LOSS)
+        outcome.failure = Failure("diverged", log_warnings.NAN_LOSS)
     else:
         outcome.figures = found
 

@@ -7,27 +7,27 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
-from stepbench.analysis.progress import Progress
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import summarise
+from stepbench.dependencies import git
 from stepbench.errors import InputError
+from stepbench.guard.lifetime import die_with_parent
 from stepbench.hardware.machine import probe
-from stepbench.launch import git
-from stepbench.lifetime import die_with_parent
-from stepbench.masking import masked
 from stepbench.measure import bisection
-from stepbench.plan import made
+from stepbench.plan import generated_config
 from stepbench.plan.config import load_config
-from stepbench.plan.effort import EffortKeys
 from stepbench.plan.overrides import Overrides
 from stepbench.plan.planner import make_plan
+from stepbench.plan.stopping_keys import StoppingKeys
+from stepbench.plan.yaml_file import read_yaml
 from stepbench.records import Values
 from stepbench.report.console import console
 from stepbench.report.phrases import brief
 from stepbench.report.terminal import print_kernels
 from stepbench.store import LOCK, Store
-from stepbench.yaml_file import read_yaml
+from stepbench.store.masking import masked
 
 _NAME = "bisect"
 _MOSTLY = 0.7
@@ -60,7 +60,7 @@ class _Pairs:
         (own,) = raw["experiments"].values()
         kept = {
             key: own[key]
-            for key in ("workload", "parity", "profile", "roles", *EffortKeys.model_fields)
+            for key in ("workload", "parity", "profile", "roles", *StoppingKeys.model_fields)
             if key in own
         }
         kept.setdefault("profile", [] if points[0].command else ["torch"])
@@ -74,7 +74,7 @@ class _Pairs:
         variants = {commit[:12]: {"commit": commit} for commit in (before, after)}
         passes = {} if confirms else {"parity": False, "profile": []}
         config = self.top | {"experiments": {_NAME: self.experiment | {"variants": variants} | passes | keys}}
-        file, store = made.save(f"{_NAME}.yaml", config, self.folder), Store()
+        file, store = generated_config.save(f"{_NAME}.yaml", config, self.folder), Store()
         tag = "-".join(filter(None, ["confirm" if confirms else _NAME, *variants, self.tag]))
         try:
             make_plan(load_config(file), probe(), tag)
@@ -82,7 +82,7 @@ class _Pairs:
             why = str(error).removeprefix(f"{file}: experiments.{_NAME}").lstrip(":. ")
             raise (InputError if before[:12] in why and "variants" not in why else _Broken)(why) from None
         _sweep(file, store.report if confirms else store.index("measure", _NAME), tag, self.lock)
-        earlier, row = summarise(Progress.read(store.latest_plan(), store).for_people())[0].rows
+        earlier, row = summarise(StoredResults.read(store.latest_plan(), store).for_people())[0].rows
         if not earlier.can_be_judged:
             raise InputError(f"{earlier.label} cannot be measured: {_why_not(earlier)}")
         if not row.speedup:

@@ -5,9 +5,9 @@ import functools
 from msgspec.structs import replace
 
 from stepbench import passes
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.launch import slurm
-from stepbench.launch.site import Site
+from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
 from stepbench.measure.rounds import budget_s
 from stepbench.measure.runner import Runner
@@ -19,9 +19,9 @@ _ROUNDS_AT_WORST = 4
 """Under `repeats: auto`: the pilots, and the three rounds that run whatever the budget."""
 
 
-def record_refusals(progress: Progress) -> None:
+def record_refusals(progress: StoredResults) -> None:
     """Ends as `unsupported` the jobs that ask for more than the cluster has, which would wait for ever."""
-    refusal, runner = functools.cache(slurm.refusal), Runner(progress, Site(progress.plan.machine, []))
+    refusal, runner = functools.cache(slurm.refusal), Runner(progress, Launcher(progress.plan.machine, []))
     left = [
         (job, point)
         for job in work.all_left(progress)
@@ -36,7 +36,7 @@ def record_refusals(progress: Progress) -> None:
             runner.end(job, Outcome(Failure("unsupported", why)))
 
 
-def resources(progress: Progress, parts: dict[str, list[int]], asks_slurm: bool) -> dict[str, Resources]:
+def resources(progress: StoredResults, parts: dict[str, list[int]], asks_slurm: bool) -> dict[str, Resources]:
     """By `rule name`. Without `asks_slurm`, no time is checked against the cluster's limits."""
     plan, found = progress.plan, dict[str, Resources]()
     granted = functools.cache(slurm.granted_minutes)

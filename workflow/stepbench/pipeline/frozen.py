@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from stepbench.launch.forks import Nursery
+from stepbench.launch.forks import ForkServerPool
 from stepbench.records import Plan
 from stepbench.store import Store
 
@@ -21,7 +21,7 @@ class Frozen(Struct):
     """By feature set: those to extract."""
     resources: dict[str, Resources] = {}
     """What each job asks of Slurm, by `rule name`."""
-    servers: Nursery | None = None
+    servers: ForkServerPool | None = None
     """For the jobs that run on this machine."""
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepbench import records
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.measure import work
 from stepbench.passes.base import Rule
 from stepbench.records import Comparison, Plan, Stored, digest
@@ -43,7 +43,7 @@ def outdate_products(store: Store) -> None:
             records.save(path, Index(made_for="nothing"))
 
 
-def due(progress: Progress, parts: dict[str, list[int]], manifest: str) -> list[Path]:
+def due(progress: StoredResults, parts: dict[str, list[int]], manifest: str) -> list[Path]:
     """Snakemake alone would leave a missing index unmade while the report exists."""
     store, plan = progress.store, progress.plan
     found = [

@@ -13,12 +13,12 @@ import msgspec
 
 from stepbench import records
 from stepbench.errors import InputError
-from stepbench.lifetime import die_with_parent
-from stepbench.masking import Secrets
+from stepbench.guard.lifetime import die_with_parent
 from stepbench.pipeline.frozen import Frozen, events_path, frozen_path
 from stepbench.pipeline.starting import FOLDER
 from stepbench.report.live import Event
 from stepbench.store import Store
+from stepbench.store.masking import Secrets
 
 _MARGIN_S = 120
 """Of a cluster job's time: for starting Snakemake there, and for ending."""

@@ -17,14 +17,14 @@ from msgspec.structs import replace
 from stepbench.analysis.fitting import Forecast, Room, room_for
 from stepbench.data.extraction import extract_part
 from stepbench.data.shards import part_folder, whole_shard
+from stepbench.guard.lifetime import die_with_parent
 from stepbench.hardware.backend import Sheet
 from stepbench.launch import guarding
-from stepbench.lifetime import die_with_parent
-from stepbench.masking import Secrets
 from stepbench.measure.runner import DEFAULT_STEPS
 from stepbench.records import Plan, Point, Script, digest
-from stepbench.records.rehearsal import Cue, Rehearsal
+from stepbench.records.rehearsal import Rehearsal, RehearsalRequest
 from stepbench.store import Store
+from stepbench.store.masking import Secrets
 
 _STEPS = "stepbench.rank.rehearsal.steps"
 _NOT_IN_A_STEP = (
@@ -88,7 +88,7 @@ class Rehearser:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _cue(self, point: Point, scratch: Store, notes: list[str]) -> Cue:
+    def _cue(self, point: Point, scratch: Store, notes: list[str]) -> RehearsalRequest:
         plan, settings, features = self._plan, dict(point.settings), None
         if point.features:
             wanted = plan.features[point.features]
@@ -111,7 +111,7 @@ class Rehearser:
             settings["device"] = "cuda"
         resolved = replace(point, settings=settings).resolved(1 if is_largest else None, DEFAULT_STEPS)
         folder = str(Path(plan.folder).absolute())
-        return Cue(
+        return RehearsalRequest(
             resolved,
             folder,
             str(features) if features else None,
@@ -120,7 +120,7 @@ class Rehearser:
             not (sheet := self._rooms[point.id].sheet) or "bf16" in sheet.tflops,
         )
 
-    def _rehearse(self, cue: Cue) -> Rehearsal:
+    def _rehearse(self, cue: RehearsalRequest) -> Rehearsal:
         if isinstance(cue.point.program, Script):
             return Rehearsal("unknown", "a script or a command cannot be rehearsed")
         if cue.point.checkout:

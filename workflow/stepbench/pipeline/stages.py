@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 from stepbench import passes, records
 from stepbench.analysis.problems import problems
-from stepbench.analysis.progress import Progress
-from stepbench.launch.site import Site
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
 from stepbench.measure.runner import Runner
 from stepbench.passes.base import Rule
@@ -86,14 +86,14 @@ def check(job: WorkflowJob) -> None:
 def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
     plan, comparison = job.plan, job.plan.comparison(job.name)
     points = [*comparison.points, *(plan.jobs[card].point for card in comparison.cards)]
-    progress = Progress.read(plan, job.store, set(points)).without(job.frozen.stale)
+    progress = StoredResults.read(plan, job.store, set(points)).without(job.frozen.stale)
 
     def tell(ended: Job, result: Result) -> None:
         matters = (result.status != "ok" and passes.of(ended).rule) or result.search
         (job.say if matters else job.note)(terminal.outcome_line(progress, ended, result))
 
-    with Site(plan.machine, [plan.points[point] for point in points], job.frozen.servers) as site:
-        yield Runner(progress, site, on_result=tell)
+    with Launcher(plan.machine, [plan.points[point] for point in points], job.frozen.servers) as launcher:
+        yield Runner(progress, launcher, on_result=tell)
     results = [
         str(last.folder)
         for name, last in progress.attempts.items()
@@ -106,7 +106,7 @@ def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
 
 @contextmanager
 def _writer(job: WorkflowJob, *patterns: str) -> Iterator[Writer]:
-    progress = Progress.read(job.plan, job.store)
+    progress = StoredResults.read(job.plan, job.store)
     yield Writer(progress)
     files = [str(path) for pattern in patterns for path in sorted(job.store.root.glob(pattern))]
     records.save(job.store.index(job.rule), Index(made_for=progress.manifest(), files=files))

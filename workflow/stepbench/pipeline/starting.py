@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from stepbench import installation, results_folder
 from stepbench.errors import InputError
-from stepbench.store import Store
+from stepbench.pipeline import installation
+from stepbench.store import Store, results_folder
 
 CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
 FOLDER = "STEPBENCH_FOLDER"

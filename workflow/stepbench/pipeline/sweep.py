@@ -9,16 +9,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from stepbench import installation, records, results_folder
+from stepbench import records
 from stepbench.analysis.changes import measured_again
-from stepbench.analysis.progress import Progress
-from stepbench.errors import InputError, plain_errors
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.errors import InputError
+from stepbench.forwarding.terminal import plain_errors
 from stepbench.hardware.machine import probe
 from stepbench.launch import guarding, slurm
-from stepbench.launch.forks import nursery
+from stepbench.launch.forks import fork_server_pool
 from stepbench.measure import work
 from stepbench.passes.base import Rule
-from stepbench.pipeline import cluster, indexes
+from stepbench.pipeline import cluster, indexes, installation
 from stepbench.pipeline.frozen import Frozen, frozen_path
 from stepbench.pipeline.snakemake_internals import Snakemake
 from stepbench.pipeline.starting import FOLDER, WRITES
@@ -27,7 +28,7 @@ from stepbench.plan.config import load_config
 from stepbench.plan.overrides import parse_overrides
 from stepbench.plan.planner import make_plan
 from stepbench.records import Comparison, Plan
-from stepbench.store import RESULT, Store, remove_tree
+from stepbench.store import RESULT, Store, remove_tree, results_folder
 
 Inputs = Callable[[Any], list[str]]
 """From a job's wildcards."""
@@ -148,7 +149,7 @@ class Sweep:
         if will_run:
             self._take_over(plan)
 
-        stored = Progress.read(plan, store)
+        stored = StoredResults.read(plan, store)
         stale, manifest = stored.stale(retry_failed=bool(overrides.retry)), stored.manifest()
         progress = stored.without(stale)
         for sentence in measured_again(stored):
@@ -170,7 +171,7 @@ class Sweep:
         if will_run:
             if due and not on_slurm:
                 atexit.register((lasting := ExitStack()).close)
-                frozen.servers = lasting.enter_context(nursery())
+                frozen.servers = lasting.enter_context(fork_server_pool())
             records.save(frozen_path(store), frozen)
             atexit.register(Watch(self._store, snakemake, due).stop)
         return frozen, due

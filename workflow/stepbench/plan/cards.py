@@ -11,7 +11,7 @@ from stepbench.plan import identity
 from stepbench.plan.expansion import describe
 from stepbench.plan.places import Places
 from stepbench.records import Job, Machine, Plan, Point, Values
-from stepbench.training.settings import DeviceSettings
+from stepbench.settings.training import DeviceSettings
 
 CARD_REVISION = 1
 TIMEOUT_S = 600

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stepbench import workloads
+from stepbench.dependencies import git
 from stepbench.errors import InputError
 from stepbench.hardware.machine import version
-from stepbench.launch import git, guarding
+from stepbench.launch import guarding
 from stepbench.records import Checkout, Interpreter
-from stepbench.setting_names import hooks
-from stepbench.settings import TaskSettings
+from stepbench.settings.base import TaskSettings
+from stepbench.settings.names import hooks
 from stepbench.workloads.own import OwnWorkload, is_own
 
 _NEEDED_BY_A_RANK = ("torch", "accelerate", "msgspec", "numpy", "psutil", "pydantic", "pyyaml", "safetensors")

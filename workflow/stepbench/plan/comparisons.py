@@ -4,8 +4,8 @@ import re
 
 from msgspec.structs import replace
 
-from stepbench.masking import Secrets
 from stepbench.records import Comparison, Member, Plan, digest
+from stepbench.store.masking import Secrets
 
 
 def add_comparisons(plan: Plan) -> None:

@@ -11,13 +11,13 @@ from pydantic import BeforeValidator, StringConstraints, model_validator
 from stepbench.data.dataset import KINDS, Dataset, dataset_class
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.profilers import Profiler
-from stepbench.plan.effort import EffortKeys
 from stepbench.plan.overrides import Overrides
+from stepbench.plan.stopping_keys import StoppingKeys
 from stepbench.plan.validation import validate
+from stepbench.plan.yaml_file import read_yaml
 from stepbench.readers.categories import parse_rules, read_rules
-from stepbench.records import MAX_UNPACKED_MB, Effort, Rules, Values
-from stepbench.settings import Count, CountOrZero, Mebibytes, Positive, Schema, Text
-from stepbench.yaml_file import read_yaml
+from stepbench.records import MAX_UNPACKED_MB, Rules, StoppingRule, Values
+from stepbench.settings.base import Count, CountOrZero, Mebibytes, Positive, Schema, Text
 
 BUILT_IN_DATA = ("sample", "synthetic")
 _KIND_BY_FORMAT = {"hdf5": "text"}
@@ -46,7 +46,7 @@ Layer = Annotated[dict[str, Any], BeforeValidator(_empty_if_blank)]
 """Settings that override the ones beneath them."""
 
 
-class ExperimentConfig(EffortKeys):
+class ExperimentConfig(StoppingKeys):
     workload: str
     settings: Layer = {}
     matrix: Layer = {}
@@ -86,7 +86,7 @@ class ExperimentConfig(EffortKeys):
             else "matrix"
         )
 
-    def effort(self) -> Effort:
+    def effort(self) -> StoppingRule:
         """A search decides its own rounds. A number of `repeats` holds only for its last stages."""
         return replace(super().effort(), is_auto=True) if self.search else super().effort()
 
@@ -133,7 +133,7 @@ class MachineConfig(Schema):
     peak_tflops: PeakTflops = {}
 
 
-class ConfigFile(EffortKeys):
+class ConfigFile(StoppingKeys):
     title: str = "Training benchmark"
     folder: Text = "."
     datasets: Layer = {}

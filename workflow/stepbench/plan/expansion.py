@@ -11,8 +11,8 @@ from stepbench.errors import InputError, suggest
 from stepbench.plan.config import ExperimentConfig
 from stepbench.plan.validation import validate
 from stepbench.records import Values
-from stepbench.setting_names import hooks
-from stepbench.settings import TaskSettings
+from stepbench.settings.base import TaskSettings
+from stepbench.settings.names import hooks
 
 MAX_POINTS = 10_000
 

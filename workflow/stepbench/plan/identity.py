@@ -8,13 +8,13 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from stepbench import results_folder
+from stepbench.dependencies import git
 from stepbench.errors import InputError
 from stepbench.hardware import variables
-from stepbench.launch import git
 from stepbench.records import Checkout, FeatureSet, digest, file_digest
-from stepbench.setting_names import hooks
-from stepbench.settings import TaskSettings
+from stepbench.settings.base import TaskSettings
+from stepbench.settings.names import hooks
+from stepbench.store import results_folder
 
 HARNESS_REVISION = 1
 """Raise it whenever a change to the loop, the switches or the launcher alters what is timed."""

@@ -3,11 +3,11 @@
 from typing import Any, Literal
 
 from stepbench.errors import InputError, suggest
-from stepbench.plan.effort import EffortKeys
+from stepbench.plan.stopping_keys import StoppingKeys
 from stepbench.plan.validation import validate
 
 
-class Overrides(EffortKeys):
+class Overrides(StoppingKeys):
     tag: str = ""
     results: str = ""
     writes: str = ""

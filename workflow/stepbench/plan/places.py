@@ -8,9 +8,9 @@ from stepbench.hardware.machine import automatic_device, torch_vendor
 from stepbench.launch import slurm
 from stepbench.plan.config import MachineConfig
 from stepbench.records import Allocation, Machine
-from stepbench.setting_names import hooks
-from stepbench.settings import TaskSettings
-from stepbench.training.settings import DeviceSettings
+from stepbench.settings.base import TaskSettings
+from stepbench.settings.names import hooks
+from stepbench.settings.training import DeviceSettings
 
 Settings = TypeVar("Settings", bound=TaskSettings)
 

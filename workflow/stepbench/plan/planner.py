@@ -10,25 +10,25 @@ from msgspec.structs import replace
 
 from stepbench import workloads
 from stepbench.data.dataset import dataset_class
+from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError, suggest
 from stepbench.hardware import variables
 from stepbench.launch import guarding
 from stepbench.passes import PASSES
-from stepbench.passes.base import Wish
-from stepbench.plan import identity, kinship, searches
+from stepbench.passes.base import PlanContext
+from stepbench.plan import equivalence, identity, searches
 from stepbench.plan.cards import add_cards
 from stepbench.plan.code import Code
 from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
-from stepbench.plan.ledger import Ledger
 from stepbench.plan.places import Places
 from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values, digest
-from stepbench.setting_names import hooks
-from stepbench.settings import Role, TaskSettings
+from stepbench.settings.base import Role, TaskSettings
+from stepbench.settings.names import hooks
+from stepbench.settings.training import TrainingSettings
 from stepbench.store import Store
-from stepbench.training.settings import TrainingSettings
 from stepbench.workloads.own import is_own
 from stepbench.workloads.programs import ProgramSettings
 
@@ -91,7 +91,7 @@ class _Planner:
         self._config = config
         self._folder = config.folder.absolute()
         self._contents = identity.Contents(self._folder)
-        self._ledger = Ledger(Store(), self._folder)
+        self._dependencies = DependencyIndex(Store(), self._folder)
         self._answers: dict[str, object] = {}
         self._code = Code(self._folder)
         self._surveys: dict[tuple[str, str], tuple[Values, int]] = {}
@@ -206,10 +206,10 @@ class _Planner:
                 work,
                 [],
                 hooks(settings).leads_family(),
-                kinship.maths(settings),
-                switches=kinship.switches(settings),
-                whole_batch=kinship.whole_batch(settings),
-                sample=kinship.sample(settings),
+                equivalence.maths(settings),
+                switches=equivalence.switches(settings),
+                whole_batch=equivalence.whole_batch(settings),
+                sample=equivalence.sample(settings),
                 choices=choices,
             )
         baselines = {member.group: member for member in reversed(members.values())}
@@ -227,7 +227,7 @@ class _Planner:
                 stand_in = self._stand_in(point, settings_of[baseline.point], settings)
             profilers: list[str] = list(experiment.profile)
             member.jobs = self._jobs(
-                Wish(
+                PlanContext(
                     point,
                     settings,
                     self.plan.machine,
@@ -262,7 +262,7 @@ class _Planner:
             tag=self.plan.tag,
         )
         shell = identity.shell(settings, is_own(workload))
-        point_id = self._ledger.current_id(origin, shell)
+        point_id = self._dependencies.current_id(origin, shell)
         point = Point(
             id=point_id,
             workload=workload,
@@ -298,7 +298,7 @@ class _Planner:
         return shared
 
     def _stand_in(self, point: Point, baseline: TaskSettings, settings: TaskSettings) -> Point | None:
-        if not (mixed := kinship.with_switches_of(baseline, self._places.resolved(settings))):
+        if not (mixed := equivalence.with_switches_of(baseline, self._places.resolved(settings))):
             return None
         return replace(
             point,
@@ -309,12 +309,12 @@ class _Planner:
             interpreter=self._code.environment(mixed, [])[0],
         )
 
-    def _jobs(self, wish: Wish) -> list[str]:
+    def _jobs(self, context: PlanContext) -> list[str]:
         jobs: dict[str, Job] = {}
         for kind in PASSES.values():
-            for job in kind.plan(wish):
+            for job in kind.plan(context):
                 jobs[job.id] = job
-                wish.needs.update({kind.gives: job.id} if kind.gives else {})
+                context.needs.update({kind.gives: job.id} if kind.gives else {})
         self.plan.jobs.update(jobs)
         return list(jobs)
 

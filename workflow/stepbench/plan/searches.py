@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from stepbench import switches
 from stepbench.errors import InputError
 from stepbench.hardware import backends
 from stepbench.plan.config import Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, as_text, searched_axes
 from stepbench.records import Axis, Machine, Search, Values, digest
-from stepbench.setting_names import hooks
-from stepbench.settings import TaskSettings
-from stepbench.training import switches
-from stepbench.training.switches.base import Place
+from stepbench.settings.base import TaskSettings
+from stepbench.settings.names import hooks
+from stepbench.switches.base import Place
 from stepbench.workloads.programs import ProgramSettings
 from stepbench.workloads.script.settings import OUTSIDE
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from stepbench.errors import InputError, suggest
-from stepbench.settings import Schema
+from stepbench.settings.base import Schema
 
 Model = TypeVar("Model", bound=Schema)
 

@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any
 
 from stepbench import passes, records
-from stepbench.attach import stepbench_reads
-from stepbench.context import Context
 from stepbench.errors import Unsupported
 from stepbench.hardware.memory import OUT_OF_MEMORY
 from stepbench.passes.base import Rank, reads_path, report_path
 from stepbench.passes.timing import Tuning, tuning_path
 from stepbench.records import Failure, RankReport, Request
-from stepbench.training.settings import DeviceSettings
+from stepbench.settings.training import DeviceSettings
+from stepbench.training.context import Context
+from stepbench.worker.attach import file_reads
 from stepbench.workloads.own import OwnWorkload, is_own
 
 
@@ -32,7 +32,7 @@ def main(request_file: Path) -> None:
     request, rank, own = records.load(request_file, Request), int(os.environ.get("RANK", 0)), None
     try:
         if is_own(request.point.workload):
-            stepbench_reads.watch(str(reads_path(Path(request.folder))))
+            file_reads.watch(str(reads_path(Path(request.folder))))
             own = OwnWorkload.named(request.point.workload, Path.cwd())
         report = _run(request, own)
     except Exception as error:
@@ -73,7 +73,8 @@ def _run(request: Request, own: OwnWorkload | None) -> RankReport:
     # Imported here, so that a broken torch is recorded like any other failure.
     import torch
 
-    from stepbench.training import devices, gemm, switches
+    from stepbench import switches
+    from stepbench.training import devices, gemm
     from stepbench.training.trainer import Trainer
     from stepbench.training.workload import Workload
 

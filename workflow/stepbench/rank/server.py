@@ -30,7 +30,7 @@ _IMPORTS = (
 )
 
 
-class Birth(Struct):
+class ForkRequest(Struct):
     request: str
     log: str
     env: dict[str, str]
@@ -51,16 +51,18 @@ def serve() -> Path:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         with listener.accept()[0] as line, line.makefile("rb") as incoming:
-            if not (birth := msgspec.json.decode(incoming.readline() or "null", type=Birth | None)):
+            if not (
+                fork_request := msgspec.json.decode(incoming.readline() or "null", type=ForkRequest | None)
+            ):
                 os._exit(0)
             if not os.fork():
                 listener.close()
-                return _keep(line, birth)
+                return _keep(line, fork_request)
 
 
-def _keep(line: socket.socket, birth: Birth) -> Path:
+def _keep(line: socket.socket, fork_request: ForkRequest) -> Path:
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    if pid := processes.fork(birth.guard):
+    if pid := processes.fork(fork_request.guard):
         threading.Thread(target=_kill_after_hang_up, args=(line, pid), daemon=True).start()
         with suppress(OSError):
             code, usage = processes.wait(pid)
@@ -68,12 +70,12 @@ def _keep(line: socket.socket, birth: Birth) -> Path:
             line.sendall(f"{code} {cpu_s}\n".encode())
         os._exit(0)
     os.setsid()
-    log = os.open(birth.log, os.O_WRONLY | os.O_APPEND)
+    log = os.open(fork_request.log, os.O_WRONLY | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    os.environ.update(birth.env)
+    os.environ.update(fork_request.env)
     line.sendall(f"{os.getpid()}\n".encode())
-    return Path(birth.request)
+    return Path(fork_request.request)
 
 
 def _kill_after_hang_up(line: socket.socket, pid: int) -> None:

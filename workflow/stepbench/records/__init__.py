@@ -26,7 +26,6 @@ from stepbench.records.plan import (
     Axis,
     Checkout,
     Comparison,
-    Effort,
     Experiment,
     Import,
     Interpreter,
@@ -38,6 +37,7 @@ from stepbench.records.plan import (
     Request,
     Script,
     Search,
+    StoppingRule,
 )
 from stepbench.records.profile import (
     MAX_UNPACKED_MB,
@@ -80,7 +80,6 @@ __all__ = [
     "Comparison",
     "Damaged",
     "Dependencies",
-    "Effort",
     "Evidence",
     "Experiment",
     "Failure",
@@ -120,6 +119,7 @@ __all__ = [
     "Stalls",
     "Status",
     "Steps",
+    "StoppingRule",
     "Stored",
     "Timeline",
     "TrainingLog",

@@ -239,7 +239,7 @@ class Pair(Struct):
     without_it: str
 
 
-class Effort(Struct, frozen=True):
+class StoppingRule(Struct, frozen=True):
     """How long an experiment is measured."""
 
     is_auto: bool = False
@@ -279,7 +279,7 @@ class Experiment(Struct):
     layout: Literal["matrix", "ladder", "variants", "search", "imports"]
     members: list[Member]
     pairs: list[Pair] = []
-    effort: Effort = Effort()
+    effort: StoppingRule = StoppingRule()
     fails_on_slower: bool = False
     search: Search | None = None
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from stepbench.records.plan import Point
 
 
-class Cue(Struct):
+class RehearsalRequest(Struct):
     """What a rehearsal's process is told."""
 
     point: Point

@@ -9,16 +9,15 @@ from pathlib import Path
 
 import msgspec
 
-from stepbench import results_folder
 from stepbench.analysis.problems import problems
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import Findings, summarise
-from stepbench.masking import masked
 from stepbench.measure.work import all_left
 from stepbench.records import Plan, write_whole
 from stepbench.report import keeping, markdown
 from stepbench.report.spreadsheet import as_csv
-from stepbench.store import Store
+from stepbench.store import Store, results_folder
+from stepbench.store.masking import masked
 
 CAPTIONS = "captions.json"
 _MOST_PLOTS, _FURTHER_PLOTS = 30, 5
@@ -30,7 +29,7 @@ _POINTS_PER_WORKER = 18
 class Writer:
     """Each stage imports only its own library, which takes about a second."""
 
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: StoredResults) -> None:
         results_folder.claim(progress.store.root)
         self.progress = progress.for_people()
         self._stored = progress
@@ -104,7 +103,7 @@ class Writer:
 
 def write_report(plan: Plan, store: Store) -> Writer:
     """All three, outside Snakemake."""
-    writer = Writer(Progress.read(plan, store))
+    writer = Writer(StoredResults.read(plan, store))
     writer.tables()
     writer.plots()
     writer.page()

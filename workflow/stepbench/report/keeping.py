@@ -4,13 +4,13 @@ import os
 import shlex
 from pathlib import Path
 
-from stepbench.analysis.search.survey import Survey
+from stepbench.analysis.search.state import SearchState
 from stepbench.analysis.summary import Findings
-from stepbench.masking import MASK
 from stepbench.plan.comparisons import file_name
-from stepbench.plan.made import as_yaml
+from stepbench.plan.generated_config import as_yaml
 from stepbench.records import RUN_DIR, Plan, Script, write_whole
 from stepbench.store import Store
+from stepbench.store.masking import MASK
 from stepbench.workloads.script.permanent import edit
 
 _MASKED = f"# A secret is masked in this file. Put it back where it says {MASK}.\n".encode()
@@ -26,19 +26,19 @@ def config_path(findings: Findings, store: Store) -> Path:
 
 def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
     """`plan` has the values that the findings withhold. Other experiments' files stay, as their runs do."""
-    for findings in (each for each in every if each.surveys):
+    for findings in (each for each in every if each.searches):
         experiment, path = findings.experiment, config_path(findings, store)
         assert experiment.search
         roles = {"roles": experiment.search.roles} if experiment.search.roles else {}
         winners = {
             experiment.name
-            + f" {survey.baseline.label.removesuffix(' baseline')}" * (len(findings.surveys) > 1): {
+            + f" {state.baseline.label.removesuffix(' baseline')}" * (len(findings.searches) > 1): {
                 "workload": experiment.workload,
-                "settings": plan.points[survey.winner.point.id].asked,
+                "settings": plan.points[state.winner.point.id].asked,
                 **roles,
             }
-            for survey in findings.surveys
-            if survey.winner
+            for state in findings.searches
+            if state.winner
         }
         if not winners:
             path.unlink(missing_ok=True)
@@ -55,9 +55,9 @@ def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
         write_whole(path, _MASKED * (MASK.encode() in text) + text)
 
 
-def lines_to_keep(survey: Survey) -> list[str]:
+def lines_to_keep(state: SearchState) -> list[str]:
     """Python, with a comment on where each part goes. Empty unless the winner is a script or a command."""
-    winner, before = survey.winner, survey.baseline.point
+    winner, before = state.winner, state.baseline.point
     if not (
         winner and isinstance(now := winner.point.program, Script) and isinstance(before.program, Script)
     ):

@@ -47,7 +47,7 @@ def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
         yield _gate(findings, problems)
     failures = [f"'{row.label}' is {row.status}: {row.reason}" for row in rows if row.reason]
     yield "\n".join(f"- {text(sentence)}" for sentence in (*conclusions(findings), *failures))
-    for lines in filter(None, map(lines_to_keep, findings.surveys)):
+    for lines in filter(None, map(lines_to_keep, findings.searches)):
         yield "To keep it:"
         yield "\n".join(f"    {line}" for line in lines)
     yield _table(

@@ -6,7 +6,7 @@ from stepbench.analysis import costs
 from stepbench.analysis.row import Row
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.search.history import Change
-from stepbench.analysis.search.survey import CRASHED_ONCE, Survey, gain
+from stepbench.analysis.search.state import CRASHED_ONCE, SearchState, gain
 from stepbench.analysis.statistics import LOOKS
 from stepbench.analysis.summary import Findings
 from stepbench.report import phrases
@@ -28,55 +28,55 @@ _DOING = {
 
 def conclusions(findings: Findings) -> list[str]:
     said = []
-    for survey in findings.surveys:
-        said += outcome(survey, findings)
-    if any(survey.winner for survey in findings.surveys):
+    for state in findings.searches:
+        said += outcome(state, findings)
+    if any(state.winner for state in findings.searches):
         said.append(f"`stepbench run {config_path(findings, Store())}` runs the winner.")
-    ends = [row for survey in findings.surveys for row in (survey.baseline, survey.winner) if row]
+    ends = [row for state in findings.searches for row in (state.baseline, state.winner) if row]
     return said + [phrases.cost(each) for each in costs.cheapest(ends)]
 
 
-def outcome(survey: Survey, findings: Findings) -> list[str]:
+def outcome(state: SearchState, findings: Findings) -> list[str]:
     """The first sentence says how it ended."""
-    first, *rest = _about(survey, findings)
+    first, *rest = _about(state, findings)
     return [
-        f"For {survey.baseline.label.removesuffix(' baseline')}: " * (len(findings.surveys) > 1) + first,
+        f"For {state.baseline.label.removesuffix(' baseline')}: " * (len(findings.searches) > 1) + first,
         *rest,
     ]
 
 
 def remarks(findings: Findings) -> Iterator[str]:
-    survey, rows = findings.surveys[0], findings.rows
-    offered = ", ".join(map(survey.label, survey.terms.changes))
-    runs = sum(len(each.history.trials) for each in findings.surveys)
-    seconds = sum(each.history.spent_s for each in findings.surveys)
+    state, rows = findings.searches[0], findings.rows
+    offered = ", ".join(map(state.label, state.terms.changes))
+    runs = sum(len(each.history.trials) for each in findings.searches)
+    seconds = sum(each.history.spent_s for each in findings.searches)
     yield (
         f"The search could take {offered}. Of {len(findings.experiment.members):,} set-ups it tried "
         f"{len(rows)}, in "
         f"{runs} run{'s' * (runs != 1)} and {duration(seconds)}. Only a finalist's figure is from fresh "
         "rounds."
     )
-    if (survey.search.repeats or LOOKS[0]) < LOOKS[0]:
-        yield f"`repeats` is {survey.search.repeats}, but a finalist is confirmed on {LOOKS[0]} rounds."
+    if (state.search.repeats or LOOKS[0]) < LOOKS[0]:
+        yield f"`repeats` is {state.search.repeats}, but a finalist is confirmed on {LOOKS[0]} rounds."
 
 
-def doing(survey: Survey) -> str:
-    assert survey.standing.step
-    step = survey.standing.step
-    return _DOING[step.stage].format(survey.members[step.setups[0]].label if step.setups else "")
+def doing(state: SearchState) -> str:
+    assert state.decision.step
+    step = state.decision.step
+    return _DOING[step.stage].format(state.members[step.setups[0]].label if step.setups else "")
 
 
-def _about(survey: Survey, findings: Findings) -> Iterator[str]:
-    found, winner = survey.standing, survey.winner
-    if survey.obstacle and not winner:
-        yield f"The search could not judge anything, since its baseline is unfit: {survey.obstacle}"
+def _about(state: SearchState, findings: Findings) -> Iterator[str]:
+    found, winner = state.decision, state.winner
+    if state.obstacle and not winner:
+        yield f"The search could not judge anything, since its baseline is unfit: {state.obstacle}"
         yield "The baseline has the first of each setting's values, so put values that work first."
     elif found.step:
-        yield f"The search has not ended, and names no winner yet: it is {doing(survey)}."
+        yield f"The search has not ended, and names no winner yet: it is {doing(state)}."
     elif winner:
-        yield _victory(survey, winner)
+        yield _victory(state, winner)
         if len(found.finalist) > 1:
-            worths = "; ".join(_worth(survey, change) for change in sorted(found.finalist))
+            worths = "; ".join(_worth(state, change) for change in sorted(found.finalist))
             yield f"Leaving each out shows its worth: {worths}."
         if compile_s := winner.mean("compile_s"):
             steps = f", which pays back after about {winner.payback_steps or 0:,} steps" * bool(
@@ -84,36 +84,36 @@ def _about(survey: Survey, findings: Findings) -> Iterator[str]:
             )
             yield f"It compiles for {number(compile_s)} s{steps}."
     else:
-        yield _defeat(survey, findings)
+        yield _defeat(state, findings)
     if found.dropped and not found.step:
-        yield f"Dropped, for making no clear difference: {', '.join(map(survey.label, found.dropped))}."
-    if leaner := [] if found.step else survey.leaner:
+        yield f"Dropped, for making no clear difference: {', '.join(map(state.label, found.dropped))}."
+    if leaner := [] if found.step else state.leaner:
         trades = "; ".join(
             f"'{row.label}' {ratio(gain(row))}x in {row.peak_memory_mb:,.0f} MiB" for row in leaner
         )
-        most = f"{(winner or survey.baseline).peak_memory_mb:,.0f} MiB"
+        most = f"{(winner or state.baseline).peak_memory_mb:,.0f} MiB"
         yield f"For less memory than {most}, with speeds that are not confirmed: {trades}."
-    yield from _ruled_out(survey)
-    yield from cut_short(survey, findings)
+    yield from _ruled_out(state)
+    yield from cut_short(state, findings)
 
 
-def cut_short(survey: Survey, findings: Findings) -> Iterator[str]:
-    if (found := survey.standing).needs_s:
-        untried = f", and never tried {', '.join(map(survey.label, found.untried))}" * bool(found.untried)
-        yield f"The budget ended the search early{untried}; {_more(survey, findings)}."
+def cut_short(state: SearchState, findings: Findings) -> Iterator[str]:
+    if (found := state.decision).needs_s:
+        untried = f", and never tried {', '.join(map(state.label, found.untried))}" * bool(found.untried)
+        yield f"The budget ended the search early{untried}; {_more(state, findings)}."
 
 
-def _victory(survey: Survey, winner: Row) -> str:
+def _victory(state: SearchState, winner: Row) -> str:
     assert winner.speedup
-    changes = list(map(survey.label, sorted(survey.standing.finalist)))
+    changes = list(map(state.label, sorted(state.decision.finalist)))
     these = _COUNTS[len(changes)] if len(changes) < len(_COUNTS) else f"these {len(changes)} changes"
-    doubts = list(caveats(winner, survey.baseline))
+    doubts = list(caveats(winner, state.baseline))
     doubts += [note for note in winner.notes if note.startswith(CRASHED_ONCE)]
-    finalist, maths = survey.standing.finalist, winner.member.maths
+    finalist, maths = state.decision.finalist, winner.member.maths
     alone = {
-        change: survey.members.get(finalist - {change}, survey.baseline.member) for change in sorted(finalist)
+        change: state.members.get(finalist - {change}, state.baseline.member) for change in sorted(finalist)
     }
-    work = ", ".join(survey.label(change) for change, member in alone.items() if member.maths != maths)
+    work = ", ".join(state.label(change) for change, member in alone.items() if member.maths != maths)
     doubts += [f"with {work} it computes something else than the baseline, as another batch does"] * bool(
         work and not winner.point.command
     )
@@ -121,14 +121,14 @@ def _victory(survey: Survey, winner: Row) -> str:
         f"{ratio(winner.speedup.ratio)}x faster with {these}: {', '.join(changes)} (95% interval "
         f"{interval(winner.speedup)}, from {winner.speedup.rounds} fresh rounds).{phrases.held(winner)}"
         + "".join(f" But {doubt}." for doubt in doubts)
-        + phrases.cause(winner, survey.baseline)
+        + phrases.cause(winner, state.baseline)
     )
 
 
-def _worth(survey: Survey, change: Change) -> str:
-    label, worths = survey.label(change), survey.standing.worths
+def _worth(state: SearchState, change: Change) -> str:
+    label, worths = state.label(change), state.decision.worths
     if change not in worths:
-        rest = survey.rows.get(survey.standing.finalist - {change})
+        rest = state.rows.get(state.decision.finalist - {change})
         return (
             f"{label} cannot be weighed, since '{rest.label}' is ruled out"
             if rest
@@ -139,8 +139,8 @@ def _worth(survey: Survey, change: Change) -> str:
     return f"{label} {ratio(worth.ratio)}x ({interval(worth)})"
 
 
-def _defeat(survey: Survey, findings: Findings) -> str:
-    row, speedup = survey.finalist, survey.standing.speedup
+def _defeat(state: SearchState, findings: Findings) -> str:
+    row, speedup = state.finalist, state.decision.speedup
     if not (row and speedup):
         return (
             "Nothing wins: no set-up that was tried, and not ruled out, is clearly faster than the baseline."
@@ -148,20 +148,20 @@ def _defeat(survey: Survey, findings: Findings) -> str:
     said = f"The most promising set-up, '{row.label}', is {known(speedup)} on {speedup.rounds} fresh rounds"
     if speedup.verdict != "inconclusive":
         return f"Nothing wins. {said}."
-    if row.rounding and survey.baseline.rounding:
+    if row.rounding and state.baseline.rounding:
         return f"Nothing wins for sure. {said}; its script prints too few digits."
-    cure = "a higher `repeats` goes on" if survey.search.repeats else _more(survey, findings)
+    cure = "a higher `repeats` goes on" if state.search.repeats else _more(state, findings)
     return f"Nothing wins for sure. {said}; {cure}."
 
 
-def _more(survey: Survey, findings: Findings) -> str:
-    wanted_s = len(findings.surveys) * max(2 * survey.terms.budget_s, survey.standing.needs_s)
+def _more(state: SearchState, findings: Findings) -> str:
+    wanted_s = len(findings.searches) * max(2 * state.terms.budget_s, state.decision.needs_s)
     return f"a budget of {duration(wanted_s)} goes on from here"
 
 
-def _ruled_out(survey: Survey) -> Iterator[str]:
+def _ruled_out(state: SearchState) -> Iterator[str]:
     """A set-up is not named where a part of it is."""
-    flaws = {setup: row for setup, row in survey.rows.items() if setup and row.flaw}
+    flaws = {setup: row for setup, row in state.rows.items() if setup and row.flaw}
     rows = [row for setup, row in flaws.items() if not any(other < setup for other in flaws)]
     for row in rows[:_MOST_RULED_OUT]:
         why = row.flaw if len(row.flaw) <= _LONGEST_REASON else f"{row.flaw[:_LONGEST_REASON]}..."

@@ -1,9 +1,9 @@
 """How a comparison stands between two of its rounds."""
 
 from stepbench.analysis import pairing
-from stepbench.analysis.progress import Progress, seconds_of
 from stepbench.analysis.row import Row, groups
 from stepbench.analysis.statistics import LOOKS, Speedup
+from stepbench.analysis.stored_results import StoredResults, seconds_of
 from stepbench.measure import rounds, work
 from stepbench.records import Comparison
 from stepbench.report.numbers import duration
@@ -14,7 +14,7 @@ _SHOWN = 12
 
 
 class Standings:
-    def __init__(self, progress: Progress, comparison: Comparison) -> None:
+    def __init__(self, progress: StoredResults, comparison: Comparison) -> None:
         self._progress, self._comparison = progress, comparison
         self._open: set[str] = set()
         """The points that the next round has."""
@@ -57,22 +57,22 @@ class Standings:
 class SearchStandings:
     """The same, for a search."""
 
-    def __init__(self, progress: Progress, comparison: Comparison) -> None:
+    def __init__(self, progress: StoredResults, comparison: Comparison) -> None:
         self._progress, self._comparison = progress, comparison
         self._doing: list[str] = []
         self._news: list[str] = []
 
     def status(self) -> tuple[list[str], float | None]:
-        surveys = rounds.surveys_of(self._progress, self._comparison)
-        going_on = [each for each in surveys if each.standing.step]
+        searches = rounds.searches_of(self._progress, self._comparison)
+        going_on = [each for each in searches if each.decision.step]
         now = list(map(doing, going_on))
         self._news = [f"{self._comparison.name}: {text}" for text in now if text not in self._doing]
         self._doing = now
         tried, spent_s = (
-            sum(len(each.history.tried) for each in surveys),
-            sum(each.history.spent_s for each in surveys),
+            sum(len(each.history.tried) for each in searches),
+            sum(each.history.spent_s for each in searches),
         )
-        leaders = [f"best so far: {each.members[each.standing.finalist].label}" for each in going_on]
+        leaders = [f"best so far: {each.members[each.decision.finalist].label}" for each in going_on]
         heading = f"{now[0] if now else 'ended'}; {tried} tried in {duration(spent_s)}"
         return [heading, *leaders[:_SHOWN]], None
 
@@ -80,7 +80,7 @@ class SearchStandings:
         return self._news[:_SHOWN]
 
 
-def standings_of(progress: Progress, comparison: Comparison) -> Standings | SearchStandings:
+def standings_of(progress: StoredResults, comparison: Comparison) -> Standings | SearchStandings:
     return (SearchStandings if progress.plan.experiment(comparison).search else Standings)(
         progress, comparison
     )

@@ -10,11 +10,10 @@ from rich.padding import Padding
 
 from stepbench import passes
 from stepbench.analysis.changes import measured_again
-from stepbench.analysis.progress import Progress
 from stepbench.analysis.regression import Regressions
 from stepbench.analysis.row import Row
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import Findings
-from stepbench.masking import masked
 from stepbench.measure.work import all_left
 from stepbench.records import Job, Result
 from stepbench.report.console import console, table
@@ -22,11 +21,12 @@ from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, ratio, signed
 from stepbench.report.phrases import interval
 from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
+from stepbench.store.masking import masked
 
 _ROWS, _DIFFS = 30, 4
 
 
-def print_plan(stored: Progress, retry_failed: bool = False) -> None:
+def print_plan(stored: StoredResults, retry_failed: bool = False) -> None:
     current = stored.without(stored.stale(retry_failed))
     out, due, progress = console(), all_left(current), stored.for_people()
     left: dict[str, Counter[str]] = defaultdict(Counter)
@@ -64,7 +64,7 @@ def print_plan(stored: Progress, retry_failed: bool = False) -> None:
     )
 
 
-def outcome_line(progress: Progress, job: Job, result: Result) -> str:
+def outcome_line(progress: StoredResults, job: Job, result: Result) -> str:
     figure = f", {result.figures.samples_per_s:,.5g} samples/s" if result.figures else ""
     if result.search and result.search.batch:
         figure = f", batch {result.search.batch}"
@@ -105,13 +105,13 @@ def summary(findings: list[Findings], report: Path) -> str:
             notes = [f"{row.label}: {'; '.join(row.notes)}" for row in shown if row.notes]
             said, details = conclusions(each), [*remarks(each), *notes]
             # A search is run for its conclusions, so they come last.
-            _print_sentences(out, details if each.surveys else said + details)
-            for row in shown[: 2 if each.surveys else _DIFFS + 1] if len(findings) == 1 else ():
+            _print_sentences(out, details if each.searches else said + details)
+            for row in shown[: 2 if each.searches else _DIFFS + 1] if len(findings) == 1 else ():
                 print_kernels(out, row)
-            if each.surveys:
+            if each.searches:
                 out.print()
                 _print_sentences(out, said)
-            for lines in filter(None, map(lines_to_keep, each.surveys)):
+            for lines in filter(None, map(lines_to_keep, each.searches)):
                 out.print("\n    ".join(["\n  To keep it:", *lines]), soft_wrap=True)
         out.print(f"\nReport: {report.absolute()}", soft_wrap=True)
     return text.get().rstrip("\n")

@@ -4,9 +4,9 @@ import math
 import statistics
 
 from stepbench.analysis import pairing
-from stepbench.analysis.progress import seconds_of
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import MOST_REPEATS, Speedup
+from stepbench.analysis.stored_results import seconds_of
 from stepbench.analysis.summary import Findings
 from stepbench.measure import rounds
 from stepbench.report.numbers import duration

@@ -8,7 +8,7 @@ from stepbench.analysis import costs
 from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats
-from stepbench.analysis.search.survey import gain as gain_of
+from stepbench.analysis.search.state import gain as gain_of
 from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
 from stepbench.analysis.why import Term, Why, why
 from stepbench.records import RUN_DIR, Script
@@ -59,12 +59,12 @@ def remarks(findings: Findings) -> list[str]:
         said = [
             f"'{label}' is `{shlex.join(argv).replace(RUN_DIR, '{run_dir}')}`." for label, argv in commands
         ] + said
-    searched = searching.remarks(findings) if findings.surveys else ()
+    searched = searching.remarks(findings) if findings.searches else ()
     return [*searched, *filter(None, [how_measured(findings)]), *said]
 
 
 def conclusions(comparison: Findings) -> list[str]:
-    said = searching.conclusions(comparison) if comparison.surveys else _of_listed_points(comparison)
+    said = searching.conclusions(comparison) if comparison.searches else _of_listed_points(comparison)
     return said + advising.next_steps(comparison)
 
 

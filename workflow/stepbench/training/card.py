@@ -8,8 +8,8 @@ import torch
 import torch.distributed as dist
 
 from stepbench.records import Peaks
+from stepbench.switches.precision import Precision, half_type
 from stepbench.training.devices import synchronise
-from stepbench.training.switches.precision import Precision, half_type
 
 ROUND_S = 0.05
 ROUNDS = 3

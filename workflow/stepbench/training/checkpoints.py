@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import nn
 
-from stepbench.attach.stepbench_inside.sketch import put, whole
 from stepbench.errors import InputError
 from stepbench.records import FORMAT_VERSION
+from stepbench.worker.sketch import put, whole
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

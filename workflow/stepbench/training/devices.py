@@ -9,9 +9,9 @@ from accelerate import Accelerator
 
 from stepbench.errors import InputError, Unsupported
 from stepbench.hardware import backends
-from stepbench.hardware.backend import Backend, Reading
-from stepbench.setting_names import hooks
-from stepbench.training.settings import DeviceSettings
+from stepbench.hardware.backend import Backend, SensorReading
+from stepbench.settings.names import hooks
+from stepbench.settings.training import DeviceSettings
 
 
 def join(settings: DeviceSettings, chosen_automatically: bool = False) -> Accelerator:
@@ -72,7 +72,7 @@ def name(device: torch.device) -> str:
     return "cpu" if device.type == "cpu" else str(torch.get_device_module(device).get_device_name(device))
 
 
-def counters(device: torch.device) -> Reading | None:
+def counters(device: torch.device) -> SensorReading | None:
     gpu_id = backend(device).sensor_id(torch, device)
     return backend(device).read(gpu_id) if gpu_id else None
 

@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from stepbench.training.switches.attention import MATH_ATTENTION
+from stepbench.switches.attention import MATH_ATTENTION
 
 _LEVELS = 2**16
 """The rate is rounded to one of these."""

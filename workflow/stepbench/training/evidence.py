@@ -5,12 +5,13 @@ from collections.abc import Callable
 import torch
 import torch.distributed as dist
 
-from stepbench.attach.stepbench_inside.observation import observing, traits
+from stepbench import switches
 from stepbench.records import Evidence, RankReport, digest
-from stepbench.setting_names import hooks
-from stepbench.training import devices, switches
-from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches.base import Observation, StepOptions, verdict
+from stepbench.settings.names import hooks
+from stepbench.settings.training import TrainingSettings
+from stepbench.switches.base import Observation, StepOptions, verdict
+from stepbench.training import devices
+from stepbench.worker.operators import observing, traits
 
 
 def observe(step: Callable[[], object], device: torch.device, options: StepOptions) -> Observation:

@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from stepbench.attach.stepbench_inside.layers import blocks
 from stepbench.errors import Unsupported
+from stepbench.worker.layers import blocks
 
 MULTIPLE = 16
 """Of both sizes of a weight, as the kernels ask."""

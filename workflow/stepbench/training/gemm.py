@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from stepbench.context import SCRATCH
 from stepbench.errors import Unsupported
 from stepbench.records import TunedGemm, write_whole
-from stepbench.training.switches.gemm_tuning import GemmTuning
+from stepbench.switches.gemm_tuning import GemmTuning
+from stepbench.training.context import SCRATCH
 
 
 def start_tuning(device: torch.device) -> None:

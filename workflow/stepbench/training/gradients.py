@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
-from stepbench.training import switches
-from stepbench.training.settings import TrainingSettings
+from stepbench import switches
+from stepbench.settings.training import TrainingSettings
 
 
 class Gradients:

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 import torch
 from torch.utils._pytree import tree_map_only
 
-from stepbench.attach.stepbench_inside.leaks import LeakWatch
 from stepbench.records import Leak
 from stepbench.training.trainer import Trainer
 from stepbench.training.workload import Batch
+from stepbench.worker.leaks import LeakWatch
 
 
 def confirmed(watch: LeakWatch, trainer: object, steps_taken: int, cap_mb: float | None) -> Leak | None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from stepbench.training.switches.base import StepOptions
+from stepbench.switches.base import StepOptions
 
 LARGEST = 2.0**24
 

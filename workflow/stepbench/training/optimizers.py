@@ -3,9 +3,9 @@
 import torch
 from torch import nn
 
+from stepbench.settings.training import TrainingSettings
+from stepbench.switches.base import StepOptions
 from stepbench.training.lamb import Lamb, initial_state
-from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches.base import StepOptions
 from stepbench.training.workload import Workload
 
 

@@ -10,11 +10,11 @@ import torch.distributed as dist
 from accelerate import Accelerator
 from torch import Tensor, nn
 
-from stepbench.attach.stepbench_inside.layers import blocks
-from stepbench.attach.stepbench_inside.sketch import local
 from stepbench.errors import Unsupported
-from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches.base import Observation, StepOptions
+from stepbench.settings.training import TrainingSettings
+from stepbench.switches.base import Observation, StepOptions
+from stepbench.worker.layers import blocks
+from stepbench.worker.sketch import local
 
 
 class Replicated:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from stepbench.attach.stepbench_inside.marking import meet_on_the_host
 from stepbench.hardware.profilers import PROFILER
 from stepbench.training import devices
 from stepbench.training.loop import Engine, Window
+from stepbench.worker.marking import meet_on_the_host
 
 
 def profiled_window(engine: Engine, steps: tuple[int, int], device: torch.device, trace: Path) -> Window:

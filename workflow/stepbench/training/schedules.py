@@ -6,8 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stepbench.setting_names import hooks
-from stepbench.training.settings import TrainingSettings
+from stepbench.settings.names import hooks
+from stepbench.settings.training import TrainingSettings
 
 # Of the share x of the schedule that has passed, and the warm-up's share w.
 _AFTER_WARM_UP: dict[str, Callable[[float, float], float]] = {

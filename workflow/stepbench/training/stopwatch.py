@@ -9,15 +9,15 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from stepbench.attach.stepbench_inside import messages
-from stepbench.attach.stepbench_inside.compiling import compile_seconds
-from stepbench.attach.stepbench_inside.guarded import Delay
 from stepbench.hardware import sensors
-from stepbench.hardware.backend import Reading
+from stepbench.hardware.backend import SensorReading
 from stepbench.readers.figures import undisturbed
 from stepbench.records import RankReport, Request
 from stepbench.training import devices, turns
 from stepbench.training.loop import Window, as_steps, run_window
+from stepbench.worker import protocol
+from stepbench.worker.compiling import compile_seconds
+from stepbench.worker.guard_client import Delay
 
 _CACHE_BYTES = 2**26
 
@@ -39,14 +39,14 @@ class Stopwatch:
         self._turns: list[int] = []
         self._left_out: list[bool] = []
         self._kept: Window | None = None
-        self._counters: list[tuple[Reading, Reading]] = []
+        self._counters: list[tuple[SensorReading, SensorReading]] = []
         self._warmup, self.window = Window(), Window()
         # A full collection over torch's own objects takes a tenth of a second, and would land in some step.
         gc.freeze()
 
     def warm_up(self, count: int) -> None:
         self._warmup = self._run(count)
-        while count and self._taken < count + messages.SETTLING_STEPS:
+        while count and self._taken < count + protocol.SETTLING_STEPS:
             if self.engine.is_settled(self._warmup.steps[-1]):
                 break
             self._warmup += self._run(1)
@@ -54,7 +54,7 @@ class Stopwatch:
 
     def time(self, count: int, in_turns: int = 0) -> None:
         """Between two turns, and after the last, other points run and this one is stopped."""
-        self._turns, stretches, disturbed = messages.stretches(count, in_turns), list[Window](), list[bool]()
+        self._turns, stretches, disturbed = protocol.stretches(count, in_turns), list[Window](), list[bool]()
         if in_turns:
             turns.wait_for_turn()
         for stretch in self._turns or [count]:
@@ -94,7 +94,7 @@ class Stopwatch:
     def cold_ms(self) -> list[float]:
         """What a turn's first step pays for emptied caches and for waking its threads."""
         others, extra, disturbed = torch.empty(_CACHE_BYTES, dtype=torch.uint8), list[float](), list[bool]()
-        for trial in range(1 + (count := min(messages.COLD_TRIALS, len(self.window.steps)))):
+        for trial in range(1 + (count := min(protocol.COLD_TRIALS, len(self.window.steps)))):
             others.add_(1)
             disturbed.append(turns.wait_for_turn())
             if trial < count:

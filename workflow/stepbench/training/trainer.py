@@ -16,19 +16,20 @@ from accelerate.utils import set_seed
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_map_only
 
-from stepbench.attach.stepbench_inside import flops, guarded
-from stepbench.attach.stepbench_inside.compiling import compiled_graphs
+from stepbench import switches
 from stepbench.errors import Unsupported
 from stepbench.records import Evidence, RankReport
-from stepbench.training import checkpoints, contract, evidence, parallelism, switches
+from stepbench.settings.training import TrainingSettings
+from stepbench.training import checkpoints, contract, evidence, parallelism
 from stepbench.training.gradients import Gradients
 from stepbench.training.lamb import Lamb
 from stepbench.training.loop import Step
 from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
-from stepbench.training.settings import TrainingSettings
 from stepbench.training.workload import Batch, Workload
+from stepbench.worker import flops, guard_client
+from stepbench.worker.compiling import compiled_graphs
 
 COUNTED_BATCHES = 4
 _OPTIMIZER_SETTINGS = ("optimizer", "lr", "betas", "eps", "weight_decay", "bias_correction")
@@ -69,7 +70,7 @@ class Trainer:
         self.gradients = Gradients(self.settings, self.parallel_model)
         self.batches = contract.batches(workload, workload.batches())
         self._steps_taken = 0
-        self._is_preparing = guarded.GUARD in os.environ
+        self._is_preparing = guard_client.GUARD in os.environ
         self._graphs_before_window = compiled_graphs()
 
     def step(self) -> Step:
@@ -105,7 +106,7 @@ class Trainer:
         """What a user's class has written up to its first batch is kept for the point's later launches."""
         self._is_preparing = False
         self.accelerator.wait_for_everyone()
-        guarded.ask(guarded.TRAINING_BEGINS)
+        guard_client.ask(guard_client.TRAINING_BEGINS)
 
     def update(self, step: Step) -> Step:
         step = self.optimise(step)

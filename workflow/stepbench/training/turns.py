@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from stepbench.attach.stepbench_inside.messages import COLD_TRIALS, GO, GO_AFTER_DISTURBANCE
-from stepbench.context import SCRATCH
+from stepbench.training.context import SCRATCH
+from stepbench.worker.protocol import COLD_TRIALS, GO, GO_AFTER_DISTURBANCE
 
 PILOT_TRIES = 2
 PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS

@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from stepbench.context import Context
-from stepbench.training.settings import TrainingSettings
+from stepbench.settings.training import TrainingSettings
+from stepbench.training.context import Context
 
 if TYPE_CHECKING:
     import torch

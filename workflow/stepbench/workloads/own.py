@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from stepbench import setting_names
 from stepbench.errors import InputError, suggest
-from stepbench.training.settings import TrainingSettings
+from stepbench.settings import names
+from stepbench.settings.training import TrainingSettings
 from stepbench.training.workload import Workload
 
 _MODULE = "__workload__"
@@ -124,7 +124,7 @@ class OwnWorkload:
         except Exception as error:
             raise InputError(f"{self._place()}: its Settings: {str(error).splitlines()[0]}") from None
         for name in sorted(
-            set(setting_names.repurposed(settings, TrainingSettings))
+            set(names.repurposed(settings, TrainingSettings))
             - {name for name in settings.model_fields if settings._is_taken(name)}
         ):
             raise InputError(
@@ -144,7 +144,7 @@ class OwnWorkload:
             for line in node.body if isinstance(node, ast.ClassDef) and node.lineno == own[-1].lineno else []:
                 if re.match("model_config: (?!.*ConfigDict)", ast.unparse(line)):
                     place = f"{file.relative_to(self.path.parent)}:{line.lineno}"
-                    return f"{place}: {setting_names.taken('model_config')}"
+                    return f"{place}: {names.taken('model_config')}"
         return None
 
     def _place(self) -> str:

@@ -17,7 +17,7 @@ from pydantic import (
 
 from stepbench.errors import InputError, suggest
 from stepbench.records import RUN_DIR, Values
-from stepbench.settings import LATER_NAMES, Role, TaskSettings, Text
+from stepbench.settings.base import LATER_NAMES, Role, TaskSettings, Text
 
 # `{{name}}` is a literal `{name}`. A shell's `${name}` and other braces, as in JSON, are left alone.
 _PLACEHOLDER = re.compile(r"\{(\{[^\W\d][\w-]*\})\}|(?<!\$)\{([^\W\d][\w-]*)\}")

@@ -11,8 +11,8 @@ from stepbench.analysis.search.history import (
     Change,
     History,
     Prices,
+    SearchSpace,
     Setup,
-    Terms,
     Trial,
     chances,
     with_change,
@@ -33,29 +33,29 @@ _WORTH_A_CHECK = 0.1
 class Explorer:
     """It looks only at the rounds that explored, so later ones stay fresh for whatever it picks."""
 
-    def __init__(self, terms: Terms, history: History, further: Sequence[Trial] = ()) -> None:
+    def __init__(self, space: SearchSpace, history: History, further: Sequence[Trial] = ()) -> None:
         """`further` are the runs that have judged an earlier finalist."""
-        self._terms, self._history, self._trials = terms, history, history.of("explore")
-        self._prices = Prices(self._trials, terms.slow)
+        self._terms, self._history, self._trials = space, history, history.of("explore")
+        self._prices = Prices(self._trials, space.slow)
         self._spent_s = sum(trial.seconds for trial in self._trials)
         self._tried = {trial.setup for trial in self._trials if trial.rate} | history.failed
         sound = (t for t in (*self._trials, *further) if t.rate and t.setup not in history.failed)
         self._model = fitted(
-            terms, tuple(sorted(sound, key=lambda trial: (trial.round, sorted(trial.setup))))
+            space, tuple(sorted(sound, key=lambda trial: (trial.round, sorted(trial.setup))))
         )
 
         self._seen = BASELINE.union(*self._tried)
         held = {setup for setup, has_held in history.parity.items() if has_held}
         self._chances = (
-            chances(terms, history.failed, history.tried - history.failed)
-            * (chances(terms, history.parity.keys() - held, held) > _WORTH_A_CHECK)
-            * ~terms.table[:, [change not in self._seen for change in terms.changes]].any(1)
+            chances(space, history.failed, history.tried - history.failed)
+            * (chances(space, history.parity.keys() - held, held) > _WORTH_A_CHECK)
+            * ~space.table[:, [change not in self._seen for change in space.changes]].any(1)
         )
         # A change must earn its place.
-        self._merits = self._model.gains - terms.resolution / 2 * terms.table.sum(1)
+        self._merits = self._model.gains - space.resolution / 2 * space.table.sum(1)
         leader = int(np.argmax(expected := np.round(self._merits * self._chances, 9)))
-        self.best = terms.setups[leader] if expected[leader] > 0 else BASELINE
-        self.promise = math.exp(self._model.gains[terms.places[self.best]])
+        self.best = space.setups[leader] if expected[leader] > 0 else BASELINE
+        self.promise = math.exp(self._model.gains[space.places[self.best]])
         """Its speed-up, as the model has it."""
         self.needs_s = 0.0
         """The budget that would allow what `next` had to leave out."""
@@ -98,23 +98,23 @@ class Explorer:
 
     def _promising(self, share: float) -> list[Setup]:
         """Those that may be well ahead of the best, with the likelier and the cheaper first."""
-        terms, best = self._terms, self._terms.places[self.best]
+        space, best = self._terms, self._terms.places[self.best]
         runs = sum(bool(trial.setup) for trial in self._trials)
         room = min(ROUND, RUNS_PER_CHANGE * len(self._seen) - runs)
         if room <= 0:
             return []
-        prices = self._prices.of_all(terms)
+        prices = self._prices.of_all(space)
         appeal = self._chances / np.sqrt(np.maximum(1, prices / max(1e-9, self._prices.of(BASELINE)) / 2))
-        is_vague = self._model.doubts(terms.places[BASELINE], [])[best] > self._model.noise
+        is_vague = self._model.doubts(space.places[BASELINE], [])[best] > self._model.noise
         places = [best] if self.best and (is_vague or self.best not in self._tried) else []
         while len(places) < room:
             leads = self._merits - self._merits[best] + _HOPE * self._model.doubts(best, places)
-            promise = np.round((leads - terms.resolution / 2) * appeal, 9)
-            promise[[*places, terms.places[BASELINE]]] = 0
+            promise = np.round((leads - space.resolution / 2) * appeal, 9)
+            promise[[*places, space.places[BASELINE]]] = 0
             if promise.max() <= 0:
                 break
             places.append(int(promise.argmax()))
-        wanted = [terms.setups[place] for place in places]
+        wanted = [space.setups[place] for place in places]
         if not (others := [each for each in wanted if each != self.best or each not in self._tried]):
             return []
         # The best runs again only beside a rival.

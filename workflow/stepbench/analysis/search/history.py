@@ -35,7 +35,7 @@ class Trial(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Terms:
+class SearchSpace:
     setups: tuple[Setup, ...]
     """All that can be run."""
     slow: frozenset[Change]
@@ -115,25 +115,25 @@ class Prices:
             return self._last[setup]
         return max([self._plain, *(self._least.get(change, 0) for change in setup)])
 
-    def of_all(self, terms: Terms) -> NDArray[np.float64]:
-        prices = (terms.table * [self._least.get(change, 0) for change in terms.changes]).max(
+    def of_all(self, space: SearchSpace) -> NDArray[np.float64]:
+        prices = (space.table * [self._least.get(change, 0) for change in space.changes]).max(
             1, initial=self._plain
         )
         prices = prices.astype(float)
-        prices[[terms.places[setup] for setup in self._last]] = list(self._last.values())
+        prices[[space.places[setup] for setup in self._last]] = list(self._last.values())
         return prices
 
 
-def chances(terms: Terms, failed: Collection[Setup], passed: Collection[Setup]) -> NDArray[np.float64]:
+def chances(space: SearchSpace, failed: Collection[Setup], passed: Collection[Setup]) -> NDArray[np.float64]:
     """How likely each is to pass. A failure is blamed on its smallest parts that nothing has cleared."""
-    found = np.ones(len(terms.setups))
+    found = np.ones(len(space.setups))
     for failure in failed:
         if not any(other < failure and not any(other < each for each in passed) for other in failed):
-            blame = np.mean([terms.containing(suspect) for suspect in _suspects(failure, passed)], axis=0)
-            is_cured = np.any([terms.containing(each) for each in passed if failure < each], axis=0)
+            blame = np.mean([space.containing(suspect) for suspect in _suspects(failure, passed)], axis=0)
+            is_cured = np.any([space.containing(each) for each in passed if failure < each], axis=0)
             found *= np.where(is_cured, 1, 1 - blame)
     for setup in (*passed, *failed):
-        found[terms.places[setup]] = setup not in failed
+        found[space.places[setup]] = setup not in failed
     return found
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from stepbench.analysis.search.history import BASELINE, History, Setup, Terms, Trial
+from stepbench.analysis.search.history import BASELINE, History, SearchSpace, Setup, Trial
 
 Array = NDArray[np.floating[Any]]
 
@@ -28,13 +28,13 @@ _JUMP, _DOUBT_OF_A_JUMP = 0.3, 6
 
 
 class Model:
-    def __init__(self, terms: Terms, trials: tuple[Trial, ...]) -> None:
-        self._all = terms.table.astype(float)
-        alone = (History(list(trials)).ratios(Setup([each]), BASELINE, "explore") for each in terms.changes)
+    def __init__(self, space: SearchSpace, trials: tuple[Trial, ...]) -> None:
+        self._all = space.table.astype(float)
+        alone = (History(list(trials)).ratios(Setup([each]), BASELINE, "explore") for each in space.changes)
         effects = [abs(math.log(statistics.geometric_mean(ratios or [1]))) for ratios in alone]
         self._weights = 1 + np.minimum(effects, 1) / _LARGE_EFFECT
 
-        seen = self._all[[terms.places[trial.setup] for trial in trials]]
+        seen = self._all[[space.places[trial.setup] for trial in trials]]
         logs = np.log([trial.rate or 0 for trial in trials])
         logs -= logs.mean()
         rounds = np.array([trial.round for trial in trials])

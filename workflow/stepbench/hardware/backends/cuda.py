@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
-from stepbench.attach.stepbench_inside import marking
-from stepbench.hardware.backend import Card, Found, Reading, Sheet, or_none, tflops, visible
+from stepbench.hardware.backend import Card, Found, SensorReading, Sheet, or_none, tflops, visible
 from stepbench.hardware.tool import Tool
 from stepbench.hardware.torch_cuda import TorchCuda
+from stepbench.worker import marking
 
 _A100, _H100 = tflops(19.5, 156, 312), tflops(67, 494.5, 989, 1979)
 _H100_PCIE, _H100_NVL = tflops(51, 378, 756, 1513), tflops(60, 417.5, 835.5, 1670.5)
@@ -151,11 +151,11 @@ class Cuda(TorchCuda):
     def sensor_id(self, torch: Any, device: Any) -> str:
         return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
 
-    def read(self, gpu_id: str) -> Reading:
+    def read(self, gpu_id: str) -> SensorReading:
         nvml = _Nvml(gpu_id)
         causes = {"its power limit": "POWER", "heat": "THERMAL"}
         throttled = {cause: or_none(nvml.violation_ns, policy) for cause, policy in causes.items()}
-        return Reading(time.monotonic(), or_none(nvml.joules), time.monotonic_ns(), throttled)
+        return SensorReading(time.monotonic(), or_none(nvml.joules), time.monotonic_ns(), throttled)
 
     def is_in_use(self, gpu_id: str) -> bool:
         return bool(or_none(_Nvml(gpu_id).processes))

@@ -10,10 +10,10 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepbench.attach.stepbench_inside import marking
-from stepbench.hardware.backend import Card, Found, Reading, Sheet, or_none, tflops, visible
+from stepbench.hardware.backend import Card, Found, SensorReading, Sheet, or_none, tflops, visible
 from stepbench.hardware.tool import Tool
 from stepbench.hardware.torch_cuda import TorchCuda
+from stepbench.worker import marking
 
 MARK_KERNEL = "spin_kernel"
 """What `torch.cuda._sleep` launches."""
@@ -120,12 +120,12 @@ class Rocm(TorchCuda):
         card = torch.cuda.get_device_properties(device)
         return f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
 
-    def read(self, gpu_id: str) -> Reading:
+    def read(self, gpu_id: str) -> SensorReading:
         smi = _AmdSmi(gpu_id)
         counts = or_none(smi.violations) or {}
         causes = {"its power limit": "acc_ppt_pwr", "heat": "acc_socket_thrm"}
         throttled = {cause: counts.get(key) for cause, key in causes.items()}
-        return Reading(time.monotonic(), or_none(smi.joules), counts.get("acc_counter"), throttled)
+        return SensorReading(time.monotonic(), or_none(smi.joules), counts.get("acc_counter"), throttled)
 
     def is_in_use(self, gpu_id: str) -> bool:
         return bool(or_none(_AmdSmi(gpu_id).processes))

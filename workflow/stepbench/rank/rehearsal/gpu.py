@@ -12,9 +12,9 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from stepbench.attach.stepbench_inside.attention import select
-from stepbench.training.switches.attention import Attention
-from stepbench.training.switches.base import BaseSwitch
+from stepbench.switches.attention import Attention
+from stepbench.switches.base import BaseSwitch
+from stepbench.worker.attention import select
 
 _WIDENED = ("layer_norm", "group_norm", "softmax", "log_softmax")
 """A GPU's autocast runs these in fp32, and a CPU's does not."""

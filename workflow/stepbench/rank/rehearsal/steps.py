@@ -22,12 +22,12 @@ from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_map_only
 
-from stepbench.context import Context
+from stepbench import switches
 from stepbench.errors import Unsupported
 from stepbench.rank.rehearsal import gpu
-from stepbench.rank.rehearsal.ledger import Ledger, Placing
-from stepbench.records.rehearsal import Cue, Rehearsal
-from stepbench.training import switches
+from stepbench.rank.rehearsal.memory_tracker import MemoryTracker, Placing
+from stepbench.records.rehearsal import Rehearsal, RehearsalRequest
+from stepbench.training.context import Context
 from stepbench.training.trainer import Trainer
 from stepbench.training.workload import Workload
 from stepbench.workloads.own import OwnWorkload, is_own
@@ -63,10 +63,10 @@ class _FirstRank:
         loss.backward()
 
 
-def rehearse(cue: Cue) -> Rehearsal:
+def rehearse(cue: RehearsalRequest) -> Rehearsal:
     """It changes the process for good, unless the workload is built in."""
     own, device = None, torch.device("cuda:0" if cue.on_gpu and cue.fakes_cuda else "cpu")
-    ledger = Ledger(device.type)
+    tracker = MemoryTracker(device.type)
     try:
         with ExitStack() as patches, warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -79,7 +79,7 @@ def rehearse(cue: Cue) -> Rehearsal:
                 else None
             )
             task = own.load() if own else pkgutil.resolve_name(str(cue.point.program))
-            return _measured(cue, task, device, ledger, patches)
+            return _measured(cue, task, device, tracker, patches)
     except Unsupported as error:
         return Rehearsal("unsupported", str(error))
     except SystemExit as error:
@@ -90,12 +90,14 @@ def rehearse(cue: Cue) -> Rehearsal:
         )
         if isinstance(error, _NEEDS_VALUES) or any(words in str(error) for words in _SAYS_SO):
             return Rehearsal("unknown", f"it needs the values of a tensor, which a rehearsal lacks: {text}")
-        if ledger.made_up:
-            return Rehearsal("unknown", f"it failed after {ledger.made_up} was given a made-up value: {text}")
+        if tracker.made_up:
+            return Rehearsal(
+                "unknown", f"it failed after {tracker.made_up} was given a made-up value: {text}"
+            )
         return Rehearsal("crashed", text)
 
 
-def _stand_in(cue: Cue, device: torch.device, patches: ExitStack) -> None:
+def _stand_in(cue: RehearsalRequest, device: torch.device, patches: ExitStack) -> None:
     patches.enter_context(torch.compiler.set_stance("force_eager"))
     patches.enter_context(patch.object(F, "ctc_loss", _ctc_loss))
     patches.enter_context(patch.object(nn.Module, "to", _moved))
@@ -106,7 +108,9 @@ def _stand_in(cue: Cue, device: torch.device, patches: ExitStack) -> None:
         gpu.stand_in(patches, device, cue.has_flash)
 
 
-def _measured(cue: Cue, task: Any, device: torch.device, ledger: Ledger, patches: ExitStack) -> Rehearsal:
+def _measured(
+    cue: RehearsalRequest, task: Any, device: torch.device, tracker: MemoryTracker, patches: ExitStack
+) -> Rehearsal:
     settings, ranks = task.Settings.model_validate(cue.point.settings), cue.point.ranks
     context = Context(0, ranks, device, Path(cue.features) if cue.features else None)
     if ranks > 1:
@@ -114,27 +118,27 @@ def _measured(cue: Cue, task: Any, device: torch.device, ledger: Ledger, patches
         patches.callback(dist.destroy_process_group)
     # A workload may load and prepare its data as it starts, and that needs values.
     is_real = device.type == "cpu" and issubclass(task, Workload)
-    with Placing(ledger, device) if cue.on_gpu else nullcontext():
+    with Placing(tracker, device) if cue.on_gpu else nullcontext():
         made = task(settings, context) if is_real else None
     # Its fallback for an operator without a fake form would make real tensors of the same size.
     patches.enter_context(
         fake_tensor.FakeTensorMode(allow_fallback_kernels=False, allow_non_fake_inputs=True)
     )
-    patches.enter_context(ledger.following())
+    patches.enter_context(tracker.following())
     made = made or task(settings, context)
     step = _training(made, device, ranks) if isinstance(made, Workload) else made.step
     gc.collect()
-    ledger.peak, ledger.reads = ledger.held, []
+    tracker.peak, tracker.reads = tracker.held, []
     for _ in range(2):  # the first makes the optimiser's state
         step()
     base = 0 if cue.on_gpu else psutil.Process().memory_info().rss
-    doubt = f"{ledger.made_up} was given a made-up value; if a shape follows from it, the peak is too low"
+    doubt = f"{tracker.made_up} was given a made-up value; if a shape follows from it, the peak is too low"
     return Rehearsal(
         "ok",
-        doubt * bool(ledger.made_up),
-        (base + ledger.peak) / 2**20,
-        (base + ledger.held) / 2**20,
-        ledger.reads,
+        doubt * bool(tracker.made_up),
+        (base + tracker.peak) / 2**20,
+        (base + tracker.held) / 2**20,
+        tracker.reads,
     )
 
 

@@ -14,7 +14,7 @@ from types import ModuleType
 from stepbench.errors import InputError
 from stepbench.readers.files import UnknownFormat, naming, refuse_if_huge, refuse_if_no_file, refuse_if_utf16
 from stepbench.readers.log_lines import lines
-from stepbench.readers.logs.course import set_beside
+from stepbench.readers.logs.step_log import set_beside
 from stepbench.records import MAX_UNPACKED_MB, TrainingLog
 
 _MODULES = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]

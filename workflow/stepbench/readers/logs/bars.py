@@ -3,8 +3,8 @@
 import re
 from typing import NamedTuple
 
-from stepbench.readers.logs.course import Course, Recent
 from stepbench.readers.logs.pace import ANY_PAUSE
+from stepbench.readers.logs.step_log import Recent, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 BAR = r"\d+%\|[^|\n]*\| *(?P<done>\d{1,12})/(?P<total>\d{1,12}) \[(?P<elapsed>(?:\d+:)?\d\d:\d\d)<"
@@ -29,7 +29,7 @@ class Bar:
     """Its clock has whole seconds, so only the first draw in each is taken, which is nearly exact."""
 
     def __init__(self) -> None:
-        self.course = Course("stopwatch", ANY_PAUSE)
+        self.step_log = StepLog("stopwatch", ANY_PAUSE)
         self._last: tuple[int, Draw] | None = None
         self._firsts, self._is_adrift = Recent(), True
         self._is_fresh = False
@@ -50,11 +50,11 @@ class Bar:
         if epoch > last_epoch:
             self._before += last.done
         elif is_fresh and (epoch, draw.done) < (last_epoch, last.done):
-            self.course.restart()
+            self.step_log.restart()
             self._before, last_epoch = 0, -1
         elif (epoch, draw.done) <= (last_epoch, last.done):
             if (epoch, draw.done) == (last_epoch, last.done) and draw.elapsed_s > last.elapsed_s + 1:
-                self.course.pause((epoch, draw.done))  # it is drawn again after an evaluation
+                self.step_log.pause((epoch, draw.done))  # it is drawn again after an evaluation
                 self._last = epoch, draw
             return
         self._last = epoch, draw
@@ -63,18 +63,18 @@ class Bar:
         # After the start or a pause, the last draw lay anywhere in its second.
         is_adrift, self._is_adrift = (
             self._is_adrift,
-            self.course.is_paused or not 0 < gap_s <= ANY_PAUSE.seconds,
+            self.step_log.is_paused or not 0 < gap_s <= ANY_PAUSE.seconds,
         )
         if gap_s == 1 and is_adrift:
-            self.course.pause((epoch, draw))
-        self.course.add(LogStep(self._before + draw.done, draw.elapsed_s), epoch=epoch, done=draw.done)
+            self.step_log.pause((epoch, draw))
+        self.step_log.add(LogStep(self._before + draw.done, draw.elapsed_s), epoch=epoch, done=draw.done)
 
     def note(self, loss: float | None, lr: float | None = None) -> None:
-        if step := self.course.steps.last:
+        if step := self.step_log.steps.last:
             step.loss, step.lr = loss, lr
 
     def close(self, log: TrainingLog, batch: float | None) -> None:
-        if not (steady := self.course.close(log)) or not log.steps_per_s:
+        if not (steady := self.step_log.close(log)) or not log.steps_per_s:
             return
         log.samples_per_s, log.basis = batch * log.steps_per_s if batch else None, FROM_BARS
         if (doubt := min(1, max(_REDRAW_S, 1 / log.steps_per_s)) / steady.seconds) > _TOLERANCE:

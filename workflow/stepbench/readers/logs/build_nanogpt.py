@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_TIMES, Course
 from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.readers.logs.step_log import FROM_TIMES, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(
@@ -14,12 +14,14 @@ _EVALUATION = re.compile(r"(validation loss|HellaSwag accuracy): \S+")
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, course, tokens = TrainingLog("build_nanogpt", "global", basis=FROM_TIMES), Course(), None
+    log, step_log, tokens = TrainingLog("build_nanogpt", "global", basis=FROM_TIMES), StepLog(), None
     for line in lines:
         if found := TELLING.search(line):
-            course.add(LogStep(int(found[1]), None, finite(found[2]), None, float(found[3]), float(found[4])))
+            step_log.add(
+                LogStep(int(found[1]), None, finite(found[2]), None, float(found[3]), float(found[4]))
+            )
             tokens = float(found[3]) * float(found[4]) / 1000
         elif found := _EVALUATION.search(line):
-            course.pause(found[0])
-    course.close(log, tokens)
+            step_log.pause(found[0])
+    step_log.close(log, tokens)
     return log

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_COUNTERS, Course, set_beside
 from stepbench.readers.logs.fields import NUMBER, finite, stamp
 from stepbench.readers.logs.pace import ANY_PAUSE
+from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
 # In 2022 it counted micro-batches, and knew nothing of accumulation.
@@ -20,18 +20,18 @@ _SETTING = re.compile(r"\b(train_batch_size|gradient_accumulation_steps) +\.* *(
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, course = TrainingLog("deepspeed", "global", basis=FROM_COUNTERS), Course(pause=ANY_PAUSE)
+    log, step_log = TrainingLog("deepspeed", "global", basis=FROM_COUNTERS), StepLog(pause=ANY_PAUSE)
     settings, counts_updates = dict[str, int](), True
     for line in lines:
         if found := "SamplesPerSec" in line and TELLING.search(line):
             counts_updates, time = bool(found["update"]), stamp(line[: found.start()])
             step = LogStep(int(found["update"] or found["micro"]), time, logged_rate=finite(found["mean"]))
-            course.add(step, epoch=int(found["epoch"] or found["early_epoch"]))
+            step_log.add(step, epoch=int(found["epoch"] or found["early_epoch"]))
         elif found := "is about to be saved" in line and _SAVING.search(line):
-            course.pause(found[0])
+            step_log.pause(found[0])
         elif found := "config.py" in line and _SETTING.search(line):
             settings[found[1]] = int(found[2])
-    course.close(log)
+    step_log.close(log)
     own = log.steps[-1].logged_rate if log.steps else None
     if log.steps_per_s and not counts_updates:
         log.steps_per_s /= settings.get("gradient_accumulation_steps") or 1

@@ -4,9 +4,9 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_COUNTERS, Course, Recent, set_beside
 from stepbench.readers.logs.dllogger_entries import NO_EPOCH, START, Entry, parse
 from stepbench.readers.logs.pace import ANY_PAUSE, Pace
+from stepbench.readers.logs.step_log import FROM_COUNTERS, Recent, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = START
@@ -49,7 +49,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
 class _Run:
     def __init__(self) -> None:
         self.known = Entry(0, None, {})
-        self._berts, self._others = Course(stands_still_s=_OVERFLOW_S), Course(pause=ANY_PAUSE)
+        self._berts, self._others = StepLog(stands_still_s=_OVERFLOW_S), StepLog(pause=ANY_PAUSE)
         self._samples, self._rated = Pace(), self._others.steps
         self._began: float | None = None
         self._has_epochs = False

@@ -4,8 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_COUNTERS, Course
 from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 NAME = "dit"
@@ -16,17 +16,17 @@ TELLING = re.compile(r"Train Steps/Sec: |\d samples/s \([\d.]+s\)|DiT Parameters
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, course = TrainingLog(NAME, "global", basis=FROM_COUNTERS), Course()
+    log, step_log = TrainingLog(NAME, "global", basis=FROM_COUNTERS), StepLog()
     summaries = deque[re.Match[str]](maxlen=64)
     for line in filter(TELLING.search, lines):
         if found := _STEP.search(line):
             time, rate = stamp(line[: found.start()]), finite(found[3])
-            course.add(LogStep(int(found[1]), time, finite(found[2]), logged_rate=rate))
+            step_log.add(LogStep(int(found[1]), time, finite(found[2]), logged_rate=rate))
         elif found := _SUMMARY.search(line):
             summaries.append(found)
         elif found := _PARAMETERS.search(line):
             log.facts["parameters"] = int(found[1].replace(",", ""))
-    course.close(log)
+    step_log.close(log)
     if not log.has_rate and (
         rates := [step.logged_rate for step in log.steps[1:] or log.steps if step.logged_rate]
     ):

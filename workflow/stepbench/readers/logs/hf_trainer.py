@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterable
 
 from stepbench.readers.logs.bars import BAR, Bar, Draw
-from stepbench.readers.logs.course import Course, Recent, set_beside
 from stepbench.readers.logs.fields import COUNT, NUMBER, count, finite
+from stepbench.readers.logs.step_log import Recent, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(
@@ -55,7 +55,7 @@ class _Reader:
         self.bars: dict[int, Bar] = {}
         """By their totals."""
         self.known: dict[str, float | None] = {}
-        self.records = Course()
+        self.records = StepLog()
         self.earlier_runs = 0
         self._has_advanced = False
         """Whether a bar has, since the last summary."""
@@ -120,7 +120,7 @@ class _Reader:
 
     def _pause(self, sign: object) -> None:
         for bar in self.bars.values():
-            bar.course.pause(sign)
+            bar.step_log.pause(sign)
 
     def _draw(self, draw: Draw, has_title: bool) -> None:
         if draw.total not in self.bars and len(self.bars) >= _MOST_BARS:

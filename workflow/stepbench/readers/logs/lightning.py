@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from stepbench.readers.logs.bars import BAR, Bar, Draw
-from stepbench.readers.logs.course import MOST_STEPS
 from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.readers.logs.step_log import MOST_STEPS
 from stepbench.records import TrainingLog
 
 TELLING = re.compile(rf"Epoch (?P<epoch>\d+)(?:/\d+)?: (?:: )? *{BAR}")
@@ -20,7 +20,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
     place, ends = None, dict[int, Draw]()
     for line in filter(lambda line: "%|" in line, lines):
         if _VALIDATION.search(line):
-            bar.course.pause(place)
+            bar.step_log.pause(place)
         if not (found := TELLING.search(line)):
             continue
         draw, fields = Draw.of(found), {name: finite(text) for name, text in _FIELD.findall(line)}

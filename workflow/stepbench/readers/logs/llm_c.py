@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_TIMES, Course
 from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.readers.logs.step_log import FROM_TIMES, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(
@@ -16,11 +16,11 @@ _BATCH = re.compile(r"total_batch_size=(\d+)\s*$|total desired batch size: (\d+)
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, course = TrainingLog("llm_c", "global", basis=FROM_TIMES), Course()
+    log, step_log = TrainingLog("llm_c", "global", basis=FROM_TIMES), StepLog()
     stated, implied = None, None
     for line in lines:
         if found := TELLING.search(line):
-            course.add(
+            step_log.add(
                 LogStep(
                     int(found[1]), None, finite(found[2]), finite(found[3]), float(found[4]), int(found[5])
                 )
@@ -28,5 +28,5 @@ def read(lines: Iterable[str]) -> TrainingLog:
             implied = float(found[4]) * int(found[5]) / 1000 if found[1] == "1" else implied
         elif found := _BATCH.search(line):
             stated = int(found[1] or found[2])
-    course.close(log, stated or implied)
+    step_log.close(log, stated or implied)
     return log

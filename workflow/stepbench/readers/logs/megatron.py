@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_TIMES, Course
 from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.step_log import FROM_TIMES, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(r"\| elapsed time per iteration \((ms|s)\): ")
@@ -16,7 +16,7 @@ _SETTING = re.compile(r"\bseq_length \.{3,} (\d+)\s*$")
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, course, length = TrainingLog("megatron", "global", basis=FROM_TIMES), Course(), None
+    log, step_log, length = TrainingLog("megatron", "global", basis=FROM_TIMES), StepLog(), None
     for line in lines:
         if "per iteration" not in line:
             if "seq_length" in line and (found := _SETTING.search(line)):
@@ -33,18 +33,18 @@ def read(lines: Iterable[str]) -> TrainingLog:
             continue
         step = LogStep(int(head[1]), stamp(line[: head.start()]), fields.get("lm loss"), None, step_ms)
         step.lr = fields.get("learning rate")
-        _without_the_first(step, course)
-        course.add(step, batch or 0)
+        _without_the_first(step, step_log)
+        step_log.add(step, batch or 0)
         if (tokens := fields.get("consumed tokens")) and (samples := fields.get("consumed samples")):
             length = round(tokens / samples)
-    course.close(log)
+    step_log.close(log)
     log.tokens_per_s = log.samples_per_s * length if log.samples_per_s and length else None
     return log
 
 
-def _without_the_first(step: LogStep, course: Course) -> None:
+def _without_the_first(step: LogStep, step_log: StepLog) -> None:
     """Versions with timestamps print their first iteration and let the timer run on."""
-    first, origin = course.steps.last, course.origin
+    first, origin = step_log.steps.last, step_log.origin
     if first and first.seconds == 0 and origin and step.seconds and step.step > first.step:
         by_the_clock = 1000 * (step.seconds - origin) / (step.step - first.step)
         if step.step_ms and 0 < by_the_clock < step.step_ms - 1000 / (step.step - first.step):

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from stepbench.readers.logs.course import Course, Recent, set_beside
 from stepbench.readers.logs.fields import finite
+from stepbench.readers.logs.step_log import Recent, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(r":::MLLOG (?=\{)")
@@ -38,7 +38,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
                 seen[sign] = time_ms
                 blocks.take(key, time_ms, about)
     batch, length, overall = map(blocks.settings.get, _SETTINGS)
-    blocks.course.close(log, batch and length and batch * length)
+    blocks.step_log.close(log, batch and length and batch * length)
     if not log.has_rate and len(log.steps) == 1 and (step_ms := log.steps[0].step_ms):
         log.steps_per_s, log.samples_per_s, log.basis = (
             1000 / step_ms,
@@ -53,7 +53,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
 
 class _Blocks:
     def __init__(self) -> None:
-        self.course = Course()
+        self.step_log = StepLog()
         self.settings: dict[str, float | None] = {}
         self._start: tuple[float, dict[str, Any]] | None = None
         self._evaluating: float | None = None
@@ -61,7 +61,7 @@ class _Blocks:
 
     def take(self, key: str, time_ms: float, about: dict[str, Any]) -> None:
         if key == "run_start":
-            self.course.restart()
+            self.step_log.restart()
         elif key == "block_start":
             self._start, self._evaluating, self._aside_ms = (time_ms, about), None, 0
         elif key == "eval_start":
@@ -74,7 +74,7 @@ class _Blocks:
             if (steps := _steps(at_first, about, batch := self.settings.get("global_batch_size"))) > 0:
                 self._done += steps
                 step_ms = ((self._evaluating or time_ms) - began_ms - self._aside_ms) / steps
-                self.course.add(LogStep(round(self._done), step_ms=step_ms), batch or 1, done=self._done)
+                self.step_log.add(LogStep(round(self._done), step_ms=step_ms), batch or 1, done=self._done)
 
 
 def _steps(start: dict[str, Any], stop: dict[str, Any], batch: float | None) -> float:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import Course
 from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.readers.logs.step_log import StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(
@@ -14,13 +14,13 @@ TELLING = re.compile(
 
 def read(lines: Iterable[str]) -> TrainingLog:
     log = TrainingLog("modded_nanogpt", "global", basis="its train_time, after its own warm-up")
-    course, has_step_lines = Course("stopwatch"), False
+    step_log, has_step_lines = StepLog("stopwatch"), False
     for found in filter(None, map(TELLING.search, lines)):
         if found[3]:
             log.facts["val_loss"] = finite(found[3]) or "not finite"
         # Step 0 is a validation alone, and a later one has the number of a step with a line of its own.
         if int(found[1]) and not (found[3] and has_step_lines):
-            course.add(LogStep(int(found[1]), int(found[4]) / 1000, finite(found[2])))
+            step_log.add(LogStep(int(found[1]), int(found[4]) / 1000, finite(found[2])))
         has_step_lines |= not found[3]
-    course.close(log)
+    step_log.close(log)
     return log

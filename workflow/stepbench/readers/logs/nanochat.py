@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_TIMES, Course, set_beside
 from stepbench.readers.logs.fields import COUNT, NUMBER, count, finite
+from stepbench.readers.logs.step_log import FROM_TIMES, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(
@@ -16,13 +16,15 @@ _TOO_LOW = "until late October 2025 that left out the gradient accumulation"
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, course, tokens = TrainingLog("nanochat", "global", basis=FROM_TIMES), Course(), None
+    log, step_log, tokens = TrainingLog("nanochat", "global", basis=FROM_TIMES), StepLog(), None
     for line in lines:
         if found := TELLING.search(line):
-            course.add(LogStep(int(found[1]), None, finite(found[2]), None, float(found[3]), count(found[4])))
+            step_log.add(
+                LogStep(int(found[1]), None, finite(found[2]), None, float(found[3]), count(found[4]))
+            )
         elif found := _BATCH.search(line):
             tokens = count(found[1])
-    course.close(log, tokens)
+    step_log.close(log, tokens)
     if log.steps_per_s and (last := log.steps[-1]).step_ms and last.logged_rate:
         own = last.logged_rate * last.step_ms / 1000 * log.steps_per_s
         if not tokens:

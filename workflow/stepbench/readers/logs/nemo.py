@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterable
 
 from stepbench.readers.logs import dllogger_entries
-from stepbench.readers.logs.course import FROM_COUNTERS, Course
 from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.pace import ANY_PAUSE
+from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(r"""Training epoch \d+, iteration \d+/|consumed_samples(?: : |": )""")
@@ -20,7 +20,7 @@ _WINDOW = 5
 def read(lines: Iterable[str]) -> TrainingLog:
     log, stamped, timed = (
         TrainingLog("nemo", "global", basis=FROM_COUNTERS),
-        Course(pause=ANY_PAUSE),
+        StepLog(pause=ANY_PAUSE),
         _Timed(),
     )
     before: tuple[float, float] | None = None
@@ -48,7 +48,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
 
 class _Timed:
     def __init__(self) -> None:
-        self._course = Course()
+        self._course = StepLog()
         self._first: tuple[int, int, float] | None = None
         self._last: tuple[int, int, float] | None = None
         """Each has the epoch, the iteration and the update."""

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import Recent, Selection
 from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.readers.logs.step_log import Recent, Selection
 from stepbench.records import LogStep, TrainingLog
 
 STABILISED_STEPS = 128

@@ -9,8 +9,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import FROM_COUNTERS, Course
 from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(r"Train: Rank: \d+, epoch: ")
@@ -20,7 +20,7 @@ _NEEDED = {"Rank", "epoch", "step", "batch_size", "accum", "step_cost"}
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    by_rank, broken, counts_batches = defaultdict[float, Course](Course), 0, False
+    by_rank, broken, counts_batches = defaultdict[float, StepLog](StepLog), 0, False
     for line in filter(TELLING.search, lines):
         *_, found = TELLING.finditer(line)
         fields = {key: float(value) for key, value in _FIELD.findall(line, found.start())}

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import Course
 from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.readers.logs.step_log import StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TELLING = re.compile(
@@ -18,7 +18,7 @@ _ROUNDING_S = 0.00051
 
 def read(lines: Iterable[str]) -> TrainingLog:
     log = TrainingLog("timm", "global", basis="its running means, without each epoch's first logged step")
-    course, batch = Course("stopwatch"), 0
+    step_log, batch = StepLog("stopwatch"), 0
     for found in filter(None, map(TELLING.search, lines)):
         epoch, done, total = (int(found[name]) for name in ("epoch", "done", "total"))
         mean_s, mean_rate = float(found["mean_s"]), float(found["mean_rate"])
@@ -30,6 +30,6 @@ def read(lines: Iterable[str]) -> TrainingLog:
         mean_s = batch / mean_rate if mean_rate > 10 * mean_s else mean_s
         step = LogStep(epoch * total + done, (done + 1) * mean_s, finite(found["loss"]))
         step.lr, step.logged_rate = finite(found["lr"]), float(found["rate"])
-        course.add(step, batch, epoch, done)
-    course.close(log)
+        step_log.add(step, batch, epoch, done)
+    step_log.close(log)
     return log

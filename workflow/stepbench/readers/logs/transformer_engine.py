@@ -4,8 +4,8 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from stepbench.readers.logs.course import Recent, Selection
 from stepbench.readers.logs.fields import NUMBER
+from stepbench.readers.logs.step_log import Recent, Selection
 from stepbench.records import LogStep, Parity, TrainingLog
 
 _TIME = re.compile(rf"(?:Avg\.|individual) GPU time for (.+?): (?:with overlap = )?({NUMBER}) ms")

@@ -28,12 +28,12 @@ from stepbench.readers.profiles import (
     rocprof,
     rocprof_json,
 )
-from stepbench.readers.profiles.tally import Tally
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.records import MAX_UNPACKED_MB, Profile
 
 EMPTY = "the profile is empty: no kernel was recorded"
 
-_Reader = Callable[[Path, Tally], str]
+_Reader = Callable[[Path, ProfileBuilder], str]
 """Fills the tally, and gives the format's name."""
 
 _JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
@@ -56,13 +56,13 @@ def read_profile(
         refuse_if_no_file(path, "the profiler's files")
         refuse_if_utf16(path)
         refuse_if_huge(path, limit_mb)
-        tally = Tally(categories or Categories(), steps_only, with_launchers)
-        profile = tally.profile(_reader(path)(path, tally), between)
+        builder = ProfileBuilder(categories or Categories(), steps_only, with_launchers)
+        profile = builder.profile(_reader(path)(path, builder), between)
     if not profile.kernels:
         profile.notes.insert(0, "it holds copies and no kernel" if profile.copies else EMPTY)
     # The calls are those of the whole file.
-    profile.notes += gaps.missing_kernels(profile, tally.launch_calls) if not between else []
-    profile.notes += gaps.unclassified(profile, tally.categories)
+    profile.notes += gaps.missing_kernels(profile, builder.launch_calls) if not between else []
+    profile.notes += gaps.unclassified(profile, builder.categories)
     return profile
 
 
@@ -90,7 +90,7 @@ def _reader(path: Path) -> _Reader:
                 return module.read
         says_empty |= "No kernels were profiled" in line
     if says_empty:
-        return lambda path, tally: "nvprof or ncu"
+        return lambda path, builder: "nvprof or ncu"
     raise UnknownFormat(
         "is in no known format; stepbench reads the PyTorch profiler's traces and tables, the text and CSV "
         "of nsys, ncu and nvprof, rocprof's CSV and JSON, and nsys and rocprofv3 databases (text must be "

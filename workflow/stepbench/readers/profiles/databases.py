@@ -6,9 +6,9 @@ from pathlib import Path
 
 from stepbench.errors import InputError
 from stepbench.readers.files import Truncated, UnknownFormat, is_gzip
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.gaps import hidden_graphs, is_launch
 from stepbench.readers.profiles.rocprof import BARRIER
-from stepbench.readers.profiles.tally import Tally
 
 _COPY_KINDS = {
     **{1: "Host-to-Device", 2: "Device-to-Host", 3: "Host-to-Array", 4: "Array-to-Host", 5: "Array-to-Array"},
@@ -23,7 +23,7 @@ _COPY_KINDS = {
 }
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     if is_gzip(path):
         raise InputError("is a packed database; unpack it with gunzip")
     _check_length(path)
@@ -32,10 +32,10 @@ def read(path: Path, tally: Tally) -> str:
             database.text_factory = lambda raw: raw.decode(errors="replace")
             tables = {name for (name,) in database.execute("SELECT name FROM sqlite_master")}
             if "StringIds" in tables:
-                _read_nsys(database, tables, tally)
+                _read_nsys(database, tables, builder)
                 return "nsys sqlite"
             if "kernels" in tables:
-                _read_rocpd(database, tables, tally)
+                _read_rocpd(database, tables, builder)
                 return "rocprofv3 sqlite"
     except (sqlite3.Error, TypeError) as error:
         raise InputError(f"is a damaged database: {error}") from None
@@ -53,39 +53,39 @@ def _check_length(path: Path) -> None:
         raise Truncated(f"it has {size:,} of {expected:,} bytes")
 
 
-def _read_nsys(database: sqlite3.Connection, tables: set[str], tally: Tally) -> None:
+def _read_nsys(database: sqlite3.Connection, tables: set[str], builder: ProfileBuilder) -> None:
     """A table is absent when it would have no row."""
     if "CUPTI_ACTIVITY_KIND_KERNEL" in tables:
         for name, start, end, device in database.execute(
             "SELECT coalesce(value, 'unnamed'), start, end, deviceId FROM CUPTI_ACTIVITY_KIND_KERNEL "
             "LEFT JOIN StringIds ON StringIds.id = demangledName"
         ):
-            tally.launch(name, start, end, device)
+            builder.launch(name, start, end, device)
     if "CUPTI_ACTIVITY_KIND_MEMCPY" in tables:
         for kind, start, end, device in database.execute(
             "SELECT copyKind, start, end, deviceId FROM CUPTI_ACTIVITY_KIND_MEMCPY"
         ):
-            tally.launch(
+            builder.launch(
                 f"[CUDA memcpy {_COPY_KINDS.get(kind, 'Unknown')}]", start, end, device, is_copy=True
             )
     if "CUPTI_ACTIVITY_KIND_MEMSET" in tables:
         for start, end, device in database.execute(
             "SELECT start, end, deviceId FROM CUPTI_ACTIVITY_KIND_MEMSET"
         ):
-            tally.launch("[CUDA memset]", start, end, device, is_copy=True)
+            builder.launch("[CUDA memset]", start, end, device, is_copy=True)
     if "CUPTI_ACTIVITY_KIND_GRAPH_TRACE" in tables and (
         graphs := database.execute("SELECT count(*) FROM CUPTI_ACTIVITY_KIND_GRAPH_TRACE").fetchone()[0]
     ):
-        tally.notes.append(hidden_graphs(graphs, "nsys"))
+        builder.notes.append(hidden_graphs(graphs, "nsys"))
     elif "CUPTI_ACTIVITY_KIND_RUNTIME" in tables:
         calls = database.execute(
             "SELECT value, count(*) FROM CUPTI_ACTIVITY_KIND_RUNTIME JOIN StringIds ON StringIds.id = nameId "
             "GROUP BY value"
         )
-        tally.launch_calls.update({name: count for name, count in calls if is_launch(name)})
+        builder.launch_calls.update({name: count for name, count in calls if is_launch(name)})
 
 
-def _read_rocpd(database: sqlite3.Connection, tables: set[str], tally: Tally) -> None:
+def _read_rocpd(database: sqlite3.Connection, tables: set[str], builder: ProfileBuilder) -> None:
     """The tables' names end in a UUID, so these are views. Their schemas differ in how they name a device."""
     columns = {column[0] for column in database.execute("SELECT * FROM kernels LIMIT 0").description}
     agent = "agent_abs_index" if "agent_abs_index" in columns else "agent_absolute_index"
@@ -93,10 +93,10 @@ def _read_rocpd(database: sqlite3.Connection, tables: set[str], tally: Tally) ->
     for name, start, end, device in database.execute(f"SELECT name, start, end, {agent} FROM kernels"):
         gpus.add(device)
         if name != BARRIER:
-            tally.launch(name or "unnamed", start, end, device)
+            builder.launch(name or "unnamed", start, end, device)
     if "memory_copies" in tables:
         for name, start, end, target, source in database.execute(
             f"SELECT name, start, end, dst_{agent}, src_{agent} FROM memory_copies"
         ):
             device = source if source in gpus and target not in gpus else target
-            tally.launch(name or "MEMORY_COPY", start, end, device, is_copy=True)
+            builder.launch(name or "MEMORY_COPY", start, end, device, is_copy=True)

@@ -8,7 +8,7 @@ from stepbench.errors import InputError
 from stepbench.readers.categories import Categories
 from stepbench.readers.files import NoTimes, UnknownFormat
 from stepbench.readers.profiles import read_profile, reports
-from stepbench.readers.profiles.tally import adding_up
+from stepbench.readers.profiles.builder import adding_up
 from stepbench.records import Profile
 
 _RANK = re.compile(r"rank[-_ ]?(\d+)", re.IGNORECASE)

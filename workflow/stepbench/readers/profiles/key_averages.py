@@ -11,8 +11,8 @@ from typing import NamedTuple
 from stepbench.readers.files import NoTimes, Truncated
 from stepbench.readers.log_lines import ended_lines
 from stepbench.readers.profiles import numbers
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import reading
-from stepbench.readers.profiles.tally import Tally
 
 TELLING = re.compile(r"\bName\s+Self CPU (total )?%\s+Self CPU", re.IGNORECASE)
 
@@ -52,40 +52,44 @@ class _Table:
         return [row for row in on_device if row.name not in ranges and not _RANGE.match(row.name)]
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     tables = _tables(path)
     table = max(reversed(tables), key=lambda each: len(each.kernels()))
     if not table.rows:
         raise Truncated("its table breaks off before the first row")
     if len(tables) > 1:
-        tally.notes.append(f"of its {len(tables)} tables, only number {tables.index(table) + 1} counts")
+        builder.notes.append(f"of its {len(tables)} tables, only number {tables.index(table) + 1} counts")
     if not table.device_column and any(re.match(r"(?!cpu)\w+ total", name) for name in table.columns):
         raise NoTimes("before torch 1.7 the table had no self times of the GPU")
-    tally.on_cpu = not table.device_column
-    counted = [row for row in table.rows if not _RANGE.match(row.name)] if tally.on_cpu else table.kernels()
-    if not (tally.on_cpu or counted):
+    builder.on_cpu = not table.device_column
+    counted = [row for row in table.rows if not _RANGE.match(row.name)] if builder.on_cpu else table.kernels()
+    if not (builder.on_cpu or counted):
         counted = [row for row in table.rows if row.on_host and row.device_ns and not _RANGE.match(row.name)]
-        tally.notes += ["it lists no kernels, so operators stand in, each with its self time"] * bool(counted)
+        builder.notes += ["it lists no kernels, so operators stand in, each with its self time"] * bool(
+            counted
+        )
     for row in counted:
         is_copy = bool(_COPY.match(row.name))
-        tally.add(row.name, row.host_ns if tally.on_cpu else row.device_ns, row.calls, is_copy)
+        builder.add(row.name, row.host_ns if builder.on_cpu else row.device_ns, row.calls, is_copy)
     # On the device a step has a range for each stream.
     steps = sorted(
         (row for row in table.rows if row.name == "ProfilerStep*"), key=lambda row: not row.on_host
     )
-    tally.steps = steps[0].calls if steps and steps[0].on_host else None
+    builder.steps = steps[0].calls if steps and steps[0].on_host else None
     if any(row.name.endswith("...") for row in counted):
-        tally.notes.append("long names are cut short; `max_name_column_width=None` keeps them whole")
+        builder.notes.append("long names are cut short; `max_name_column_width=None` keeps them whole")
     shown_ns = (
-        sum(row.host_ns for row in table.rows) if tally.on_cpu else sum(row.device_ns for row in counted)
+        sum(row.host_ns for row in table.rows) if builder.on_cpu else sum(row.device_ns for row in counted)
     )
-    if not (total_ns := table.totals_ns.get(tally.on_cpu)):
-        tally.notes.append("it lacks its closing total, so rows may be missing")
+    if not (total_ns := table.totals_ns.get(builder.on_cpu)):
+        builder.notes.append("it lacks its closing total, so rows may be missing")
     elif shown_ns < 0.98 * total_ns:
         share = f"{shown_ns / total_ns:.0%} of the {total_ns / 1e6:,.5g} ms"
-        tally.notes.append(f"it is incomplete: its rows hold {share} that it gives in all; {_MORE_ROWS}")
+        builder.notes.append(f"it is incomplete: its rows hold {share} that it gives in all; {_MORE_ROWS}")
     elif shown_ns > 1.02 * total_ns:
-        tally.notes.append(f"its rows exceed its total, so one is a marked range and no kernel; {_MORE_ROWS}")
+        builder.notes.append(
+            f"its rows exceed its total, so one is a marked range and no kernel; {_MORE_ROWS}"
+        )
     return "key_averages"
 
 

@@ -12,12 +12,12 @@ import msgspec
 
 from stepbench.readers.files import NoTimes, UnknownFormat
 from stepbench.readers.profiles import json_files
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.gaps import is_launch
 from stepbench.readers.profiles.kineto_events import Event
 from stepbench.readers.profiles.kineto_gemms import gemms_on_cpu, gemms_on_gpu
 from stepbench.readers.profiles.kineto_launchers import launched
 from stepbench.readers.profiles.kineto_stalls import stalls_on_cpu, stalls_on_gpu
-from stepbench.readers.profiles.tally import Tally
 
 # An object with the events in it, or the bare list of them.
 TELLING = re.compile(
@@ -54,9 +54,9 @@ class _Trace(msgspec.Struct):
     distributedInfo: _Distributed | None = None
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     events: dict[str, list[Event]] = defaultdict(list)
-    for event in _decode(path, tally):
+    for event in _decode(path, builder):
         if event.ph == "X":
             events[_KINDS.get(event.cat, "foreign")].append(event)
     if list(events) == ["foreign"]:
@@ -69,38 +69,38 @@ def read(path: Path, tally: Tally) -> str:
             operators.append(event)
     if events["kernel"] or events["copy"]:
         if steps:
-            _find_backlog(events, steps, tally)
-        _add_gpu_work(events["kernel"], events["copy"], tally)
-        tally.gemms = gemms_on_gpu(operators, events["launch"], events["kernel"], tally.categories)
-        tally.stalls = stalls_on_gpu(events, operators)
-        _add_launches(events, operators, tally)
+            _find_backlog(events, steps, builder)
+        _add_gpu_work(events["kernel"], events["copy"], builder)
+        builder.gemms = gemms_on_gpu(operators, events["launch"], events["kernel"], builder.categories)
+        builder.stalls = stalls_on_gpu(events, operators)
+        _add_launches(events, operators, builder)
     elif any("Launch" in event.name for event in events["launch"]):
-        tally.notes.append("kernels were launched, but the profiler could not see the GPU")
+        builder.notes.append("kernels were launched, but the profiler could not see the GPU")
     else:
-        tally.on_cpu = True
+        builder.on_cpu = True
         collectives = [e for e in events["host"] if e.cat == "user_annotation" and e.name.startswith("gloo:")]
         updates = [event for event in events["host"] if event.name.startswith("Optimizer.step#")]
         for name, microseconds in (*_self_times(operators, updates), *((e.name, e.dur) for e in collectives)):
-            tally.add(name, 1000 * microseconds)
-        tally.gemms = gemms_on_cpu(operators)
-        tally.stalls = stalls_on_cpu(events, operators, collectives)
-    _count_steps(steps, operators or events["launch"], tally)
+            builder.add(name, 1000 * microseconds)
+        builder.gemms = gemms_on_cpu(operators)
+        builder.stalls = stalls_on_cpu(events, operators, collectives)
+    _count_steps(steps, operators or events["launch"], builder)
     return "kineto"
 
 
-def _decode(path: Path, tally: Tally) -> list[Event]:
+def _decode(path: Path, builder: ProfileBuilder) -> list[Event]:
     trace = json_files.decode(path, _Trace | list[Event])
     events = trace.traceEvents if isinstance(trace, _Trace) else trace
     if events is None:
         raise UnknownFormat("is in no known format: JSON without `traceEvents`")
     if isinstance(trace, _Trace) and trace.distributedInfo:
-        tally.rank, tally.world_size = trace.distributedInfo.rank, trace.distributedInfo.world_size
+        builder.rank, builder.world_size = trace.distributedInfo.rank, trace.distributedInfo.world_size
     if isinstance(trace, _Trace) and len(names := {each.name for each in trace.deviceProperties}) == 1:
-        tally.device_name = names.pop()
+        builder.device_name = names.pop()
     return events
 
 
-def _find_backlog(events: dict[str, list[Event]], steps: list[Event], tally: Tally) -> None:
+def _find_backlog(events: dict[str, list[Event]], steps: list[Event], builder: ProfileBuilder) -> None:
     """A host that runs ahead of its GPU starts recording while an earlier step's kernels are still queued."""
     began = min(step.ts for step in steps)
     launches = (launch for launch in events["launch"] if launch.ts >= began)
@@ -114,13 +114,13 @@ def _find_backlog(events: dict[str, list[Event]], steps: list[Event], tally: Tal
     )
     if not (count := next(own, 0)):
         return
-    fate = "left out" if tally.steps_only else "in these totals"
-    tally.notes.append(f"{count:,} kernels were launched before its first step, and are {fate}")
-    for kind in ("kernel", "copy") if tally.steps_only else ():
+    fate = "left out" if builder.steps_only else "in these totals"
+    builder.notes.append(f"{count:,} kernels were launched before its first step, and are {fate}")
+    for kind in ("kernel", "copy") if builder.steps_only else ():
         events[kind] = [event for event in events[kind] if not 0 < event.ts < kernels[count].ts]
 
 
-def _add_gpu_work(kernels: list[Event], copies: list[Event], tally: Tally) -> None:
+def _add_gpu_work(kernels: list[Event], copies: list[Event], builder: ProfileBuilder) -> None:
     if kernels and not any(kernel.dur or kernel.ts for kernel in kernels):
         raise NoTimes("the profiler gave every kernel a start and a duration of 0")
     origin = next((event.ts for event in kernels or copies if event.ts), 0)
@@ -129,24 +129,24 @@ def _add_gpu_work(kernels: list[Event], copies: list[Event], tally: Tally) -> No
         for event in group:
             if event.ts or (event.dur and origin < _LATE_US):
                 start = round(1000 * (event.ts - origin))
-                tally.launch(event.name, start, start + round(1000 * event.dur), event.device(), is_copy)
+                builder.launch(event.name, start, start + round(1000 * event.dur), event.device(), is_copy)
             else:
-                tally.add(event.name, 1000 * event.dur, is_copy=is_copy)
+                builder.add(event.name, 1000 * event.dur, is_copy=is_copy)
                 timeless += 1
     if timeless:
-        tally.notes.append(f"{timeless:,} calls have lost their times, so the totals may be too low")
+        builder.notes.append(f"{timeless:,} calls have lost their times, so the totals may be too low")
     if _overrun_us(kernels) > _OVERRUN_SHARE * sum(kernel.dur for kernel in kernels):
-        tally.notes.append("kernels of one stream overlap, so their totals exceed the time that they took")
+        builder.notes.append("kernels of one stream overlap, so their totals exceed the time that they took")
 
 
-def _add_launches(events: dict[str, list[Event]], operators: list[Event], tally: Tally) -> None:
+def _add_launches(events: dict[str, list[Event]], operators: list[Event], builder: ProfileBuilder) -> None:
     calls = Counter(event.name for event in events["launch"])
-    tally.launch_calls.update({name: count for name, count in calls.items() if is_launch(name)})
+    builder.launch_calls.update({name: count for name, count in calls.items() if is_launch(name)})
     # Following all kernels would take a tenth longer.
     names = {kernel.name for kernel in events["kernel"]}
-    wanted = names if tally.with_launchers else set(filter(tally.categories.is_doubtful, names))
+    wanted = names if builder.with_launchers else set(filter(builder.categories.is_doubtful, names))
     if kernels := [kernel for kernel in events["kernel"] if kernel.name in wanted]:
-        tally.launched = launched(operators, events["launch"], kernels)
+        builder.launched = launched(operators, events["launch"], kernels)
 
 
 def _overrun_us(kernels: list[Event]) -> float:
@@ -160,7 +160,7 @@ def _overrun_us(kernels: list[Event]) -> float:
     return overrun
 
 
-def _count_steps(steps: list[Event], work: list[Event], tally: Tally) -> None:
+def _count_steps(steps: list[Event], work: list[Event], builder: ProfileBuilder) -> None:
     """A profiler that is stopped by hand leaves a last step with nothing in it."""
     starts = sorted(event.ts for event in work)
     durations = {
@@ -169,7 +169,7 @@ def _count_steps(steps: list[Event], work: list[Event], tally: Tally) -> None:
         if not starts or bisect.bisect_left(starts, step.ts) < bisect.bisect_right(starts, step.ts + step.dur)
     }
     if durations:
-        tally.steps, tally.step_ms = len(durations), sum(durations.values()) / len(durations) / 1000
+        builder.steps, builder.step_ms = len(durations), sum(durations.values()) / len(durations) / 1000
 
 
 def _self_times(operators: list[Event], updates: list[Event]) -> Iterator[tuple[str, float]]:

@@ -4,10 +4,10 @@ import bisect
 from collections import defaultdict
 from collections.abc import Iterable
 
-from stepbench.attach.stepbench_inside.messages import TYPE_NAMES
 from stepbench.readers.categories import Categories
 from stepbench.readers.profiles.kineto_events import Event
 from stepbench.records import Gemm
+from stepbench.worker.protocol import TYPE_NAMES
 
 # The place of the left matrix among the operator's inputs.
 _LEFT = {

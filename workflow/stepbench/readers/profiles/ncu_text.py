@@ -6,8 +6,8 @@ from pathlib import Path
 
 from stepbench.readers.log_lines import ended_lines
 from stepbench.readers.profiles import ncu, numbers
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import reading
-from stepbench.readers.profiles.tally import Tally
 
 _SIZES = r" \(\d+, ?\d+, ?\d+\)x\(\d+, ?\d+, ?\d+\)"
 # Until 2022 a date stood in place of the sizes. A summary by kernel counts the launches.
@@ -21,18 +21,18 @@ TELLING = re.compile(
 _TIME = re.compile(rf"\s*({'|'.join(map(re.escape, ncu.TIMES))})\s+(\w+)\s+(\S.*)", re.IGNORECASE)
 
 
-def read(path: Path, tally: Tally) -> str:
-    ncu.add_launches(list(_launches(path, tally)), tally)
+def read(path: Path, builder: ProfileBuilder) -> str:
+    ncu.add_launches(list(_launches(path, builder)), builder)
     return "ncu text"
 
 
-def _launches(path: Path, tally: Tally) -> Iterator[ncu.Launch]:
+def _launches(path: Path, builder: ProfileBuilder) -> Iterator[ncu.Launch]:
     times: list[tuple[int, int, int]] | None = None
     calls = 1
     for line, text in enumerate(ended_lines(path), 1):
         if head := TELLING.search(text):
             times, calls = [], int(head["calls"] or head["early_calls"] or 1)
-            tally.devices.add(head["device"] or head["summed"])
+            builder.devices.add(head["device"] or head["summed"])
             yield text[: head.start()].strip(), times
         elif times is not None and (row := _TIME.match(text)) and "nan" not in row[3] and "n/a" not in row[3]:
             with reading(line, is_ended := text.endswith("\n")):

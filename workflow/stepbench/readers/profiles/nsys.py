@@ -10,9 +10,9 @@ from typing import NamedTuple
 from stepbench.readers.files import NoTimes
 from stepbench.readers.log_lines import ended_lines
 from stepbench.readers.profiles import numbers
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.gaps import is_launch
 from stepbench.readers.profiles.tables import Row, Table, account_for, header, read_csv, reading
-from stepbench.readers.profiles.tally import Tally
 
 _HEADER = header(
     r"Time ?\(%\)\W+Total Time|Start \(\w+\)\W+Duration \(\w+\)\W+CorrId"
@@ -37,33 +37,33 @@ class _Entry(NamedTuple):
     """In a trace: the start, and the device."""
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     kernels, copies = (defaultdict[Table, list[_Entry]](list) for _ in range(2))
 
     def take(row: Row) -> None:
         if row.table.has("num calls") and is_launch(name := row.cells.get("name", "").strip()):
-            tally.launch_calls[name] = max(tally.launch_calls[name], numbers.count(row["num calls"]))
+            builder.launch_calls[name] = max(builder.launch_calls[name], numbers.count(row["num calls"]))
         elif entry := _entry(row):
             (copies if _COPY.match(entry.name) else kernels)[row.table].append(entry)
 
-    tables = read_csv(path, _HEADER, take, tally.notes, ends=_NEXT_REPORT)
+    tables = read_csv(path, _HEADER, take, builder.notes, ends=_NEXT_REPORT)
     layout = "csv" if tables else "text"
-    tables = tables or _read_text(path, take, tally.notes)
+    tables = tables or _read_text(path, take, builder.notes)
     if tables and not any(table.first_of("total time", "duration") for table in tables):
         raise NoTimes("it holds the sizes of copies; export the report cuda_gpu_kern_sum")
     if tables and not kernels and not copies:
-        tally.notes.append("none of its tables lists kernels; export the report cuda_gpu_kern_sum")
+        builder.notes.append("none of its tables lists kernels; export the report cuda_gpu_kern_sum")
     counted = _without_repeats(kernels)
     if len(counted) > 1:
-        tally.notes.append(f"its totals add up {len(counted)} kernel tables")
+        builder.notes.append(f"its totals add up {len(counted)} kernel tables")
     if any(entry.name.endswith(("\u2026", "...")) for entry in chain(*counted)):
-        tally.notes.append("long names are cut short, so some kernels share a row; CSV keeps them whole")
+        builder.notes.append("long names are cut short, so some kernels share a row; CSV keeps them whole")
     for is_copy, entries in ((False, counted), (True, _without_repeats(copies))):
         for name, total_ns, calls, place in chain(*entries):
             if place:
-                tally.launch(name, place[0], place[0] + total_ns, place[1], is_copy)
+                builder.launch(name, place[0], place[0] + total_ns, place[1], is_copy)
             else:
-                tally.add(name, total_ns, calls, is_copy)
+                builder.add(name, total_ns, calls, is_copy)
     return f"nsys {layout}"
 
 

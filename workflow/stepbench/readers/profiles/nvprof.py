@@ -8,8 +8,8 @@ from pathlib import Path
 from stepbench.readers.files import NoTimes, Truncated, UnknownFormat
 from stepbench.readers.log_lines import ended_lines, lines
 from stepbench.readers.profiles import numbers
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import Row, Table, account_for, header, read_csv, reading
-from stepbench.readers.profiles.tally import Tally
 
 _HEADER = header(
     r"Time\(%\)\W+Time\W+Calls\W|\bStart\W+Duration\W.*\bDevice\W+Context\W+Stream\W",
@@ -26,7 +26,7 @@ _TRACE_COLUMN = re.compile(r"(?:Grid|Block) Size|\S+", re.IGNORECASE)
 _CELL = r"(?:\([\d ]+\)|\S+)\s+"
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     # NVTX ranges repeat the kernels, and the older summary lists API calls under the same header.
     sections = [(1, _KERNELS_SECTION)]
     sections += [(n, found[1]) for n, text in enumerate(lines(path), 1) if (found := _SECTION.match(text))]
@@ -34,11 +34,11 @@ def read(path: Path, tally: Tally) -> str:
 
     def take(row: Row) -> None:
         if next(name for start, name in reversed(sections) if start <= row.line) == _KERNELS_SECTION:
-            _add(row, tally, stream_ends)
+            _add(row, builder, stream_ends)
 
-    tables = read_csv(path, _HEADER, take, tally.notes, ends=_SECTION)
+    tables = read_csv(path, _HEADER, take, builder.notes, ends=_SECTION)
     layout = "csv" if tables else "text"
-    tables = tables or _read_text(path, take, tally.notes)
+    tables = tables or _read_text(path, take, builder.notes)
     if not tables and any(name in ("Metric result", "Event result") for _, name in sections):
         raise NoTimes("it holds metrics only; run nvprof again without --metrics and --events")
     if not tables and not any("No kernels were profiled" in text for text in lines(path)):
@@ -46,18 +46,20 @@ def read(path: Path, tally: Tally) -> str:
             raise Truncated("no table follows its `Profiling result:`")
         raise UnknownFormat("is in no known format: from nvprof, but neither a GPU summary nor a GPU trace")
     if layout == "text" and stream_ends:
-        tally.notes.append("its starts are rounded to six digits, so the timeline is rough; --csv keeps them")
+        builder.notes.append(
+            "its starts are rounded to six digits, so the timeline is rough; --csv keeps them"
+        )
     if (processes := sum(name == _KERNELS_SECTION for _, name in sections[1:])) > 1:
-        tally.notes.append(f"its totals add up {processes} processes")
+        builder.notes.append(f"its totals add up {processes} processes")
     return f"nvprof {'trace' if any(table.has('start') for table in tables) else 'summary'} {layout}"
 
 
-def _add(row: Row, tally: Tally, stream_ends: dict[Hashable, int]) -> None:
+def _add(row: Row, builder: ProfileBuilder, stream_ends: dict[Hashable, int]) -> None:
     name = row.name("name")
     is_copy = bool(re.match(r"\[(CUDA mem|Unified Memory Memcpy)", name))
     if not row.table.has("start"):
         if row.cells.get("type", "").strip() in ("GPU activities", ""):
-            tally.add(name, row.time_ns("time"), numbers.count(row["calls"]), is_copy)
+            builder.add(name, row.time_ns("time"), numbers.count(row["calls"]), is_copy)
             row.count_share("%")
     elif row["device"] not in ("", "-") and (is_copy or not name.startswith("[")):
         # The other rows are API calls, page faults and markers.
@@ -71,7 +73,7 @@ def _add(row: Row, tally: Tally, stream_ends: dict[Hashable, int]) -> None:
         if row["stream"].isdecimal():
             start = max(start, stream_ends.get(stream, 0))
         stream_ends[stream] = end = start + row.time_ns("duration")
-        tally.launch(re.sub(r" \[\d+\]$", "", name), start, end, device, is_copy)
+        builder.launch(re.sub(r" \[\d+\]$", "", name), start, end, device, is_copy)
 
 
 def _read_text(path: Path, take: Callable[[Row], None], notes: list[str]) -> list[Table]:

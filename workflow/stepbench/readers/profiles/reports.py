@@ -10,7 +10,7 @@ from pathlib import Path
 from stepbench.errors import InputError
 from stepbench.readers.files import is_gzip
 from stepbench.readers.profiles import databases, ncu
-from stepbench.readers.profiles.tally import Tally
+from stepbench.readers.profiles.builder import ProfileBuilder
 
 NCU_MAGIC = b"NVR\0"
 NSYS_MAGIC = b"NVIDIA Tegra Profiler Report"
@@ -22,14 +22,14 @@ _EXPORTS = {
 }
 
 
-def read_nsys(path: Path, tally: Tally) -> str:
+def read_nsys(path: Path, builder: ProfileBuilder) -> str:
     with _exported(path, "nsys") as exported:
-        return databases.read(exported, tally)
+        return databases.read(exported, builder)
 
 
-def read_ncu(path: Path, tally: Tally) -> str:
+def read_ncu(path: Path, builder: ProfileBuilder) -> str:
     with _exported(path, "ncu") as exported:
-        return ncu.read(exported, tally)
+        return ncu.read(exported, builder)
 
 
 def make_portable(path: Path, tool: str) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from stepbench.readers.files import NoTimes
 from stepbench.readers.profiles import numbers
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import Row, header, read_csv
-from stepbench.readers.profiles.tally import Tally
 
 TELLING = header(
     r"\bName\W+Calls\W+TotalDurationNs|\bIndex\W+KernelName|Dispatch_ID\W.*Kernel_Name|\bKind\W.*Start_Timestamp",
@@ -23,7 +23,7 @@ _COPY = re.compile(r"Copy(Host|Device)To(Host|Device)\w*|FillBuffer|MEMORY_COPY_
 _NAMES = ("name", "kernelname", "kernel_name", "direction")
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     statistics: list[tuple[str, int, int]] = []
     dispatches: set[tuple[int, int, str]] = set()
 
@@ -34,18 +34,18 @@ def read(path: Path, tally: Tally) -> str:
             if row.table.has("percentage"):
                 row.count_share("percentage")
         elif name != BARRIER:
-            _dispatch(row, name, tally, dispatches)
+            _dispatch(row, name, builder, dispatches)
 
-    tables = read_csv(path, TELLING, take, tally.notes, loose_name=_NAMES)
+    tables = read_csv(path, TELLING, take, builder.notes, loose_name=_NAMES)
     if tables and tables[0].has("totaldurationns"):
-        _add_statistics(statistics, path, tally)
+        _add_statistics(statistics, path, builder)
         return "rocprofv3 stats" if tables[0].has("minns") else "rocprof stats"
     if tables and tables[0].has("kernelname"):
         return "rocprof dispatches"
     return "rocprofv3 trace" if tables and tables[0].has("agent_id") else "rocprofv2 dispatches"
 
 
-def _dispatch(row: Row, name: str, tally: Tally, seen: set[tuple[int, int, str]]) -> None:
+def _dispatch(row: Row, name: str, builder: ProfileBuilder, seen: set[tuple[int, int, str]]) -> None:
     table = row.table
     edges = table.first_of("beginns", "start_timestamp"), table.first_of("endns", "end_timestamp")
     if not (edges[0] and edges[1]):
@@ -58,16 +58,16 @@ def _dispatch(row: Row, name: str, tally: Tally, seen: set[tuple[int, int, str]]
         if (start, end, device) in seen:
             return
         seen.add((start, end, device))
-    tally.launch(name, start, end, device, is_copy=table.has("direction"))
+    builder.launch(name, start, end, device, is_copy=table.has("direction"))
 
 
-def _add_statistics(rows: list[tuple[str, int, int]], path: Path, tally: Tally) -> None:
+def _add_statistics(rows: list[tuple[str, int, int]], path: Path, builder: ProfileBuilder) -> None:
     """Kernels, API calls, copies and domains all have the same header."""
     if rows and all(_DOMAIN.fullmatch(name) for name, _, _ in rows):
-        tally.notes.append("it holds totals by domain; the kernels are in *_kernel_stats.csv")
+        builder.notes.append("it holds totals by domain; the kernels are in *_kernel_stats.csv")
     elif 2 * sum(bool(_API.fullmatch(row[0])) for row in rows) > len(rows) or "marker_api_stats" in path.name:
-        tally.notes.append("it holds API calls; the kernels are in *.stats.csv or *_kernel_stats.csv")
+        builder.notes.append("it holds API calls; the kernels are in *.stats.csv or *_kernel_stats.csv")
     else:
         for name, total_ns, calls in rows:
             if name != BARRIER:
-                tally.add(name, total_ns, calls, is_copy=bool(_COPY.fullmatch(name)))
+                builder.add(name, total_ns, calls, is_copy=bool(_COPY.fullmatch(name)))

@@ -6,8 +6,8 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from stepbench.readers.profiles import json_files
+from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.rocprof import BARRIER
-from stepbench.readers.profiles.tally import Tally
 
 TELLING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"rocprofiler-sdk-tool"')
 _COPIES = {1: "HOST_TO_HOST", 2: "HOST_TO_DEVICE", 3: "DEVICE_TO_HOST", 4: "DEVICE_TO_DEVICE"}
@@ -62,7 +62,7 @@ class _File(Struct):
     processes: list[_Process] = field(name="rocprofiler-sdk-tool")
 
 
-def read(path: Path, tally: Tally) -> str:
+def read(path: Path, builder: ProfileBuilder) -> str:
     products = set()
     for process in json_files.decode(path, _File).processes:
         names = {
@@ -72,12 +72,12 @@ def read(path: Path, tally: Tally) -> str:
         for dispatch in process.buffer_records.kernel_dispatch:
             gpus.add(device := dispatch.dispatch_info.agent_id.handle)
             if (name := names.get(dispatch.dispatch_info.kernel_id) or "unnamed") != BARRIER:
-                tally.launch(name, dispatch.start_timestamp, dispatch.end_timestamp, device)
+                builder.launch(name, dispatch.start_timestamp, dispatch.end_timestamp, device)
         for copy in process.buffer_records.memory_copy:
             source, target = copy.src_agent_id.handle, copy.dst_agent_id.handle
             name = f"MEMORY_COPY_{_COPIES.get(copy.operation, 'UNKNOWN')}"
             device = source if source in gpus and target not in gpus else target
-            tally.launch(name, copy.start_timestamp, copy.end_timestamp, device, is_copy=True)
+            builder.launch(name, copy.start_timestamp, copy.end_timestamp, device, is_copy=True)
         products |= {agent.product_name for agent in process.agents if agent.id.handle in gpus}
-    tally.device_name = products.pop() if len(products) == 1 else ""
+    builder.device_name = products.pop() if len(products) == 1 else ""
     return "rocprofv3 json"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from stepbench.analysis import costs
 from stepbench.analysis.row import Row, groups
-from stepbench.analysis.search.survey import Survey, gain
+from stepbench.analysis.search.state import SearchState, gain
 from stepbench.analysis.summary import STANDS_IN, Findings
 from stepbench.plan.expansion import describe
 from stepbench.records import RUN_DIR, Script
@@ -32,7 +32,7 @@ class Decision:
 def decisions(findings: Findings) -> list[Decision]:
     """One for each recommended point or search, or else one that says why there is none."""
     made = [_for(row, findings) for row in findings.rows if row.recommended]
-    made += [_of_a_search(survey, findings) for survey in findings.surveys if not survey.winner]
+    made += [_of_a_search(state, findings) for state in findings.searches if not state.winner]
     if made:
         return made
     if judged := [row for row in findings.rows if row.speedup and not row.is_wrong]:
@@ -43,13 +43,11 @@ def decisions(findings: Findings) -> list[Decision]:
     return [_without_a_verdict(findings)]
 
 
-def _of_a_search(survey: Survey, findings: Findings) -> Decision:
-    doubts = list(searching.cut_short(survey, findings))
-    is_open = (
-        survey.standing.step or doubts or (survey.finalist and survey.finalist.verdict == "inconclusive")
-    )
-    advice = "No answer" if survey.obstacle else "Not settled" if is_open else "Nothing"
-    return Decision(advice, sure=searching.outcome(survey, findings)[:1], doubts=doubts)
+def _of_a_search(state: SearchState, findings: Findings) -> Decision:
+    doubts = list(searching.cut_short(state, findings))
+    is_open = state.decision.step or doubts or (state.finalist and state.finalist.verdict == "inconclusive")
+    advice = "No answer" if state.obstacle else "Not settled" if is_open else "Nothing"
+    return Decision(advice, sure=searching.outcome(state, findings)[:1], doubts=doubts)
 
 
 def _without_a_verdict(findings: Findings) -> Decision:
@@ -216,12 +214,12 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
     ]
     if row.verdict != "inconclusive" and (share := row.others_share or 0) >= unsettled.BUSY:
         said.append(f"Other processes took {share:.0%} of the cores, so a quiet machine may differ.")
-    if not findings.surveys and (
+    if not findings.searches and (
         count := sum(each.verdict == "inconclusive" for each in findings.rows if each is not row)
     ):
         said.append(f"{count} other point{'s are' if count > 1 else ' is'} inconclusive.")
-    for survey in (each for each in findings.surveys if each.winner is row):
-        said += searching.cut_short(survey, findings)
+    for state in (each for each in findings.searches if each.winner is row):
+        said += searching.cut_short(state, findings)
     notes = [_sentence(note) for note in row.notes if note != str(row.leak)]
     for note in baseline.notes if baseline else ():
         notes += [f"Of the baseline: {note}."] * (note not in row.notes and not note.startswith(STANDS_IN))

@@ -124,7 +124,7 @@ class Points:
             "summary",
             lines,
             [*shown, "samples_per_s", *units, *_AFTER_THE_RATES],
-            first=12 if self._findings.surveys else None,
+            first=12 if self._findings.searches else None,
         )
 
     def changes(self) -> Table:

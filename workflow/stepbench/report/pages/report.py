@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 from stepbench.analysis.machines import machines
 from stepbench.analysis.problems import gate
-from stepbench.analysis.progress import Progress
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.summary import Findings
 from stepbench.analysis.tables.columns import layouts
 from stepbench.data.shards import part_folder, whole_shard
-from stepbench.masking import masked
 from stepbench.passes import of
 from stepbench.passes.card import Card
 from stepbench.records import FeatureSet, Job, Plan, Shard
@@ -21,6 +20,7 @@ from stepbench.report.pages.points import Points
 from stepbench.report.pages.table import Cell, Download, Table
 from stepbench.report.spreadsheet import as_csv
 from stepbench.store import Attempt, Store
+from stepbench.store.masking import masked
 
 LARGEST_DOWNLOAD_BYTES = 8 * 2**20
 """Packed. A larger table would keep the page from being mailed."""
@@ -36,7 +36,11 @@ class Section(NamedTuple):
 
 
 def write(
-    progress: Progress, findings: list[Findings], plots: list[dict[Path, str]], plotted: int, pending: int
+    progress: StoredResults,
+    findings: list[Findings],
+    plots: list[dict[Path, str]],
+    plotted: int,
+    pending: int,
 ) -> None:
     """`plots` has each experiment's files, with their captions. The first `plotted` have all of theirs."""
     cards = [

@@ -40,7 +40,7 @@ class Plot:
         return f"{prefix}-{self.name}.svg"
 
 
-class Sheet:
+class Canvas:
     """Panels one above the other, and a legend below. Fixed margins take half the time of a layout engine."""
 
     bar = 1.0
@@ -70,7 +70,7 @@ class Sheet:
     @classmethod
     def of_bars(
         cls, rows: list[str], labels: Sequence[str] = (), columns: int = 1, thickness: float = 0.2
-    ) -> "Sheet":
+    ) -> "Canvas":
         """Row n has its label above a bar that is centred on n, and is `bar` high."""
         texts = [wrapped(label, 48) for label in rows]
         pitch = thickness + 0.12 + _LINE * max(text.count("\n") + 1 for text in texts)

@@ -9,7 +9,7 @@ from stepbench.analysis.advice.cures import of_a_point
 from stepbench.analysis.breakdown import breakdown
 from stepbench.analysis.row import Row
 from stepbench.readers.categories import OTHER
-from stepbench.report.plots.figure import COLOURS, GREY, MAX_BARS, Plot, Sheet, omitted
+from stepbench.report.plots.figure import COLOURS, GREY, MAX_BARS, Canvas, Plot, omitted
 
 
 def categories(rows: list[Row]) -> Iterator[Plot]:
@@ -25,7 +25,7 @@ def categories(rows: list[Row]) -> Iterator[Plot]:
         for index, name in enumerate(names)
         if any(times.get(name) for _, times in shown)
     }
-    sheet = Sheet.of_bars([row.label for row, _ in shown], list(colours), columns=2)
+    sheet = Canvas.of_bars([row.label for row, _ in shown], list(colours), columns=2)
     figure, left, marks = sheet.figure, [0.0] * len(shown), []
     for name, colour in colours.items():
         times = [by_category.get(name, 0) for _, by_category in shown]
@@ -53,7 +53,7 @@ def products(rows: list[Row]) -> Iterator[Plot]:
             advice.roofs and (shown := [each for each in advice.products if each.roof_share][: roofline.TOP])
         ):
             continue
-        sheet = Sheet(2.2, [f"{each.gemm.m} x {each.gemm.n} x {each.gemm.k}" for each in shown], columns=2)
+        sheet = Canvas(2.2, [f"{each.gemm.m} x {each.gemm.n} x {each.gemm.k}" for each in shown], columns=2)
         figure, axes = sheet.figure, sheet.axes
         peaks = advice.roofs.peaks
         ridges = {

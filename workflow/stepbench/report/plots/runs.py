@@ -7,13 +7,13 @@ from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import scaling_series
-from stepbench.analysis.search.survey import Survey
-from stepbench.analysis.search.survey import gain as gain_of
+from stepbench.analysis.search.state import SearchState
+from stepbench.analysis.search.state import gain as gain_of
 from stepbench.analysis.summary import Findings, Gain
 from stepbench.records import Steps
 from stepbench.report.numbers import number
 from stepbench.report.plots import profiles
-from stepbench.report.plots.figure import COLOURS, GREY, MAX_BARS, Plot, Sheet, omitted
+from stepbench.report.plots.figure import COLOURS, GREY, MAX_BARS, Canvas, Plot, omitted
 
 MAX_CURVES = 12
 _VERDICT_COLOURS = {"faster": COLOURS[0], "slower": COLOURS[5], "baseline": "#666666"}
@@ -22,7 +22,7 @@ _DASHES = ("-", "--", "-.", ":")
 
 def plots(comparison: Findings, in_detail: bool) -> Iterator[Plot]:
     rows = [row for row in comparison.main_rows if row.samples_per_s]
-    yield from _trade_offs(comparison.surveys)
+    yield from _trade_offs(comparison.searches)
     yield from _scaling(rows)
     yield from _overlap(rows)
     yield from _throughput(rows)
@@ -40,7 +40,7 @@ def _throughput(rows: list[Row]) -> Iterator[Plot]:
     if not rows:
         return
     shown = rows[:MAX_BARS]
-    axes = (sheet := Sheet.of_bars([row.label for row in shown])).axes
+    axes = (sheet := Canvas.of_bars([row.label for row in shown])).axes
     colours = [
         "#bbbbbb" if row.is_wrong else _VERDICT_COLOURS.get(row.verdict or "", "#bbbbbb") for row in shown
     ]
@@ -59,7 +59,7 @@ def _gains(gains: list[Gain]) -> Iterator[Plot]:
     if len(measured := [(gain, gain.speedup) for gain in gains if gain.speedup]) < 2:
         return
     shown = measured[:MAX_BARS]
-    sheet = Sheet.of_bars(
+    sheet = Canvas.of_bars(
         [f"{gain.pair.change}{', added last' * (gain.pair.kind == 'left_out')}" for gain, _ in shown]
     )
     figure, axes = sheet.figure, sheet.axes
@@ -78,13 +78,13 @@ def _gains(gains: list[Gain]) -> Iterator[Plot]:
     )
 
 
-def _trade_offs(surveys: list[Survey]) -> Iterator[Plot]:
-    for place, survey in enumerate(surveys[:MAX_CURVES], 1):
-        rows = [row for row in survey.rows.values() if row.peak_memory_mb and row.baseline and not row.flaw]
+def _trade_offs(searches: list[SearchState]) -> Iterator[Plot]:
+    for place, state in enumerate(searches[:MAX_CURVES], 1):
+        rows = [row for row in state.rows.values() if row.peak_memory_mb and row.baseline and not row.flaw]
         if len(rows) < 2:
             continue
-        named = [row for row in rows if row in (survey.winner, survey.baseline, *survey.leaner)][:MAX_CURVES]
-        axes = (sheet := Sheet(2.4, [row.label + " (winner)" * (row is survey.winner) for row in named])).axes
+        named = [row for row in rows if row in (state.winner, state.baseline, *state.leaner)][:MAX_CURVES]
+        axes = (sheet := Canvas(2.4, [row.label + " (winner)" * (row is state.winner) for row in named])).axes
         axes.plot([row.peak_memory_mb or 0 for row in rows], list(map(gain_of, rows)), "o", color="#bbbbbb")
         sheet.legend(
             [
@@ -103,7 +103,7 @@ def _scaling(rows: list[Row]) -> Iterator[Plot]:
     if not (every_series := scaling_series(rows)):
         return
     shown = every_series[:MAX_CURVES]
-    sheet = Sheet(3, [series.label for series in shown if len(shown) > 1], panels=2)
+    sheet = Canvas(3, [series.label for series in shown if len(shown) > 1], panels=2)
     rates, shares = sheet.panels
     lines = []
     for series, colour in zip(shown, COLOURS, strict=False):
@@ -140,7 +140,7 @@ def _overlap(rows: list[Row]) -> Iterator[Plot]:
         "serial": "in series",
         "overlapped": "as scheduled",
     }
-    sheet = Sheet.of_bars([row.label for row in shown], list(parts.values()), columns=2, thickness=0.5)
+    sheet = Canvas.of_bars([row.label for row in shown], list(parts.values()), columns=2, thickness=0.5)
     marks = []
     for index, part in enumerate(parts):
         places = [place + sheet.bar * (index - 1.5) / 4 for place in range(len(shown))]
@@ -160,7 +160,7 @@ def _curves(
     if not curves:
         return
     shown = curves[:MAX_CURVES]
-    sheet = Sheet(1.8, [row.label for row, _ in shown])
+    sheet = Canvas(1.8, [row.label for row, _ in shown])
     figure, axes = sheet.figure, sheet.axes
     lines = []
     for index, (_, steps) in enumerate(shown):

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from stepbench.attach.stepbench_inside.sketch import BINS, histogram
-from stepbench.attach.stepbench_inside.stand_ins import HALVES
 from stepbench.training import contract
 from stepbench.training.trainer import Trainer
 from stepbench.training.workload import Batch
+from stepbench.worker.sketch import BINS, histogram
+from stepbench.worker.stand_ins import HALVES
 
 TENSORS = 8
 _States = tuple[Any, Any, list[Tensor]]

@@ -10,17 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from stepbench.attach.stepbench_inside import stand_ins
-from stepbench.attach.stepbench_inside.anchors import Anchors
-from stepbench.attach.stepbench_inside.sketch import Sketcher, local
-from stepbench.attach.stepbench_inside.stand_ins import KINKED, Widened
+from stepbench import switches
 from stepbench.records.probe import Probe
-from stepbench.training import packed_attention, switches
+from stepbench.training import packed_attention
 from stepbench.training.dropout import Dropout
 from stepbench.training.loop import Step
 from stepbench.training.probe.feed import Feed
 from stepbench.training.schedules import Schedule
 from stepbench.training.trainer import Trainer, seed_all
+from stepbench.worker import stand_ins
+from stepbench.worker.anchors import Anchors
+from stepbench.worker.sketch import Sketcher, local
+from stepbench.worker.stand_ins import KINKED, Widened
 
 TRIES = 40
 """For a loss scale to fall far enough."""

@@ -3,7 +3,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from stepbench.records import Values
-from stepbench.settings import Count, Fraction, NonNegative, Positive, Switch, setting
+from stepbench.settings.base import Count, Fraction, NonNegative, Positive, Switch, setting
 from stepbench.training.workload import Workload
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepbench.context import Context
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Columns, Features, Rows, RowsInMemory
 from stepbench.training import packed_attention
+from stepbench.training.context import Context
 from stepbench.training.workload import Workload
 from stepbench.workloads.bert import settings
 from stepbench.workloads.bert.model import NO_LABEL, Bert, training_flops

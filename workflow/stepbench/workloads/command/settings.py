@@ -6,7 +6,7 @@ from pydantic import field_validator
 
 from stepbench.readers.logs import ANY_FORMAT, FORMATS
 from stepbench.records import Script, Values
-from stepbench.settings import LATER_NAMES, Count, CountOrZero, Positive, setting
+from stepbench.settings.base import LATER_NAMES, Count, CountOrZero, Positive, setting
 from stepbench.workloads.programs import ProgramSettings
 
 _LATER = ("metric_unit", "metric_scope", "samples_per_step", "devices")

@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from stepbench.context import Context
 from stepbench.data.filter_banks import MELS, Frames, subsampled
 from stepbench.data.order import micro_batches
 from stepbench.data.utterances import Utterances
+from stepbench.training.context import Context
 from stepbench.training.workload import Batch
 from stepbench.workloads.conformer.model import NO_LABEL
 from stepbench.workloads.conformer.settings import Settings

@@ -3,8 +3,8 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from stepbench.records import Values
-from stepbench.settings import CountOrZero, Fraction, NonNegative, Switch, setting
-from stepbench.training.settings import LrSchedule, Optimizer
+from stepbench.settings.base import CountOrZero, Fraction, NonNegative, Switch, setting
+from stepbench.settings.training import LrSchedule, Optimizer
 from stepbench.training.workload import Workload
 
 

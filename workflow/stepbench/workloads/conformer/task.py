@@ -5,10 +5,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepbench.context import Context
 from stepbench.data.filter_banks import FRAMES_PER_S, subsampled
 from stepbench.data.utterances import RandomUtterances, StoredUtterances, Utterances
-from stepbench.setting_names import hooks
+from stepbench.settings.names import hooks
+from stepbench.training.context import Context
 from stepbench.training.workload import Batch, Workload
 from stepbench.workloads.conformer import settings
 from stepbench.workloads.conformer.batches import Batches, batch_rows

@@ -3,7 +3,7 @@ from typing import Literal, NamedTuple, Self
 from pydantic import model_validator
 
 from stepbench.records import Values
-from stepbench.settings import Fraction, NonNegative, setting
+from stepbench.settings.base import Fraction, NonNegative, setting
 from stepbench.training.workload import Workload
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from stepbench.context import Context
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Features, Rows, RowsInMemory
-from stepbench.training.switches.precision import half_type
+from stepbench.switches.precision import half_type
+from stepbench.training.context import Context
 from stepbench.training.workload import Batch, Workload
 from stepbench.workloads.dit import settings
 from stepbench.workloads.dit.diffusion import TIMES, Diffusion

@@ -3,7 +3,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import Field
 
 from stepbench.records import Values
-from stepbench.settings import Count, Fraction, NonNegative, Switch, setting
+from stepbench.settings.base import Count, Fraction, NonNegative, Switch, setting
 from stepbench.training.workload import Workload
 
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from stepbench.context import Context
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Features, Rows, RowsInMemory
 from stepbench.errors import InputError
+from stepbench.training.context import Context
 from stepbench.training.workload import Batch, Workload
 from stepbench.workloads.llama import settings
 from stepbench.workloads.llama.model import Llama, training_flops

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from stepbench.attach.stepbench_inside.messages import BUCKETS, Account
 from stepbench.records.probe import Probe
+from stepbench.worker.protocol import BUCKETS, WorkerReport
 
 
-def probe_of(accounts: list[Account], rank: int, file: Path) -> Probe:
+def probe_of(accounts: list[WorkerReport], rank: int, file: Path) -> Probe:
     found, every = accounts[rank].sketches, [each.sketches for each in accounts if each.sketches]
     assert found
     shape = (steps := len(found.rows) - 1, 2, len(found.names), BUCKETS)

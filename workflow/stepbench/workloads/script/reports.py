@@ -4,19 +4,19 @@ import dataclasses
 from collections import Counter
 from itertools import compress
 
-from stepbench.attach.stepbench_inside.messages import Account, Step
+from stepbench import switches
 from stepbench.hardware import backends
 from stepbench.records import Attachment, Evidence, Footprint, Leak, RankReport, Samples, Steps, Work, digest
-from stepbench.training import switches
-from stepbench.training.settings import TrainingSettings
-from stepbench.training.switches.base import Observation, StepOptions, verdict
+from stepbench.settings.training import TrainingSettings
+from stepbench.switches.base import Observation, StepOptions, verdict
+from stepbench.worker.protocol import Step, WorkerReport
 from stepbench.workloads.script.window import Window, window_of
 
 _IDLE = "its step time includes calls of its model without gradients; if they evaluate, call `eval()` first"
 _HALVES = {"bf16", "fp16"}
 
 
-def reports(accounts: list[Account], attachment: Attachment, is_timed: bool) -> list[RankReport]:
+def reports(accounts: list[WorkerReport], attachment: Attachment, is_timed: bool) -> list[RankReport]:
     window = window_of(accounts)
     samples = _samples(accounts, attachment, window)
     found = [_report(each, attachment, window, samples) for each in accounts]
@@ -26,7 +26,7 @@ def reports(accounts: list[Account], attachment: Attachment, is_timed: bool) -> 
     return found
 
 
-def _report(account: Account, attachment: Attachment, window: Window, samples: Samples) -> RankReport:
+def _report(account: WorkerReport, attachment: Attachment, window: Window, samples: Samples) -> RankReport:
     warmup, timed = account.steps[: account.warmup], account.steps[account.warmup :]
     timed_ms = [max(1e-6, step.ms - less) for step, less in zip(timed, window.less_ms, strict=True)]
     kept, has_losses = list(compress(timed, window.kept)), all(step.has_loss for step in account.steps)
@@ -88,7 +88,7 @@ def _compiling(timed: list[Step], kept: list[Step]) -> list[str]:
     return [f"it compiled again in {count} of its timed steps, which are left out"] * bool(count)
 
 
-def _samples(accounts: list[Account], attachment: Attachment, window: Window) -> Samples:
+def _samples(accounts: list[WorkerReport], attachment: Attachment, window: Window) -> Samples:
     account, given = accounts[0], attachment.samples_per_step
     steps = list(compress(account.steps[account.warmup :], window.kept))
     if not account.counted:
@@ -125,7 +125,7 @@ def _samples(accounts: list[Account], attachment: Attachment, window: Window) ->
     )
 
 
-def _add_workers(report: RankReport, account: Account, asked: int | None) -> None:
+def _add_workers(report: RankReport, account: WorkerReport, asked: int | None) -> None:
     seen = f"its loader has {account.workers} workers" if account.has_loader else "no DataLoader was seen"
     if asked is not None:
         report.evidence["loader_workers"] = verdict(account.has_loader and account.workers == asked, seen)
@@ -133,7 +133,7 @@ def _add_workers(report: RankReport, account: Account, asked: int | None) -> Non
         report.unasked["loader_workers"] = seen
 
 
-def _add_evidence(report: RankReport, account: Account, attachment: Attachment) -> None:
+def _add_evidence(report: RankReport, account: WorkerReport, attachment: Attachment) -> None:
     """A switch that is not set shows what the script does by itself."""
     asked = {name: value for name, value in attachment.switches.items() if value not in (None, False, "auto")}
     if not account.seen:

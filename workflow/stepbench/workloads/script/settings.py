@@ -7,11 +7,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from stepbench.records import Attachment, Script
-from stepbench.settings import Count, Positive, StepRange, setting
-from stepbench.training.settings import past_the_first_replay, usual_probed_steps, usual_profiled_steps
-from stepbench.training.switches.attention import Attention
-from stepbench.training.switches.compile import Compile
-from stepbench.training.switches.precision import Autocast
+from stepbench.settings.base import Count, Positive, StepRange, setting
+from stepbench.settings.training import past_the_first_replay, usual_probed_steps, usual_profiled_steps
+from stepbench.switches.attention import Attention
+from stepbench.switches.compile import Compile
+from stepbench.switches.precision import Autocast
 from stepbench.workloads.programs import ProgramSettings
 
 OUTSIDE = ("precision", "compile", "fused_optimizer", "attention", "loader_workers")

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from stepbench.attach.stepbench_inside.messages import Account, Step
 from stepbench.readers.figures import undisturbed
+from stepbench.worker.protocol import Step, WorkerReport
 
 LEAST_PLAIN = 0.25
 """Of the steps. With fewer, none is left out, and the calls that evaluate or save are taken off each."""
@@ -23,7 +23,7 @@ class Window:
         return [not (one or other) for one, other in zip(self.disturbed, self.set_aside, strict=True)]
 
 
-def window_of(accounts: list[Account]) -> Window:
+def window_of(accounts: list[WorkerReport]) -> Window:
     """Leaving a step out whole also takes the loader, the metrics and the files around those calls."""
     first = accounts[0]
     by_rank = [each.steps[first.warmup :] for each in accounts]

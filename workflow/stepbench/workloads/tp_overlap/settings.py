@@ -2,9 +2,9 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from stepbench.settings import Count, Switch, setting
-from stepbench.training.settings import DeviceSettings
-from stepbench.training.switches.precision import Autocast
+from stepbench.settings.base import Count, Switch, setting
+from stepbench.settings.training import DeviceSettings
+from stepbench.switches.precision import Autocast
 
 
 class Size(NamedTuple):

@@ -5,12 +5,13 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 
-from stepbench.context import Context
+from stepbench import switches
 from stepbench.records import Evidence, RankReport
-from stepbench.training import evidence, switches
+from stepbench.switches.base import verdict
+from stepbench.switches.precision import half_type
+from stepbench.training import evidence
+from stepbench.training.context import Context
 from stepbench.training.loop import Step, run_window
-from stepbench.training.switches.base import verdict
-from stepbench.training.switches.precision import half_type
 from stepbench.training.trainer import seed_all
 from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait

@@ -1,0 +1,160 @@
+"""What the store holds for a plan."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+
+import msgspec
+
+from stepbench import passes
+from stepbench.forwarding.plans import Forwarding
+from stepbench.hardware.machine import version
+from stepbench.passes.timing import Pilot, Timing
+from stepbench.records import EXTRACTION, FAILURES, Experiment, Job, Member, Plan, Result, digest
+from stepbench.store import Attempt, Damage, Store
+from stepbench.store.masking import Secrets
+
+
+@dataclass
+class StoredResults:
+    plan: Plan
+    store: Store
+    jobs: dict[str, Job] = field(default_factory=dict)
+    """The plan's, and the pilots and further runs that were added to them."""
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    """By job, for those that have ended."""
+    damaged: dict[str, Damage] = field(default_factory=dict)
+    _added: dict[str, list[Job]] = field(default_factory=dict)
+    """By point."""
+
+    @classmethod
+    def read(cls, plan: Plan, store: Store, points: Collection[str] | None = None) -> "StoredResults":
+        """Of all points, unless some are named."""
+        jobs = {job.id: job for job in plan.jobs.values() if points is None or job.point in points}
+        progress, begun = cls(plan, store, jobs), store.repeats()
+        open_ended = {
+            member.point for each in plan.experiments if each.effort.is_auto for member in each.members
+        }
+        added = []
+        for first in [job for job in jobs.values() if isinstance(passes.of(job), Timing) and job.repeat == 1]:
+            repeats = sorted(begun.get(first.point, [])) if first.point in open_ended else []
+            added += [Pilot.job(first), *(Timing.job(first.point, repeat, first.needs) for repeat in repeats)]
+        for job in ({job.id: job for job in added} | jobs).values():
+            if found := store.look_up(job):
+                progress.add(job, found)
+        return progress
+
+    def add(self, job: Job, found: Attempt | Damage) -> None:
+        if job.id not in self.jobs:
+            self.jobs[job.id] = job
+            self._added.setdefault(job.point, []).append(job)
+        if isinstance(found, Damage):
+            self.damaged[job.id] = found
+        else:
+            self.attempts[job.id] = found
+            self.damaged.pop(job.id, None)
+
+    def result(self, job_id: str) -> Result | None:
+        return self.attempts[job_id].result if job_id in self.attempts else None
+
+    def begun(self) -> set[str]:
+        """The points of which a job has ended."""
+        return {self.jobs[job].point for job in self.attempts}
+
+    def in_play(self, members: list[Member]) -> list[Member]:
+        """Without those that a search has not come to."""
+        begun = self.begun()
+        return [member for member in members if not member.is_on_demand or member.point in begun]
+
+    def failures(self) -> list[tuple[Job, Attempt]]:
+        """Those of a set-up that a search tried are findings, and are not among them."""
+        members = [member for each in self.plan.experiments for member in each.members]
+        tentative = {each.point for each in members} - {
+            each.point for each in members if not each.is_on_demand
+        }
+        return [
+            (job, last)
+            for job in self.jobs.values()
+            if (last := self.attempts.get(job.id))
+            and last.result.status in FAILURES
+            and job.point not in tentative
+        ]
+
+    def jobs_of(self, experiment: Experiment, member: Member) -> list[Job]:
+        """Those of the plan, and those that have ended since or are damaged."""
+        planned = [self.plan.jobs[job] for job in member.jobs]
+        further = self._added.get(member.point, [])
+        if not experiment.effort.is_auto:
+            return planned + [job for job in further if not passes.of(job).is_run]
+        # Another experiment with a fixed number of repeats may list more of this point's runs.
+        listed = [job for job in self._runs_listed.get(member.point, [])[1:] if job.id in self.attempts]
+        return sorted([*planned, *listed, *further], key=lambda job: job.repeat)
+
+    def due(self, retry_failed: bool = False) -> list[Job]:
+        """The jobs that it knows of and that lack a result which stands."""
+        return [job for job in self.jobs.values() if self._is_due(job, retry_failed)]
+
+    def without(self, folders: Collection[str]) -> "StoredResults":
+        """As if these attempts had never ended."""
+        kept = {job: last for job, last in self.attempts.items() if str(last.folder) not in folders}
+        return replace(self, attempts=kept)
+
+    def stale(self, retry_failed: bool = False) -> set[str]:
+        """The folders of the attempts that are to be made again."""
+        return {
+            str(self.attempts[job.id].folder) for job in self.due(retry_failed) if job.id in self.attempts
+        }
+
+    def for_people(self) -> "StoredResults":
+        """Every table, plot and page is made from such a copy, which holds only what may be forwarded."""
+        secrets = Secrets(self.plan, [last.result for last in self.attempts.values()])
+        forwarding = Forwarding(secrets.mask(self.plan))
+        attempts = {
+            job: replace(last, result=forwarding.result(secrets.mask(last.result), self.jobs[job].point))
+            for job, last in self.attempts.items()
+        }
+        return replace(self, plan=forwarding.plan().with_unique_labels(), attempts=attempts)
+
+    def describe(self, job: Job) -> str:
+        title = passes.of(job).title(job)
+        return f"{self._names[job.point]}, {title}" if job.point in self._names else f"{title}, {job.note}"
+
+    def manifest(self) -> str:
+        """Changes whenever the report would."""
+        ended = {
+            job: [last.folder.name, last.result.finished, last.reader] for job, last in self.attempts.items()
+        }
+        return digest([msgspec.to_builtins(self.plan), ended, sorted(self.damaged), version("stepbench")])
+
+    @cached_property
+    def _names(self) -> dict[str, str]:
+        places = ((each, member) for each in reversed(self.plan.experiments) for member in each.members)
+        return {member.point: f"{each.name} / {member.label}" for each, member in places}
+
+    @cached_property
+    def _runs_listed(self) -> dict[str, list[Job]]:
+        listed: dict[str, list[Job]] = {}
+        for job in self.plan.jobs.values():
+            listed.setdefault(job.point, []).extend([job] * passes.of(job).is_run)
+        return listed
+
+    def _is_due(self, job: Job, retry_failed: bool) -> bool:
+        if (last := self.result(job.id)) is None or (retry_failed and last.status != "ok"):
+            return True
+        point = self.plan.points[job.point]
+        if last.blocked_by == EXTRACTION or not passes.of(job).is_current(self.attempts[job.id], point):
+            return True
+        if cause := self.jobs.get(last.blocked_by):
+            now = self.result(cause.id)
+            return self._is_due(cause, retry_failed) or (now is not None and now.status == "ok")
+        limits = (
+            name for name in ("timeout", "startup_timeout") if isinstance(point.settings.get(name), float)
+        )
+        return last.status == "timeout" and any(point.settings[name] > last.settings[name] for name in limits)
+
+
+def seconds_of(result: Result) -> float:
+    if result.spent_s is not None:
+        return result.spent_s
+    return (datetime.fromisoformat(result.finished) - datetime.fromisoformat(result.started)).total_seconds()

@@ -1,0 +1,333 @@
+"""The `stepbench` command. Each command imports what it needs, so that all start quickly."""
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from stepbench.cli import files
+from stepbench.cli.files import AsJson
+from stepbench.errors import InputError, suggest
+from stepbench.forwarding.commands import shown_lines
+from stepbench.forwarding.terminal import plain_errors
+from stepbench.pipeline import installation
+from stepbench.pipeline.starting import CONFIG_KEYS, as_target, start_sweep
+from stepbench.records import Damaged
+from stepbench.store import LOCK, Store, results_folder
+
+STARTER = Path("stepbench.yaml")
+Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
+Budget = Annotated[str | None, typer.Option(help="How long to measure at most, as in 90s or 10m.")]
+Steps = Annotated[str | None, typer.Option(help="Timed steps of each run, or `auto`.  [default: 20]")]
+WarmupSteps = Annotated[int | None, typer.Option(min=1, help="Untimed steps.  [default: 5]")]
+SamplesPerStep = Annotated[float | None, typer.Option(help="In place of the inferred count.")]
+Parity = Annotated[bool, typer.Option(help="Check that the mathematics held.")]
+Results = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Where results go.  [default: results, or stepbench-results if that is yours]"
+    ),
+]
+Writes = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="PATH", help="A folder that the runs may really change. It can be given several times."
+    ),
+]
+
+app = typer.Typer(
+    help="Benchmark GPUs and training switches: one YAML file in, one report out.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def run(
+    arguments: Annotated[
+        list[str] | None, typer.Argument(metavar="[FILE or PRESET] [SNAKEMAKE ARGUMENTS]")
+    ] = None,
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Run a sweep, or resume it.
+
+    Without a file it takes ./stepbench.yaml, or else the default sweep. Further arguments go to Snakemake:
+    -n, --cores 4, --verbose, --profile slurm, and --config with budget=10m, resolution=1%, repeats=5,
+    retry=failed or tag=NAME.
+    """
+    rest = list(arguments or [])
+    if any(argument.startswith("--configfile") for argument in rest):
+        raise InputError("name the config first, as in `stepbench run FILE`, and leave out --configfile")
+    results_folder.choose(results)
+    is_named = rest and not rest[0].startswith(("-", *CONFIG_KEYS)) and not as_target(rest[0])
+    start_sweep(_config_file(rest.pop(0) if is_named else None), rest, _joined(writes))
+
+
+@app.command()
+def ab(
+    commands: Annotated[list[str], typer.Argument(metavar='"COMMAND" "COMMAND"...')],
+    steps: Steps = None,
+    warmup_steps: WarmupSteps = None,
+    repeats: Repeats = None,
+    budget: Budget = None,
+    samples_per_step: SamplesPerStep = None,
+    parity: Parity = True,
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Compare PyTorch training scripts as they are, with no config.
+
+    The first is the baseline, and the points are a, b and so on. The config is left in results/ab.yaml.
+    """
+    from stepbench.plan import generated_config
+
+    settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    config = generated_config.of_commands(
+        commands,
+        settings | {"writes": writes or None},
+        _effort(repeats, budget) | {"parity": None if parity else False},
+    )
+    for name, command in zip(config["experiments"]["ab"]["variants"], shown_lines(commands), strict=True):
+        print(f"{name}: {command}", flush=True)
+    _run_made("ab.yaml", config, results)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def tune(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    steps: Steps = None,
+    warmup_steps: WarmupSteps = None,
+    repeats: Repeats = None,
+    budget: Budget = None,
+    samples_per_step: SamplesPerStep = None,
+    parity: Parity = True,
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Find the switches that make a PyTorch training script fastest, with no config.
+
+    The same command resumes, and goes on with a larger --budget. The config is left in results/tune.yaml.
+    """
+    from stepbench.plan import generated_config
+
+    settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    config = generated_config.of_a_search(
+        command,
+        settings | {"writes": writes or None},
+        _effort(repeats, budget) | {"parity": None if parity else False},
+    )
+    _run_made("tune.yaml", config, results)
+
+
+@app.command()
+def bisect(
+    good: str,
+    bad: str,
+    config: Annotated[Path, typer.Argument(metavar="[FILE]")] = STARTER,
+    repeats: Repeats = None,
+    budget: Budget = None,
+    tag: Annotated[str, typer.Option(help="Measures afresh, beside the stored runs.")] = "",
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Find the first commit at which the config's one point got slower.
+
+    Its full hash is the last line. The same command resumes. It exits with 1 if it confirms no such commit.
+    """
+    from stepbench.pipeline.bisect import bisect
+
+    results_folder.choose(results)
+    raise typer.Exit(bisect(good, bad, config, _effort(repeats, budget), tag, _joined(writes)))
+
+
+@app.command()
+def init(preset: Annotated[str, typer.Argument(help="The preset to start from.")] = "default") -> None:
+    """Write a commented ./stepbench.yaml to start from."""
+    presets = installation.presets()
+    if preset not in presets:
+        raise InputError(f"unknown preset '{preset}'; {suggest(preset, presets)}")
+    if STARTER.exists():
+        raise InputError(f"{STARTER} exists already; move it away to start afresh")
+    STARTER.write_bytes(presets[preset].read_bytes())
+    print(f"Wrote {STARTER}. Edit it, check it with `stepbench plan`, and start it with `stepbench run`.")
+
+
+@app.command()
+def plan(
+    config: Annotated[str | None, typer.Argument(metavar="[FILE or PRESET]")] = None,
+    tag: Annotated[str, typer.Option(help="As in --config tag=NAME.")] = "",
+    cores: Annotated[int | None, typer.Option(min=1, help="As in --cores N.")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help="`slurm` or `none`; else as the last sweep here ran.")
+    ] = None,
+    overrides: Annotated[list[str] | None, typer.Option("--config", help="KEY=VALUE, as for `run`.")] = None,
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Check a config, and list its points and what is left to run."""
+    from stepbench.analysis.stored_results import StoredResults
+    from stepbench.hardware.machine import probe
+    from stepbench.plan.config import load_config
+    from stepbench.plan.overrides import parse_overrides
+    from stepbench.plan.planner import make_plan
+    from stepbench.report.terminal import print_plan
+
+    typed = dict(word.partition("=")[::2] for word in overrides or [])
+    given = parse_overrides({"tag": tag, "writes": _joined(writes)} | typed)
+    results_folder.choose(Path(given.results) if given.results else results)
+    loaded = load_config(_config_file(config), given)
+    on_slurm = bool(loaded.machines) or _plans_for_slurm(profile or os.environ.get("SNAKEMAKE_PROFILE"))
+    print_plan(
+        StoredResults.read(make_plan(loaded, probe(cores), given.tag, on_slurm), Store()), bool(given.retry)
+    )
+    if on_slurm:
+        print(
+            "These are the runs of `--profile slurm`."
+            + " `--profile none` plans for this machine." * (not loaded.machines)
+        )
+
+
+@app.command()
+def rehearse(
+    config: Annotated[str | None, typer.Argument(metavar="[FILE or PRESET]")] = None,
+    device: Annotated[
+        str | None, typer.Option(help="The GPU that each point must fit, such as H100.")
+    ] = None,
+    as_json: AsJson = False,
+    results: Results = None,
+) -> None:
+    """Take each point's step without a GPU, and list its errors and its predicted memory.
+
+    It exits with 1 if a point fails or would not fit. With --json, each point gives one line.
+    """
+    from stepbench.hardware.machine import probe
+    from stepbench.hardware.peaks import sheet_named
+    from stepbench.pipeline.rehearse import Rehearser
+    from stepbench.plan.config import load_config
+    from stepbench.plan.planner import make_plan
+    from stepbench.report import file_summaries, rehearsals
+
+    results_folder.choose(results)
+    sheet = None if device is None else sheet_named(device)
+    rehearser = Rehearser(make_plan(load_config(_config_file(config)), probe()), sheet)
+    forecasts = list(rehearser.forecasts())
+    for each in forecasts if as_json else ():
+        file_summaries.print_json(rehearsals.as_json(each))
+    if not as_json:
+        rehearsals.print_forecasts(forecasts, rehearser.fakes_cuda)
+    raise typer.Exit(any(each.fails for each in forecasts))
+
+
+@app.command()
+def report(results: Results = None) -> None:
+    """Write the tables and the report from the runs that have finished so far."""
+    from stepbench.pipeline.indexes import outdate_products
+    from stepbench.report import terminal
+    from stepbench.report.build import write_report
+
+    results_folder.choose(results)
+    os.nice(19)  # a run may be being timed
+    plan = Store().latest_plan()
+    outdate_products(Store())
+    writer = write_report(plan, Store())
+    for damage in writer.progress.damaged.values():
+        print(f"stepbench: {damage.why}. The next sweep measures it again.", file=sys.stderr)
+    print(terminal.summary(writer.findings, Store().report))
+
+
+@app.command()
+def compare(
+    old: Path,
+    new: Path,
+    tolerance: Annotated[float, typer.Option(help="The share of throughput that a point may lose.")] = 0.03,
+    output: Annotated[Path, typer.Option(help="Where to write the page.")] = Path("compare.html"),
+) -> None:
+    """Compare two sweeps, each a results folder or a saved plan.
+
+    It exits with 1 on a regression, and with 2 when it cannot judge.
+    """
+    from stepbench.analysis import regression
+    from stepbench.report.pages.page import check_is_replaceable, write_page
+    from stepbench.report.terminal import print_regressions
+
+    if not 0 <= tolerance < 1:
+        raise InputError(f"--tolerance is a share from 0 to under 1, as in 0.03 for 3%, not {tolerance:g}")
+    check_is_replaceable(output)
+    found = regression.compare(regression.Sweep.open(old), regression.Sweep.open(new), tolerance)
+    write_page(output, "compare.html", found=found)
+    print_regressions(found, output)
+    raise typer.Exit(found.outcome()[0])
+
+
+@app.command()
+def repeat(run_id: str, results: Results = None) -> None:
+    """Measure one stored run again, into results/repeats. The tables stay as they are."""
+    from stepbench.measure.repeat import repeat_run
+    from stepbench.report.terminal import outcome_line
+
+    results_folder.choose(results)
+    progress, job, attempt = repeat_run(run_id, Store())
+    print(f"{outcome_line(progress, job, attempt.result)}\nRecord and logs: {attempt.folder}")
+    raise typer.Exit(0 if attempt.result.status == "ok" else 1)
+
+
+for command in (files.kernels, files.diff, files.log):
+    app.command()(command)
+
+
+def _effort(repeats: str | None, budget: str | None) -> dict[str, object]:
+    from stepbench.plan.generated_config import given
+    from stepbench.plan.stopping_keys import StoppingKeys
+    from stepbench.plan.validation import validate
+
+    validate(StoppingKeys, keys := given({"repeats": repeats, "budget": budget}), "")
+    return keys
+
+
+def _plans_for_slurm(profile: str | None) -> bool:
+    """A run's id holds the place where it runs."""
+    if profile:
+        return "slurm" in profile
+    with suppress(Damaged):
+        return bool(Store().plans()) and any(
+            point.allocation for point in Store().latest_plan().points.values()
+        )
+    return False
+
+
+def _joined(writes: list[str] | None) -> str:
+    return os.pathsep.join(os.path.expanduser(each) for each in writes or [])  # noqa: PTH111
+
+
+def _run_made(name: str, config: dict[str, object], results: Path | None) -> None:
+    """The config is written only once no other sweep can be using the one that it replaces."""
+    from stepbench.plan import generated_config
+
+    results_folder.choose(results)
+    with Store().exclusive() as lock:
+        os.set_inheritable(lock.fileno(), True)
+        os.environ[LOCK] = str(lock.fileno())
+        start_sweep(generated_config.save(name, config, Path.cwd()), [], "")
+
+
+def _config_file(name: str | None) -> Path:
+    presets = installation.presets()
+    if name is None:
+        return STARTER if STARTER.exists() else installation.DEFAULT_CONFIG
+    if Path(name).is_file() or (Path(name).exists() and name not in presets):
+        return Path(name)
+    if name not in presets:
+        known = [*presets, *map(str, Path(name).parent.glob("*.y*ml"))]
+        raise InputError(f"'{name}' is neither a file nor a preset; {suggest(name, known)}")
+    return presets[name]
+
+
+def main() -> None:
+    with plain_errors():
+        app()

@@ -1,0 +1,175 @@
+"""Where a comparison runs: a request goes in, and an outcome comes out, whatever happens to the processes."""
+
+import os
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from stepbench import passes, records
+from stepbench.dependencies import reads
+from stepbench.errors import InputError
+from stepbench.forwarding import failures
+from stepbench.forwarding.commands import Value
+from stepbench.forwarding.plans import values_given_to
+from stepbench.guard.layers import Layers
+from stepbench.launch import diagnosis
+from stepbench.launch.forks import ForkServerPool
+from stepbench.launch.guarding import RunView, is_guarded
+from stepbench.launch.node import LaunchGroup, Node, NodeReport
+from stepbench.launch.processes import Ending
+from stepbench.launch.remote import Remote
+from stepbench.passes import attached
+from stepbench.passes.base import Outcome, log_path, report_path
+from stepbench.readers.log_lines import last_lines
+from stepbench.records import Failure, Machine, Point, RankReport, Request
+from stepbench.store import remove_tree
+from stepbench.workloads.script.reports import reports
+
+_STARTS_AFRESH = (
+    "it cannot start from the files that it made before its first step, so each launch makes them again"
+)
+
+
+@dataclass(frozen=True)
+class Launched:
+    outcome: Outcome
+    nodes: list[NodeReport]
+    was_killed: bool = False
+    """From outside, which says nothing of the point."""
+    files: reads.Reads = field(default_factory=reads.Reads)
+
+    @property
+    def failed_to_begin(self) -> bool:
+        has_crashed = self.outcome.failure is not None and self.outcome.failure.status == "crashed"
+        return has_crashed and not self.was_killed and not any(node.guard.has_begun for node in self.nodes)
+
+
+class Launcher(ExitStack):
+    """It takes the devices of all its points at the first sitting, and holds them until it is closed."""
+
+    def __init__(self, here: Machine, points: list[Point], servers: ForkServerPool | None = None) -> None:
+        super().__init__()
+        self._here, self._points, self._servers = here, points, servers
+        self._node: Node | None = None
+        self._remote = Remote(here, points)
+        self.callback(self._remote.close)
+
+    def run(self, launch_group: LaunchGroup) -> list[Launched]:
+        """A run that cannot start from the data of an earlier launch is tried once more, without that."""
+        views = _views(launch_group)
+        ended = self._run(launch_group, views)
+        suspects = [
+            place for place, view in views.items() if view.starts_prepared and ended[place].failed_to_begin
+        ]
+        if not suspects:
+            return ended
+        for place in suspects:
+            views[place].start_afresh(from_now_on=True)
+        for request in launch_group.requests:
+            remove_tree(Path(request.folder))
+            Path(request.folder).mkdir()
+        ended = self._run(launch_group, _views(launch_group))
+        for place in suspects:
+            if ended[place].failed_to_begin:  # The data was not the cause.
+                views[place].start_afresh(from_now_on=False)
+            else:
+                ended[place].outcome.warnings.append(_STARTS_AFRESH)
+        return ended
+
+    def _run(self, launch_group: LaunchGroup, views: dict[int, RunView]) -> list[Launched]:
+        with ExitStack() as stack:
+            for view in views.values():
+                stack.enter_context(view.laid_out())
+            if launch_group.requests[0].point.is_remote:
+                by_node = self._remote.run(launch_group)
+            else:
+                self._node = self._node or self.enter_context(Node(self._here, self._points, self._servers))
+                by_node = [self._node.run(launch_group)]
+            return [
+                _launched(request, nodes, views[place].layers if place in views else None)
+                for place, (request, *nodes) in enumerate(zip(launch_group.requests, *by_node, strict=True))
+            ]
+
+
+def _views(launch_group: LaunchGroup) -> dict[int, RunView]:
+    """By the run's place in the sitting."""
+    return {
+        place: RunView(each) for place, each in enumerate(launch_group.requests) if is_guarded(each.point)
+    }
+
+
+def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) -> Launched:
+    outcome, was_killed = _outcome(request, nodes)
+    found = reads.take(request, layers)
+    if outcome.failure or any(each.warnings for each in outcome.ranks):
+        opened = found.opened | {Path(path) for node in nodes for path in node.guard.read}
+        _mask_what_the_program_said(outcome, request.point, opened, layers)
+    refusals = [text for node in nodes for text in node.guard.refusals]
+    outcome.warnings += [*refusals, *(text for node in nodes for text in node.guard.notes)]
+    if outcome.failure and refusals:
+        outcome.failure = Failure(outcome.failure.status, f"{refusals[0]}. Then: {outcome.failure.reason}")
+    return Launched(outcome, nodes, was_killed, found)
+
+
+def _mask_what_the_program_said(
+    outcome: Outcome, point: Point, opened: set[Path], layers: Layers | None
+) -> None:
+    """It is done at once, since only now are the run's variables and files at hand."""
+    variables = (Value(name, text) for name, text in os.environ.items())
+    files = (Path(layers.find(os.path.realpath(path))[0]) if layers else path for path in sorted(opened))
+    hide = failures.hiding_values([*variables, *values_given_to(point)], files)
+    holders: list[Outcome | RankReport] = [outcome, *outcome.ranks]
+    for holder in holders:
+        if failure := holder.failure:
+            holder.failure = replace(failure, reason=failures.with_masked_message(failure.reason, hide))
+        holder.warnings = [failures.with_masked_message(each, hide) for each in holder.warnings]
+    outcome.log_lines = failures.excerpt(outcome.log_lines, hide)
+
+
+def _outcome(request: Request, nodes: list[NodeReport]) -> tuple[Outcome, bool]:
+    """Also says whether the run was killed from outside."""
+    point, folder = request.point, Path(request.folder)
+    for periodic in folder.glob("*.safetensors"):
+        periodic.unlink()
+    failure = next((node.failure for node in nodes if node.failure), None)
+    outcome, logs = (
+        Outcome(failure, _take_reports(folder, point.ranks)),
+        [log_path(folder, n) for n in range(point.ranks)],
+    )
+    if not failure and (ending := next((node.ending for node in nodes if node.ending != Ending()), None)):
+        outcome.failure, outcome.log_lines = diagnosis.diagnose(ending, outcome.ranks, logs, point.timeout_s)
+        return outcome, diagnosis.killed_from_outside(ending, outcome.log_lines)
+    try:
+        if not failure:
+            _conclude(request, outcome)
+    except InputError as error:
+        outcome.failure = Failure("crashed", str(error))
+    if outcome.failure and outcome.failure.status != "no_effect" and logs[0].exists():
+        outcome.log_lines = diagnosis.telling(last_lines(logs[0]))
+    return outcome, False
+
+
+def _conclude(request: Request, outcome: Outcome) -> None:
+    point, kind = request.point, passes.of(request.job)
+    if point.attachment:
+        if isinstance(accounts := attached.take_accounts(request), Failure):
+            outcome.failure = accounts
+            return
+        outcome.accounts, outcome.ranks = accounts, reports(accounts, point.attachment, kind.is_run)
+    elif not point.command and len(outcome.ranks) < point.ranks:
+        raise InputError(
+            f"only {len(outcome.ranks)} of {point.ranks} ranks reported, though all exited with 0"
+        )
+    kind.conclude(request, outcome)
+
+
+def _take_reports(folder: Path, count: int) -> list[RankReport]:
+    """They move into the result, so their files go."""
+    found = []
+    for path in (report_path(folder, rank) for rank in range(count)):
+        with suppress(FileNotFoundError, records.Damaged):
+            found.append(records.load(path, RankReport))
+            path.unlink()
+    return found

@@ -1,0 +1,131 @@
+"""How a round is run: its points in turns or one after the other, and for how many steps."""
+
+import math
+import statistics
+from dataclasses import dataclass, field
+
+from stepbench.analysis.row import Row
+from stepbench.readers.figures import DATA_WAIT_LIMIT
+from stepbench.records import Result
+
+WINDOW_S = 2.0
+"""What `steps: auto` gives the average point."""
+LEAST_STEPS = 3
+TURN_S = 0.02
+GPU_TURN_S = 1.0
+GPU_TURN_STEPS = 10
+"""A turn starts with an idle GPU, so its first step cannot hide the host's work behind an earlier one."""
+DEVICE_SHARE = 0.9
+TOLERATED_BIAS = 0.25
+"""Of the resolution: how far turns may move a ratio. They may move a throughput by all of it."""
+_BEYOND_DOUBT = 4
+"""Standard errors, which ten trials give only roughly."""
+_LONGER_ON_A_HINT = 4
+_MEDIAN_ERROR = 1.253 * 1.483
+"""A median's standard error, in median absolute deviations over the root of the count."""
+
+
+@dataclass(frozen=True)
+class InterleavePlan:
+    together: list[Row] = field(default_factory=list)
+    """Those that take turns. The rest run alone."""
+    turns: int = 0
+    host_mb: float = 0
+    why_not: str = ""
+
+
+def objection(rows: list[Row]) -> str:
+    """Why they cannot take turns, as far as it is known without a pilot."""
+    if not rows[0].effort.turns:
+        return "`turns` is false"
+    if rows[0].point.command:
+        return "a command cannot be paused between its steps"
+    if any(row.point.nodes > 1 for row in rows):
+        return "a point spans several nodes"
+    crowded = (round.why_not for row in rows for round, _ in row.rounds.values() if round.was_crowded)
+    return next(crowded, "")
+
+
+def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
+    """`steps` stands for `steps: auto`."""
+    if len(rows) < 2 or (why := objection(rows)):
+        return InterleavePlan(why_not=why if len(rows) > 1 else "")
+    pilots = {row: pilot for row in rows if (pilot := row.pilot) and pilot.status == "ok"}
+    if len(pilots) < 2:
+        return InterleavePlan(why_not="a point's pilot run failed")
+    for row, pilot in pilots.items():
+        waits = max(_data_wait(each) for each in (pilot, *row.results))
+        if waits > DATA_WAIT_LIMIT and any(
+            rank.footprint and rank.footprint.has_helpers for rank in pilot.ranks
+        ):
+            return InterleavePlan(
+                why_not=f"'{row.label}' waits for its loader's workers, which could catch up between turns"
+            )
+    ranks = [[rank.footprint for rank in pilot.ranks if rank.footprint] for pilot in pilots.values()]
+    if sum(max(each.device_share for each in point) for point in ranks) > DEVICE_SHARE:
+        return InterleavePlan(why_not="they do not fit in the GPU's memory together")
+    counts = {row: own if isinstance(own := row.point.steps, int) else steps for row in pilots}
+    turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
+    colds = [_cold_shares(pilot, counts[row]) for row, pilot in pilots.items()]
+    turns = warm_turns(turns, colds, rows[0].effort.resolution)
+    return InterleavePlan(list(pilots), max(1, turns), sum(each.host_mb for point in ranks for each in point))
+
+
+def step_count(rows: list[Row]) -> int | None:
+    """What `steps: auto` stands for in a comparison. Once a run is stored, its count stays."""
+    rows = [row for row in rows if row.point.has_auto_steps]
+    if runs := [result for row in rows for result in row.results if result.figures]:
+        return int(max(runs, key=lambda result: result.started).settings["steps"])
+    if not (seconds := [_step_s(row.pilot) for row in rows if row.pilot and row.pilot.figures]):
+        return None
+    saves = (row.point.settings.get("checkpoint_every") or 0 for row in rows if not row.point.attachment)
+    least = max([LEAST_STEPS, *saves])
+    return max(least, math.ceil(WINDOW_S / statistics.fmean(seconds)))
+
+
+def warm_turns(most: int, colds: list[list[float]], resolution: float) -> int:
+    """Few enough that cold starts, which cost some points more than others, decide nothing.
+
+    `colds` has each point's trials of what a turn adds to its window, as a share. A noisy machine hints at
+    such a cost by chance, and needs turns most. So only a cost beyond doubt may take nearly all of them away.
+    """
+
+    def allowed(errors: float) -> int:
+        lows, highs = zip(*(_bounds(trials, errors) for trials in colds), strict=True)
+        each_turn = max(max(lows), (max(lows) - min(highs)) / TOLERATED_BIAS)
+        return min(most, int(resolution / each_turn)) if each_turn > 0 else most
+
+    return max(allowed(1), min(allowed(_BEYOND_DOUBT), most // _LONGER_ON_A_HINT))
+
+
+def _bounds(trials: list[float], errors: float) -> tuple[float, float]:
+    """That many standard errors below and above the median."""
+    if len(trials) < 3:
+        return 0, 0
+    middle = statistics.median(trials)
+    error = _MEDIAN_ERROR * statistics.median(abs(each - middle) for each in trials) / math.sqrt(len(trials))
+    return middle - errors * error, max(0, middle + errors * error)
+
+
+def _cold_shares(pilot: Result, steps: int) -> list[float]:
+    extra = next(rank.footprint.cold_ms for rank in pilot.ranks if rank.footprint)
+    window_ms = 1000 * steps * _step_s(pilot)
+    return [ms / window_ms for ms in extra]
+
+
+def _turns(row: Row, pilot: Result, steps: int) -> int:
+    """The most that leave each turn long enough."""
+    if pilot.ranks[0].device == "cpu":
+        return int(steps / max(1, TURN_S / _step_s(pilot)))
+    hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.effort.resolution)
+    return int(steps / max(GPU_TURN_STEPS, GPU_TURN_S / _step_s(pilot), hides_waits))
+
+
+def _step_s(pilot: Result) -> float:
+    """The median, since a busy neighbour may have slowed a few steps."""
+    times = (rank.steps.step_ms[rank.steps.warmup :] for rank in pilot.ranks if rank.steps)
+    return max(1e-6, *(statistics.median(each) / 1000 for each in times))
+
+
+def _data_wait(result: Result) -> float:
+    return (result.figures and result.figures.data_wait_share) or 0

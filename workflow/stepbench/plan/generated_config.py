@@ -1,0 +1,108 @@
+"""Configs that a command makes for its user. Each is left in the results folder, to be run again."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from string import ascii_lowercase
+
+import yaml
+
+from stepbench.errors import InputError
+from stepbench.forwarding.commands import shown_lines
+from stepbench.records import Values, write_whole
+from stepbench.store import Store
+from stepbench.store.masking import masked
+from stepbench.workloads.programs import literal
+
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""")
+_FOR_A_SHELL = re.compile(r"[|&;<>()$`*?\n]|(^|[\s=])~")
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+
+
+def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
+    """The first is the baseline. `keys` are the experiment's, and those that are None are left out."""
+    if not 2 <= len(commands) <= len(ascii_lowercase):
+        raise InputError(
+            'give 2 to 26 commands, each in quotes, as in `stepbench ab "python train.py" "python train.py '
+            '--compile"`'
+        )
+    variants: dict[str, Values] = {}
+    for name, text in zip(ascii_lowercase, commands, strict=False):
+        if (own := of_a_command(text)) in variants.values():  # to see what noise alone does
+            own["env"] = own.get("env", {}) | {"STEPBENCH_POINT": name}
+        variants[name] = own
+    experiment = {"workload": "script", "settings": given(settings), "roles": {"command": "switch"}}
+    experiment |= {"variants": variants, "profile": ["torch"]} | given(keys)
+    return {
+        "title": " against ".join(reversed(shown_lines(commands)[:2])) + " and others" * (len(commands) > 2),
+        "experiments": {"ab": experiment},
+    }
+
+
+def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
+    """One word is read as a shell would, since it is a whole command in quotes."""
+    text = words[0] if len(words) == 1 else shlex.join(words)
+    experiment = {"workload": "script", "settings": of_a_command(text) | given(settings), "search": "auto"}
+    return {
+        "title": f"Tuning {shown_lines([text])[0]}",
+        "experiments": {"tune": experiment | {"profile": ["torch"]} | given(keys)},
+    }
+
+
+def of_a_command(text: str) -> Values:
+    """Its settings. It means what it would in a shell, which runs it only where one is needed."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"the command `{text}` cannot be split into words: {str(error).lower()}") from None
+    if _FOR_A_SHELL.search(_QUOTED.sub("", text)):
+        return {"command": ["bash", "-c", literal(text)]}
+    env = {}
+    while words and _ASSIGNMENT.match(words[0]):
+        name, _, value = words.pop(0).partition("=")
+        env[name] = literal(value)
+    if not words:
+        raise InputError(f"the command `{text}` names no program")
+    return {"command": list(map(literal, words))} | ({"env": env} if env else {})
+
+
+def given(values: Values) -> Values:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def save(name: str, config: Values, folder: Path) -> Path:
+    """Gives the file to run. Results get shared, so a config with a secret runs from memory.
+
+    Take the lock on the results first, since a running sweep may need the file that this replaces.
+    """
+    root = Store().root
+    public = masked(config)
+    write_whole(root / name, as_yaml(public | {"folder": os.path.relpath(folder.resolve(), root.resolve())}))
+    if public == config:
+        return (root / name).absolute()
+    os.write(private := os.memfd_create(name, 0), as_yaml(config | {"folder": str(folder.resolve())}))
+    return Path(f"/proc/{os.getpid()}/fd/{private}")
+
+
+def as_yaml(config: Values) -> bytes:
+    return yaml.dump(config, Dumper=_AsTyped, sort_keys=False, allow_unicode=True, width=110).encode()
+
+
+class _AsTyped(yaml.SafeDumper):
+    """A config's numbers and truth values are read as text, and go back without quotes."""
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
+        return (
+            self.represent_scalar(tag, text)
+            if tag.endswith(("int", "float", "bool"))
+            else self.represent_str(text)
+        )
+
+    def represent_words(self, items: list[object]) -> yaml.SequenceNode:
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+
+
+_AsTyped.add_representer(str, _AsTyped.represent_text)
+_AsTyped.add_representer(list, _AsTyped.represent_words)

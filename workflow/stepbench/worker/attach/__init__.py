@@ -1,0 +1,1 @@
+"""What only an unchanged script needs: starting inside it, hooking into torch, and finding its steps."""

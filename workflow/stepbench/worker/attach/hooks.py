@@ -1,0 +1,180 @@
+"""Puts thin wrappers around the few places in torch through which all training passes.
+
+Torch's own global hooks would slow every layer, and break compiled graphs. Here, code that is being compiled
+goes straight to the original, and the compiler skips our frames.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import time
+from types import CodeType, ModuleType
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling as is_compiling
+from torch.optim import Optimizer
+
+from stepbench.worker.attach.imports import Imports, Run, replace
+
+
+class Listener(Protocol):
+    is_busy: bool
+    """A model is at work, so a call of a layer is not the outermost."""
+    needs_every_update: bool
+
+    def module_called(self, module: nn.Module, run: Run, args: Any, kwargs: Any) -> Any: ...
+    def function_called(self, function: Run, args: Any, kwargs: Any) -> Any: ...
+    def backward(self, run: Run, loss: object, args: Any, kwargs: Any) -> Any: ...
+    def made(self, optimizer: Optimizer) -> None: ...
+    def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any: ...
+    def scaled_update(self, run: Run, optimizer: Optimizer) -> Any: ...
+    def waited(self, seconds: float, loader: Any) -> None: ...
+    def save(self, run: Run, args: Any, kwargs: Any) -> Any: ...
+    def compiles(self) -> None: ...
+
+
+def install(listener: Listener, imports: Imports) -> None:
+    _of_modules(listener)
+    _of_gradients(listener)
+    _of_optimizers(listener)
+    _of_loaders(listener)
+    imports.around_savers(listener.save)
+
+
+def hide_from_the_compiler(modules: list[ModuleType]) -> None:
+    """Between two graphs it would compile any function that meets a tensor."""
+    from torch._dynamo.eval_frame import skip_code
+
+    members = [each for module in modules for each in vars(module).values()]
+    members += [each for kind in members if isinstance(kind, type) for each in vars(kind).values()]
+    files = {module.__file__ for module in modules}
+    codes = [
+        code
+        for each in members
+        if isinstance(code := getattr(each, "__code__", None), CodeType) and code.co_filename in files
+    ]
+    for code in codes:
+        skip_code(code)
+        codes += [each for each in code.co_consts if isinstance(each, CodeType)]
+
+
+def _of_modules(listener: Listener) -> None:
+    def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
+        # In place of torch's function, and not around it, so that a layer's call costs no further frame.
+        run: Run = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl
+        if is_compiling() or listener.is_busy:
+            return run(*args, **kwargs)
+        return listener.module_called(self, run, args, kwargs)
+
+    nn.Module.__call__ = __call__  # type: ignore[method-assign]
+
+    @replace(torch, "compile")
+    def _(compile: Run) -> Run:
+        def watched_compile(model: Any = None, *more: Any, **options: Any) -> Any:
+            if is_compiling():
+                return compile(model, *more, **options)
+            listener.compiles()
+            if model is None:
+                return functools.partial(watched_compile, **options)
+            compiled = compile(model, *more, **options)
+            if isinstance(compiled, (nn.Module, type)):
+                return compiled
+
+            @functools.wraps(compiled)
+            def function(*args: Any, **kwargs: Any) -> Any:
+                if is_compiling() or listener.is_busy:
+                    return compiled(*args, **kwargs)
+                return listener.function_called(compiled, args, kwargs)
+
+            return function
+
+        return watched_compile
+
+
+def _of_gradients(listener: Listener) -> None:
+    scaled: list[Any] = [None, None]
+    """The loss scaler's last output, and its input."""
+
+    @replace(torch.autograd, "backward")
+    def _(backward: Run) -> Run:
+        def watched(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling():
+                return backward(tensors, *args, **kwargs)
+            loss = scaled[1] if tensors is scaled[0] else tensors
+            scaled[:] = None, None
+            return listener.backward(backward, loss, (tensors, *args), kwargs)
+
+        return watched
+
+    @replace(torch.amp.GradScaler, "scale")
+    def _(scale: Run) -> Run:
+        def watched(self: Any, outputs: Any) -> Any:
+            result = scale(self, outputs)
+            if not is_compiling() and isinstance(outputs, Tensor) and outputs.requires_grad:
+                scaled[:] = result, outputs
+            return result
+
+        return watched
+
+    @replace(torch.amp.GradScaler, "step")
+    def _(step: Run) -> Run:
+        def watched(self: Any, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            if is_compiling() or not self.is_enabled():
+                return step(self, optimizer, *args, **kwargs)
+            return listener.scaled_update(
+                functools.partial(step, self, optimizer, *args, **kwargs), optimizer
+            )
+
+        return watched
+
+
+def _of_optimizers(listener: Listener) -> None:
+    @replace(Optimizer, "__init__")
+    def _(init: Run) -> Run:
+        def watched(self: Optimizer, *args: Any, **kwargs: Any) -> None:
+            init(self, *args, **kwargs)
+            listener.made(self)
+
+        return watched
+
+    # Torch passes each optimiser's `step` through this once. Its hooks would sit in a profiler's range.
+    with_torchs_hooks = Optimizer.profile_hook_step
+
+    def with_ours(step: Run) -> Run:
+        hooked = with_torchs_hooks(step)
+
+        @functools.wraps(hooked)
+        def watched(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
+            if not is_compiling():
+                return listener.update(hooked, self, args, kwargs)
+            if listener.needs_every_update:
+                torch._dynamo.graph_break()
+            return hooked(self, *args, **kwargs)
+
+        return watched
+
+    Optimizer.profile_hook_step = staticmethod(with_ours)  # type: ignore[method-assign, assignment]
+
+
+def _of_loaders(listener: Listener) -> None:
+    """A thread that fetches ahead makes nobody wait."""
+
+    main = threading.main_thread().ident
+
+    def timed(run: Run) -> Run:
+        def watched(self: Any) -> Any:
+            if is_compiling() or threading.get_ident() != main:
+                return run(self)
+            started = time.perf_counter()
+            try:
+                return run(self)
+            finally:
+                listener.waited(time.perf_counter() - started, self)
+
+        return watched
+
+    replace(torch.utils.data.DataLoader, "__iter__")(timed)
+    replace(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")(timed)

@@ -1,0 +1,280 @@
+"""Hears of all that a script does, tells training from the rest, and says when a step has ended."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from stepbench.worker.attach.hooks import hide_from_the_compiler
+from stepbench.worker.attach.imports import Run
+from stepbench.worker.attach.step_finder import StepFinder
+from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.compiling import compile_seconds
+from stepbench.worker.protocol import BEGAN
+
+_MOST_PASSES, _MOST_UNAIDED = 2048, 50
+"""Before the first update, and before any optimiser is made."""
+_HOW = "stepbench times the steps of a `torch.optim.Optimizer`; for any other program use `workload: command`"
+
+
+class Watcher:
+    def __init__(self, line: LauncherChannel, patience_s: float) -> None:
+        self.tally = StepFinder(line.account)
+        self.optimizers: weakref.WeakKeyDictionary[Optimizer, None] = weakref.WeakKeyDictionary()
+        """In the order in which they were made."""
+        self.wrappers: list[Callable[[object, Run], Run]] = []
+        """Each may put something around an outermost call."""
+        self.on_error: Callable[[Exception], None] | None = None
+        """While it is set, an error may be our doing, and must not unwind the script."""
+        self.on_first_optimizer: Callable[[], None] = _nothing
+        self.on_compile: Callable[[], None] = _nothing
+        self.on_step: Callable[[], None] = _nothing
+        self.before_update: Callable[[Optimizer], None] = _nothing
+        self.after_update: Callable[[Optimizer], None] = _nothing
+        self.is_busy = self.needs_every_update = False
+        self._line, self._thread = line, threading.get_ident()
+        self._models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
+        self._is_trained: dict[int, bool] = {}
+        self._patience_s = patience_s
+        self._began: float | None = None
+        self._is_in_backward = self._is_updating = self._is_saving = self._is_scaled = self._compiles = False
+        self._functions = self._updates = 0
+        os.register_at_fork(after_in_child=self._forked)
+
+    def module_called(self, module: nn.Module, run: Run, args: Any, kwargs: Any) -> Any:
+        if threading.get_ident() != self._thread or not self._is_model(module):
+            return run(*args, **kwargs)
+        self.is_busy = True
+        try:
+            is_idle = not torch.is_grad_enabled() and self.trains(module)
+            if not is_idle:
+                return self._called(module, run, args, kwargs)
+            if module.training or self.tally.is_under_way:
+                self.tally.step.is_idle_too = True
+                self._ours(self.tally.made_up, output := self._called(module, run, args, kwargs))
+                return output
+            started = self.tally.now()
+            output = self._wrapped(module, run, args, kwargs)
+            self.tally.evaluated(started)
+            return output
+        finally:
+            self.is_busy = False
+
+    def function_called(self, function: Run, args: Any, kwargs: Any) -> Any:
+        """A compiled one, which may hide a model's call, and even an update."""
+        if threading.get_ident() != self._thread or self._functions:
+            return function(*args, **kwargs)
+        before, updates = [(each, _version(each)) for each in self.optimizers], self._updates
+        self._functions += 1
+        try:
+            output = self._called(function, function, args, kwargs)
+        finally:
+            self._functions -= 1
+        for optimizer, version in before if updates == self._updates else ():
+            if _version(optimizer) != version:
+                self._updated(optimizer, None)
+        return output
+
+    def backward(self, run: Run, loss: object, args: Any, kwargs: Any) -> Any:
+        if self._is_in_backward or threading.get_ident() != self._thread:
+            return run(*args, **kwargs)
+        scalar = loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
+        self._check(self._ours(self.tally.backward, scalar))
+        was_busy, self.is_busy, self._is_in_backward = self.is_busy, True, True
+        try:
+            return self._guarded(run, args, kwargs)
+        finally:
+            self.is_busy, self._is_in_backward = was_busy, False
+
+    def made(self, optimizer: Optimizer) -> None:
+        if not self.optimizers and not self.tally.taken:
+            self._thread = threading.get_ident()
+            self.on_first_optimizer()
+        self.optimizers[optimizer] = None
+        self._is_trained.clear()
+
+    def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+        """An optimiser may call its parent's `step` or another's, and with a closure it runs the model."""
+        if self._is_updating:
+            return run(optimizer, *args, **kwargs)
+        if not self.tally.taken:  # one that was unpickled never ran `__init__`
+            self.optimizers[optimizer] = None
+        was_busy, self.is_busy, self._is_updating = self.is_busy, True, True
+        if callable(closure := kwargs.get("closure", args[0] if args else None)):
+            ours = functools.partial(self._closure, closure, optimizer, was_busy, itertools.count())
+            args, kwargs = (
+                (args, {**kwargs, "closure": ours}) if "closure" in kwargs else ((ours, *args[1:]), kwargs)
+            )
+        elif self.tally.is_training():
+            self.before_update(optimizer)
+        # A fused optimiser is called even after an overflow, and skips the update on the device.
+        skipped = getattr(optimizer, "found_inf", False) if self._is_scaled else None
+        try:
+            output = self._guarded(run, (optimizer, *args), kwargs)
+        finally:
+            self.is_busy, self._is_updating = was_busy, False
+        self._updated(optimizer, skipped)
+        return output
+
+    def scaled_update(self, run: Run, optimizer: Optimizer) -> Any:
+        updates, self._is_scaled = self._updates, True
+        try:
+            output = run()
+        finally:
+            self._is_scaled = False
+        if updates == self._updates:
+            self._updated(getattr(optimizer, "optimizer", optimizer), True)
+        return output
+
+    def waited(self, seconds: float, loader: Any) -> None:
+        """`loader` may be its iterator."""
+        self.tally.waited_s += seconds
+        if not (self._line.account.has_loader and self._line.account.counted):
+            self.tally.loader_batch = getattr(loader._index_sampler, "batch_size", None)
+            self._line.account.has_loader = True
+            self._line.account.workers = getattr(loader, "num_workers", 0) or getattr(
+                loader, "_num_workers", 0
+            )
+
+    def save(self, run: Run, args: Any, kwargs: Any) -> Any:
+        is_pickling = bool(args) and isinstance(args[0], (torch.TypedStorage, torch.UntypedStorage))
+        if self.is_busy or self._is_saving or is_pickling or threading.get_ident() != self._thread:
+            return run(*args, **kwargs)
+        started, self._is_saving = self.tally.now(), True
+        try:
+            return run(*args, **kwargs)
+        finally:
+            self._is_saving = False
+            self.tally.saved(started)
+
+    def compiles(self) -> None:
+        if not self._compiles:
+            self._compiles = True
+            hide_from_the_compiler(
+                [each for name, each in list(sys.modules.items()) if name.startswith("stepbench.")]
+            )
+            self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
+            for name in ("called", "returned", "backward", "made_up"):
+                setattr(self.tally, name, torch.compiler.disable(getattr(self.tally, name)))
+            self.on_compile()
+
+    def _called(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
+        call = self._ours(self.tally.called, callee, args, kwargs)
+        if not self.tally.taken and torch.is_grad_enabled():
+            self._check(0)
+        output = self._wrapped(callee, run, args, kwargs)
+        if call:
+            self._ours(self.tally.returned, call, output)
+        return output
+
+    def _wrapped(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
+        for wrap in self.wrappers:
+            run = self._ours(wrap, callee, run)
+        return self._guarded(run, args, kwargs)
+
+    def _ours(self, work: Run, *args: object) -> Any:
+        try:
+            return work(*args)
+        except Exception as error:
+            self._line.fail_with(error)
+
+    def _guarded(self, run: Run, args: Any, kwargs: Any) -> Any:
+        try:
+            return run(*args, **kwargs)
+        except Exception as error:
+            if self.on_error:
+                self.on_error(error)
+            raise
+
+    def _closure(
+        self, closure: Run, optimizer: Optimizer, was_busy: bool, calls: Iterator[int], *args: Any
+    ) -> Any:
+        self.is_busy, is_repeat = was_busy, next(calls) > 0
+        try:
+            with self.tally.uncounted() if is_repeat else nullcontext():
+                loss = closure(*args)
+        finally:
+            self.is_busy = True
+        if not is_repeat:
+            self.before_update(optimizer)
+        return loss
+
+    def _updated(self, optimizer: Optimizer, skipped: Any) -> None:
+        self._updates += 1
+        if not self.tally.is_training():
+            return
+        try:
+            if (
+                self.tally.is_on_gpu
+                and torch.cuda.is_initialized()
+                and torch.cuda.is_current_stream_capturing()
+            ):
+                self._line.fail(
+                    "unsupported", "it records its step in a CUDA graph, whose replays cannot be seen"
+                )
+            self.after_update(optimizer)
+            if self.tally.updated(optimizer, skipped):
+                self.on_step()
+        except Exception as error:
+            self._line.fail_with(error)
+
+    def _is_model(self, module: nn.Module) -> bool:
+        if id(module) in self._models:
+            return True
+        is_the_compilers = self._functions and isinstance(module, torch.fx.GraphModule)
+        if is_the_compilers or next(module.parameters(), None) is None:
+            return False
+        self._models[id(module)] = module
+        self._is_trained.pop(id(module), None)
+        return True
+
+    def trains(self, module: nn.Module) -> bool:
+        """A frozen teacher or encoder is part of the step."""
+        if id(module) not in self._is_trained:
+            stepped = {
+                id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]
+            }
+            self._is_trained[id(module)] = any(id(each) in stepped for each in module.parameters())
+        return self._is_trained[id(module)]
+
+    def _check(self, passes: int) -> None:
+        """That the first update is still to be expected. The launcher waits only for training to begin."""
+        if self.tally.taken:
+            return
+        if self._began is None:
+            self._began = time.monotonic()
+            self._line.say(BEGAN)
+        most, patience_s = (
+            (_MOST_PASSES, self._patience_s) if self.optimizers else (_MOST_UNAIDED, self._patience_s / 10)
+        )
+        if passes >= most:
+            self._line.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
+        if time.monotonic() - self._began - (compile_seconds() or 0) > patience_s:
+            why = f"no optimiser step was seen in {patience_s:g} s of training"
+            self._line.fail("timeout", f"{why}; raise `startup_timeout` if one takes longer. {_HOW}")
+
+    def _forked(self) -> None:
+        """A child of a process that trains is a loader's worker. Before that, it may become a rank."""
+        self._thread = 0 if self.optimizers else threading.get_ident()
+
+
+def _version(optimizer: Optimizer) -> int:
+    """It rises when the weights are changed in place."""
+    weights: list[Tensor] = next((group["params"] for group in optimizer.param_groups if group["params"]), [])
+    return sum(each._version for each in (*weights[:2], *weights[-2:]))
+
+
+def _nothing(*_: object) -> None:
+    pass
