@@ -30,9 +30,9 @@ def tune():
 def bisect():
     git("init")
     git("add", "train.py")
-    commits = [commit(delay=f"DELAY_S = {seconds}") for seconds in (0.01, 0.01, 0.2)]
+    commits = [commit(delay=f"DELAY_S = {seconds}") for seconds in (0.01, 0.01, 0.5)]
     settings = {"command": ["python", "train.py"], "warmup_steps": 2, "steps": 6}
-    write_config({"experiments": {"e": {"workload": "script", "settings": settings, "repeats": 3}}})
+    write_config({"experiments": {"e": {"workload": "script", "settings": settings, "repeats": 4}}})
     return ["bisect", commits[0], commits[-1], "sweep.yaml"]
 
 

@@ -1,14 +1,24 @@
 """Builds tasks and trainers inside the test's own process."""
 
 import pkgutil
+import tempfile
+from pathlib import Path
+from unittest import mock
 
 import torch
 from accelerate import Accelerator
 
 from stepbench.analysis.parity.limits import Side, arithmetic
-from stepbench.training.context import Context
-from stepbench.training.probe.steps import take, take_twin
+from stepbench.passes.probes import probe_of
+from stepbench.programs.worker_reports import rank_reports
+from stepbench.training.probe.steps import ProbedTrainer
 from stepbench.training.trainer import Trainer
+from stepbench.worker import tasks
+from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.context import Context
+from stepbench.worker.protocol import WorkerRequest
+from stepbench.worker.recorder import StepRecorder
+from stepbench.worker.worker import Worker
 from stepbench.workloads import task_reference
 
 CPU = torch.device("cpu")
@@ -27,14 +37,40 @@ def trainer(workload, features=None, device="cpu", **settings):
     return Trainer(task(workload, features, device=device, **settings), Accelerator(cpu=device == "cpu"))
 
 
+def run_task(engine, name="timing", warmup_steps=0, steps=1, device=CPU, folder=None, **asked):
+    """Lets the engine drive a task of the worker, with no launcher. Gives the channel, with its report."""
+    channel = LauncherChannel(
+        WorkerRequest(name, str(folder or tempfile.mkdtemp(dir=".")), "", warmup_steps, steps, **asked)
+    )
+    channel.report.rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+    recorder = StepRecorder(device)
+    with mock.patch("gc.freeze"):
+        engine.drive(getattr(tasks, name)(Worker(channel, engine, recorder)), recorder)
+    return channel
+
+
+def timed(engine, steps, device=CPU):
+    """Gives the stored report of a window of that many steps."""
+    return rank_reports([run_task(engine, "plain", 0, steps, device).report])[0]
+
+
+def described(engine, device=CPU):
+    """Gives the stored report of one timed step, with its evidence and FLOPs."""
+    return rank_reports([run_task(engine, "trial", device=device).report])[0]
+
+
 def side(workload, features=None, steps=12, **settings):
-    """What a point's parity passes would leave."""
+    """Gives what a point's parity passes would leave."""
 
     def build(**instead):
         return Trainer(task(workload, features, **settings), Accelerator(cpu=True), **instead)
 
+    def probe(name):
+        channel = run_task(ProbedTrainer(build, name == "twin"), name, steps=steps)
+        return probe_of([channel.report], 0, Path(channel.path("sums")))
+
     kind = arithmetic(dict.fromkeys(("precision", "allreduce_dtype", "accumulate_dtype"), "fp32") | settings)
-    return Side(take(build, steps), take_twin(build, steps), kind)
+    return Side(probe("parity"), probe("twin"), kind)
 
 
 def relative_error(tensors, references):

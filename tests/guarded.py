@@ -13,7 +13,7 @@ from stepbench.guard import lifetime, short_cut
 from stepbench.guard.layers import SUFFIX
 from stepbench.guard.policy import Policy
 from stepbench.launch import guarding
-from stepbench.launch.processes import Launch, spawn
+from stepbench.processes.ranks import Launch, spawn
 from stepbench.store import remove_tree
 from stepbench.worker.guard_client import GUARD
 

@@ -6,7 +6,7 @@ import random
 from dataclasses import dataclass, field
 
 from stepbench.analysis.search.history import BASELINE, History, SearchSpace, Trial
-from stepbench.analysis.search.policy import standing
+from stepbench.analysis.search.policy import decision
 
 
 def setups(count):
@@ -66,7 +66,7 @@ def search(landscape, seed=0, history=None, stop_after=math.inf, **given):
     """Gives how it stands at its end, and its history."""
     usual = {"slow": frozenset(), "budget_s": 1800, "resolution": 0.02, "most_rounds": 20}
     terms, history = SearchSpace(setups(landscape.count), **usual | given), history or History()
-    while (found := standing(terms, history)).step and len(history.trials) < stop_after:
+    while (found := decision(terms, history)).step and len(history.trials) < stop_after:
         history = History(list(history.trials), set(history.failed), dict(history.parity))
         if not found.step.stage:
             history.parity |= {setup: not landscape.is_wrong(setup) for setup in found.step.setups}

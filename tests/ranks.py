@@ -9,9 +9,9 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
-from stepbench.launch.processes import Ending, Launch, Ranks
 from stepbench.launch.ranks import rendezvous
-from stepbench.training.context import SCRATCH
+from stepbench.processes.ranks import Ending, Launch, Ranks
+from stepbench.worker.context import SCRATCH
 
 
 def on_ranks(count, function, folder):

@@ -3,8 +3,8 @@
 import math
 from pathlib import Path
 
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.measure.rounds import next_round
 from stepbench.records import Figures, Printed, Result
 from stepbench.store import Attempt, Store
@@ -58,5 +58,5 @@ class Simulation:
                         **fields,
                     )
                     self.progress.add(job, Attempt(Path(job.id), result))
-        self.findings = summarise(self.progress)[0]
+        self.findings = judge(self.progress)[0]
         return self.findings.rows

@@ -3,8 +3,8 @@
 import numpy as np
 
 from stepbench import records
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.passes.parity import probe_path, probed_ranks
 from stepbench.records import (
     Evidence,
@@ -74,9 +74,7 @@ def store_probe(plan, job, gradient=1.0, status="ok", tensors=1):
 
 def rows(plan):
     return {
-        row.label: row
-        for comparison in summarise(StoredResults.read(plan, Store()))
-        for row in comparison.rows
+        row.label: row for comparison in judge(StoredResults.read(plan, Store())) for row in comparison.rows
     }
 
 

@@ -16,9 +16,9 @@ from unittest import mock
 import psutil
 import yaml
 
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.problems import problems
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.data.extraction import extract_part
 from stepbench.hardware import variables
 from stepbench.launch.launcher import Launcher
@@ -97,7 +97,7 @@ def measure(plan):
     with Launcher(plan.machine, list(plan.points.values())) as launcher:
         for comparison in plan.comparisons:
             list(work.run_rounds(Runner(progress, launcher), comparison, work.Clock()))
-    return summarise(StoredResults.read(plan, Store()))[0]
+    return judge(StoredResults.read(plan, Store()))[0]
 
 
 def sweep(plan):
@@ -109,11 +109,11 @@ def sweep(plan):
             ("prepare", "parity", "profile", "parse"), plan.comparisons
         ):
             list(work.run_passes(runner, comparison, rule, work.Clock()))
-    return {row.label: row for row in summarise(StoredResults.read(plan, Store()))[0].rows}
+    return {row.label: row for row in judge(StoredResults.read(plan, Store()))[0].rows}
 
 
 def problems_of(progress):
-    return problems(progress, summarise(progress))
+    return problems(progress, judge(progress))
 
 
 def plan_script(command="python plain.py", settings=None, **experiment):
@@ -135,7 +135,7 @@ def run_job(plan, kind="run", task=None):
     """The plan's first job of that kind. `task` is a class in a module under tests/ to run in its place."""
     job = next(job for job in plan.jobs.values() if job.kind == kind)
     if task:
-        plan.points[job.point].program = task
+        plan.points[job.point].task = task
         plan.points[job.point].env["PYTHONPATH"] = os.pathsep.join([str(TESTS), str(ROOT / "workflow")])
     extract_all(plan)
     return supervise(plan, job)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from stepbench import cli
-from stepbench.pipeline import installation
+from stepbench.store import installation
 from sweeps import shell, stepbench, table, write_config
 
 

@@ -3,7 +3,8 @@
 from stepbench import workloads
 from stepbench.analysis.tables.columns import layouts
 from stepbench.plan.expansion import as_text
-from stepbench.settings.base import TaskSettings
+from stepbench.settings.base import choices
+from stepbench.settings.spec import TaskSettings, role
 from stepbench.settings.training import DeviceSettings, TrainingSettings
 from sweeps import ROOT
 
@@ -45,11 +46,11 @@ def settings_tables():
             if inherited and inherited.default == field.default:
                 continue
             default = "required" if field.is_required() else f"`{as_text(field.default)}`"
-            choices = ", ".join(f"`{choice}`" for choice in schema.choices(name))
+            values = ", ".join(f"`{choice}`" for choice in choices(schema, name))
             meaning = field.description or (inherited and inherited.description)
             assert meaning, f"{name} has no description"
             lines.append(
-                f"| `{name}` | {schema.role(name)} | {default} | {meaning}{choices and f' ({choices})'} |"
+                f"| `{name}` | {role(schema, name)} | {default} | {meaning}{values and f' ({values})'} |"
             )
     return "\n".join(lines) + "\n"
 

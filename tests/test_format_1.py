@@ -1,6 +1,5 @@
 """tests/format_1 is a results folder as the first release wrote it. It is never written again."""
 
-import os
 import shutil
 from pathlib import Path
 
@@ -9,11 +8,10 @@ import pandas as pd
 import pytest
 import torch
 
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.data.shards import Features
-from stepbench.hardware import variables
-from stepbench.measure.work import all_left
+from stepbench.programs.matching import key
 from stepbench.store import Store
 from stepbench.training import checkpoints
 from stepbench.training.lamb import initial_state
@@ -50,20 +48,18 @@ def test_every_result_opens_and_gives_the_columns_it_gave():
     assert "Format 1" in Path("compare.html").read_text()
 
 
-def test_a_commands_runs_are_reused(monkeypatch):
-    for name in variables.inherited(os.environ):
-        monkeypatch.delenv(name)
+def test_a_commands_points_match_those_of_today():
     script = shell("echo ips: 5; [ {n} = 1 ] || { echo CUDA out of memory; exit 1; }")
-    experiments = {"script": {"workload": "command", "settings": script, "matrix": {"n": [1, 2]}}}
-    for repeats, left in ((1, []), (2, [2, 2]), ("auto", [2])):
-        plan = plan_config({"repeats": repeats, "experiments": experiments}, Store().latest_plan().machine)
-        progress = StoredResults.read(plan, Store())
-        assert [last.result.status for last in progress.attempts.values()] == ["ok", "oom"]
-        assert [job.repeat for job in all_left(progress.without(progress.stale()))] == left
+    plan = plan_config(
+        {"experiments": {"script": {"workload": "command", "settings": script, "matrix": {"n": [1, 2]}}}}
+    )
+    then = Store().latest_plan()
+    stored = [key(then, point) for point in then.points.values() if point.workload == "command"]
+    assert [key(plan, point) for point in plan.points.values()] == stored and len(set(stored)) == 2
 
 
 def test_runs_without_rounds_keep_their_unpaired_interval():
-    row = summarise(StoredResults.read(Store().latest_plan(), Store()))[0].rows[1]
+    row = judge(StoredResults.read(Store().latest_plan(), Store()))[0].rows[1]
     then = pd.read_csv(STORED / "tables/summary.csv").iloc[1]
     assert (row.speedup.low, row.speedup.high) == pytest.approx((then.speedup_low, then.speedup_high))
     assert row.speedup.rounds == 0
@@ -83,10 +79,3 @@ def test_a_checkpoint_opens():
         optimizer.state[parameter] = initial_state(parameter.detach().zero_(), True, False)
     checkpoints.load(min(Path("results/checkpoints").glob("*.safetensors")), model, optimizer)
     assert model[0].weight.all() and optimizer.state[model[0].weight]["exp_avg_sq"].any()
-
-
-def test_a_point_has_the_key_that_the_first_release_gave_it():
-    env = {"MAX_TOKEN_LEN": "4096", "HF_TOKEN": "abcd", "MODE": "a"}
-    experiment = {"workload": "command", "settings": shell("echo ips: 1", env=env)}
-    (point,) = plan_config({"experiments": {"e": experiment}}).points.values()
-    assert point.key == "a391ba4422351685"

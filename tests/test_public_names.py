@@ -8,9 +8,10 @@ from stepbench import Workload, workloads
 from stepbench.analysis.tables.columns import layouts
 from stepbench.cli import app
 from stepbench.data.dataset import KINDS, dataset_class
-from stepbench.pipeline.installation import presets
 from stepbench.plan.config import ConfigFile, ExperimentConfig, ImportConfig, MachineConfig
 from stepbench.plan.overrides import Overrides
+from stepbench.settings.base import choices
+from stepbench.store.installation import presets
 from sweeps import TESTS
 
 
@@ -32,8 +33,8 @@ def names_of_today():
             each for option in command.params for each in option.opts if each[0] == "-"
         ]
     for name, schema in schemas.items():
-        choices = [f"{key}={each}" for key in schema.model_fields for each in schema.choices(key)]
-        found[name] = [*schema.model_fields, *choices]
+        values = [f"{key}={each}" for key in schema.model_fields for each in choices(schema, key)]
+        found[name] = [*schema.model_fields, *values]
     return found | {f"{name}.csv": list(layout.columns) for name, layout in layouts().files.items()}
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from stepbench.hardware.backends.cpu import Cpu
+from stepbench.backends.cpu import Cpu
 from stepbench.workloads.dit.task import Task as DiT
 
 state = {"enabled": False, "tuning": True, "results": []}

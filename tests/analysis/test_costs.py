@@ -1,8 +1,8 @@
 import pytest
 
 from stepbench.analysis import costs
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.records import Machine
 from stepbench.report.build import write_report
 from stepbench.report.wording import conclusions
@@ -17,7 +17,7 @@ def plan_priced(experiment, machine=None, **top):
 
 
 def said(plan):
-    return conclusions(summarise(StoredResults.read(plan, Store()))[0])[-1]
+    return conclusions(judge(StoredResults.read(plan, Store()))[0])[-1]
 
 
 @pytest.mark.parametrize(

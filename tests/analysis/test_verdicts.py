@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import stored
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.report.build import write_report
 from stepbench.report.wording import conclusions
@@ -36,7 +36,7 @@ def test_each_change_is_judged_in_order_and_as_the_last_one_added():
     ]
     for label, rate in zip(labels(plan), (100, 200, 300, 600, 150, 500), strict=True):
         store_runs(plan, label, rate, rate * 1.01, rate * 0.99)
-    (comparison,) = summarise(progress(plan))
+    (comparison,) = judge(progress(plan))
     assert [
         (gain.pair.kind, gain.pair.change, round(gain.speedup.ratio, 6)) for gain in comparison.gains
     ] == [
@@ -88,7 +88,7 @@ def test_a_faster_point_is_recommended_only_once_its_parity_passes(probe, state,
     store_probe(plan, "a")
     if probe is not None:
         store_probe(plan, "b", **probe)
-    (comparison,) = summarise(progress(plan))
+    (comparison,) = judge(progress(plan))
     row = comparison.rows[1]
     assert (row.parity and row.parity.state, row.recommended) == (state, state == "pass")
     assert conclusions(comparison)[0].startswith(opening)

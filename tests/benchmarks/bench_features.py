@@ -13,7 +13,6 @@ from stepbench import records
 from stepbench.data import speech, text, tokenizer
 from stepbench.hardware.machine import probe
 from stepbench.store import Store
-from stepbench.training.loop import run_window
 from sweeps import plan_experiment
 
 # In a process of its own, which has no torch in its memory.
@@ -75,6 +74,6 @@ def bench_speech_extraction_and_data_wait():
     features = Store().features(next(iter(records.load(Path("plan.json"), records.Plan).features)))
     trainer = engines.trainer("conformer", features, model="aishell", batch=16)
     trainer.step()
-    window = run_window(trainer, 3, engines.CPU)
+    window = engines.timed(trainer, 3, engines.CPU)
     share = sum(step.data_wait_s for step in window.steps) / window.seconds
     yield f"data wait is {share:.2%} of the aishell step, without loader workers (target: 2%)"

@@ -16,7 +16,6 @@ from measuring import alternate, ratio
 from stepbench.data.shards import Features, RowsInMemory
 from stepbench.switches.precision import is_emulated
 from stepbench.training import devices
-from stepbench.training.loop import run_window
 from stepbench.workloads.bert import task as bert
 from stepbench.workloads.dit import task as dit
 from stepbench.workloads.llama import task as llama
@@ -91,7 +90,7 @@ def bench_peer_llama():
 
 
 def peak_mb(kind, settings):
-    run_window(engines.trainer(kind, **settings | COMMON), 3, DEVICE)
+    engines.timed(engines.trainer(kind, **settings | COMMON), 3, DEVICE)
     return devices.peak_memory_mb(DEVICE)
 
 
@@ -124,7 +123,7 @@ def duel(ours, theirs, settings, target, gpu_mode=True, own=None, our_mode="bloc
         tried = [(kind, mode) for kind in kinds for mode in ([gpu_mode] if GPU else modes)]
         trainers = [engines.trainer(kind, compile=mode, **settings | more) for kind, mode in tried]
         for trainer in trainers:
-            run_window(trainer, 3, DEVICE)
+            engines.timed(trainer, 3, DEVICE)
         times = np.median([[seconds(trainer) for trainer in trainers] for _ in range(7)], 0)
         for (kind, mode), time, trainer in zip(tried, times, trainers, strict=True):
             name = f"{kind.__name__} ({sum(map(torch.numel, trainer.parameters)) / 1e6:.1f}M parameters)"
@@ -139,4 +138,4 @@ def duel(ours, theirs, settings, target, gpu_mode=True, own=None, our_mode="bloc
 
 
 def seconds(trainer):
-    return run_window(trainer, STEPS, DEVICE).seconds / STEPS
+    return engines.timed(trainer, STEPS, DEVICE).window_s / STEPS

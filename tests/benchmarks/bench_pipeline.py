@@ -16,7 +16,6 @@ from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
 from stepbench.store import Store
 from stepbench.switches.precision import is_emulated
-from stepbench.training.loop import run_window
 from sweeps import (
     plan_experiment,
     shell,
@@ -51,9 +50,7 @@ def bench_loop_overhead():
         optimizer.step()
         optimizer.zero_grad()
 
-    ours, bare = alternate(
-        lambda: run_window(trainer, 1, engines.CPU).seconds, lambda: seconds_of(bare_step), 200
-    )
+    ours, bare = alternate(lambda: engines.timed(trainer, 1).window_s, lambda: seconds_of(bare_step), 200)
     yield f"step time is {ratio(ours, bare)} a bare loop's {1000 * bare.mean():.0f} ms (target: 1.02x)"
 
 

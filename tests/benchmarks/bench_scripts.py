@@ -10,9 +10,7 @@ from scipy import stats
 LOOP = """
 import json, sys, time, torch
 from torch import nn
-from stepbench.worker.attach import watcher
-from stepbench.worker.attach import imports
-from stepbench.worker.attach import hooks
+from stepbench.worker.attach import hooks, imports, watcher
 from stepbench.worker import channel
 
 torch.set_num_threads(1)
@@ -29,9 +27,9 @@ places = [
 ]
 plain_step = torch.optim.SGD.step
 bare = [getattr(*place) for place in places[:3]] + [torch.optim.Optimizer.profile_hook_step(plain_step)]
-(connection := channel.Line(None)).say = lambda what: None
+(connection := channel.LauncherChannel(None)).say = lambda what: None
 hooks.install(seen := watcher.Watcher(connection, 300), imports.Imports())
-seen.on_step = lambda: connection.count(len(seen.tally.taken))
+seen.on_step = lambda: connection.count(seen.recorder.count)
 
 model = nn.Sequential(*(each for _ in range(layers) for each in (nn.Linear(1, 1), nn.GELU())))
 model[0].register_forward_pre_hook(work)

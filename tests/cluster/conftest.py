@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from stepbench.launch.ranks import free_port
+from stepbench.processes.ranks import free_port
 from sweeps import wait_until
 
 SLURM_CONF = Path("/etc/slurm/slurm.conf")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from stepbench.data.order import micro_batches
-from stepbench.training.context import Context
+from stepbench.worker.context import Context
 
 
 def first(count, rows, batch, seed=0, rank=0, world_size=1):

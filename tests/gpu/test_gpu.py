@@ -7,7 +7,7 @@ import shutil
 import pytest
 import torch
 
-from stepbench.hardware import sensors
+from stepbench.backends import sensors
 from stepbench.hardware.machine import probe
 from stepbench.settings.training import TrainingSettings
 from stepbench.training.gradients import Gradients

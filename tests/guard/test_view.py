@@ -78,6 +78,8 @@ server = socket.socket(socket.AF_UNIX); server.bind('s'); server.listen()
 for _ in range(150):
     os.mkdir('d'); os.rename('d', 'e'); os.rmdir('e'); os.listdir(); assert os.path.exists('log')
     client = socket.socket(socket.AF_UNIX); client.connect('s'); client.getpeername(); server.accept()
+    os.mkdir('d'); os.chdir('d'); socket.socket(socket.AF_UNIX).bind('t'); os.remove('t')
+    os.chdir('..'); os.rmdir('d')
 signal.setitimer(signal.ITIMER_REAL, 0)""",
     "sockets and shared memory": """
 import multiprocessing, socket

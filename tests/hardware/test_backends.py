@@ -6,12 +6,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from stepbench.hardware import backends, machine, profilers, variables
-from stepbench.hardware.backends import rocm
+from stepbench import backends
+from stepbench.backends import rocm
+from stepbench.hardware import machine, profilers, variables
 
 STAND_IN = """
-from stepbench.hardware.backend import Backend, Card, Found, Reading, Sheet
-from stepbench.hardware.tool import Tool
+from stepbench.backends.base import Backend, Card, Found, SensorReading, Sheet
+from stepbench.backends.tool import Tool
 
 
 class Intel(Backend):
@@ -32,18 +33,19 @@ class Intel(Backend):
         return True
 
     def read(self, gpu_id):
-        return Reading(0, 42, None, {})
+        return SensorReading(0, 42, None, {})
 """
 USES = """
 import sys
 from pathlib import Path
 
-from stepbench.hardware import backends
+from stepbench import backends
 
 backends.__path__.append("added")
 
-from stepbench.hardware import machine, memory, peaks, profilers, sensors, variables
-from stepbench.settings.training import DeviceSettings
+from stepbench.hardware import machine, memory, peaks, profilers, variables
+from stepbench.backends import sensors
+from stepbench.settings.training import DeviceSettings, device_spec
 
 backends.of_vendor("nvidia").is_built_in = lambda build: False
 here = machine.probe(env={"CUDA_VISIBLE_DEVICES": ""})
@@ -54,7 +56,7 @@ assert variables.defaults()["ZE_ENABLE_PCI_ID_DEVICE_ORDER"] == "1"
 assert memory.OUT_OF_MEMORY.search("UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY")
 assert peaks.dense_peak_flops("Intel Max 1550", "bf16") == 400e12
 assert sensors.read("intel", "card0").joules == 42
-assert DeviceSettings(blas="onemkl").environment() == {"USE_ONEMKL": "1"}
+assert device_spec(DeviceSettings(blas="onemkl")).environment() == {"USE_ONEMKL": "1"}
 assert "unitrace" in profilers.Profiler.__args__
 assert profilers.choose(here, on_gpu=True)[0] == "torch"
 assert profilers.wrap("unitrace", ["train"], Path("/out"), True)[0][1:] == ["-o", "/out/trace", "train"]

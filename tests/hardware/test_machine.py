@@ -1,8 +1,8 @@
 import pynvml
 import pytest
 
+from stepbench.backends import cuda, rocm
 from stepbench.hardware import machine
-from stepbench.hardware.backends import cuda, rocm
 
 
 @pytest.fixture(autouse=True)

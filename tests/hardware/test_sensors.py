@@ -4,8 +4,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from stepbench.hardware import sensors
-from stepbench.hardware.backends import cuda, rocm
+from stepbench.backends import cuda, rocm, sensors
 from stepbench.records import Machine
 from stored import rows, store_runs
 from sweeps import plan_experiment, run_job, shell

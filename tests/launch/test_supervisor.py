@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from stepbench import records
-from stepbench.launch import processes
+from stepbench.processes import ranks
 from stepbench.records import Machine, Result
 from sweeps import TINY_BERT, plan_experiment, processes_here, run_job, shell
 
@@ -97,7 +97,7 @@ def test_a_signal_counts_where_a_launcher_reports_it_and_exits_with_1(output, tr
 @pytest.mark.parametrize("script", ["kill -9 $$", "cat output; exit 1"])
 def test_the_kernels_killer_means_out_of_memory(script, monkeypatch):
     Path("output").write_text(KILLED_RANK)
-    monkeypatch.setattr(processes, "_oom_kills", iter(range(9)).__next__)
+    monkeypatch.setattr(ranks, "_oom_kills", iter(range(9)).__next__)
     assert run_script(script).result.status == "oom"
 
 

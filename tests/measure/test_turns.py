@@ -5,12 +5,15 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import torch
 
-from stepbench.launch import memory, turns
+import engines
+from stepbench.launch import turns
+from stepbench.processes import memory
 from stepbench.report.wording import how_measured
-from stepbench.training import stopwatch
-from stepbench.training.loop import Window
+from stepbench.training.engine import Engine, StepOutput
+from stepbench.worker import recorder
+from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.protocol import PILOT_TURNS
 from sweeps import measure, plan_planted, processes_here
 
 TWINS = {"a": {}, "b": {"twin": 1}}
@@ -74,23 +77,22 @@ def test_a_point_that_crashes_in_its_turn_leaves_the_others_their_runs():
 )
 def test_a_pilot_leaves_out_what_met_a_burst(monkeypatch, bursts, step_ms, trials):
     """Its first window is slow. `bursts` numbers its turns."""
-    turn = -1
+    clock = SimpleNamespace(now=0, turn=-1)
 
-    def wait_for_turn():
-        nonlocal turn
-        turn += 1
-        return turn - 1 in bursts
+    class Loop(Engine):
+        def step(self):
+            clock.now += 0.01 if clock.turn else 0.1
+            return StepOutput({"samples": 1})
 
-    def run_window(engine, count, device):
-        ms = 10 if turn else 100
-        return Window([None] * count, [ms] * count, count * ms / 1000)
+    def wait_for_turn(channel):
+        clock.turn += 1
+        return clock.turn - 1 in bursts
 
-    monkeypatch.setattr(stopwatch.turns, "wait_for_turn", wait_for_turn)
-    monkeypatch.setattr(stopwatch, "run_window", run_window)
-    monkeypatch.setattr(stopwatch.gc, "freeze", lambda: None)
-    watch = stopwatch.Stopwatch(object, SimpleNamespace(inputs={}), torch.device("cpu"))
-    watch.time_for(1, 3, in_turns=True)
-    assert (watch.window.step_ms, len(watch.cold_ms())) == ([step_ms] * 3, trials)
+    monkeypatch.setattr(LauncherChannel, "wait_for_turn", wait_for_turn)
+    monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: float(clock.now)))
+    report = engines.run_task(Loop(), "pilot", steps=3, turns=PILOT_TURNS).report
+    assert [step.ms for step in report.timed] == pytest.approx([step_ms] * 3)
+    assert len(report.footprint.cold_ms) == trials
 
 
 class Recorder:

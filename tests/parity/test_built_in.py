@@ -12,7 +12,6 @@ import torch.nn.functional as F
 
 import engines
 from stepbench.analysis.parity.verdict import compare, why_splits_differ
-from stepbench.records import RankReport
 from stepbench.worker import sketch
 from stepbench.workloads.bert import model as bert
 from sweeps import extract_all, plan_experiment
@@ -72,7 +71,7 @@ def test_dits_stream_in_bf16_acts_and_passes(features):
     trainer = engines.trainer("dit", **WORKLOADS["dit"] | narrow)
     for stream, state in ((torch.bfloat16, "acted"), (torch.float32, "no_effect")):
         trainer.model.stream = stream
-        trainer.describe(report := RankReport(0))
+        report = engines.described(trainer)
         assert report.evidence["residual_dtype"].state == state
 
 

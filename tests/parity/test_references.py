@@ -9,21 +9,23 @@ import pytest
 import torch
 from accelerate import Accelerator
 
+import engines
 from changes import Changed, scaled_gradient
 from engines import CPU
 from stepbench import passes
 from stepbench.analysis import regression
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
-from stepbench.passes.base import Rank
+from stepbench.programs.base import Outcome
 from stepbench.records import Figures, Machine, RankReport, Request, Steps
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
-from stepbench.training.context import Context
+from stepbench.training.probe.steps import ProbedTrainer
 from stepbench.training.trainer import Trainer
+from stepbench.worker.context import Context
 from stored import rows, store_result, store_runs
 from sweeps import MACHINE, TESTS, labels, plan_experiment, problems_of, shell, stepbench, supervise
 
@@ -43,8 +45,11 @@ def probe_here(plan, job, workload):
     def build(**instead):
         return Trainer(workload(settings, context), Accelerator(cpu=True), **instead)
 
-    request = Request(job, point, str(Store().latest(job).folder), ".")
-    passes.of(job).run(Rank(request, settings, context, build, RankReport(0)))
+    kind, folder = passes.of(job), Store().latest(job).folder
+    channel = engines.run_task(
+        ProbedTrainer(build, kind.is_twin), kind.task, steps=job.steps[1], folder=folder
+    )
+    kind.conclude(Request(job, point, str(folder), "."), Outcome(workers=[channel.report]))
 
 
 def swept(workload=Changed, fails=lambda job: False, **experiment):
@@ -64,7 +69,7 @@ def swept(workload=Changed, fails=lambda job: False, **experiment):
 
 
 def said(plan):
-    return conclusions(summarise(StoredResults.read(plan, Store()))[0])[0]
+    return conclusions(judge(StoredResults.read(plan, Store()))[0])[0]
 
 
 @pytest.mark.parametrize(("change", "state"), [("chunked loss", "pass"), ("label smoothing", "fail")])

@@ -113,7 +113,7 @@ def test_names_and_arguments_stay_text():
         "    variants: {off: {n: no}, on: {n: 1e-4}}"
     )
     assert labels(plan) == ["off", "on"]
-    assert [point.program.argv[1:] for point in plan.points.values()] == [
+    assert [point.argv[1:] for point in plan.points.values()] == [
         ["010", "1.10", value, "${n}", "{n}", '{"k": 1}'] for value in ("no", "1e-4")
     ]
 

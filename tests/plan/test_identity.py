@@ -3,14 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from stepbench import workloads
 from stepbench.errors import InputError
 from stepbench.hardware import machine
-from stepbench.plan import code, identity
-from stepbench.plan.places import Places
+from stepbench.plan import code
+from stepbench.programs.matching import key
 from stepbench.records import Machine
-from stepbench.settings.base import setting
-from sweeps import MACHINE, plan_config, plan_experiment, shell
+from sweeps import plan_config, plan_experiment, shell
 
 H100 = Machine("Test CPU", 1, ["NVIDIA H100"] * 2, "nvidia", "570.1")
 
@@ -19,33 +17,12 @@ def point_id(workload="bert", **experiment):
     return next(iter(plan_experiment(workload, **experiment).points))
 
 
-@pytest.mark.parametrize(
-    ("workload", "given", "expected"),
-    [
-        ("bert", {"device": "cpu"}, "0063f1492d33f49c"),
-        ("command", {"command": ["train", "{n}"], "metric": "(.)", "n": "2"}, "1988f3ff49388b83"),
-    ],
-)
-def test_known_ids_stay_as_they_are(workload, given, expected):
-    """A failure here means that users' stored runs would be measured again."""
-    settings = workloads.settings_class(workload)(**given)
-    fixed = {
-        "features": None,
-        "contents": [],
-        "software": {"torch": "2.13.0"},
-        "inherited_env": {},
-        "tag": "",
-    }
-    hardware = Places(MACHINE, {}, on_slurm=False).hardware(settings)
-    assert identity.point_id(workload, settings, hardware=hardware, **fixed) == expected
-
-
-def test_a_setting_added_later_counts_only_away_from_its_default():
-    class Later(workloads.settings_class("bert")):
-        novelty: bool = setting("switch", False, added=True)
-
-    assert Later().identity() == workloads.settings_class("bert")().identity()
-    assert Later(novelty=True).identity()["novelty"] is True
+def test_a_setting_that_a_later_release_adds_changes_no_key_at_its_default():
+    plan = plan_experiment(matrix={"sharding": ["none", "fsdp"]})
+    usual, sharded = plan.points.values()
+    before = key(plan, usual)
+    del usual.settings["sharding"]
+    assert key(plan, usual) == before != key(plan, sharded)
 
 
 @pytest.mark.parametrize(

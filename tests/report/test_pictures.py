@@ -5,9 +5,9 @@ import math
 import pytest
 
 from simulated import Simulation, plan_points
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.records import Parity
 from stepbench.records.rank import Curves
 from stepbench.report.pages import bars, curves
@@ -103,7 +103,7 @@ def test_the_first_screen_says_where_the_same_switch_hurts():
     for member, rate in zip(plan.experiments[0].members, (100, 110, 100, 50), strict=True):
         store_runs(plan, member, rate, rate, rate)
     fill_probes(plan)
-    (found,) = decisions(summarise(StoredResults.read(plan, Store()))[0])
+    (found,) = decisions(judge(StoredResults.read(plan, Store()))[0])
     assert (found.changes, found.avoid) == (
         ["precision=bf16"],
         "Slower: 'seq_len=32 precision=bf16', at 0.50x.",
@@ -115,7 +115,7 @@ def test_the_first_screen_does_not_say_that_other_work_is_the_same_mathematics()
     store_runs(plan, "a", 100, 100, 100)
     store_runs(plan, "b", 200, 200, 200)
     fill_probes(plan)
-    (found,) = decisions(summarise(StoredResults.read(plan, Store()))[0])
+    (found,) = decisions(judge(StoredResults.read(plan, Store()))[0])
     assert "The mathematics held." not in found.sure and "computes something else" in found.doubts[0]
 
 

@@ -338,7 +338,7 @@ class Unconnected(LauncherChannel):
         pass
 
     def end(self, what):
-        raise SystemExit(self.account.reason)
+        raise SystemExit(self.report.reason)
 
 
 def seen(name, is_hooked):
@@ -350,8 +350,8 @@ def seen(name, is_hooked):
         )  # as if imported later
     SCENARIOS[name]()
     return {
-        "steps": [dataclasses.asdict(step) for step in watcher.tally.read()],
-        "account": dataclasses.asdict(line.account),
+        "steps": [dataclasses.asdict(step) for step in watcher.recorder.read()],
+        "source": dataclasses.asdict(line.report.batches),
         "own_losses": OWN_LOSSES,
         "compiler": [
             COUNTER.frame_count,

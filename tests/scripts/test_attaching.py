@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.report.wording import remarks
 from stepbench.store import Store
 from sweeps import TESTS, plan_script, processes_here, run_job, stepbench, sweep, table
@@ -40,7 +40,7 @@ def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(
     assert row.mean("flops_per_sample") == 3 * 2 * 5 * (8 * 16 + 16 * 48 + 16 * 8 + 2 * 5 * 16)
     assert (Path("final.pt").read_text(), Path("said.txt").read_text()) == ("mine", "disabled yes")
     assert not (Path("went-on").exists() or processes_here())
-    (counted,) = remarks(summarise(StoredResults.read(plan, Store()))[0])
+    (counted,) = remarks(judge(StoredResults.read(plan, Store()))[0])
     assert (
         "8 a step: dimension 0 of the [4, 5, 8] tensor that Net is called with, times 2 micro-batches"
         in counted

@@ -7,10 +7,10 @@ from stepbench.errors import InputError
 from stepbench.plan import generated_config
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
+from stepbench.programs.worker_reports import rank_reports
 from stepbench.readers.figures import of_ranks
 from stepbench.report import markdown
-from stepbench.worker.protocol import Step, WorkerReport
-from stepbench.workloads.script.reports import reports
+from stepbench.worker.protocol import BatchSource, Step, WorkerReport
 from sweeps import MACHINE, plan_experiment, plan_script
 
 
@@ -20,17 +20,17 @@ def only_point(plan):
 
 def figures_of(*ranks, **given):
     """Each rank is a list of the fields of its timed steps."""
-    accounts = [
+    reports = [
         WorkerReport(
             n,
             len(ranks),
-            counted="Net",
+            batches=BatchSource("Net"),
             warmup=1,
             steps=[Step(**{"ms": 10, "samples": 4, "shape": [4]} | each) for each in [{}, *steps]],
         )
         for n, steps in enumerate(ranks)
     ]
-    return of_ranks(reports(accounts, only_point(plan_script(settings=given)).attachment, False))
+    return of_ranks(rank_reports(reports, given.get("samples_per_step")))
 
 
 def test_a_step_in_which_one_rank_evaluates_or_saves_is_left_out_for_all():
@@ -65,8 +65,8 @@ def test_a_setting_that_a_placeholder_uses_belongs_to_the_script():
     point = only_point(
         plan_script("python plain.py {precision} {steps} {compile} {memory_limit} {timeout}", own)
     )
-    assert point.program.argv[2:] == list(own.values())
-    assert (point.steps, point.timeout_s, point.memory_limit_mb, point.attachment.switches["precision"]) == (
+    assert point.argv[2:] == list(own.values())
+    assert (point.steps, point.timeout_s, point.ours("memory_limit"), point.ours("precision")) == (
         20,
         3600,
         None,
@@ -91,9 +91,7 @@ def test_other_work_is_checked_under_the_baselines_switches():
     plan = plan_script(
         "python plain.py {size} {fast}", variants=variants, roles={"fast": "switch"}, parity=True
     )
-    assert {tuple(job.stand_in.program.argv[2:]) for job in plan.jobs.values() if job.stand_in} == {
-        ("2", "0")
-    }
+    assert {tuple(job.stand_in.argv[2:]) for job in plan.jobs.values() if job.stand_in} == {("2", "0")}
 
 
 @pytest.mark.parametrize(
@@ -126,7 +124,7 @@ def test_ab_takes_a_command_as_a_shell_would(text, argv, env, tmp_path):
     file = generated_config.save("ab.yaml", generated_config.of_commands([text, text], {}, {}), tmp_path)
     plan = make_plan(load_config(file), MACHINE)
     first, second = (plan.points[member.point] for member in plan.experiments[0].members)
-    assert (first.program.argv, first.env, second.program.argv, plan.folder) == (argv, env, argv, ".")
+    assert (first.argv, first.env, second.argv, plan.folder) == (argv, env, argv, ".")
 
 
 def test_ab_leaves_no_secret_in_its_config_and_runs_with_it(tmp_path):

@@ -148,7 +148,7 @@ def test_settings_of_those_names_stay_with_a_command_or_a_class_that_has_them():
     (point,) = plan_experiment(
         "command", settings=PRINTS | {"command": ["{python}", "{commit}"], "python": "a", "commit": "b"}
     ).points.values()
-    assert (point.program.argv, point.checkout, point.interpreter) == (["a", "b"], None, None)
+    assert (point.argv, point.checkout, point.interpreter) == (["a", "b"], None, None)
     text = (TESTS / "planted.py").read_text()
     Path("own.py").write_text(
         text.replace(

@@ -107,14 +107,14 @@ def test_the_winner_is_told_with_the_worth_of_each_change_and_a_config_that_runs
         "# start it as: sh -c 'echo ips: 1 1 0 1'"
     ]
 
-    keeping.write_configs([simulation.findings], Store())
+    keeping.write_configs([simulation.findings], simulation.findings.plan, Store())
     best = Path("results/best/e.yaml")
     assert yaml.safe_load(best.read_text())["experiments"]["e"]["settings"]["a"] == 1
     [point] = make_plan(load_config(best), MACHINE).points.values()
     assert (point.id, point.price_per_hour) == (simulation.findings.rows[1].point.id, 3)
 
     nothing = simulate(given, lambda on: -0.1 * len(on))
-    keeping.write_configs([nothing.findings], Store())
+    keeping.write_configs([nothing.findings], nothing.findings.plan, Store())
     assert said(nothing).startswith("Nothing wins") and not best.exists()
     assert not any(row.recommended for row in nothing.findings.rows)
 
@@ -146,7 +146,7 @@ def test_each_cell_of_a_matrix_has_its_own_winner():
         given, lambda on: sum(0.2 if (name == "a") == ("m" in on) else -0.2 for name in on - {"m"})
     )
     assert [row.label for row in simulation.findings.rows if row.recommended] == ["m=0 b=1", "m=1 a=1"]
-    keeping.write_configs([simulation.findings], Store())
+    keeping.write_configs([simulation.findings], simulation.findings.plan, Store())
     assert list(load_config(Path("results/best/e.yaml")).experiments) == ["e m=0", "e m=1"]
 
 

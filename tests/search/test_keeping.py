@@ -10,7 +10,7 @@ import torch
 import yaml
 
 from stepbench.plan import generated_config
-from stepbench.workloads.script import permanent
+from stepbench.switches import of_scripts
 from sweeps import plan_script, sweep
 
 SCRIPT = """
@@ -51,10 +51,22 @@ ARGUMENTS = {
 }
 
 
+PLACES = {
+    "AT_THE_TOP": "after the imports",
+    "AT_THE_OPTIMIZER": "where the optimiser is made",
+    "AT_THE_LOADER": "where the loader is made",
+    "AROUND_THE_CALL": "around the model's call",
+}
+
+
+def edit(name, value, device_type):
+    return next(each for each in of_scripts() if each.name == name).edit(value, device_type)
+
+
 def write_script(name, switches, kind="Dataset"):
-    edits = {(found := permanent.edit(*each, "cpu")).place: found.lines for each in switches.items()}
+    edits = {(found := edit(*each, "cpu")).place: found.lines for each in switches.items()}
     parts = {
-        slot: "\n".join(edits.get(getattr(permanent, slot), [text])).replace("...", ARGUMENTS.get(slot, ""))
+        slot: "\n".join(edits.get(PLACES[slot], [text])).replace("...", ARGUMENTS.get(slot, ""))
         for slot, text in AS_IT_WAS.items()
     }
     parts["AROUND_THE_CALL"] = textwrap.indent(parts["AROUND_THE_CALL"], "    ")
@@ -99,9 +111,7 @@ def test_the_lines_for_compiling_compile(value, monkeypatch):
         def forward(self, x):
             return self.layers(x)
 
-    exec(
-        "\n".join(permanent.edit("compile", value, "cpu").lines), names := {"torch": torch, "model": Model()}
-    )
+    exec("\n".join(edit("compile", value, "cpu").lines), names := {"torch": torch, "model": Model()})
     names["model"](torch.ones(2))
     assert graphs
 
@@ -120,7 +130,7 @@ def test_the_lines_for_compiling_compile(value, monkeypatch):
 def test_a_trainer_has_the_argument_that_is_named(switch):
     from transformers.training_args import OptimizerNames, TrainingArguments
 
-    name, value = permanent.edit(*switch, "cuda").for_a_trainer.split("=")
+    name, value = edit(*switch, "cuda").for_a_trainer.split("=")
     assert name in TrainingArguments.__dataclass_fields__
     assert name != "optim" or OptimizerNames(value.strip('"'))
 

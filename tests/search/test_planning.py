@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from stepbench import backends
 from stepbench.errors import InputError
-from stepbench.hardware import backends
 from stepbench.records import Machine
 from sweeps import labels, plan_experiment, plan_script, settings_of, shell
 

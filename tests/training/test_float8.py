@@ -7,15 +7,14 @@ from torch import nn
 import engines
 from stepbench.analysis.parity.verdict import compare
 from stepbench.errors import Unsupported
-from stepbench.records import RankReport
-from stepbench.training import float8
+from stepbench.switches import float8
 from stepbench.workloads.llama import task as llama
 
 LLAMA = {"model": "tiny", "seq_len": 15, "batch": 2, "vocabulary": 256}
 
 
 def test_the_blocks_products_run_in_fp8_and_a_cpu_says_that_its_speed_means_nothing():
-    engines.trainer("llama", precision="fp8", **LLAMA).describe(report := RankReport(0))
+    report = engines.described(engines.trainer("llama", precision="fp8", **LLAMA))
     found = report.evidence["precision"]
     # Two blocks of four layers, each with one product forward and two backward.
     assert (found.state, "24 in fp8" in found.seen) == ("acted", True), found
@@ -24,7 +23,7 @@ def test_the_blocks_products_run_in_fp8_and_a_cpu_says_that_its_speed_means_noth
 
 def test_fp8_that_reached_no_layer_has_no_effect(monkeypatch):
     monkeypatch.setattr(float8, "convert", lambda model: None)
-    engines.trainer("llama", precision="fp8", **LLAMA).describe(report := RankReport(0))
+    report = engines.described(engines.trainer("llama", precision="fp8", **LLAMA))
     assert report.evidence["precision"].state == "no_effect"
 
 

@@ -5,7 +5,7 @@ from stepbench import switches
 from stepbench.errors import Unsupported
 from stepbench.measure import work
 from stepbench.report.build import write_report
-from stepbench.settings.training import DeviceSettings
+from stepbench.settings.training import DeviceSettings, device_spec
 from stepbench.store import Store
 from sweeps import plan_experiment, run_job
 
@@ -58,11 +58,11 @@ def test_a_library_that_is_not_in_effect_is_unsupported(monkeypatch):
     monkeypatch.setattr(
         torch.backends.cuda, "preferred_blas_library", lambda name=None: torch._C._BlasBackend.Cublas
     )
-    switches.prepare_process(DeviceSettings(blas="rocblas"), GPU)
+    switches.prepare_process(device_spec(DeviceSettings(blas="rocblas")).setup(), GPU)
     for library, device, reason in [
         ("hipblaslt", GPU, "keeps rocblas"),
         ("cublas", GPU, "not a library of this device"),
         ("rocblas", torch.device("cpu"), "not a library of this device"),
     ]:
         with pytest.raises(Unsupported, match=reason):
-            switches.prepare_process(DeviceSettings(blas=library), device)
+            switches.prepare_process(device_spec(DeviceSettings(blas=library)).setup(), device)

@@ -9,26 +9,27 @@ import torch
 from torch._dynamo.utils import counters
 
 import engines
-from stepbench.switches.base import Observation
+from stepbench.settings.spec import spec
+from stepbench.switches.base import Setup
 from stepbench.switches.compile import Compile
+from stepbench.switches.trace import OperatorTrace
 from stepbench.training import devices
-from stepbench.worker.operators import observing
+from stepbench.worker.operators import tracing
 from stepbench.workloads import settings_class
 from tasks import Small
 
 TF32 = """
 import torch
-from stepbench.worker import tf32
-from stepbench.hardware import backends
+from stepbench import backends
 
 backend = backends.of_vendor("nvidia")
 for precision, expected in (("fp32", [False, False]), ("tf32", [True, True]), ("bf16", [False, True])):
     backend.set_precision(torch, precision)
-    assert [backend.uses_tf32(torch), tf32.is_on_for_convolutions(torch)] == expected
+    assert [backend.uses_tf32(torch), backend.convolves_in_tf32(torch)] == expected
     assert [torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32] == expected
 for newer in ("tf32", "ieee"):
     torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = newer
-    assert backend.uses_tf32(torch) == tf32.is_on_for_convolutions(torch) == (newer == "tf32")
+    assert backend.uses_tf32(torch) == backend.convolves_in_tf32(torch) == (newer == "tf32")
 """
 
 
@@ -39,10 +40,10 @@ def test_tf32_is_read_whichever_of_torchs_flags_set_it():
 
 @pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
 def test_parity_follows_a_cuda_graph_past_its_first_replay(mode):
-    assert Small.Settings(compile=True, parity_steps=1).probed_steps() == 1
-    assert Small.Settings(compile=mode, parity_steps=1).probed_steps() > 3
+    assert spec(Small.Settings(compile=True, parity_steps=1)).probed_steps() == 1
+    assert spec(Small.Settings(compile=mode, parity_steps=1)).probed_steps() > 3
     script = settings_class("script")(command=["python", "train.py"], compile=mode, warmup_steps=1, steps=1)
-    assert script.probed_steps() > 3
+    assert spec(script).probed_steps() > 3
 
 
 @pytest.mark.parametrize(("replays", "state"), [(0, "no_effect"), (2, "acted")])
@@ -50,10 +51,10 @@ def test_cuda_graphs_have_acted_only_if_one_was_replayed(replays, state, monkeyp
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", replay := Mock())
     monkeypatch.setitem(counters["inductor"], "cudagraph_skips", 3)
     monkeypatch.setitem(counters["stats"], "unique_graphs", 4)
-    with observing(seen := Observation()), torch.profiler.record_function("Torch-Compiled Region: 0/0"):
+    with tracing(seen := OperatorTrace()), torch.profiler.record_function("Torch-Compiled Region: 0/0"):
         for _ in range(replays):
             torch.cuda.CUDAGraph.replay(None)
-    found = Compile().evidence("reduce-overhead", Small.Settings(), seen)
+    found = Compile().evidence("reduce-overhead", Setup({}, []), seen)
     assert (found.state, replay.call_count) == (state, replays)
     assert f"replayed in a step: {replays}, and skipped by Inductor: 3" in found.seen
 

@@ -6,7 +6,7 @@ from accelerate import Accelerator
 
 import engines
 from ranks import on_ranks
-from stepbench.records import RankReport
+from stepbench.switches.base import StepOptions
 from stepbench.training.gradients import Gradients
 from stepbench.training.trainer import Trainer
 from tasks import Small
@@ -33,7 +33,7 @@ def rank_main(rank, folder):
             each["args"].get("Input type", [None])[0] for each in events if each["name"] == "gloo:all_reduce"
         ]
         gradients = [parameter.grad.clone() for parameter in trainer.parameters]
-        trainer.describe(report := RankReport(rank))
+        report = engines.described(trainer)
         found[name] = wire, gradients, {switch: seen.state for switch, seen in report.evidence.items()}
     return found
 
@@ -64,13 +64,13 @@ def test_two_ranks_all_reduce_as_often_and_as_narrowly_as_asked(ranks, case, wir
 
 
 def test_on_one_rank_and_one_micro_batch_they_have_nothing_to_act_on():
-    engines.trainer(Small, **CASES["bf16"]).describe(report := RankReport(0))
+    report = engines.described(engines.trainer(Small, **CASES["bf16"]))
     assert {report.evidence[switch].state for switch in CASES["bf16"]} == {"nothing_to_act_on"}
 
 
 def test_accumulated_gradients_outlive_the_replay_of_a_cuda_graph():
     layer, graph_memory = torch.nn.Linear(2, 1, bias=False), torch.ones(1, 2)
     layer.weight.grad = graph_memory
-    Gradients(Small.Settings(compile="reduce-overhead"), layer).set_aside(is_first=True)
+    Gradients(StepOptions(replays_graphs=True), layer).set_aside(is_first=True)
     graph_memory.zero_()
     assert layer.weight.grad.tolist() == [[1, 1]]

@@ -5,7 +5,6 @@ import torch
 
 import engines
 from stepbench.settings.training import TrainingSettings
-from stepbench.training.loop import Window, as_steps, run_window
 from stepbench.training.schedules import learning_rate
 from tasks import Small
 
@@ -68,14 +67,14 @@ class Overflowing(Small):
 def test_an_overflow_skips_the_update_and_is_counted(update, settings, rates, scale):
     schedule = {"lr": 0.1, "lr_schedule": "constant", "lr_warmup_steps": 100}
     trainer = engines.trainer(Overflowing, precision="fp16", clip_norm=1, **schedule, **settings, **update)
-    first = run_window(trainer, 1, engines.CPU)
+    first = engines.timed(trainer, 1, engines.CPU)
     before = [parameter.detach().clone() for parameter in trainer.parameters]
-    second = run_window(trainer, 1, engines.CPU)
+    second = engines.timed(trainer, 1, engines.CPU)
     assert all(map(torch.equal, trainer.parameters, before))
 
-    steps = as_steps(Window(), first + second + run_window(trainer, 1, engines.CPU))
-    assert steps.skipped == [False, True, False]
-    assert steps.lr == pytest.approx([rate / 1000 for rate in rates])
+    steps = [each.steps for each in (first, second, engines.timed(trainer, 1))]
+    assert [each.skipped[0] for each in steps] == [False, True, False]
+    assert [each.lr[0] for each in steps] == pytest.approx([rate / 1000 for rate in rates])
     assert trainer.loss_scale.scaler.get_scale() == scale
     assert all(parameter.isfinite().all() for parameter in trainer.parameters)
     assert {float(state["step"]) for state in trainer.optimizer.state.values()} == {2}

@@ -12,7 +12,6 @@ import engines
 from ranks import on_ranks
 from stepbench import Switch
 from stepbench.errors import InputError, Unsupported
-from stepbench.records import RankReport, Work
 from stepbench.training.trainer import Trainer
 from stepbench.worker.sketch import whole
 from sweeps import plan_experiment, sweep
@@ -81,7 +80,7 @@ def trained(trainer):
         trainer.step()
     found = {"update": weights(trainer) - before}
     found["average"] = [whole(each).clone() for each in getattr(trainer.workload, "average", [])]
-    trainer.describe(report := RankReport(0, work=Work(samples=1)))
+    report = engines.described(trainer)
     found["evidence"] = {name: (each.state, each.seen) for name, each in report.evidence.items()}
     return found | {"params": report.params, "flops": report.work.flops, "warnings": report.warnings}
 
@@ -194,7 +193,7 @@ def test_a_sweep_gives_parity_against_ddp():
 
 
 def test_one_rank_has_nothing_to_shard():
-    engines.trainer(Small, sharding="fsdp").describe(report := RankReport(0))
+    report = engines.described(engines.trainer(Small, sharding="fsdp"))
     assert report.evidence["sharding"].state == "nothing_to_act_on"
 
 
@@ -218,5 +217,5 @@ def test_a_class_keeps_its_own_settings_of_these_names():
             sharding: Literal["rows", "columns"] = Switch("rows")
             replicas: float = Switch(0.5)
 
-    engines.trainer(Own, sharding="columns", replicas=1.5).describe(report := RankReport(0))
+    report = engines.described(engines.trainer(Own, sharding="columns", replicas=1.5))
     assert report.evidence["sharding"].state == report.evidence["replicas"].state == "unverified"

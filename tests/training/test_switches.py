@@ -7,20 +7,19 @@ from stepbench import switches
 from sweeps import TESTS
 
 ADDED = """
-from typing import Literal
-
-from stepbench.switches.base import BaseSwitch, verdict
+from stepbench.switches.base import BaseSwitch
+from stepbench.switches.trace import verdict
 
 
 class Saved(BaseSwitch):
     name = "saved"
-    values = Literal["kept", "copied", "offloaded"]
+    choices = ("kept", "copied", "offloaded")
     default = "kept"
     description = "what becomes of activations"
     copies = 0
 
-    def check(self, value, settings):
-        if value != "kept" and settings.activation_checkpointing:
+    def check(self, value, setup):
+        if value != "kept" and setup.settings["activation_checkpointing"]:
             raise ValueError("saved: nothing is left to save")
 
     def variables(self, value):
@@ -39,7 +38,7 @@ class Saved(BaseSwitch):
         self.copies += 1
         return tensor.clone()
 
-    def evidence(self, value, settings, seen):
+    def evidence(self, value, setup, seen):
         return verdict(self.copies > 0, "copies were made") if value == "copied" else None
 """
 USES = """
@@ -65,14 +64,13 @@ for settings, message in [
 assert "torch" not in sys.modules
 
 import engines
-from stepbench.records import RankReport
+from stepbench.settings.spec import role
 from tasks import Small
 
-assert Small.Settings.role("saved") == "switch"
-assert "saved" not in Small.Settings().identity()
+assert role(Small.Settings, "saved") == "switch"
 with pytest.raises(Unsupported, match="saved: it is on the host already"):
     engines.trainer(Small, saved="offloaded")
-engines.trainer(Small, saved="copied", precision="bf16").describe(report := RankReport(0))
+report = engines.described(engines.trainer(Small, saved="copied", precision="bf16"))
 assert report.evidence["saved"].state == report.evidence["precision"].state == "acted"
 """
 

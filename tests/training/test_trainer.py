@@ -9,19 +9,16 @@ import torch.nn.functional as F
 import engines
 from stepbench.errors import Unsupported
 from stepbench.readers import figures
-from stepbench.records import RankReport
+from stepbench.settings.training import device_spec
 from stepbench.switches.attention import Attention
-from stepbench.training.loop import Window, as_steps, run_window
+from stepbench.worker.recorder import StepRecorder
 from sweeps import plan_experiment, run_job
 from tasks import Small
 
 
 def evidence(trainer):
     trainer.step()
-    trainer.open_window()
-    report = RankReport(0)
-    trainer.describe(report)
-    return report.evidence
+    return engines.described(trainer).evidence
 
 
 @pytest.mark.slow
@@ -105,9 +102,8 @@ def test_a_switch_acts_and_keeps_the_update(switch, value, seen, tolerance):
 def test_a_switch_that_was_dropped_on_the_way_is_no_effect(switch, value):
     trainer = engines.trainer(Small)
     trainer.step()
-    setattr(trainer.settings, switch, value)
-    report = RankReport(0)
-    trainer.describe(report)
+    trainer.setup = device_spec(trainer.settings).setup(**{switch: value})
+    report = engines.described(trainer)
     assert figures.finding([report]).status == "no_effect"
     assert figures.finding([report]).reason.startswith(switch)
 
@@ -147,7 +143,10 @@ def test_the_window_reads_nothing_from_the_device(monkeypatch):
         monkeypatch.setattr(
             torch.Tensor, read, lambda tensor, read=read: pytest.fail(f"{read} in the window")
         )
-    assert run_window(trainer, 2, engines.CPU).work().samples == 32
+    recorder = StepRecorder()
+    trainer.drive(recorder.time(2), recorder)
+    monkeypatch.undo()
+    assert sum(step.samples for step in recorder.read()) == 32
 
 
 def test_waiting_for_data_is_inside_the_window_and_reported():
@@ -157,9 +156,8 @@ def test_waiting_for_data_is_inside_the_window_and_reported():
                 time.sleep(0.02)
                 yield batch
 
-    window = run_window(engines.trainer(Starved), 3, engines.CPU)
-    assert 0.06 <= sum(step.data_wait_s for step in window.steps) < window.seconds
-    assert sum(as_steps(Window(), window).step_ms) <= 1000 * window.seconds
+    window = engines.timed(engines.trainer(Starved), 3, engines.CPU)
+    assert 0.06 <= window.data_wait_s < window.window_s
 
 
 @pytest.mark.slow

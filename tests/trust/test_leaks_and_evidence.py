@@ -7,16 +7,14 @@ import pytest
 import engines
 from habits import Net
 from measured import plan_of
-from stepbench.analysis import frames
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
+from stepbench.analysis.tables import build
 from stepbench.readers import figures
-from stepbench.records import Figures, RankReport
+from stepbench.records import Figures
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
-from stepbench.training import leaks
 from stepbench.worker import memory
-from stepbench.worker.leaks import LeakWatch
 from stored import rows, store_result, store_runs
 from sweeps import TESTS, supervise
 
@@ -30,14 +28,9 @@ def frozen_as_in_a_rank():
 
 
 def leak_of(habit, warmup=2, cap_mb=None):
-    trainer = engines.trainer(Net, habit=habit)
-    for _ in range(warmup):
-        trainer.step()
-    watch = LeakWatch(engines.CPU)
-    for _ in range(8):
-        trainer.step()
-    watch.close(8)
-    return leaks.confirmed(watch, trainer, warmup + 8, cap_mb)
+    return engines.run_task(
+        engines.trainer(Net, habit=habit), "timing", warmup, 8, memory_limit_mb=cap_mb
+    ).report.leak
 
 
 @pytest.mark.parametrize(("habit", "least_mb"), [("keeps batches", 0.24), ("keeps graphs", 0.24)])
@@ -75,10 +68,13 @@ def test_a_recommended_point_that_leaks_says_so():
     store_result(plan, plan.jobs[rung.jobs[1]], figures=measured.figures)
     leaking = rows(plan)[rung.label]
     assert leaking.leak.mb_per_step == pytest.approx(1, rel=0.05)
-    findings = summarise(StoredResults.read(plan, Store()))
+    findings = judge(StoredResults.read(plan, Store()))
     (sentence,) = [each for each in conclusions(findings[0]) if each.startswith("Recommended")]
     assert f"would run out at about step {leaking.leak.runs_out_at:,}" in sentence
-    assert frames.tables(findings)["summary"]["out_of_memory_step"][1] == leaking.leak.runs_out_at
+    assert (
+        dict(zip(*build.tables(findings)["summary"][::2], strict=True))["out_of_memory_step"]
+        == leaking.leak.runs_out_at
+    )
 
 
 def states(ladder, habit="", gain=1):
@@ -88,7 +84,7 @@ def states(ladder, habit="", gain=1):
         changes = {name: value for rung in ladder[:place] for name, value in rung.items()}
         trainer = engines.trainer(Net, habit=habit, **changes)
         trainer.step()
-        trainer.describe(report := RankReport(0))
+        report = engines.described(trainer)
         measured = dict(figures=Figures(100 * gain**place), in_effect=figures.evidence([report]))
         for job in member.jobs:
             store_result(plan, plan.jobs[job], ranks=[report], **measured)

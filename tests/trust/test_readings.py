@@ -8,15 +8,15 @@ import pytest
 
 from measured import measure, plan_of, printing, python
 from stepbench.analysis import settling
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.errors import InputError
 from stepbench.readers import units
 from stepbench.records import Figures, RankReport, Steps
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stored import rows, store_result
-from sweeps import shell, untuned_shell
+from sweeps import shell
 
 
 def rates(values, form="ips: {:.4f}"):
@@ -161,7 +161,7 @@ def test_a_step_time_becomes_samples_per_second():
 
 def test_a_misread_figure_is_not_shown_and_the_conclusions_say_why():
     printing({"a": TIMES[0], "b": TIMES[1]}, **TOOK)
-    (findings,) = summarise(StoredResults.read(Store().latest_plan(), Store()))
+    (findings,) = judge(StoredResults.read(Store().latest_plan(), Store()))
     assert [row.samples_per_s for row in findings.rows] == [None, None]
     assert conclusions(findings)[1].startswith("'b' gets no verdict: `metric` looks like a time")
 
@@ -202,22 +202,19 @@ def test_no_round_is_spent_on_a_point_without_a_verdict():
 
 
 @pytest.mark.parametrize(
-    ("metric", "readings", "log", "message"),
+    ("metric", "readings", "message"),
     [
-        ("took ([0-9.]+) ms", [20] * 9, None, "looks like a time"),
-        ("ips: ([0-9.]+)", running_mean(30, 0.01), None, "never settle"),
-        ("ips: ([0-9.]+)", [20] * 9, "loss nan ips: 20", "NaN"),
-        (EITHER["metric"], [2] * 9, bar([2])[0], "misread its `s/it`"),
+        ("took ([0-9.]+) ms", [20] * 9, "looks like a time"),
+        ("ips: ([0-9.]+)", running_mean(30, 0.01), "never settle"),
     ],
 )
-def test_runs_of_the_first_release_are_held_to_the_same(metric, readings, log, message):
+def test_runs_of_the_first_release_are_held_to_the_same(metric, readings, message):
     plan = plan_of(settings={"command": ["train"], "metric": metric})
     for job in plan.jobs.values():
         steps = Steps(0, samples_per_s=readings)
         store_result(plan, job, figures=Figures(20), ranks=[RankReport(0, steps=steps)], format_version=1)
-        if log:
-            (Store().latest(job).folder / "rank-0.log").write_text(log)
     assert message in rows(plan)["baseline"].objection.why
+    assert "did not check that what a command printed is its speed" in rows(plan)["baseline"].notes[0]
 
 
 @pytest.mark.parametrize(
@@ -303,23 +300,22 @@ def test_each_run_has_an_empty_folder_of_its_own():
 
 
 @pytest.mark.parametrize(
-    ("name", "value", "released_id"),
+    ("name", "value"),
     [
-        ("metric_unit", "samples/s", "5ade9296692bdca3"),
-        ("metric_unit", "MS", "5c4c54a9b787e964"),
-        ("metric_scope", "epoch", "7e8215aa3a5e9995"),
-        ("samples_per_step", "032", "9ebf2246c47a113b"),
-        ("devices", "0,1", "a17ed6aafa5633bd"),
-        ("run_dir", "out", "dfc93a777fb389e2"),
+        ("metric_unit", "samples/s"),
+        ("metric_unit", "MS"),
+        ("metric_scope", "epoch"),
+        ("samples_per_step", "032"),
+        ("devices", "0,1"),
+        ("run_dir", "out"),
     ],
 )
-@untuned_shell()
-def test_a_released_placeholder_with_a_new_settings_name_keeps_its_id_and_meaning(name, value, released_id):
+def test_a_placeholder_with_the_name_of_a_setting_of_ours_keeps_its_meaning(name, value):
     plan = plan_of(
         settings={"command": ["echo", "ips: 5,", f"{{{name}}}"], "metric": "ips: (.)", name: value}
     )
-    ((point_id, point),) = plan.points.items()
-    assert (point_id, point.program.argv[-1]) == (released_id, value)
+    (point,) = plan.points.values()
+    assert point.argv[-1] == value
     assert measure(plan)["baseline"].samples_per_s == 5
 
 

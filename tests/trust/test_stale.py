@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from measured import measure, plan_of, python
-from stepbench.analysis.changes import measured_again
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.dependencies import index
+from stepbench.dependencies.changes import measured_again
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.measure.work import all_left
@@ -62,7 +62,7 @@ def left(plan):
 
 
 def said(plan):
-    return " ".join(measured_again(StoredResults.read(plan, Store())))
+    return " ".join(measured_again(plan, Store(), StoredResults.read(plan, Store()).begun()))
 
 
 def edit_keeping_size_and_time():
@@ -195,16 +195,6 @@ def test_a_call_with_nothing_to_do_reads_no_watched_file(monkeypatch):
     measure(plan_of(settings=(settings := python(SCRIPT))))
     monkeypatch.setattr(index, "_digest", lambda path, state: pytest.fail(f"{path} was read"))
     assert left(plan_of(settings=settings)) == 0
-
-
-def test_runs_without_a_record_are_reused_and_never_mixed_with_other_thread_counts(monkeypatch):
-    measure(planned())
-    shutil.rmtree("results/dependencies")
-    write("lib/nets.py", "RATE = 2000")
-    monkeypatch.setenv("OMP_NUM_THREADS", "3")
-    assert left(planned()) == 0 and measure(planned())["baseline"].samples_per_s == 100
-    row = measure(planned(2))["baseline"]
-    assert row.samples_per_s is None and "OMP_NUM_THREADS" in row.objection.why
 
 
 @pytest.mark.parametrize(("own", "count"), [({}, 3), ({"OMP_NUM_THREADS": "5"}, 5)])

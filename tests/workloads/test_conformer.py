@@ -11,7 +11,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import engines
 from stepbench.errors import Unsupported
-from stepbench.records import RankReport
 from stepbench.workloads.conformer.batches import Batches, augmented
 from stepbench.workloads.conformer.blocks import ConformerBlock, sinusoids
 from stepbench.workloads.conformer.model import NO_LABEL, U2, joint_loss
@@ -170,7 +169,7 @@ def test_loader_workers_give_the_same_training(sample):
 
     (_, alone), (trainer, helped) = losses(0), losses(2)
     assert helped == alone
-    trainer.describe(report := RankReport(0))
+    report = engines.described(trainer)
     assert report.evidence["loader_workers"].state == "acted"
 
 

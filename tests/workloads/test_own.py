@@ -8,9 +8,8 @@ from torch import nn
 
 import engines
 from stepbench.errors import InputError
-from stepbench.records import RankReport, Work
+from stepbench.switches.layers import blocks
 from stepbench.worker import flops
-from stepbench.worker.layers import blocks
 from stepbench.workloads.own import OwnWorkload
 from sweeps import ROOT, plan_experiment, run_job, stepbench, table
 
@@ -125,23 +124,31 @@ def test_an_own_optimiser_keeps_its_rates_under_a_schedule():
     made.step()
     assert isinstance(made.optimizer, torch.optim.RMSprop)
     assert [group["lr"] for group in made.optimizer.param_groups] == pytest.approx([0.1, 0.025])
-    made.describe(report := RankReport(0))
+    report = engines.described(made)
     assert report.evidence["weight_decay"].state == "unverified"
 
 
 def test_frozen_layers_put_a_note_on_counted_flops():
     made = trainer()
     made.model[0].requires_grad_(False)
-    made.describe(report := RankReport(0, work=Work(samples=8)))
+    report = engines.described(made)
     assert "as if frozen layers trained" in report.warnings[0]
+
+
+def flops_of(model, forward):
+    count = flops.FlopCount()
+    with torch.no_grad(), count.forward_pass(model):
+        forward()
+    count.end_step(1)
+    return count.flops[0]
 
 
 def test_flops_include_fused_attention_and_recurrent_layers():
     q = torch.randn(2, 3, 16, 8)
     attend = torch.nn.functional.scaled_dot_product_attention
-    assert flops.of_step(nn.Identity(), lambda: attend(q, q, q)) == 3 * 2 * 3 * (2 * 2 * 16 * 16 * 8)
+    assert flops_of(nn.Identity(), lambda: attend(q, q, q)) == 3 * 2 * 3 * (2 * 2 * 16 * 16 * 8)
     lstm = nn.LSTM(8, 4)
-    assert flops.of_step(lstm, lambda: lstm(q[0])) == 3 * 3 * 16 * 2 * 4 * 4 * (8 + 4)
+    assert flops_of(lstm, lambda: lstm(q[0])) == 3 * 3 * 16 * 2 * 4 * 4 * (8 + 4)
 
 
 @pytest.mark.long
@@ -170,7 +177,7 @@ def test_code_from_another_folder_is_watched_and_a_teacher_is_noted():
         'model(batch["x"])', 'model(nets.teacher(batch["x"]).detach())'
     )
     first = plan(source)
-    (frozen,) = [each for each in run_job(first).result.warnings if "`" in each]
+    (frozen,) = [each for each in run_job(first).result.warnings if "FLOPs" in each]
     assert "frozen layers" in frozen and plan(source).points.keys() == first.points.keys()
     Path("src/nets.py").write_text("import torch\nteacher = torch.nn.Identity()\n")
     assert plan(source).points.keys().isdisjoint(first.points)

@@ -1,7 +1,7 @@
 """A setting may have any name, or is refused by that name."""
 
+import json
 import os
-import re
 from pathlib import Path
 
 import pytest
@@ -11,10 +11,9 @@ from pydantic import BaseModel
 import engines
 from stepbench import Workload, workloads
 from stepbench.errors import InputError
-from stepbench.records import RankReport
-from stepbench.settings.names import hooks
-from stepbench.training.context import Context
+from stepbench.settings.spec import role
 from stepbench.training.trainer import Trainer
+from stepbench.worker.context import Context
 from stepbench.workloads.own import OwnWorkload
 from sweeps import TESTS, plan_experiment, run_job, settings_of
 
@@ -32,8 +31,7 @@ Command = workloads.settings_class("command")
 # `register` is the metaclass's, which `dir` leaves out. With an underscore, a name is no setting.
 ATTRIBUTES = [name for name in [*dir(Workload.Settings), "register"] if not name.startswith("_")]
 PYDANTICS = [name for name in dir(BaseModel) if name.startswith("model_")]
-LEFT_FREE = ["commit", "python", "writes", "sharding", "replicas", "gather_dtype"]
-FREE = [name for name in ATTRIBUTES if name not in PYDANTICS]
+FREE = [name for name in ATTRIBUTES if name not in PYDANTICS] + ["features", "values", "ranks", "role"]
 
 
 def plan(*lines, **experiment):
@@ -51,9 +49,9 @@ def test_a_setting_named_like_an_attribute_is_planned_and_trained(name):
     mine = OwnWorkload.named("mine.py:Mine", Path()).load()
     settings = mine.Settings(device="cpu", lr_schedule="linear", allreduce_dtype="bf16", **{name: 7})
     trainer = Trainer(mine(settings, Context(0, 1, engines.CPU, None)), Accelerator(cpu=True))
-    trainer.describe(RankReport(0))
-    assert getattr(trainer.settings, name) == 7
-    assert mine.Settings.role(name) == "shape"
+    assert engines.described(trainer).work.samples
+    assert getattr(trainer.workload.settings, name) == 7
+    assert role(mine.Settings, name) == "shape"
 
 
 @pytest.mark.parametrize("name", FREE)
@@ -76,17 +74,31 @@ def test_pydantics_own_names_are_refused_with_their_place(name, declaration):
         plan(f"{name}: {declaration}")
 
 
-@pytest.mark.parametrize("name", LEFT_FREE)
-def test_a_name_that_the_first_release_left_free_stays_the_classs_own(name):
-    (point,) = plan(f"{name}: dict = {{}}").points.values()
-    assert (point.settings[name], point.checkout, point.interpreter) == ({}, None, None)
+@pytest.mark.parametrize("name", Workload.Settings.model_fields)
+def test_a_class_may_take_the_name_of_any_setting_of_ours(name):
+    theirs = "CartPole" if name == "env" else {"a": 1}
+    (usual,) = plan("pass").points.values()
+    (point,) = plan(f"{name}: {type(theirs).__name__} = {theirs!r}").points.values()
+    assert (point.settings[name], point.own_settings[name]) == (theirs, "shape")
+    assert json.dumps(list(map(point.ours, usual.settings))) == json.dumps(list(usual.settings.values()))
+    assert (point.ranks, point.timeout_s, point.env) == (usual.ranks, usual.timeout_s, usual.env)
 
 
-@pytest.mark.parametrize("name", [name for name in Workload.Settings.model_fields if name not in LEFT_FREE])
-def test_a_built_in_setting_cannot_be_given_another_kind_of_value(name):
-    declaration = "str = 'CartPole'" if name == "env" else "dict = {}"
-    with pytest.raises(InputError, match=re.escape(f"mine.py:4: '{name}' is a setting of stepbench's")):
-        plan(f"{name}: {declaration}")
+@pytest.mark.parametrize("line", ["commit: str = 'abc'", "python: str = '3.9'", "writes: list[str] = ['/']"])
+def test_a_class_does_not_choose_its_own_code_or_what_it_may_change(line):
+    (point,) = plan(line).points.values()
+    assert (point.checkout, point.interpreter, point.writes) == (None, None, [])
+
+
+def test_a_rank_runs_a_class_that_has_taken_our_names_and_says_so(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(TESTS), prepend=os.pathsep)
+    lines = ["env: str = 'CartPole'", "precision: str = '16-mixed'", "device: dict = {}", "phase: str = 'x'"]
+    result = run_job(plan(*lines, settings={"warmup_steps": 1, "steps": 1})).result
+    assert result.status == "ok", result.reason
+    assert (
+        "the class's `precision` is not stepbench's setting of that name, which stays `fp32`"
+        in result.warnings
+    )
 
 
 def test_a_built_in_setting_may_get_other_choices_and_another_default():
@@ -94,25 +106,8 @@ def test_a_built_in_setting_may_get_other_choices_and_another_default():
     assert settings_of(planned)[0]["optimizer"] == "muon"
 
 
-def test_an_overridden_hook_still_acts_beside_a_setting_of_its_name():
-    class Released(Workload.Settings):
-        packages = ("scipy",)
-
-        def environment(self):
-            return super().environment() | {"MINE": "1"}
-
-    class Later(Released):
-        environment: str = "CartPole"
-        packages: int = 2
-
-    for settings in (Released(), Later()):
-        assert hooks(settings).environment() == {"MINE": "1"}
-        assert hooks(settings).distributions() == ("torch", "scipy")
-    assert (Later().environment, Later().packages) == ("CartPole", 2)
-
-
 @pytest.mark.parametrize("name", [*dir(Command), "register", "self"])
 def test_a_commands_placeholder_may_have_any_name(name):
     settings = {"command": ["train", f"{{{name}}}"], "metric": "(.)"}
     planned = plan_experiment("command", settings=settings, matrix={name: ["a", "b"]})
-    assert [point.program.argv for point in planned.points.values()] == [["train", "a"], ["train", "b"]]
+    assert [point.argv for point in planned.points.values()] == [["train", "a"], ["train", "b"]]

@@ -8,9 +8,8 @@ import torch.distributed as dist
 
 import engines
 from ranks import on_ranks
+from stepbench.backends.cpu import Cpu
 from stepbench.errors import InputError, Unsupported
-from stepbench.hardware.backends.cpu import Cpu
-from stepbench.records import RankReport, Steps
 from stepbench.report.build import write_report
 from stepbench.store import Store
 from stepbench.workloads.tp_overlap import numerics, transports
@@ -29,9 +28,7 @@ def build(transport, collective, schedule, **settings):
 
 
 def described(task):
-    task.step()
-    task.describe(report := RankReport(dist.get_rank(), window_s=1, steps=Steps(0)))
-    return report
+    return engines.described(task)
 
 
 def every_mode_and_fault(rank, folder):

@@ -1,5 +1,5 @@
 rule tables:
-    """Intervals, verdicts, parity and kernels, as CSV files."""
+    """Judges the stored runs. It keeps the findings for the later rules, and writes them as CSV files."""
     input:
         measured=sweep.indexes("measure"),
         checked=sweep.indexes("parity"),

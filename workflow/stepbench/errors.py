@@ -1,5 +1,7 @@
 """The two failures that are not bugs."""
 
+from __future__ import annotations
+
 import difflib
 from collections.abc import Iterable
 

@@ -19,14 +19,10 @@ class Cheapest:
 
 
 def hourly(row: Row) -> float | None:
-    """For all of its devices. On a CPU each rank counts as one."""
+    """Gives the price of an hour on all of its devices."""
     if not (price := row.point.price_per_hour) or not row.results:
         return None
-    if not row.point.command:
-        return price * row.ranks
-    if str(given := row.point.settings.get("devices")).isdecimal():
-        return price * int(given or 0)
-    return price if len(row.results[0].hardware.gpus) <= 1 else None
+    return price * devices if (devices := row.program.paid_devices(row.results)) else None
 
 
 def per_million_samples(row: Row) -> float | None:
@@ -34,7 +30,7 @@ def per_million_samples(row: Row) -> float | None:
 
 
 def notes(row: Row) -> list[str]:
-    return [UNKNOWN_DEVICES] * bool(row.point.price_per_hour and row.samples_per_s and not hourly(row))
+    return [UNKNOWN_DEVICES] if row.point.price_per_hour and row.samples_per_s and not hourly(row) else []
 
 
 def cheapest(rows: list[Row]) -> list[Cheapest]:

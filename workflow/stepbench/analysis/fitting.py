@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from stepbench.hardware.backend import Sheet
+from stepbench.backends.base import Sheet
 from stepbench.hardware.peaks import sheet_as_typed, sheet_of
-from stepbench.records import Machine, Point, Script
+from stepbench.records import Machine, Point
 from stepbench.records.rehearsal import Rehearsal
 
 FOR_TENSORS = 0.9
@@ -41,8 +41,10 @@ class Forecast:
 
     @property
     def notes(self) -> list[str]:
-        reads = f"its step waits for the device at {', '.join(self.rehearsal.reads)}" * bool(
-            self.rehearsal.reads
+        reads = (
+            f"its step waits for the device at {', '.join(self.rehearsal.reads)}"
+            if self.rehearsal.reads
+            else ""
         )
         return list(
             filter(None, [self._lacking or self.rehearsal.reason, reads, self.room.remark, *self.remarks])
@@ -50,8 +52,8 @@ class Forecast:
 
     @property
     def _lacking(self) -> str:
-        sheet, precision = self.room.sheet, self.point.settings.get("precision")
-        if isinstance(self.point.program, Script) or not sheet or precision in sheet.tflops:
+        sheet, precision = self.room.sheet, self.point.ours("precision")
+        if not (sheet and precision) or precision in sheet.tflops:
             return ""
         return f"precision: the {sheet.name} has no {precision} arithmetic"
 
@@ -66,5 +68,5 @@ def room_for(point: Point, here: Machine, named: Sheet | None) -> Room:
         remark = f"gpu_type '{kind}' {taken}; `--device` names another"
     elif on_gpu and not named and not point.is_remote:
         sheet = sheet_of("".join(here.gpus[:1]))
-    limits = [point.memory_limit_mb, sheet and FOR_TENSORS * 1024 * sheet.memory_gb]
+    limits = [point.ours("memory_limit"), sheet and FOR_TENSORS * 1024 * sheet.memory_gb]
     return Room(on_gpu, sheet, min(filter(None, limits), default=None), remark)

@@ -1,8 +1,8 @@
 """Why a sweep should exit non-zero."""
 
 from stepbench import passes
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import Findings
 
 
 def problems(progress: StoredResults, findings: list[Findings]) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from stepbench.analysis.breakdown import Breakdown, of_profiles
 from stepbench.analysis.stragglers import Straggler, straggler
 from stepbench.readers.categories import Categories
 from stepbench.records import Profile
@@ -15,16 +16,28 @@ from stepbench.records import Profile
 class Change(NamedTuple):
     name: str
     category: str
-    old_ns: int
-    new_ns: int
+    old_ns: float
+    new_ns: float
     matched_by: Literal["name", "operator", "category", "nothing"] = "name"
     old_names: tuple[str, ...] = ()
     new_names: tuple[str, ...] = ()
     """The kernels behind it, where it is not one."""
 
     @property
-    def change_ns(self) -> int:
+    def change_ns(self) -> float:
         return self.new_ns - self.old_ns
+
+    @property
+    def before_ms(self) -> float:
+        return self.old_ns / 1e6
+
+    @property
+    def after_ms(self) -> float:
+        return self.new_ns / 1e6
+
+    @property
+    def change_ms(self) -> float:
+        return self.change_ns / 1e6
 
 
 @dataclass(frozen=True)
@@ -65,16 +78,18 @@ class _Times:
     """One side's nanoseconds."""
 
     def __init__(self, profiles: list[Profile], categories: Categories, is_per_step: bool) -> None:
-        self.kernels, self.parts = defaultdict[str, float](float), defaultdict[str, float](float)
+        self.parts = defaultdict[str, float](float)
         self.launched = defaultdict[str, defaultdict[str, float]](lambda: defaultdict(float))
         """By operator and shape, and then by kernel."""
-        self.category: dict[str, str] = {}
+        whole = profiles if is_per_step else [replace(each, steps=None) for each in profiles]
+        self.breakdown = of_profiles("", whole, categories)
+        self.category = {kernel.name: kernel.category for kernel in self.breakdown.kernels}
+        self.kernels = defaultdict[str, float](float)
+        for kernel in self.breakdown.kernels:
+            self.kernels[kernel.name] += 1e6 * kernel.ms
         devices = sum(profile.devices for profile in profiles)
         for profile in profiles:
             steps = profile.steps if profile.steps and is_per_step else 1
-            for kernel, category in categories.of_all(profile):
-                self.kernels[kernel.name] += kernel.total_ns / steps / devices
-                self.category[kernel.name] = category
             for each in (each for each in profile.launched if each.shapes):
                 self.launched[f"{each.operator} {each.shapes}"][each.kernel] += (
                     each.total_ns / steps / devices
@@ -85,7 +100,7 @@ class _Times:
                 edges_ns = max(0, 1e6 * (profile.step_ms or 0) * (profile.steps or 0) - parts["span"])
                 for part, time_ns in parts.items():
                     self.parts[part] += (
-                        (time_ns + edges_ns * (part in ("span", "idle"))) / steps / len(profiles)
+                        (time_ns + (edges_ns if part in ("span", "idle") else 0)) / steps / len(profiles)
                     )
 
     def by_category(self, kernels: dict[str, float]) -> dict[str, dict[str, float]]:
@@ -95,6 +110,21 @@ class _Times:
         return found
 
 
+def by_kernel(old: Breakdown, new: Breakdown) -> list[Change]:
+    """Matches kernels by their names alone, as suits two points on one machine."""
+    before, after = ({(each.name, each.category): each.ms for each in side.kernels} for side in (old, new))
+    return largest_first(
+        Change(*key, 1e6 * before.get(key, 0), 1e6 * after.get(key, 0)) for key in before | after
+    )
+
+
+def by_category(old: Breakdown, new: Breakdown) -> list[Change]:
+    before, after = old.by_category(), new.by_category()
+    return largest_first(
+        Change(name, name, 1e6 * before.get(name, 0), 1e6 * after.get(name, 0)) for name in before | after
+    )
+
+
 def diff(old: tuple[str, list[Profile]], new: tuple[str, list[Profile]], categories: Categories) -> Diff:
     # A table of kernels alone has left the copies out.
     if any(not (each.copies or each.timeline or each.on_cpu) for _, own in (old, new) for each in own):
@@ -102,10 +132,6 @@ def diff(old: tuple[str, list[Profile]], new: tuple[str, list[Profile]], categor
     sides = [Side(name, profiles, straggler(profiles, categories)) for name, profiles in (old, new)]
     is_per_step = all(side.steps for side in sides)
     before, after = (_Times(side.profiles, categories, is_per_step) for side in sides)
-    sums = [
-        {kind: sum(own.values()) for kind, own in each.by_category(each.kernels).items()}
-        for each in (before, after)
-    ]
     parts = [
         Change(part, "", round(time_ns), round(after.parts[part]))
         for part, time_ns in before.parts.items()
@@ -115,18 +141,18 @@ def diff(old: tuple[str, list[Profile]], new: tuple[str, list[Profile]], categor
         sides[0],
         sides[1],
         is_per_step,
-        _largest_first(_matched(before, after)),
-        _largest_first(
-            Change(kind, kind, round(sums[0].get(kind, 0)), round(sums[1].get(kind, 0)))
-            for kind in sums[0] | sums[1]
-        ),
+        largest_first(_matched(before, after)),
+        [
+            each._replace(old_ns=round(each.old_ns), new_ns=round(each.new_ns))
+            for each in by_category(before.breakdown, after.breakdown)
+        ],
         parts,
         list(dict.fromkeys(_warnings(sides, is_per_step, bool(parts)))),
     )
 
 
 def _without_copies(profile: Profile) -> Profile:
-    note = ["its copies are left out, since the other side lists none"] * bool(profile.copies)
+    note = ["its copies are left out, since the other side lists none"] if profile.copies else []
     return replace(profile, copies=[], notes=profile.notes + note)
 
 
@@ -176,7 +202,7 @@ def _longest_first(kernels: dict[str, float]) -> tuple[str, ...]:
     return tuple(sorted(kernels, key=lambda name: -kernels[name]))
 
 
-def _largest_first(changes: Iterable[Change]) -> list[Change]:
+def largest_first(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda each: (-abs(each.change_ns), -each.old_ns, each.name))
 
 

@@ -1,20 +1,16 @@
 """Where what a `command` printed is not its speed, or not comparable with what another printed."""
 
-import functools
 import math
 import re
 import statistics
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 
 from stepbench.analysis import settling
 from stepbench.analysis.row import Objection, Row
 from stepbench.analysis.statistics import LOOKS
-from stepbench.passes.base import log_path
-from stepbench.readers import imports, log_lines, log_warnings, metric, units
-from stepbench.records import Printed, Result, Script
-from stepbench.store import Attempt
+from stepbench.readers import imports, log_warnings, units
+from stepbench.records import Printed, Readout, Result
 
 MOST_RUNS = 0.8
 """A script's fault shows in this share of its runs, which a busy machine's does not."""
@@ -32,11 +28,11 @@ Found = Iterator[tuple[Row, Objection]]
 
 
 def objections(row: Row) -> Iterator[Objection]:
-    script, outputs = _script(row), _outputs(row)
+    readout, outputs = _readout(row), _outputs(row)
     if any(output.loss_is_nan for output in outputs):
         yield Objection(log_warnings.NAN_LOSS)
-    if script.metric:
-        yield from (Objection(why, voids_figure=True) for why in _misreadings(row, script, outputs))
+    if readout.metric:
+        yield from (Objection(why, voids_figure=True) for why in _misreadings(row, readout, outputs))
     trends = [settling.trend(rates) for rates in _series(row)]
     for sign, verb in ((1, "rise"), (-1, "fall")):
         if _has_enough_runs(row) and trends.count(sign) >= MOST_RUNS * len(trends) > 0:
@@ -49,15 +45,15 @@ def objections(row: Row) -> Iterator[Objection]:
 
 def notes(row: Row) -> Iterator[str]:
     """What is worth knowing, and leaves the verdict standing."""
-    if not (script := row.point.command) or not row.can_be_judged:
+    if not (readout := row.point.readout) or not row.can_be_judged:
         return
-    if script.counts_steps and not script.samples_per_step:
+    if readout.counts_steps and not readout.samples_per_step:
         yield "a step counts as one sample; give `samples_per_step` unless all points' steps do the same work"
     if unit := _log_unit(row):
         yield f"its log counts no samples, so a {unit} counts as one; `log_batch` gives those of a step"
-    if script.samples_per_step and not script.counts_steps:
+    if readout.samples_per_step and not readout.counts_steps:
         yield "`samples_per_step` does not scale its figure, since `metric_unit` is `samples/s`"
-    for name in script.taken:
+    for name in readout.taken:
         yield f"`{name}` fills a placeholder, so it is the script's own and does not say how `metric` is read"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read; if that matters, {_OWN_FOLDER}"
@@ -65,22 +61,19 @@ def notes(row: Row) -> Iterator[str]:
         yield _warm_up_advice(row, pull)
 
 
-def _misreadings(row: Row, script: Script, outputs: list[Printed]) -> Iterator[str]:
-    is_time = units.pattern_looks_like_time(script.metric) or any(each.looks_like_time for each in outputs)
-    if is_time and not script.unit:
-        rename = ", and another name to the setting of your own" * ("metric_unit" in script.taken)
+def _misreadings(row: Row, readout: Readout, outputs: list[Printed]) -> Iterator[str]:
+    is_time = units.pattern_looks_like_time(readout.metric) or any(each.looks_like_time for each in outputs)
+    if is_time and not readout.unit:
+        rename = ", and another name to the setting of your own" if "metric_unit" in readout.taken else ""
         yield f"`metric` looks like a time; give `metric_unit` (`s`, `ms`, or `samples/s` for a rate){rename}"
-    for result, output in zip(row.results, outputs, strict=True):
-        is_unseen = output.last is None and "s/it" in script.metric
-        if not result.printed and (is_unseen or "s" in output.bar_units):
-            yield "an earlier release misread its `s/it`; `--config tag=NAME` measures afresh"
-        if (count := len(output.ranks)) > 1 and not script.scope:
+    for output in outputs:
+        if (count := len(output.ranks)) > 1 and not readout.scope:
             yield (
                 f"{count} ranks each print a rate; give `metric_scope: rank` and `devices: {count}`, "
                 "or `metric_scope: global` if each prints the total"
             )
-        if script.scope == "rank" and count > script.ranks:
-            yield f"{count} ranks print a rate, and `devices` is {script.ranks}"
+        if readout.scope == "rank" and count > readout.ranks:
+            yield f"{count} ranks print a rate, and `devices` is {readout.ranks}"
 
 
 def _resumed(rows: list[Row]) -> Found:
@@ -112,10 +105,10 @@ def _printed_by_each_rank(rows: list[Row]) -> Found:
     """Twice the ranks print twice the readings, where no line names its rank."""
     for pair in _against_the_first(rows):
         for few, many in (pair, pair[::-1]):
-            script, ratio = _script(many), _typical_count(many) / _typical_count(few)
+            readout, ratio = _readout(many), _typical_count(many) / _typical_count(few)
             if (
-                script.metric
-                and not script.scope
+                readout.metric
+                and not readout.scope
                 and ratio > 1
                 and ratio in _factors(many, few, _RANKS).values()
             ):
@@ -190,7 +183,7 @@ def _count(row: Row, result: Result) -> float:
 
 
 def _printing_ranks(row: Row, result: Result) -> int:
-    return result.printed.printing_ranks(_script(row)) if result.printed else 1
+    return result.printed.printing_ranks(_readout(row)) if result.printed else 1
 
 
 def _typical_count(row: Row) -> float:
@@ -236,7 +229,7 @@ def _mean(rates: list[float]) -> float:
 
 
 def _warm_up_advice(row: Row, pull: float) -> str:
-    count = max(map(settling.warm_up, _series(row))) + _script(row).warmup_steps
+    count = max(map(settling.warm_up, _series(row))) + _readout(row).warmup_steps
     return (
         f"its first readings had not settled, and move its figure by {1 - math.exp(-pull):.0%}; "
         f"give `warmup_steps: {count}`"
@@ -250,20 +243,20 @@ def _has_enough_runs(row: Row) -> bool:
 
 def _unit(row: Row) -> str:
     """What its samples/s count."""
-    is_bare = _script(row).counts_steps and not _script(row).samples_per_step
+    is_bare = _readout(row).counts_steps and not _readout(row).samples_per_step
     return "step" if is_bare else _log_unit(row) or "sample"
 
 
 def _log_unit(row: Row) -> str | None:
-    return imports.unit_of(row.log, _script(row)) if row.log else None
+    return imports.unit_of(row.log, _readout(row)) if row.log else None
 
 
 def _count_setting(row: Row) -> str:
-    return "log_batch" if _script(row).log_format else "samples_per_step"
+    return "log_batch" if _readout(row).log_format else "samples_per_step"
 
 
 def _commands(rows: list[Row]) -> list[Row]:
-    return [row for row in rows if row.point.command]
+    return [row for row in rows if row.point.readout]
 
 
 def _against_the_first(rows: list[Row]) -> Iterator[tuple[Row, Row]]:
@@ -271,25 +264,10 @@ def _against_the_first(rows: list[Row]) -> Iterator[tuple[Row, Row]]:
     return ((rows[0], row) for row in rows[1:])
 
 
-def _script(row: Row) -> Script:
-    assert isinstance(row.point.program, Script)
-    return row.point.program
+def _readout(row: Row) -> Readout:
+    assert row.point.readout
+    return row.point.readout
 
 
 def _outputs(row: Row) -> list[Printed]:
-    return [attempt.result.printed or _from_its_log(attempt, _script(row)) for _, attempt in row.runs]
-
-
-def _from_its_log(attempt: Attempt, script: Script) -> Printed:
-    """The first release kept no such record. The end of the log stands in for it, while that is there."""
-    return _of_tail(log_path(attempt.folder, 0).absolute(), script.metric, attempt.result.finished)
-
-
-@functools.cache
-def _of_tail(log: Path, pattern: str, finished: str) -> Printed:
-    lines = log_lines.last_lines(log) if log.is_file() else []
-    try:
-        printed = metric.survey(lines, Script([], pattern, 0)) if pattern else Printed()
-    except re.error:  # a saved plan may have a part of it masked
-        printed = Printed()
-    return log_warnings.with_signs(printed, lines)
+    return [result.printed or Printed() for result in row.results]

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Literal
 
 from stepbench import records
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.machines import merged_facts
 from stepbench.analysis.parity import across
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError
-from stepbench.plan.identity import PLACE
+from stepbench.programs.matching import PLACE, key
 from stepbench.records import Parity, Plan
 from stepbench.store import Store, results_folder
 
@@ -28,6 +28,8 @@ class Sweep:
     plan: Plan
     names: dict[Row, str]
     """Each point once, under its first name."""
+    keys: dict[str, str]
+    """Gives what each point is matched by, from its id."""
     damaged: list[str]
     dependencies: DependencyIndex
 
@@ -44,13 +46,19 @@ class Sweep:
             store, plan = Store(path.absolute().parent.parent), records.load(path, Plan)
         first: dict[str, tuple[Row, str]] = {}
         progress = StoredResults.read(plan, store).for_people()
-        for comparison in summarise(progress):
+        for comparison in judge(progress):
             for row in comparison.rows:
                 if not row.point.source:
                     first.setdefault(row.point.id, (row, f"{comparison.experiment.name} / {row.label}"))
+        keys = {point: key(plan, plan.points[point]) for point in first}
         damaged = [each.why for each in progress.damaged.values()]
         return cls(
-            path, progress.plan, dict(first.values()), damaged, DependencyIndex(store, Path(plan.folder))
+            path,
+            progress.plan,
+            dict(first.values()),
+            keys,
+            damaged,
+            DependencyIndex(store, Path(plan.folder)),
         )
 
     def facts(self, rows: list[Row]) -> dict[str, str]:
@@ -101,7 +109,7 @@ class Regressions:
         pairs = {name: (old.get(name) or "none", new.get(name) or "none") for name in old | new}
         before = self.old.files([match.old for match in self.matches])
         after = self.new.files([match.new for match in self.matches])
-        # Runs of the first release recorded no files. Those that only one side read come last.
+        # Files are compared only if both sides recorded some. Those that only one side read come last.
         names = sorted(
             before | after if before and after else {},
             key=lambda name: (name not in before or name not in after, name),
@@ -118,9 +126,9 @@ class Regressions:
         """The exit status, and a sentence."""
         found = [match.finding for match in self.matches]
         maths = [match.maths.state for match in self.matches if match.maths]
-        of_all = f"of {len(found)} matched point{'s' * (len(found) > 1)}"
+        of_all = f"of {len(found)} matched point{'s' if len(found) > 1 else ''}"
         if "regression" in found:
-            changed = f" The mathematics changed in {maths.count('fail')}." * ("fail" in maths)
+            changed = f" The mathematics changed in {maths.count('fail')}." if "fail" in maths else ""
             return 1, f"Regression in {found.count('regression')} {of_all}.{changed}"
         if not found:
             return 2, "Cannot judge: no point has the same workload and settings in both, imports aside."
@@ -129,7 +137,7 @@ class Regressions:
         doubtful = sum(
             bool(m.speedup and m.speedup.low and m.speedup.low < 1 - self.tolerance) for m in self.matches
         )
-        doubt = f" For {doubtful}, the interval is too wide to rule one out." * bool(doubtful)
+        doubt = f" For {doubtful}, the interval is too wide to rule one out." if doubtful else ""
         if unchecked := maths.count("not checked"):
             doubt += f" For {unchecked}, the mathematics was not checked."
         return 0, f"No loss of over {100 * self.tolerance:g}% is shown in any {of_all}.{doubt}"
@@ -139,7 +147,7 @@ def compare(old: Sweep, new: Sweep, tolerance: float) -> Regressions:
     by_key: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
     for side, sweep in ((1, new), (0, old)):
         for row in sweep.names:
-            by_key[row.point.key][side].append(row)
+            by_key[sweep.keys[row.point.id]][side].append(row)
     matches = [
         _judge(Match(new.names[after], before, after), tolerance)
         for befores, afters in by_key.values()
@@ -186,7 +194,7 @@ def _judge(match: Match, tolerance: float) -> Match:
         match.notes.append(f"the {'old' if old.status == 'pending' else 'new'} sweep has no run of it")
     elif old.status != "ok" or new.status != "ok":
         match.finding = "regression" if old.status == "ok" else "not_ok"
-        match.notes.append(f"it was {old.status} and is {new.status}{': ' * bool(new.reason)}{new.reason}")
+        match.notes.append(f"it was {old.status} and is {new.status}{': ' if new.reason else ''}{new.reason}")
     elif not (old.can_be_judged and new.can_be_judged):
         match.finding = "unjudged"
         match.notes += dict.fromkeys(row.objection.why for row in (old, new) if row.objection)

@@ -8,12 +8,14 @@ from decimal import Decimal
 from functools import cached_property
 from typing import Literal
 
+from stepbench import programs
 from stepbench.analysis.statistics import Speedup, TestConfig, Verdict, speedup, throughput
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.hardware.peaks import dense_peak_flops
 from stepbench.passes import of
 from stepbench.passes.timing import Pilot
 from stepbench.plan.expansion import as_text
+from stepbench.programs.base import Program
 from stepbench.readers.categories import Categories
 from stepbench.records import (
     BatchSearch,
@@ -49,33 +51,61 @@ class Objection:
     """Its throughput itself is wrong, and is not shown."""
 
 
-@dataclass(eq=False)
+NoteKind = Literal[
+    "run", "emulated", "leak", "objection", "counting", "caveat", "stands_in", "parity", "selection", "crash"
+]
+
+
+@dataclass(frozen=True)
+class Note:
+    """Something that a reader must know of a point. Code goes by its kind, and never by its words."""
+
+    kind: NoteKind
+    text: str
+
+
+@dataclass(frozen=True, eq=False)
 class Row:
+    """Holds a point's stored runs, and what was found of them. Only `analysis.judgement` sets the latter."""
+
     member: Member
     point: Point
     runs: list[tuple[Job, Attempt]]
-    """Those that have ended."""
+    """Lists the timed runs that have ended."""
     passes: list[tuple[Job, Attempt]]
     categories: Categories
     effort: StoppingRule = field(default_factory=StoppingRule)
+
+    objection: Objection | None = None
     baseline: "Row | None" = field(default=None, repr=False)
-    speedup: Speedup | None = None
     parity: Parity | None = None
     parity_against: "Row | None" = field(default=None, repr=False)
-    """None where a run checks its own result. The row itself, for its work under the baseline's switches."""
+    """It is None where a run checks its own result, and the row itself for its work under other switches."""
     awaits_parity: bool = False
+    speedup: Speedup | None = None
+    evidence: dict[str, Evidence] = field(default_factory=dict)
     recommended: bool = False
     peaks: Peaks | None = None
     scaling_efficiency: float | None = None
-    objection: Objection | None = None
     outcome: Literal["winner", "leaner", "ruled out", "tried"] | None = None
     flaw: str = ""
-    """In a search: what became of it, and why it was ruled out."""
-    notes: list[str] = field(default_factory=list)
+    """In a search, these two say what became of it and why it was ruled out."""
+    typed_notes: tuple[Note, ...] = ()
+
+    @property
+    def notes(self) -> list[str]:
+        return [note.text for note in self.typed_notes]
+
+    def notes_of(self, *kinds: NoteKind) -> list[str]:
+        return [note.text for note in self.typed_notes if note.kind in kinds]
 
     @property
     def label(self) -> str:
         return self.member.label
+
+    @property
+    def program(self) -> Program:
+        return programs.of(self.point)
 
     @cached_property
     def results(self) -> list[Result]:
@@ -108,8 +138,8 @@ class Row:
         return "baseline" if self.baseline is self else self.speedup.verdict if self.speedup else None
 
     @cached_property
-    def evidence(self) -> dict[str, Evidence]:
-        """What its own runs saw, until `attribution` sets that against the baseline's."""
+    def own_evidence(self) -> dict[str, Evidence]:
+        """Gives what its own runs saw. `evidence` is that, set against the baseline's."""
         worst_last = sorted(self.results, key=lambda result: result.status != "ok")
         return {name: seen for result in worst_last for name, seen in result.in_effect.items()}
 
@@ -130,15 +160,11 @@ class Row:
 
     @property
     def ranks(self) -> int:
-        """A script's are known only once it has run."""
-        return (
-            max((len(result.ranks) for result in self.results if self.point.attachment), default=0)
-            or self.point.ranks
-        )
+        return self.program.rank_count(self.results)
 
     @property
     def precision(self) -> str:
-        return (self.report and self.report.precision) or self.point.settings.get("precision") or ""
+        return (self.report and self.report.precision) or self.point.ours("precision") or ""
 
     @property
     def emulates_fp8(self) -> bool:
@@ -170,8 +196,9 @@ class Row:
         peak = self.peaks.gemm_tflops.get(self.precision) if self.peaks else None
         if not (flops and peak and self.samples_per_s):
             return None
-        # A script's card has all the cores, which its ranks share.
-        cards = 1 if self.point.attachment and self.report and self.report.device == "cpu" else self.ranks
+        # Where the program starts its own ranks, the card is of one rank with all the cores that they share.
+        shares_cores = self.program.starts_own_ranks and self.report and self.report.device == "cpu"
+        cards = 1 if shares_cores else self.ranks
         return flops * self.samples_per_s / (peak * 1e12 * cards)
 
     @property

@@ -39,18 +39,13 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
             )
 
 
-def withdraw_miscounted(rows: list[Row]) -> None:
-    """Steps that compute the same hold the same samples, whatever was counted. It follows parity."""
-    for row in rows:
-        other, is_held = row.baseline, row.parity and row.parity.state == "pass"
-        if other and row.samples and is_held and row.parity_against is other and _counts_differ(row, other):
-            why = f"its steps compute what those of '{other.label}' do, so one count of samples is wrong"
-            row.objection, row.baseline, row.speedup = (
-                Objection(f"{why}; give one `samples_per_step`", True),
-                None,
-                None,
-            )
-            row.notes.append(f"no verdict: {row.objection.why}")
+def miscounted(row: Row, baseline: Row) -> Objection | None:
+    """Steps that compute the same hold the same samples, whatever was counted. It needs their parity."""
+    has_held = row.parity and row.parity.state == "pass" and row.parity_against is baseline
+    if not (row.samples and has_held and _counts_differ(row, baseline)):
+        return None
+    why = f"its steps compute what those of '{baseline.label}' do, so one count of samples is wrong"
+    return Objection(f"{why}; give one `samples_per_step`", voids_figure=True)
 
 
 def notes(row: Row) -> Iterator[str]:
@@ -59,8 +54,8 @@ def notes(row: Row) -> Iterator[str]:
     if samples.doubt:
         yield f"{samples.doubt}; `samples_per_step` overrules that"
     evaluation_s, save_s = row.mean("evaluation_s"), row.mean("checkpoint_s")
-    aside = [f"evaluation ({evaluation_s or 0:.3g} s a run)"] * bool(evaluation_s)
-    if aside := aside + [f"saving ({save_s or 0:.3g} s each time)"] * bool(save_s):
+    aside = [f"evaluation ({evaluation_s or 0:.3g} s a run)"] if evaluation_s else []
+    if aside := aside + ([f"saving ({save_s or 0:.3g} s each time)"] if save_s else []):
         yield f"its step time leaves out {' and '.join(aside)}"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read"

@@ -28,10 +28,10 @@ def trend(rates: list[float]) -> int:
     if len(logs) < _LEAST_FOR_NOISE:
         rises = [sign * (after - before) for before, after in itertools.pairwise(logs)]
         is_steep = sum(rises) > _CHANGE_OF_FEW / len(logs) and min(rises) > LEAST_LATE_CHANGE
-        return sign * (is_steep and sign * (last - middle) > LEAST_CHANGE)
+        return sign if is_steep and sign * (last - middle) > LEAST_CHANGE else 0
     error = 1.25 * _noise(logs[third:]) * math.sqrt(2 / third)
     is_late = sign * (last - middle) > max(LEAST_LATE_CHANGE, _STANDARD_ERRORS * error)
-    return sign * (is_late and abs(last - first) > LEAST_CHANGE)
+    return sign if is_late and abs(last - first) > LEAST_CHANGE else 0
 
 
 def warm_up(rates: list[float]) -> int:

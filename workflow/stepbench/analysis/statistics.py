@@ -13,9 +13,9 @@ MOST_REPEATS = 1000
 MOST_ROUNDS = 20
 """Where no `budget` is given."""
 LOOKS = (3, 5, 8, 12, 20, 32, 50, 80, 128, 200, 320, 500, MOST_REPEATS)
-"""The only numbers of rounds after which `repeats: auto` asks whether a point is settled."""
+"""The group-sequential test of `repeats: auto` looks at the interval only after these numbers of rounds."""
 ALPHA_OF_A_LOOK = 0.0125
-"""With this, all looks together keep to ALPHA."""
+"""With this constant level for each look, as in Pocock's design, all looks together keep to ALPHA."""
 _AGREEMENT = 0.0025
 
 Verdict = Literal["baseline", "faster", "slower", "same", "inconclusive"]
@@ -53,12 +53,14 @@ class Speedup:
 
 @dataclass(frozen=True)
 class TestConfig:
-    """What an interval is held to."""
+    """Says what an interval is held to."""
+
+    __test__ = False  # pytest would collect it by its name.
 
     resolution: float = SAME_WITHIN
     alpha: float = ALPHA
     rivals: int = 1
-    """The points that are compared with one baseline. `faster` and `slower` must hold for all at once."""
+    """Counts the points that share one baseline. Verdicts get Bonferroni's correction for them."""
     rounding: float = 0
     """The log of what the last printed digit of the rates may hide."""
 

@@ -136,7 +136,7 @@ class StoredResults:
     def _runs_listed(self) -> dict[str, list[Job]]:
         listed: dict[str, list[Job]] = {}
         for job in self.plan.jobs.values():
-            listed.setdefault(job.point, []).extend([job] * passes.of(job).is_run)
+            listed.setdefault(job.point, []).extend([job] if passes.of(job).is_run else [])
         return listed
 
     def _is_due(self, job: Job, retry_failed: bool) -> bool:

@@ -4,6 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from stepbench.analysis.breakdown import Breakdown, breakdown
+from stepbench.analysis.profile_diff import Change, by_category, by_kernel
 from stepbench.analysis.row import Row
 
 MEASURED = "measured step"
@@ -14,27 +15,14 @@ SLOW_DOWN = "less the profiler's slow-down"
 
 
 @dataclass(frozen=True)
-class Term:
-    name: str
-    before_ms: float
-    after_ms: float
-    category: str = ""
-    """Of a kernel."""
-
-    @property
-    def change_ms(self) -> float:
-        return self.after_ms - self.before_ms
-
-
-@dataclass(frozen=True)
 class Why:
     """`categories` and `rest` add up to `total`, and `kernels` to `categories`. Largest first."""
 
     unit: str
-    categories: list[Term]
-    rest: list[Term]
-    total: Term
-    kernels: list[Term]
+    categories: list[Change]
+    rest: list[Change]
+    total: Change
+    kernels: list[Change]
     notes: list[str]
 
     @property
@@ -68,14 +56,14 @@ def why(after: Row, before: Row) -> Why | str | None:
         )
 
     # Each level refines the one before it, and counts only where both sides have it.
-    total, rest = Term("all kernels", old.total_ms, new.total_ms), list[Term]()
+    total, rest = _in_ms("all kernels", old.total_ms, new.total_ms), list[Change]()
 
     def reach(name: str, gap: str, before_ms: float | None, after_ms: float | None) -> bool:
         nonlocal total
         if before_ms is None or after_ms is None:
             return False
-        rest.append(Term(gap, before_ms - total.before_ms, after_ms - total.after_ms))
-        total = Term(name, before_ms, after_ms)
+        rest.append(_in_ms(gap, before_ms - total.before_ms, after_ms - total.after_ms))
+        total = _in_ms(name, before_ms, after_ms)
         return True
 
     reach("busy device", OVERLAP, _span_ms(old, idle=False), _span_ms(new, idle=False))
@@ -89,13 +77,7 @@ def why(after: Row, before: Row) -> Why | str | None:
         elif round(before.samples_per_step or 0) != round(after.samples_per_step or 0):
             notes.append("the two steps hold different numbers of samples")
 
-    times = [{(kernel.name, kernel.category): kernel.ms for kernel in side.kernels} for side in (old, new)]
-    kernels = [
-        Term(key[0], times[0].get(key, 0), times[1].get(key, 0), key[1]) for key in times[0] | times[1]
-    ]
-    sums = old.by_category(), new.by_category()
-    categories = [Term(name, sums[0].get(name, 0), sums[1].get(name, 0)) for name in sums[0] | sums[1]]
-    return Why(new.unit, _largest_first(categories), rest, total, _largest_first(kernels), notes)
+    return Why(new.unit, by_category(old, new), rest, total, by_kernel(old, new), notes)
 
 
 def _span_ms(found: Breakdown, idle: bool) -> float | None:
@@ -105,5 +87,5 @@ def _span_ms(found: Breakdown, idle: bool) -> float | None:
     return statistics.fmean(sum(parts.values()) - (0 if idle else parts["idle"]) for parts in timelines)
 
 
-def _largest_first(terms: list[Term]) -> list[Term]:
-    return sorted(terms, key=lambda term: -abs(term.change_ms))
+def _in_ms(name: str, before_ms: float, after_ms: float) -> Change:
+    return Change(name, "", 1e6 * before_ms, 1e6 * after_ms)

@@ -13,10 +13,9 @@ from stepbench.cli.files import AsJson
 from stepbench.errors import InputError, suggest
 from stepbench.forwarding.commands import shown_lines
 from stepbench.forwarding.terminal import plain_errors
-from stepbench.pipeline import installation
 from stepbench.pipeline.starting import CONFIG_KEYS, as_target, start_sweep
 from stepbench.records import Damaged
-from stepbench.store import LOCK, Store, results_folder
+from stepbench.store import LOCK, Store, installation, results_folder
 
 STARTER = Path("stepbench.yaml")
 Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
@@ -189,7 +188,7 @@ def plan(
     if on_slurm:
         print(
             "These are the runs of `--profile slurm`."
-            + " `--profile none` plans for this machine." * (not loaded.machines)
+            + (" `--profile none` plans for this machine." if not loaded.machines else "")
         )
 
 

@@ -62,7 +62,8 @@ def extract_part(
         f"{features.dataset} ({features.kind}): {shard.rows:,} rows, {len(shard.skipped):,} inputs skipped"
     ]
     lines += [f"  {name}: {reason}" for name, reason in list(shard.skipped.items())[:_NAMED_SKIPS]]
-    lines += [f"  all are listed in {folder / 'shard.json'}"] * (len(shard.skipped) > _NAMED_SKIPS)
+    if len(shard.skipped) > _NAMED_SKIPS:
+        lines.append(f"  all are listed in {folder / 'shard.json'}")
     say("\n".join(lines))
 
     shards = [whole_shard(part_folder(home, other)) for other in range(features.parts)]

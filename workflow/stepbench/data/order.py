@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import NDArray
 
-from stepbench.training.context import Context
+from stepbench.worker.context import Context
 
 
 def micro_batches(rows: int, batch: int, seed: int, context: Context) -> Iterator[NDArray[np.int64]]:

@@ -21,9 +21,9 @@ from stepbench.data.manifests import Entry, entries
 from stepbench.data.parallel import ordered_map
 from stepbench.data.shards import Columns
 from stepbench.errors import InputError
-from stepbench.pipeline.installation import ROOT
 from stepbench.records import Values, write_whole
 from stepbench.settings.base import Positive
+from stepbench.store.installation import ROOT
 
 PART_UTTERANCES = 8192
 SAMPLE = ROOT / "config/samples/synthesised-speech/manifest.tsv"

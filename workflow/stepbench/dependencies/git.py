@@ -44,8 +44,10 @@ def find(folder: Path, revision: str) -> Checkout:
             root, ask(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
         )
     except InputError:
-        shallow = "; the clone is shallow, so fetch it" * (
-            ask(root, "rev-parse", "--is-shallow-repository") == "true"
+        shallow = (
+            "; the clone is shallow, so fetch it"
+            if ask(root, "rev-parse", "--is-shallow-repository") == "true"
+            else ""
         )
         raise InputError(f"commit: {root} has no revision '{revision}'{shallow}") from None
 

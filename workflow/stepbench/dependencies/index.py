@@ -30,7 +30,7 @@ class DependencyIndex:
         self.stat = functools.cache(self._look)
 
     def current_id(self, origin: str, shell: dict[str, str]) -> str:
-        """Runs without a record, as those of the first release, stand."""
+        """Gives the id of the runs that still stand, or a new one if something has changed for all."""
         recorded = self._recorded(origin)
         changed = {point: self._changed(entries, shell) for point, entries in recorded.items()}
         if standing := [point for point, changes in changed.items() if not changes]:

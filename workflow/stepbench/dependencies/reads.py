@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from stepbench.dependencies import git
 from stepbench.guard.layers import Layers
-from stepbench.passes.base import reads_path
-from stepbench.records import Request, Script
+from stepbench.records import Request
+from stepbench.store import reads_path
+from stepbench.store.installation import PACKAGE
 from stepbench.worker.attach import file_reads as notes
 
-PACKAGE = Path(__file__).parents[1]
 _SYSTEM = ("/etc", "/run", "/var", "/lib", "/lib64", "/bin", "/sbin", "/usr/bin", "/usr/lib", "/usr/share")
 _TEMPORARY = re.compile(r"stepbench-|torchinductor_|torchelastic_|pymp-")
 _WORD = re.compile(r"[\w.~+@/-]{1,255}")
@@ -69,13 +69,13 @@ def take(request: Request, layers: Layers | None) -> Reads:
                 found.wrote.add(places.name(path))
             elif (name := places.name(path)) not in found.wrote:
                 found.seen.setdefault(name, (size, mtime_ns))
-    if isinstance(script := request.point.program, Script):
-        found.opened.update(in_the_command := _named(script.argv, places.cwd))
+    if point.argv:
+        found.opened.update(in_the_command := _named(point.argv, places.cwd))
         named = (
             places.name(path) for path in in_the_command if path not in tracked and places.is_watched(path)
         )
         found.seen = dict.fromkeys(name for name in named if name not in found.wrote) | found.seen
-        if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join([*script.argv, *found.seen])):
+        if notes.STARTED not in kinds and _IS_PYTHON.search(" ".join([*point.argv, *found.seen])):
             found.warnings.append(
                 "its Python ran with `-I` or another PYTHONPATH, so what it imports and reads is not "
                 "watched; add to PYTHONPATH and do not replace it, or list such files under `sources`"

@@ -5,13 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepbench import programs
 from stepbench.forwarding import failures
 from stepbench.forwarding.commands import Disclosure, Value, values_of
-from stepbench.records import Plan, Point, Result, Script, Values
-from stepbench.settings.training import TrainingSettings
+from stepbench.records import Plan, Point, Result, Values
 from stepbench.store.masking import hiding
-from stepbench.workloads.own import is_own
-from stepbench.workloads.programs import placeholders
 
 
 class Forwarding:
@@ -26,12 +24,8 @@ class Forwarding:
     def plan(self) -> Plan:
         """It changes the labels of the plan that it was given, which must be a copy."""
         plan = self._plan
-        programs = {
-            each.program.argv[0]
-            for each in plan.points.values()
-            if isinstance(each.program, Script) and each.program.argv
-        }
-        if any(program in plan.title for program in programs):
+        names = {each.argv[0] for each in plan.points.values() if each.argv}
+        if any(name in plan.title for name in names):
             plan.title = self._hide_in_label(plan.title)
         for experiment in plan.experiments:
             for member in experiment.members:
@@ -45,7 +39,7 @@ class Forwarding:
         return replace(plan, points={key: self._point(each) for key, each in plan.points.items()})
 
     def result(self, result: Result, point_id: str) -> Result:
-        """Records that were stored with the log's end in them lose that here."""
+        """Of the log's lines, it keeps only the exception and its frames."""
         point = self._plan.points[point_id]
         return replace(
             result,
@@ -60,22 +54,19 @@ class Forwarding:
         return self._hide_in_label(label) if "=" in label else label
 
     def _point(self, point: Point) -> Point:
-        program = point.program
         return replace(
             point,
             asked=self._settings(point.asked, point),
             settings=self._settings(point.settings, point),
             env=_rewritten(point.env, "", self._disclosure.value),
-            program=replace(program, argv=self._disclosure.command(program.argv))
-            if isinstance(program, Script)
-            else program,
+            argv=self._disclosure.command(point.argv) if point.argv else [],
         )
 
     def _settings(self, settings: Values, point: Point) -> Values:
         shown = dict(settings)
-        for name in _users_settings(point) & settings.keys():
+        for name in programs.of(point).opaque_settings() & settings.keys():
             shown[name] = _rewritten(settings[name], name, self._disclosure.value)
-        if isinstance(point.program, Script) and isinstance(settings.get("command"), list):
+        if point.argv and isinstance(settings.get("command"), list):
             shown["command"] = self._disclosure.command([str(each) for each in settings["command"]])
         return shown
 
@@ -89,23 +80,12 @@ def values_given_to(point: Point) -> Iterator[Value]:
         return value.text
 
     for settings in (point.settings, point.asked, {"env": point.env}):
-        for name in _users_settings(point) & settings.keys():
+        for name in programs.of(point).opaque_settings() & settings.keys():
             _rewritten(settings[name], name, note)
     yield from found
-    if isinstance(point.program, Script):
-        yield from values_of(point.program.argv)
+    if point.argv:
+        yield from values_of(point.argv)
         yield from values_of(point.settings.get("command", []))
-
-
-def _users_settings(point: Point) -> set[str]:
-    """The settings whose values stepbench knows nothing about."""
-    if isinstance(point.program, Script):
-        texts = [*point.settings.get("command", []), *point.settings.get("env", {}).values()]
-        return {"env", *placeholders(texts)}
-    return {
-        "env",
-        *(point.settings.keys() - TrainingSettings.model_fields.keys() if is_own(point.workload) else ()),
-    }
 
 
 def _rewritten(given: Any, name: str, change: Callable[[Value], str]) -> Any:

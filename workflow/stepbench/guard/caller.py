@@ -112,17 +112,18 @@ class Caller:
         place = self._words.index("out:")
         return os.pwrite(self._memory, text[: self._values[place + 1]], self._values[place])
 
-    def repeat_with(self, path: str, interrupt: Callable[[], None]) -> None:
+    def repeat_with(self, path: str, interrupt: Callable[[], None]) -> tuple[int, bytes] | None:
         """Has the caller make the call again, on another path. `interrupt` must answer it with RESTART.
 
-        Only ptrace can change an argument, so the thread is traced for this moment.
+        Only ptrace can change an argument, so the thread is traced for this moment. It gives the address
+        below the stack at which the path lies, and the path, for `restore`.
         """
         _ptrace(_SEIZE, self.thread)
         _ptrace(_INTERRUPT, self.thread)
         interrupt()
         status, pending = os.waitpid(self.thread, _ANY_THREAD)[1], 0
         if not os.WIFSTOPPED(status):
-            return
+            return None
         if not status >> 16:  # A signal came first, and must still arrive.
             pending = os.WSTOPSIG(status)
         try:
@@ -139,6 +140,12 @@ class Caller:
             _ptrace(_SET_REGISTERS, self.thread, 1, ctypes.addressof(vector))
         finally:
             _ptrace(_DETACH, self.thread, 0, pending)
+        return address, text
+
+    def restore(self, address: int, text: bytes) -> None:
+        """Writes a repeated call's path again, as a signal's handler may have used that part of the stack."""
+        if address in self._values[:2]:
+            os.pwrite(self._memory, text, address)
 
     def _text(self, address: int) -> bytes:
         text = os.pread(self._memory, 256, address)

@@ -53,6 +53,8 @@ class Supervisor:
         self._noted_reads = 0
         self._undelivered: dict[tuple[object, ...], Answer] = {}
         """Before Linux 5.19 a signal can interrupt a call that was made here. The caller repeats it."""
+        self._redirected: dict[tuple[int, int], tuple[int, bytes] | None] = {}
+        """For a thread and a call that it is to repeat on another path, says where that path lies."""
 
     def serve(self) -> None:
         while True:
@@ -97,6 +99,8 @@ class Supervisor:
                 self._journal.add(Topic.REFUSAL, why)
             return -errno.EPERM
         try:
+            if redirected := self._redirected.pop((caller.thread, notification.number), None):
+                caller.restore(*redirected)
             return self._carry_out(caller, notification)
         except OSError as error:
             return -(error.errno or errno.EIO)
@@ -240,7 +244,7 @@ class Supervisor:
                 self._listener.answer(notification, RESTART)
 
         try:
-            caller.repeat_with(place, interrupt)
+            self._redirected[caller.thread, notification.number] = caller.repeat_with(place, interrupt)
         except PermissionError:
             why = OSError(errno.EPERM, f"`{caller.call.name}` on it needs ptrace, which is not allowed here")
             raise self._view.refusal(entry, why) from None

@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from stepbench import backends
 from stepbench.errors import InputError
-from stepbench.hardware import backends
 from stepbench.records import Machine
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from stepbench.hardware import backends
+from stepbench import backends
 
 _OF_ANY_DEVICE = (
     "out of memory",

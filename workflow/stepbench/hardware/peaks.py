@@ -2,9 +2,9 @@
 
 import re
 
+from stepbench import backends
+from stepbench.backends.base import Sheet
 from stepbench.errors import InputError, suggest
-from stepbench.hardware import backends
-from stepbench.hardware.backend import Sheet
 
 _UNCLEAR = re.compile(r"MIG|MI250X ?/ ?MI250|Laptop|A100.*64GB", re.IGNORECASE)
 """A part of a device, one of several, or a special make of one."""

@@ -5,11 +5,9 @@ import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from stepbench.hardware import backends
+from stepbench import backends
 from stepbench.records import Machine
 
-PROFILER = "STEPBENCH_PROFILER"
-"""Tells a rank which profiler records it."""
 TOOLS = {tool.name: tool for backend in backends.every() for tool in backend.tools}
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePath
 
-from stepbench.hardware import backends
+from stepbench import backends
 from stepbench.store.masking import masked_by_name
 
 _OF_ANY_DEVICE = (

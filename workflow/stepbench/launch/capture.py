@@ -4,14 +4,15 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from stepbench import programs
 from stepbench.errors import Unsupported
 from stepbench.hardware import profilers
-from stepbench.launch.processes import Launch
-from stepbench.passes.base import log_path
 from stepbench.passes.profile import capture_folder, raw_files
+from stepbench.processes.ranks import Launch
 from stepbench.readers.log_lines import last_lines
 from stepbench.readers.profiles.reports import make_portable
 from stepbench.records import Machine, Request
+from stepbench.store import log_path
 from stepbench.worker.protocol import WORKER_REQUEST
 
 
@@ -31,7 +32,7 @@ class Capture:
         why = request.job.note
         if name == "auto":
             name, why = profilers.choose(machine, request.point.uses_gpus(machine))
-        if name == "torch" and request.point.command:
+        if name == "torch" and not programs.of(request.point).has_worker:
             raise Unsupported(f"{why}, and torch's profiler cannot look inside another program")
         if name != "torch" and (objection := profilers.objection(name, machine)):
             raise Unsupported(objection)
@@ -42,16 +43,16 @@ class Capture:
         return {} if self.profiler == "torch" else {self.profiler: profilers.version(self.profiler)}
 
     def wrapped(self, launch: Launch, rank: int) -> Launch:
-        env = launch.env | {profilers.PROFILER: self.profiler}
         if self.profiler == "torch":
-            return replace(launch, env=env)
+            return launch
+        env = dict(launch.env)
         (out := capture_folder(self.scratch, rank, self.profiler)).mkdir()
         # With this, torch's own profiler claims the device's tracing as soon as torch is imported.
         env.pop("KINETO_USE_DAEMON", None)
-        # By its orders a script's processes are told from the tool's.
-        orders = ["env", f"{WORKER_REQUEST}={env.pop(WORKER_REQUEST)}"] if WORKER_REQUEST in env else []
-        is_marked = not self.request.point.command
-        argv, variables = profilers.wrap(self.profiler, [*orders, *launch.argv], out, is_marked)
+        # By the worker's request the program's processes are told from the tool's.
+        prefix = ["env", f"{WORKER_REQUEST}={env.pop(WORKER_REQUEST)}"] if WORKER_REQUEST in env else []
+        is_marked = programs.of(self.request.point).has_worker
+        argv, variables = profilers.wrap(self.profiler, [*prefix, *launch.argv], out, is_marked)
         return replace(launch, argv=argv, env=env | variables, dumps_stack=False)
 
     def keep(self, ranks: list[int]) -> None:

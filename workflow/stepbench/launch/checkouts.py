@@ -41,7 +41,7 @@ def _hide_with_emptied_folders(path: Path, tree: Path, layers: Layers) -> None:
 def _check_out(checkout: Checkout, root: Path) -> None:
     """It borrows the repository's objects. `git worktree` would leave its entries there."""
     tree, commit = Path(checkout.working_tree), checkout.commit
-    git.ask(root, "init", "--quiet", "--template=", *["--object-format=sha256"] * (len(commit) > 40))
+    git.ask(root, "init", "--quiet", "--template=", *(["--object-format=sha256"] if len(commit) > 40 else []))
     common = tree / git.ask(tree, "rev-parse", "--git-common-dir")
     (root / ".git/objects/info/alternates").write_bytes(os.fsencode(common / "objects"))
     if (common / "shallow").exists():

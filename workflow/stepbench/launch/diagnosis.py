@@ -5,7 +5,7 @@ import signal
 from pathlib import Path
 
 from stepbench.hardware.memory import OUT_OF_MEMORY
-from stepbench.launch.processes import Ending
+from stepbench.processes.ranks import Ending
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, RankReport
 

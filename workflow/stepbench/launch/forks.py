@@ -15,8 +15,9 @@ import psutil
 from msgspec import Struct
 
 from stepbench.guard import lifetime
-from stepbench.launch.processes import Launch, Process, spawn
-from stepbench.launch.ranks import AFTER_IMPORT, RANK_PROGRAM
+from stepbench.launch.ranks import AFTER_IMPORT
+from stepbench.processes.ranks import Launch, Process, spawn
+from stepbench.programs.managed import RANK_PROGRAM
 from stepbench.rank.server import ForkRequest
 from stepbench.records import digest
 

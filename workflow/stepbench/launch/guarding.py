@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
+from stepbench import programs
 from stepbench.errors import InputError
 from stepbench.guard import prepared, processes
 from stepbench.guard.caches import caches
@@ -19,10 +20,9 @@ from stepbench.guard.journal import Journal, Topic
 from stepbench.guard.layers import SUFFIX, Layers
 from stepbench.guard.policy import Policy
 from stepbench.launch import checkouts
-from stepbench.records import Checkout, Point, Request, Script, digest
+from stepbench.records import Checkout, Point, Request, digest
 from stepbench.store import Store, remove_tree
 from stepbench.worker import guard_client
-from stepbench.workloads.own import is_own
 
 EVERYTHING = "/"
 """Under `writes`, this switches the guard off."""
@@ -41,8 +41,7 @@ class GuardLog:
 
 def is_guarded(point: Point) -> bool:
     """A built-in workload runs none of the user's code, and writes only into the results."""
-    is_users_code = isinstance(point.program, Script) or is_own(point.workload)
-    return is_users_code and not point.source and EVERYTHING not in point.writes
+    return programs.of(point).runs_users_code and EVERYTHING not in point.writes
 
 
 class RunView:
@@ -53,16 +52,15 @@ class RunView:
         self._store = Store(Path(request.results).resolve())
         views = self._store.scratch / "views"
         # A parity pass may run other code under the same id.
-        code = point.program.argv if isinstance(point.program, Script) else None
         host = platform.node()  # The data may lie beside files that only this host has.
         key = digest(
-            msgspec.to_builtins([point.id, code, point.env, point.checkout, point.interpreter, host])
+            msgspec.to_builtins([point.id, point.argv, point.env, point.checkout, point.interpreter, host])
         )
         self._prepared = views / f"prepared-{key}{SUFFIX}"
         self._needs_a_fresh_start = self._prepared.with_suffix(".unusable")
         self._top = views / f"run-{digest(request.folder)}{SUFFIX}"
         # A command's steps cannot be seen, so its data cannot be told from its checkpoints.
-        keeps_data = not point.command and not self._needs_a_fresh_start.exists()
+        keeps_data = programs.of(point).has_worker and not self._needs_a_fresh_start.exists()
         self.layers = Layers(str(self._top), str(self._prepared) if keeps_data else None)
         self.starts_prepared = keeps_data and self._prepared.exists()
 

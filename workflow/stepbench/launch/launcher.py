@@ -1,13 +1,13 @@
 """Where a comparison runs: a request goes in, and an outcome comes out, whatever happens to the processes."""
 
 import os
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepbench import passes, records
+from stepbench import passes, programs
 from stepbench.dependencies import reads
 from stepbench.errors import InputError
 from stepbench.forwarding import failures
@@ -18,14 +18,13 @@ from stepbench.launch import diagnosis
 from stepbench.launch.forks import ForkServerPool
 from stepbench.launch.guarding import RunView, is_guarded
 from stepbench.launch.node import LaunchGroup, Node, NodeReport
-from stepbench.launch.processes import Ending
 from stepbench.launch.remote import Remote
-from stepbench.passes import attached
-from stepbench.passes.base import Outcome, log_path, report_path
+from stepbench.processes.ranks import Ending
+from stepbench.programs import worker_reports
+from stepbench.programs.base import Outcome
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point, RankReport, Request
-from stepbench.store import remove_tree
-from stepbench.workloads.script.reports import reports
+from stepbench.store import log_path, remove_tree
 
 _STARTS_AFRESH = (
     "it cannot start from the files that it made before its first step, so each launch makes them again"
@@ -47,7 +46,7 @@ class Launched:
 
 
 class Launcher(ExitStack):
-    """It takes the devices of all its points at the first sitting, and holds them until it is closed."""
+    """It takes the devices of all its points at the first launch, and holds them until it is closed."""
 
     def __init__(self, here: Machine, points: list[Point], servers: ForkServerPool | None = None) -> None:
         super().__init__()
@@ -58,6 +57,8 @@ class Launcher(ExitStack):
 
     def run(self, launch_group: LaunchGroup) -> list[Launched]:
         """A run that cannot start from the data of an earlier launch is tried once more, without that."""
+        if simulated := [each for each in map(_simulated, launch_group.requests) if each]:
+            return simulated
         views = _views(launch_group)
         ended = self._run(launch_group, views)
         suspects = [
@@ -93,8 +94,16 @@ class Launcher(ExitStack):
             ]
 
 
+def _simulated(request: Request) -> Launched | None:
+    if not (outcome := programs.of(request.point).simulate(request)):
+        return None
+    if not outcome.failure:
+        passes.of(request.job).conclude(request, outcome)
+    return Launched(outcome, [])
+
+
 def _views(launch_group: LaunchGroup) -> dict[int, RunView]:
-    """By the run's place in the sitting."""
+    """Gives the view of each guarded run, by its place in the group."""
     return {
         place: RunView(each) for place, each in enumerate(launch_group.requests) if is_guarded(each.point)
     }
@@ -103,6 +112,8 @@ def _views(launch_group: LaunchGroup) -> dict[int, RunView]:
 def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) -> Launched:
     outcome, was_killed = _outcome(request, nodes)
     found = reads.take(request, layers)
+    if found.missed and not outcome.failure:
+        outcome.failure = Failure("no_effect", found.missed)
     if outcome.failure or any(each.warnings for each in outcome.ranks):
         opened = found.opened | {Path(path) for node in nodes for path in node.guard.read}
         _mask_what_the_program_said(outcome, request.point, opened, layers)
@@ -134,42 +145,21 @@ def _outcome(request: Request, nodes: list[NodeReport]) -> tuple[Outcome, bool]:
     for periodic in folder.glob("*.safetensors"):
         periodic.unlink()
     failure = next((node.failure for node in nodes if node.failure), None)
-    outcome, logs = (
-        Outcome(failure, _take_reports(folder, point.ranks)),
-        [log_path(folder, n) for n in range(point.ranks)],
+    outcome = Outcome(
+        failure, workers=worker_reports.take(folder), steps_taken=worker_reports.take_step_count(folder)
     )
+    logs = [log_path(folder, rank) for rank in range(point.ranks)]
     if not failure and (ending := next((node.ending for node in nodes if node.ending != Ending()), None)):
+        outcome.ranks = worker_reports.failures(outcome.workers)
         outcome.failure, outcome.log_lines = diagnosis.diagnose(ending, outcome.ranks, logs, point.timeout_s)
         return outcome, diagnosis.killed_from_outside(ending, outcome.log_lines)
     try:
         if not failure:
-            _conclude(request, outcome)
+            programs.of(point).collect(request, outcome)
+        if not outcome.failure:
+            passes.of(request.job).conclude(request, outcome)
     except InputError as error:
         outcome.failure = Failure("crashed", str(error))
     if outcome.failure and outcome.failure.status != "no_effect" and logs[0].exists():
         outcome.log_lines = diagnosis.telling(last_lines(logs[0]))
     return outcome, False
-
-
-def _conclude(request: Request, outcome: Outcome) -> None:
-    point, kind = request.point, passes.of(request.job)
-    if point.attachment:
-        if isinstance(accounts := attached.take_accounts(request), Failure):
-            outcome.failure = accounts
-            return
-        outcome.accounts, outcome.ranks = accounts, reports(accounts, point.attachment, kind.is_run)
-    elif not point.command and len(outcome.ranks) < point.ranks:
-        raise InputError(
-            f"only {len(outcome.ranks)} of {point.ranks} ranks reported, though all exited with 0"
-        )
-    kind.conclude(request, outcome)
-
-
-def _take_reports(folder: Path, count: int) -> list[RankReport]:
-    """They move into the result, so their files go."""
-    found = []
-    for path in (report_path(folder, rank) for rank in range(count)):
-        with suppress(FileNotFoundError, records.Damaged):
-            found.append(records.load(path, RankReport))
-            path.unlink()
-    return found

@@ -1,4 +1,4 @@
-"""One machine's share of a comparison: it holds the GPUs, and runs one sitting after another."""
+"""One machine's share of a comparison: it holds the GPUs, and runs one launch group after another."""
 
 import os
 import platform
@@ -9,19 +9,21 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from stepbench import passes
+from stepbench import passes, programs
+from stepbench.backends import sensors
 from stepbench.errors import Unsupported
 from stepbench.guard import short_cut
-from stepbench.hardware import sensors
 from stepbench.hardware.machine import probe
-from stepbench.launch import guarding, locks, memory, ranks
-from stepbench.launch.attached import AttachedRanks
+from stepbench.launch import guarding, locks, ranks
 from stepbench.launch.capture import Capture
 from stepbench.launch.forks import Forks, ForkServerPool, fork_server_pool
 from stepbench.launch.load import Load, Neighbours
-from stepbench.launch.processes import Ending, Ranks, spawn
 from stepbench.launch.turns import take_turns
-from stepbench.records import Failure, Machine, Point, Request, Script
+from stepbench.processes import memory
+from stepbench.processes.ranks import Ending, Ranks, spawn
+from stepbench.programs.base import NodeResources
+from stepbench.programs.managed import RANK_PROGRAM
+from stepbench.records import Failure, Machine, Point, Request
 from stepbench.store import Store
 
 _NO_SHORT_CUT = (
@@ -66,7 +68,6 @@ class _Run:
     ranks: Ranks
     numbers: list[int]
     capture: Capture | None
-    scratch: Path
     is_forked: bool
 
 
@@ -101,12 +102,12 @@ class Node(ExitStack):
         return reports
 
     def _devices(self, point: Point) -> tuple[Machine, list[str]]:
-        """The machine as the point sees it, and the GPUs that it takes. A script may take all."""
+        """Gives the machine as the point sees it, and the GPUs that it takes."""
         machine = self._machine
         if any(name.endswith("_VISIBLE_DEVICES") for name in point.env):
             machine = probe(machine.threads, os.environ | point.env)
-        count = None if isinstance(point.program, Script) else point.ranks // point.nodes
-        return machine, machine.gpu_ids[:count] * point.uses_gpus(machine)
+        count = None if programs.of(point).starts_own_ranks else point.ranks // point.nodes
+        return machine, machine.gpu_ids[:count] if point.uses_gpus(machine) else []
 
     def _prepare(
         self, request: Request, report: NodeReport, launch_group: LaunchGroup, cleanup: ExitStack
@@ -129,10 +130,8 @@ class Node(ExitStack):
         library = short_cut.build(Path(self._servers.folder)) if request.layers else None
         if request.layers and not library:
             report.warnings.append(_NO_SHORT_CUT)
-        share = ranks.NodeResources(
-            machine.threads, scratch, cache, capture.profiler if capture else None, library
-        )
-        launches = ranks.launches(request, by_rank, share)
+        given = NodeResources(machine.threads, scratch, cache, capture.profiler if capture else None)
+        launches = ranks.launches(request, by_rank, given, library)
         if capture:
             launches = {rank: capture.wrapped(launch, rank) for rank, launch in launches.items()}
             report.profiler, report.software = capture.profiler, capture.software
@@ -140,25 +139,17 @@ class Node(ExitStack):
         if any(sensors.is_in_use(machine.gpu_vendor or "", gpu) for gpu in self._devices(point)[1]):
             report.warnings.append("another process was using a GPU when the run began")
         # On a GPU, a rank caps its own allocator.
-        is_watched = isinstance(point.program, Script) or not on_gpu
+        program = programs.of(point)
+        is_watched = program.starts_own_ranks or not on_gpu
         cap_mb = passes.of(request.job).cap_mb(point, memory.free_mb() / count) if is_watched else None
-        if attachment := point.attachment:
-            has_tool = share.profiler not in (None, "torch")
-            group: Ranks = AttachedRanks(
-                launches[0], scratch, point.timeout_s, attachment.startup_timeout_s, cap_mb, has_tool
-            )
-        else:
-            group = Ranks(launches, point.timeout_s, cap_mb)
-        cleanup.enter_context(group)
-        is_forked = not point.checkout and all(
-            each.argv[:-1] == ranks.RANK_PROGRAM for each in launches.values()
-        )
-        return _Run(report, group, list(launches), capture, scratch, is_forked)
+        group = cleanup.enter_context(program.supervised(launches, given, cap_mb))
+        is_forked = not point.checkout and all(each.argv[:-1] == RANK_PROGRAM for each in launches.values())
+        return _Run(report, group, list(launches), capture, is_forked)
 
     def _conduct(self, runs: list[_Run], requests: list[Request]) -> None:
         before, turns = Load.now(self._forks.cpu_s), requests[0].turns
         for run in runs:
-            run.ranks.start(self._forks.start if run.is_forked else spawn, run.scratch if turns else None)
+            run.ranks.start(self._forks.start if run.is_forked else spawn)
             run.report.was_loading = bool(run.ranks.ending)
         # A GPU's run leaves most cores to others.
         on_cpu = not any(request.point.uses_gpus(self._machine) for request in requests)

@@ -24,9 +24,9 @@ from msgspec import Struct
 from stepbench.errors import Unsupported
 from stepbench.forwarding.terminal import plain_errors
 from stepbench.hardware.machine import probe
-from stepbench.launch import ranks, slurm
+from stepbench.launch import slurm
 from stepbench.launch.node import LaunchGroup, Node, NodeReport
-from stepbench.launch.processes import Ending
+from stepbench.processes.ranks import Ending, free_port
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point
 from stepbench.store import Store
@@ -169,7 +169,7 @@ def _serve() -> None:
     with Node(probe(), brief.points) as node:
         reports: list[NodeReport] = []
         while True:
-            answer = _Answer(f"{socket.gethostname()}:{ranks.free_port()}", reports)
+            answer = _Answer(f"{socket.gethostname()}:{free_port()}", reports)
             sys.stdout.buffer.write(_MARK + msgspec.json.encode(answer) + b"\n")
             sys.stdout.flush()
             reports = node.run(msgspec.json.decode(lines.get(), type=LaunchGroup))

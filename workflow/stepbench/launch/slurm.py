@@ -72,7 +72,7 @@ def refusal(allocation: Allocation, nodes: int, minutes: int) -> str | None:
         return _past_limits(allocation.partition, nodes, minutes)
     said = f"Slurm refuses `{shlex.join(asked)}`: {' '.join(answer.stderr.split())}"
     if not _NO_SUCH_HARDWARE.search(said):
-        raise InputError(said + "; lower `timeout`" * ("time limit" in said))
+        raise InputError(said + ("; lower `timeout`" if "time limit" in said else ""))
     return said
 
 

@@ -4,7 +4,7 @@ import random
 import time
 
 from stepbench.launch.load import Neighbours
-from stepbench.launch.processes import Ranks
+from stepbench.processes.ranks import Ranks
 
 
 def take_turns(runs: list[Ranks], turns: int, seed: str, neighbours: Neighbours | None) -> None:

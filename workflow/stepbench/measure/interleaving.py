@@ -38,7 +38,7 @@ def objection(rows: list[Row]) -> str:
     """Why they cannot take turns, as far as it is known without a pilot."""
     if not rows[0].effort.turns:
         return "`turns` is false"
-    if rows[0].point.command:
+    if not rows[0].program.has_worker:
         return "a command cannot be paused between its steps"
     if any(row.point.nodes > 1 for row in rows):
         return "a point spans several nodes"
@@ -78,7 +78,7 @@ def step_count(rows: list[Row]) -> int | None:
         return int(max(runs, key=lambda result: result.started).settings["steps"])
     if not (seconds := [_step_s(row.pilot) for row in rows if row.pilot and row.pilot.figures]):
         return None
-    saves = (row.point.settings.get("checkpoint_every") or 0 for row in rows if not row.point.attachment)
+    saves = (row.point.ours("checkpoint_every") or 0 for row in rows)
     least = max([LEAST_STEPS, *saves])
     return max(least, math.ceil(WINDOW_S / statistics.fmean(seconds)))
 

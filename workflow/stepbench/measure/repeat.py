@@ -47,7 +47,7 @@ def _with_secrets(plan: Plan, point: Point) -> Point:
     }
     used = [
         point.env,
-        point.program,
+        point.argv,
         {name: value for name, value in point.settings.items() if name != "env"},
     ]
     if MASK.encode() not in msgspec.json.encode(used):

@@ -28,7 +28,8 @@ def make_request(
             raise InputError(f"{name} has changed since the sweep began; run the same command again")
     if point.features and (why := store.extraction_failure(point.features)):
         return Failure("crashed", why, blocked_by=EXTRACTION)
-    if point.attachment and kind.rule and not kind.is_run and (failure := _of_its_first_run(progress, job)):
+    is_slow_to_fail = bool(point.ours("startup_timeout"))
+    if is_slow_to_fail and kind.rule and not kind.is_run and (failure := _of_its_first_run(progress, job)):
         return failure
     for what, earlier in job.needs.items():
         if (attempt := store.latest(plan.jobs[earlier])) is None:
@@ -47,6 +48,7 @@ def make_request(
     request = Request(
         job, point.resolved(batch, steps), "", str(Path(plan.folder).absolute()), features, inputs
     )
+    request.task = kind.task
     request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
     if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
         request.checkpoint = str(store.checkpoint(point.id).absolute())

@@ -5,11 +5,14 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from stepbench import passes
-from stepbench.analysis import objections, pairing
+from stepbench.analysis import pairing
+from stepbench.analysis.judgement.searches import search_states
+from stepbench.analysis.judgement.steps import raise_objections
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.search.history import BASELINE
-from stepbench.analysis.search.state import SearchState, parity_jobs, searches
+from stepbench.analysis.search.state import SearchState, parity_jobs
 from stepbench.analysis.statistics import MOST_REPEATS, MOST_ROUNDS, is_precise
+from stepbench.analysis.stopping import needs_another_round
 from stepbench.analysis.stored_results import StoredResults, seconds_of
 from stepbench.passes.timing import Timing
 from stepbench.readers.categories import Categories
@@ -58,15 +61,14 @@ class RoundPlan:
 def rows_of(progress: StoredResults, comparison: Comparison) -> list[Row]:
     experiment, categories = progress.plan.experiment(comparison), _categories()
     members = progress.in_play(progress.plan.members(comparison))
-    return objections.examined([row_of(progress, experiment, member, categories) for member in members])
+    return raise_objections([row_of(progress, experiment, member, categories) for member in members])
 
 
 def searches_of(progress: StoredResults, comparison: Comparison) -> list[SearchState]:
     """Empty unless it is a search."""
     if not (experiment := progress.plan.experiment(comparison)).search:
         return []
-    make_row = functools.partial(row_of, progress, experiment, categories=_categories())
-    return searches(progress, experiment, progress.plan.members(comparison), make_row)
+    return search_states(progress, experiment, progress.plan.members(comparison), _categories())
 
 
 def next_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
@@ -207,15 +209,9 @@ def _undecided(
     ]
     wanted = set[Row]()
     for row, other, found in pairs:
-        # Runs of a release without rounds stand if they reached a verdict.
-        is_settled = (
-            found.rounds >= pairing.LEAST_ROUNDS and found.is_settled
-            if row.rounds or other.rounds
-            else found.verdict != "inconclusive"
-        )
-        # Where both print one rounded rate throughout, further rounds would print it again.
-        limit = pairing.LEAST_ROUNDS if row.rounding and other.rounding else most
-        if not is_settled and len(pairing.ratios(row, other)) < limit:
+        if needs_another_round(
+            found, len(pairing.ratios(row, other)), most, bool(row.rounding and other.rounding)
+        ):
             wanted |= {row, other}
     if spans_machines:  # where the other side's runs cannot be waited for
         wanted |= {

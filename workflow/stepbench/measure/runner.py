@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from stepbench import passes, records
 from stepbench.analysis.stored_results import StoredResults
+from stepbench.dependencies import recording
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.launch import slurm
 from stepbench.launch.launcher import Launched, Launcher
 from stepbench.launch.node import LaunchGroup, NodeReport
-from stepbench.measure import dependencies
 from stepbench.measure.requests import make_request
-from stepbench.passes.base import Outcome
+from stepbench.programs.base import Outcome
 from stepbench.readers import figures
 from stepbench.records import Failure, Job, Point, Request, Result, Round
 from stepbench.store import RESULT, Attempt, Store
@@ -97,8 +97,10 @@ class Runner:
             self.progress.store.check_room()
             if launch_group.requests[0].point.allocation and slurm.job_is_ending():
                 raise InputError("Slurm ended the job; the same command measures it again")
-        for request, launched in zip(launch_group.requests, ended, strict=True):
-            dependencies.record(self.progress, request, launched, started_ns, bool(self.into))
+        if not self.into:  # `stepbench repeat` takes files as they are now.
+            store, earlier = self.progress.store, [last.result for last in self.progress.attempts.values()]
+            for request, launched in zip(launch_group.requests, ended, strict=True):
+                recording.record(store, request, launched.files, launched.outcome, started_ns, earlier)
         return start, ended
 
     def _save(
@@ -150,7 +152,9 @@ class Runner:
             blocked_by=failure.blocked_by if failure else "",
             search=outcome.search,
             round=round,
-            spent_s=spent_s or time.monotonic() - start.clock,
+            spent_s=outcome.spent_s
+            if outcome.spent_s is not None
+            else spent_s or time.monotonic() - start.clock,
             others_share=nodes[0].others_share,
             shared_cache=nodes[0].shared_cache,
         )

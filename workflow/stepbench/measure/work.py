@@ -75,9 +75,6 @@ def foreseen(progress: StoredResults, comparison: Comparison, rule: Rule) -> lis
 def all_left(
     progress: StoredResults, jobs_of: Callable[[StoredResults, Comparison, Rule], list[Job]] = left
 ) -> list[Job]:
-    """A plan of format 1 has no comparisons, and lists all its jobs."""
-    if not progress.plan.comparisons:
-        return [job for job in progress.plan.jobs.values() if job.id not in progress.attempts]
     jobs = (
         job for each in progress.plan.comparisons for rule in RULES for job in jobs_of(progress, each, rule)
     )

@@ -5,24 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from stepbench.programs.base import Outcome
 from stepbench.records import (
-    BatchSearch,
-    Failure,
-    Figures,
     Job,
     Machine,
     Plan,
     Point,
-    Printed,
-    Profile,
-    RankReport,
     Request,
     Result,
-    TrainingLog,
 )
+from stepbench.settings.spec import Spec
 from stepbench.store import Attempt
-from stepbench.training.context import Context
-from stepbench.worker.protocol import WorkerReport
+from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.context import Context
 
 Rule = Literal["prepare", "measure", "parity", "profile", "parse"]
 
@@ -32,7 +27,7 @@ class PlanContext:
     """What an experiment asks for one of its points."""
 
     point: Point
-    settings: Any
+    spec: Spec
     machine: Machine
     repeats: int
     profilers: list[str]
@@ -52,36 +47,19 @@ class PlanContext:
 
 @dataclass(frozen=True)
 class Rank:
-    """The process that a pass runs in."""
+    """Gives a pass what it needs in one of our own ranks."""
 
     request: Request
-    settings: Any
+    channel: LauncherChannel
     context: Context
     build: Callable[..., Any]
-    """Gives the workload's engine. A trainer takes switches to apply in place of the point's."""
-    report: RankReport
+    """Builds the workload's engine. A trainer takes switches to apply in place of the point's."""
+    measure: Callable[[Callable[[], Any]], None]
+    """Builds an engine with that function, and lets it drive the worker's task."""
 
     @property
     def folder(self) -> Path:
         return Path(self.request.folder)
-
-
-@dataclass
-class Outcome:
-    """What a job came to, before it is stored."""
-
-    failure: Failure | None = None
-    ranks: list[RankReport] = field(default_factory=list)
-    figures: Figures | None = None
-    profiles: list[Profile] = field(default_factory=list)
-    log: TrainingLog | None = None
-    printed: Printed | None = None
-    search: BatchSearch | None = None
-    log_lines: list[str] = field(default_factory=list)
-    carried: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    accounts: list[WorkerReport] = field(default_factory=list)
-    """A script's, from which `ranks` were made."""
 
 
 class Pass:
@@ -89,7 +67,7 @@ class Pass:
     rule: ClassVar[Rule | None] = None
     """The Snakemake rule that runs its planned jobs. Without one, other jobs start it as they need it."""
     task: ClassVar[str] = ""
-    """What does its work inside a script: a method of `stepbench_inside.tasks.Tasks`."""
+    """Names the function of `worker.tasks` that does its work."""
     gives: ClassVar[str] = ""
     """The name under which the point's later jobs find its files."""
     is_run: ClassVar[bool] = False
@@ -115,7 +93,7 @@ class Pass:
 
     def cap_mb(self, point: Point, whole_mb: float | None) -> float | None:
         """`whole_mb` is what a rank could have without `memory_limit`."""
-        return point.memory_limit_mb if self.is_capped else None
+        return point.ours("memory_limit") if self.is_capped else None
 
     def turns_alone(self, point: Point) -> int:
         """`Request.turns`, when it has the devices to itself."""
@@ -128,20 +106,8 @@ class Pass:
         return None
 
     def run(self, rank: Rank) -> None:
-        """Inside each rank: does the work, and fills `rank.report`."""
-        raise NotImplementedError
+        """Does its work in one of our own ranks. In a script, the worker's task is all there is."""
+        rank.measure(rank.build)
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
         """Once every rank has ended well: adds what their reports and logs show."""
-
-
-def log_path(folder: Path, rank: int) -> Path:
-    return folder / f"rank-{rank}.log"
-
-
-def reads_path(folder: Path) -> Path:
-    return folder / "reads"
-
-
-def report_path(folder: Path, rank: int) -> Path:
-    return folder / f"rank-{rank}.json"

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
-from stepbench.passes.base import Outcome, Pass, PlanContext, Rank
+from stepbench.passes.base import Pass, PlanContext, Rank
+from stepbench.programs.base import Outcome
 from stepbench.records import BatchSearch, Failure, Job, Plan, Point, Result, digest
-from stepbench.settings.training import TrainingSettings
 
 FIRST = 8
 LARGEST = 2**24
-TRIAL_STEPS = 2
+TRIAL_STEPS = (1, 3)
+"""A trial warms up until an update has made the optimiser's state, and then takes two steps."""
 TRIAL_SHARE = 0.95
 """Of a run's memory, since a longer run fragments it more."""
 _HOST_TRIAL_SHARE = 0.85
@@ -23,8 +24,9 @@ class Search(Pass):
         return "batch search"
 
     def plan(self, context: PlanContext) -> list[Job]:
-        wanted = isinstance(context.settings, TrainingSettings) and context.settings.batch == "max"
-        return [Job(f"{context.point.id}-search", self.kind, context.point.id)] * wanted
+        if context.spec.get("batch") != "max":
+            return []
+        return [Job(f"{context.point.id}-search", self.kind, context.point.id)]
 
     def without_ranks(self, job: Job, plan: Plan, stored: Callable[[Job], Result | None]) -> Outcome | Job:
         """Doubles, then bisects. Trials are stored, so a search that was interrupted goes on where it was."""
@@ -32,7 +34,7 @@ class Search(Pass):
         again = f"-{digest(earlier.finished)[:6]}" if (earlier := stored(job)) else ""
         found, fits, too_large, batch = BatchSearch(), 0, 0, FIRST
         while too_large != fits + 1:
-            trial = Job(f"{job.point}-b{batch}{again}", Trial.kind, job.point, batch=batch)
+            trial = Job(f"{job.point}-b{batch}{again}", Trial.kind, job.point, steps=TRIAL_STEPS, batch=batch)
             if not (result := stored(trial)):
                 return trial
             found.trials[batch] = result.status
@@ -52,25 +54,22 @@ class Search(Pass):
 
 
 class Trial(Pass):
-    kind = "trial"
+    kind = task = "trial"
 
     def title(self, job: Job) -> str:
         return f"trial of batch {job.batch}"
 
     def cap_mb(self, point: Point, whole_mb: float | None) -> float | None:
-        share = _HOST_TRIAL_SHARE if point.settings.get("device") == "cpu" else TRIAL_SHARE
-        caps = [mb for mb in (point.settings.get("memory_limit"), whole_mb) if mb]
+        share = _HOST_TRIAL_SHARE if point.ours("device") == "cpu" else TRIAL_SHARE
+        caps = [mb for mb in (point.ours("memory_limit"), whole_mb) if mb]
         return share * min(caps) if caps else None
 
     def run(self, rank: Rank) -> None:
-        from stepbench.training import contract, devices
-        from stepbench.training.stopwatch import Stopwatch
+        from stepbench.training import contract
 
-        trainer = rank.build()
-        trainer.batches = contract.batches(trainer.workload, trainer.workload.largest_batches())
-        watch = Stopwatch(lambda: trainer, rank.request, rank.context.device)
-        watch.warm_up(1)  # until an update has made the optimiser's state
-        watch.time(TRIAL_STEPS)
-        watch.finish(rank.report)
-        trainer.describe(rank.report)
-        rank.report.peak_memory_mb = devices.peak_memory_mb(rank.context.device)
+        def build() -> object:
+            trainer = rank.build()
+            trainer.batches = contract.batches(trainer.workload, trainer.workload.largest_batches())
+            return trainer
+
+        rank.measure(build)

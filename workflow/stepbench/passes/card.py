@@ -1,5 +1,7 @@
 """The machine card: the peaks that a set of devices reaches."""
 
+import msgspec
+
 from stepbench.passes.base import Pass, Rank
 from stepbench.records import Job
 
@@ -13,4 +15,4 @@ class Card(Pass):
     def run(self, rank: Rank) -> None:
         from stepbench.training import card
 
-        rank.report.peaks = card.measure(rank.context.device)
+        rank.channel.report.further["peaks"] = msgspec.to_builtins(card.measure(rank.context.device))

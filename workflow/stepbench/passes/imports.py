@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from stepbench.errors import InputError
-from stepbench.passes.base import Outcome, Pass
+from stepbench.passes.base import Pass
+from stepbench.programs.base import Outcome
 from stepbench.readers import imports
 from stepbench.records import Failure, Job, Plan, Point, Result
 from stepbench.store import Attempt

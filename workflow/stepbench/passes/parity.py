@@ -5,10 +5,11 @@ import zipfile
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from stepbench.passes.base import Outcome, Pass, PlanContext, Rank
+from stepbench.passes.base import Pass, PlanContext, Rank
+from stepbench.programs.base import Outcome
 from stepbench.records import Job, Point, Request, digest, write_whole
-from stepbench.settings.names import hooks
 from stepbench.store import Attempt
+from stepbench.worker.protocol import rank_file
 
 if TYPE_CHECKING:
     from stepbench.records.probe import Probe
@@ -27,10 +28,10 @@ class Probing(Pass):
 
     def title(self, job: Job) -> str:
         name = "fp32 twin" if self.is_twin else "parity pass"
-        return name + " under the baseline's switches" * bool(job.stand_in)
+        return f"{name} under the baseline's switches" if job.stand_in else name
 
     def plan(self, context: PlanContext) -> list[Job]:
-        if not (context.checks_parity and (steps := hooks(context.settings).probed_steps())):
+        if not (context.checks_parity and (steps := context.spec.probed_steps())):
             return []
         point = context.point.id
         name, batch = f"{point}-{self.kind}{REVISION}-{steps}", BATCH if "batch" in context.needs else None
@@ -50,22 +51,19 @@ class Probing(Pass):
         return attempt.result.status != "ok" or all(map(zipfile.is_zipfile, paths))
 
     def run(self, rank: Rank) -> None:
-        from stepbench.training.probe import steps
+        from stepbench.training.probe.steps import ProbedTrainer
 
-        assert rank.request.job.steps
-        taken = (steps.take_twin if self.is_twin else steps.take)(rank.build, rank.request.job.steps[1])
-        if rank.context.rank in probed_ranks(rank.context.world_size):
-            _save(probe_path(rank.folder, rank.context.rank), taken)
+        rank.measure(lambda: ProbedTrainer(rank.build, self.is_twin))
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
-        if accounts := outcome.accounts:
-            from stepbench.workloads.script.probes import probe_of
+        from stepbench.passes.probes import probe_of
 
-            folder = Path(request.folder)
-            for rank in probed_ranks(len(accounts)):
-                _save(probe_path(folder, rank), probe_of(accounts, rank, folder / f"rank-{rank}.sums"))
-            for sums in folder.glob("rank-*.sums"):
-                sums.unlink()
+        folder = Path(request.folder)
+        for rank in probed_ranks(len(outcome.workers)):
+            sums = Path(rank_file(folder, rank, "sums"))
+            _save(probe_path(folder, rank), probe_of(outcome.workers, rank, sums))
+        for sums in folder.glob("rank-*.sums"):
+            sums.unlink()
 
 
 class Twin(Probing):

@@ -3,14 +3,14 @@
 import functools
 from pathlib import Path
 
+from stepbench import programs
 from stepbench.errors import InputError, Unsupported
 from stepbench.hardware import profilers
-from stepbench.passes.base import Pass, PlanContext, Rank
+from stepbench.passes.base import Pass, PlanContext
 from stepbench.readers import REVISION
 from stepbench.readers.categories import Categories
 from stepbench.readers.profiles import read_profile, reports
-from stepbench.records import Failure, Job, Plan, Profile, Reading, Script, digest
-from stepbench.settings.names import hooks
+from stepbench.records import Failure, Job, Plan, Profile, Reading, digest
 from stepbench.store import Attempt
 
 
@@ -26,7 +26,7 @@ class Profiling(Pass):
 
     def _job(self, profiler: str, context: PlanContext) -> Job:
         point, note = context.point, ""
-        steps = hooks(context.settings).profiled_steps()
+        steps = context.spec.profiled_steps()
         if profiler == "torch" and not steps:
             raise InputError(
                 "profile: 'torch' cannot look inside a `command`; use `workload: script`, `auto` or a "
@@ -44,19 +44,6 @@ class Profiling(Pass):
         return Job(
             job_id, self.kind, point.id, profiler=profiler, steps=steps, needs=dict(context.needs), note=note
         )
-
-    def run(self, rank: Rank) -> None:
-        from stepbench.training.profiling import profiled_window
-        from stepbench.training.stopwatch import Stopwatch
-
-        steps, device = rank.request.job.steps, rank.context.device
-        assert steps
-        watch = Stopwatch(rank.build, rank.request, device)
-        watch.warm_up(max(0, steps[0] - 1))
-        watch.window = profiled_window(
-            watch.engine, steps, device, trace_path(rank.folder, rank.context.rank)
-        )
-        watch.finish(rank.report)
 
 
 def trace_path(folder: Path, rank: int) -> Path:
@@ -83,7 +70,7 @@ def is_unread(attempt: Attempt, plan: Plan) -> bool:
 def read(job: Job, attempt: Attempt, plan: Plan) -> Reading:
     point, result = plan.points[job.point], attempt.result
     # A vendor's tool records all of a program's processes at once.
-    is_whole = isinstance(point.program, Script) and result.profiler != "torch"
+    is_whole = programs.of(point).starts_own_ranks and result.profiler != "torch"
     on_gpu = result.ranks[0].device != "cpu" if result.ranks else point.uses_gpus(result.hardware)
     read_rank = functools.partial(_read_rank, attempt, plan, is_whole, bool(job.steps), on_gpu)
     try:
@@ -119,9 +106,9 @@ def raw_files(folder: Path, rank: int, profiler: str) -> list[Path]:
 
 
 def _read_rank(
-    attempt: Attempt, plan: Plan, is_script: bool, is_marked: bool, on_gpu: bool, rank: int
+    attempt: Attempt, plan: Plan, is_whole: bool, is_marked: bool, on_gpu: bool, rank: int
 ) -> list[Profile]:
-    """A script may start many processes that use a GPU. A rank is one."""
+    """With `is_whole`, the capture has all of a program's processes, and otherwise it must have one."""
     profiler = attempt.result.profiler or ""
     tool = profilers.TOOLS.get(profiler)
     between = tool.mark if tool and on_gpu and is_marked else None
@@ -134,7 +121,7 @@ def _read_rank(
         raise Unsupported(f"{profiler} records the kernels of a GPU, and this ran without one")
     if not profiles:
         raise InputError(f"the capture is empty: {profiler} recorded no kernel of rank {rank}")
-    if len(profiles) > 1 and not is_script:
+    if len(profiles) > 1 and not is_whole:
         raise InputError(f"{len(profiles)} processes of rank {rank} ran kernels, and only one should")
     for profile in profiles:
         profile.notes += [tool.note] if tool and tool.note else []

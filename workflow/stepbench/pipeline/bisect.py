@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from stepbench import programs
+from stepbench.analysis.judgement import judge
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import summarise
 from stepbench.dependencies import git
 from stepbench.errors import InputError
 from stepbench.guard.lifetime import die_with_parent
@@ -21,11 +22,11 @@ from stepbench.plan.config import load_config
 from stepbench.plan.overrides import Overrides
 from stepbench.plan.planner import make_plan
 from stepbench.plan.stopping_keys import StoppingKeys
-from stepbench.plan.yaml_file import read_yaml
 from stepbench.records import Values
 from stepbench.report.console import console
 from stepbench.report.phrases import brief
 from stepbench.report.terminal import print_kernels
+from stepbench.settings.yaml_file import read_yaml
 from stepbench.store import LOCK, Store
 from stepbench.store.masking import masked
 
@@ -63,7 +64,7 @@ class _Pairs:
             for key in ("workload", "parity", "profile", "roles", *StoppingKeys.model_fields)
             if key in own
         }
-        kept.setdefault("profile", [] if points[0].command else ["torch"])
+        kept.setdefault("profile", ["torch"] if programs.of(points[0]).has_worker else [])
         if (raw | kept | effort).get("repeats") == "1":
             raise InputError("one run gives no verdict; raise `repeats`, or make it `auto`")
         experiment = kept | {"settings": asked[0]} | effort
@@ -82,7 +83,7 @@ class _Pairs:
             why = str(error).removeprefix(f"{file}: experiments.{_NAME}").lstrip(":. ")
             raise (InputError if before[:12] in why and "variants" not in why else _Broken)(why) from None
         _sweep(file, store.report if confirms else store.index("measure", _NAME), tag, self.lock)
-        earlier, row = summarise(StoredResults.read(store.latest_plan(), store).for_people())[0].rows
+        earlier, row = judge(StoredResults.read(store.latest_plan(), store).for_people())[0].rows
         if not earlier.can_be_judged:
             raise InputError(f"{earlier.label} cannot be measured: {_why_not(earlier)}")
         if not row.speedup:
@@ -126,7 +127,7 @@ def bisect(good: str, bad: str, file: Path, effort: Values, tag: str, writes: st
     if whole.verdict != "slower":
         say(
             "It is not confirmed as slower, so there is nothing to find."
-            + " A larger `--budget` may settle it." * (whole.verdict == "inconclusive")
+            + (" A larger `--budget` may settle it." if whole.verdict == "inconclusive" else "")
         )
         return 1
     while commit := search.next():
@@ -135,7 +136,7 @@ def bisect(good: str, bad: str, file: Path, effort: Values, tag: str, writes: st
             search.found[commit], how = bisection.finding(found, whole), brief(found)
         except _Broken as error:
             search.found[commit], how = "passed over", str(error)
-        say(f"{named(commit)}: {'passed over: ' * (search.found[commit] == 'passed over')}{how}")
+        say(f"{named(commit)}: {'passed over: ' if search.found[commit] == 'passed over' else ''}{how}")
 
     *unknown, first = search.suspects()
     before = search.last_good_before(first, good)

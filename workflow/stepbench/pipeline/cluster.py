@@ -11,8 +11,8 @@ from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
 from stepbench.measure.rounds import budget_s
 from stepbench.measure.runner import Runner
-from stepbench.passes.base import Outcome
 from stepbench.pipeline.frozen import Resources
+from stepbench.programs.base import Outcome
 from stepbench.records import Failure, Job, Point
 
 _ROUNDS_AT_WORST = 4

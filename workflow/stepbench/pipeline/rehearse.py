@@ -14,14 +14,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from stepbench import programs
 from stepbench.analysis.fitting import Forecast, Room, room_for
+from stepbench.backends.base import Sheet
 from stepbench.data.extraction import extract_part
 from stepbench.data.shards import part_folder, whole_shard
 from stepbench.guard.lifetime import die_with_parent
-from stepbench.hardware.backend import Sheet
 from stepbench.launch import guarding
 from stepbench.measure.runner import DEFAULT_STEPS
-from stepbench.records import Plan, Point, Script, digest
+from stepbench.records import Plan, Point, digest
 from stepbench.records.rehearsal import Rehearsal, RehearsalRequest
 from stepbench.store import Store
 from stepbench.store.masking import Secrets
@@ -65,17 +66,23 @@ class Rehearser:
                     if sum(map(bool, member.choices)) > 1:
                         continue
                     point, notes = self._plan.points[member.point], list[str]()
-                    cue = self._cue(point, Store(Path(scratch)), notes)
+                    request = self._request(point, Store(Path(scratch)), notes)
                     seen = {
                         name: value
-                        for name, value in cue.point.settings.items()
+                        for name, value in request.point.settings.items()
                         if name not in _NOT_IN_A_STEP
                     }
                     key = digest(
-                        [point.workload, seen | {"compile": None}, cue.features, cue.on_gpu, point.ranks]
+                        [
+                            point.workload,
+                            seen | {"compile": None},
+                            request.features,
+                            request.on_gpu,
+                            point.ranks,
+                        ]
                     )
                     if key not in begun:
-                        begun[key] = pool.submit(self._rehearse, cue)
+                        begun[key] = pool.submit(self._rehearse, request)
                     listed.append((experiment.name, member.label, point, begun[key], notes))
             try:
                 for name, label, point, ended, notes in listed:
@@ -88,7 +95,7 @@ class Rehearser:
             finally:
                 pool.shutdown(cancel_futures=True)
 
-    def _cue(self, point: Point, scratch: Store, notes: list[str]) -> RehearsalRequest:
+    def _request(self, point: Point, scratch: Store, notes: list[str]) -> RehearsalRequest:
         plan, settings, features = self._plan, dict(point.settings), None
         if point.features:
             wanted = plan.features[point.features]
@@ -104,10 +111,11 @@ class Rehearser:
         if settings.get("transport") == "peer_copy" and point.workload == "tp_overlap":
             settings["transport"] = "collective"
             notes.append("collectives stand in for the copies between peers")
-        is_largest = settings.get("batch") == "max" and not isinstance(point.program, Script)
-        notes += ["`batch: max` is rehearsed at a batch of 1"] * is_largest
-        notes += ["it is rehearsed with this Python, and not with its own"] * bool(point.interpreter)
-        if self._sheet and not isinstance(point.program, Script):
+        if is_largest := point.ours("batch") == "max":
+            notes.append("`batch: max` is rehearsed at a batch of 1")
+        if point.interpreter:
+            notes.append("it is rehearsed with this Python, and not with its own")
+        if self._sheet and point.ours("device"):
             settings["device"] = "cuda"
         resolved = replace(point, settings=settings).resolved(1 if is_largest else None, DEFAULT_STEPS)
         folder = str(Path(plan.folder).absolute())
@@ -120,12 +128,12 @@ class Rehearser:
             not (sheet := self._rooms[point.id].sheet) or "bf16" in sheet.tflops,
         )
 
-    def _rehearse(self, cue: RehearsalRequest) -> Rehearsal:
-        if isinstance(cue.point.program, Script):
+    def _rehearse(self, request: RehearsalRequest) -> Rehearsal:
+        if programs.of(request.point).starts_own_ranks:
             return Rehearsal("unknown", "a script or a command cannot be rehearsed")
-        if cue.point.checkout:
+        if request.point.checkout:
             return Rehearsal("unknown", "only the working tree is rehearsed, and not a `commit`")
-        found = self._apart(f"{_STEPS}:rehearse", cue, cue.folder, guarding.is_guarded(cue.point))
+        found = self._apart(f"{_STEPS}:rehearse", request, request.folder, guarding.is_guarded(request.point))
         return found or Rehearsal("crashed", "its process ended without a word")
 
     def _apart(

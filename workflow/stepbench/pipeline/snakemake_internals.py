@@ -71,6 +71,16 @@ class Snakemake:
         """After SIGTERM it would wait for its running jobs, and one job is a whole comparison."""
         return getattr(self._workflow.scheduler, "_user_kill", None) == "graceful"
 
+    def before_the_graph_is_built(self, act: Callable[[], None]) -> None:
+        """The `onstart` hook would come too late, and `--no-hooks` switches it off."""
+        build = self._workflow._build_dag
+
+        def act_and_build() -> None:
+            act()
+            build()
+
+        self._workflow._build_dag = act_and_build
+
     def force(self, outputs: Iterable[str]) -> None:
         self._workflow.dag.forcefiles.update(outputs)
 

@@ -42,7 +42,7 @@ def measure(job: WorkflowJob) -> None:
         for _ in work.run_rounds(runner, comparison, work.Clock(job.deadline)):
             status, left_s = standings.status()
             job.show(status, left_s)
-            heartbeat = [f"{job.name}: {status[0]}"] * (time.monotonic() - said_at > _HEARTBEAT_S)
+            heartbeat = [f"{job.name}: {status[0]}"] if time.monotonic() - said_at > _HEARTBEAT_S else []
             for line in standings.news() or heartbeat:
                 job.say(line)
                 said_at = time.monotonic()
@@ -55,7 +55,7 @@ def run_passes(job: WorkflowJob, rule: Rule) -> None:
 
 
 def tables(job: WorkflowJob) -> None:
-    with _writer(job, "tables/*.csv") as writer:
+    with _writer(job, "tables/*.csv", f"index/{job.store.findings.name}") as writer:
         writer.tables()
 
 
@@ -107,6 +107,6 @@ def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
 @contextmanager
 def _writer(job: WorkflowJob, *patterns: str) -> Iterator[Writer]:
     progress = StoredResults.read(job.plan, job.store)
-    yield Writer(progress)
+    yield Writer(progress, judges=job.rule == "tables")
     files = [str(path) for pattern in patterns for path in sorted(job.store.root.glob(pattern))]
     records.save(job.store.index(job.rule), Index(made_for=progress.manifest(), files=files))

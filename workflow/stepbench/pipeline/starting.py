@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stepbench.errors import InputError
-from stepbench.pipeline import installation
-from stepbench.store import Store, results_folder
+from stepbench.store import Store, installation, results_folder
 
 CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
 FOLDER = "STEPBENCH_FOLDER"

@@ -1,41 +1,30 @@
 """The object behind the Snakefile: it names the jobs, and tells Snakemake which are due."""
 
-import atexit
 import os
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, chdir
-from functools import cached_property
+from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
 from stepbench import records
-from stepbench.analysis.changes import measured_again
-from stepbench.analysis.stored_results import StoredResults
-from stepbench.errors import InputError
 from stepbench.forwarding.terminal import plain_errors
-from stepbench.hardware.machine import probe
-from stepbench.launch import guarding, slurm
-from stepbench.launch.forks import fork_server_pool
-from stepbench.measure import work
+from stepbench.launch import slurm
 from stepbench.passes.base import Rule
-from stepbench.pipeline import cluster, indexes, installation
+from stepbench.pipeline import indexes
 from stepbench.pipeline.frozen import Frozen, frozen_path
+from stepbench.pipeline.planning import start_sweep
 from stepbench.pipeline.snakemake_internals import Snakemake
-from stepbench.pipeline.starting import FOLDER, WRITES
-from stepbench.pipeline.watch import Watch
-from stepbench.plan.config import load_config
-from stepbench.plan.overrides import parse_overrides
-from stepbench.plan.planner import make_plan
+from stepbench.pipeline.starting import FOLDER
 from stepbench.records import Comparison, Plan
-from stepbench.store import RESULT, Store, remove_tree, results_folder
+from stepbench.store import Store, installation, results_folder
 
 Inputs = Callable[[Any], list[str]]
 """From a job's wildcards."""
 
 
 class Sweep:
-    """Nothing is planned until Snakemake builds its graph: a job on a cluster reads the Snakefile too."""
+    """It starts the sweep just before Snakemake builds its graph, since only then can it tell a dry run."""
 
     tables = indexes.TABLES
 
@@ -48,6 +37,8 @@ class Sweep:
             self._store = Store(Store().root.absolute())
         if not self._snakemake.is_verbose:
             self._snakemake.hide_banner()
+        self._frozen: Frozen
+        self._snakemake.before_the_graph_is_built(self._start)
 
     def result(self, name: str) -> str:
         """A file of the results, as Snakemake names it from its own working folder."""
@@ -89,7 +80,7 @@ class Sweep:
         comparison = self._comparison(wildcards)
         has_phases = any(self._plan.points[each].continues for each in comparison.points)
         return self._indexes(
-            "measure", [comparison] * bool(has_phases or self._plan.experiment(comparison).search)
+            "measure", [comparison] if has_phases or self._plan.experiment(comparison).search else []
         )
 
     def sharing(self, rule: Rule) -> Inputs:
@@ -119,73 +110,11 @@ class Sweep:
     def _plan(self) -> Plan:
         return self._frozen.plan
 
-    @cached_property
-    def _frozen(self) -> Frozen:
+    def _start(self) -> None:
         with plain_errors():
             if not self._snakemake.is_main_process:
-                return records.load(frozen_path(self._store), Frozen)
+                self._frozen = records.load(frozen_path(self._store), Frozen)
+                return
             with chdir(self._folder):
-                frozen, due = self._begin()
+                self._frozen, due = start_sweep(self._snakemake)
             self._snakemake.force(map(self._named, due))
-            return frozen
-
-    def _begin(self) -> tuple[Frozen, list[Path]]:
-        """Also gives the outputs that are due."""
-        snakemake, store = self._snakemake, Store()
-        files = snakemake.config_files or [installation.DEFAULT_CONFIG]
-        if len(files) > 1:
-            raise InputError(
-                f"give one config file, not {len(files)}; a target goes before --configfile, not after it"
-            )
-        overrides, will_run, on_slurm = (
-            parse_overrides({"writes": os.environ.get(WRITES, "")} | snakemake.overrides),
-            snakemake.will_run_jobs,
-            snakemake.uses_slurm,
-        )
-        config = load_config(files[0], overrides)
-        if config.machines and will_run and not on_slurm:
-            raise InputError(f"{files[0]} has `machines`, which are Slurm's; add `--profile slurm`")
-        plan = make_plan(config, probe(snakemake.cores), overrides.tag, on_slurm)
-        if will_run:
-            self._take_over(plan)
-
-        stored = StoredResults.read(plan, store)
-        stale, manifest = stored.stale(retry_failed=bool(overrides.retry)), stored.manifest()
-        progress = stored.without(stale)
-        for sentence in measured_again(stored):
-            print(f"stepbench: {sentence}", file=sys.stderr)
-        for damage in (each for each in stored.damaged.values() if each.path.name == RESULT):
-            verb = "is" if will_run else "would be"
-            print(f"stepbench: {damage.why}. It {verb} set aside, and measured again.", file=sys.stderr)
-            if will_run:
-                damage.set_aside()
-        if on_slurm and will_run:
-            cluster.record_refusals(progress)
-            # The plugin cannot say `--mem=0`, for all of a node's memory.
-            os.environ["SBATCH_MEM_PER_NODE"] = "0"
-            manifest = "" if progress.attempts.keys() != stored.attempts.keys() or stale else manifest
-        frozen = Frozen(plan, stale, work.missing_parts(progress, work.all_left(progress, work.foreseen)))
-        if on_slurm:
-            frozen.resources = cluster.resources(progress, frozen.parts, asks_slurm=will_run)
-        due = [path.absolute() for path in indexes.due(progress, frozen.parts, manifest)]
-        if will_run:
-            if due and not on_slurm:
-                atexit.register((lasting := ExitStack()).close)
-                frozen.servers = lasting.enter_context(fork_server_pool())
-            records.save(frozen_path(store), frozen)
-            atexit.register(Watch(self._store, snakemake, due).stop)
-        return frozen, due
-
-    def _take_over(self, plan: Plan) -> None:
-        self._store.check_room()
-        self._lock = self._store.exclusive()
-        self._tidy()
-        atexit.register(self._tidy)
-        self._store.scratch.mkdir(0o700)
-        needs_a_guard = any(guarding.is_guarded(each) and not each.is_remote for each in plan.points.values())
-        if needs_a_guard and (why := guarding.obstacle(self._store.scratch)):
-            raise InputError(why)
-        self._store.save_plan(plan)
-
-    def _tidy(self) -> None:
-        remove_tree(self._store.scratch)

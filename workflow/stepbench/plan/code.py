@@ -5,18 +5,16 @@ import json
 import os
 import shutil
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 
-from stepbench import workloads
+from stepbench import programs
 from stepbench.dependencies import git
 from stepbench.errors import InputError
 from stepbench.hardware.machine import version
 from stepbench.launch import guarding
+from stepbench.programs.base import Loaded
 from stepbench.records import Checkout, Interpreter
-from stepbench.settings.base import TaskSettings
-from stepbench.settings.names import hooks
-from stepbench.workloads.own import OwnWorkload, is_own
+from stepbench.settings.spec import Spec, declared_again, spec_class
 
 _NEEDED_BY_A_RANK = ("torch", "accelerate", "msgspec", "numpy", "psutil", "pydantic", "pyyaml", "safetensors")
 _SURVEY = """
@@ -25,17 +23,6 @@ installed = reversed(list(m.distributions()))
 found = {re.sub(r"[-_.]+", "-", d.metadata["Name"] or "").lower(): d.version for d in installed}
 print(json.dumps([sys.prefix, {**found, "python": platform.python_version()}]))
 """
-
-
-@dataclass(frozen=True)
-class Loaded:
-    """A workload, as it is in the working tree or at one commit."""
-
-    name: str
-    schema: type[TaskSettings]
-    packages: list[str]
-    files: list[Path]
-    """A class's own."""
 
 
 class Code:
@@ -49,17 +36,18 @@ class Code:
 
     def workload(self, name: str, commit: object = None) -> Loaded:
         now = self._load(name, None)
-        if not (isinstance(commit, str) and is_own(name)) or now.schema._is_taken("commit"):
+        has_own_commit = "commit" in declared_again(now.schema, spec_class(now.schema).base)
+        if not (isinstance(commit, str) and programs.kind(name).defines_settings) or has_own_commit:
             return now
         return self._load(name, self._find(self._folder, commit))
 
-    def checkout(self, workload: str, settings: TaskSettings) -> Checkout | None:
-        if (revision := hooks(settings).ours("commit")) is None:
+    def checkout(self, workload: str, spec: Spec) -> Checkout | None:
+        if (revision := spec.ours.commit) is None:
             return None
-        if not (is_own(workload) or hooks(settings).script()):
+        if not programs.kind(workload).runs_users_code:
             raise InputError(f"commit: `{workload}` is built in, and only your own code has revisions")
         checkout = self._find(self._folder, revision)
-        for folder in self.writes(settings):
+        for folder in self.writes(spec):
             if Path(checkout.working_tree).is_relative_to(folder):
                 raise InputError(
                     f"commit: `writes` opens {folder}, which holds the whole working tree, so the "
@@ -67,18 +55,18 @@ class Code:
                 )
         return checkout
 
-    def writes(self, settings: TaskSettings) -> list[str]:
-        given = hooks(settings).ours("writes") or []
+    def writes(self, spec: Spec) -> list[str]:
+        given = spec.ours.writes
         return sorted({os.path.realpath(self._folder / os.path.expanduser(each)) for each in given})  # noqa: PTH111
 
     def environment(
-        self, settings: TaskSettings, packages: list[str]
+        self, workload: str, spec: Spec, packages: list[str]
     ) -> tuple[Interpreter | None, dict[str, str]]:
-        """With the versions of those packages."""
-        if (given := hooks(settings).ours("python")) is None:
+        """Gives its interpreter, if that is another, and the versions of those packages."""
+        if (given := spec.ours.python) is None:
             return None, {package: version(package) for package in packages}
         interpreter, found = self._survey(given)
-        if not hooks(settings).script():
+        if not programs.kind(workload).starts_own_ranks:
             if lacking := [name for name in _NEEDED_BY_A_RANK if name not in found]:
                 raise InputError(
                     f"python: {given} lacks {', '.join(lacking)}; install stepbench in that environment too"
@@ -93,11 +81,8 @@ class Code:
         return interpreter, {name: found.get(key, "not installed") for name, key in names.items()}
 
     def _loaded(self, name: str, checkout: Checkout | None) -> Loaded:
-        if not is_own(name):
-            return Loaded(name, workloads.settings_class(name), [], [])
         if not checkout:
-            own = OwnWorkload.named(name, self._folder)
-            return Loaded(own.name, own.settings_class(), own.packages, own.files)
+            return programs.kind(name).load(name, self._folder)
         with guarding.at_commit(checkout):
             try:
                 return self._loaded(name, None)

@@ -17,8 +17,9 @@ def add_comparisons(plan: Plan) -> None:
         for member in experiment.members:
             parts.setdefault(_part(plan, member), []).append(member.point)
         for number, points in enumerate(parts.values(), 1):
-            name = file_name(secrets.mask(experiment.name)) + f".{number}" * (len(parts) > 1)
-            name += f"-{digest([experiment.name, number])[:6]}" * (name in names)
+            name = file_name(secrets.mask(experiment.name)) + (f".{number}" if len(parts) > 1 else "")
+            if name in names:
+                name += f"-{digest([experiment.name, number])[:6]}"
             first = [card for point in points if (card := plan.points[point].card) not in cards and card]
             plan.comparisons.append(Comparison(name, experiment.name, points, list(dict.fromkeys(first))))
             cards.update(first)

@@ -14,10 +14,10 @@ from stepbench.hardware.profilers import Profiler
 from stepbench.plan.overrides import Overrides
 from stepbench.plan.stopping_keys import StoppingKeys
 from stepbench.plan.validation import validate
-from stepbench.plan.yaml_file import read_yaml
 from stepbench.readers.categories import parse_rules, read_rules
 from stepbench.records import MAX_UNPACKED_MB, Rules, StoppingRule, Values
 from stepbench.settings.base import Count, CountOrZero, Mebibytes, Positive, Schema, Text
+from stepbench.settings.yaml_file import read_yaml
 
 BUILT_IN_DATA = ("sample", "synthetic")
 _KIND_BY_FORMAT = {"hdf5": "text"}

@@ -3,45 +3,36 @@
 from pydantic import ValidationError
 
 from stepbench.records import Values, digest
-from stepbench.settings.base import TaskSettings
-from stepbench.settings.names import hooks
-from stepbench.settings.training import TrainingSettings
+from stepbench.settings.spec import Spec
+from stepbench.settings.spec import spec as spec_of
 
 SPLIT = ("batch", "accumulation", "devices", "nodes", "hosts")
-"""They divide a global batch."""
+"""These settings divide a global batch."""
 
 
-def maths(settings: TaskSettings) -> str:
-    return digest(_of_roles(settings, "shape", "work"))
+def maths(spec: Spec) -> str:
+    return digest(spec.of_roles("shape", "work"))
 
 
-def switches(settings: TaskSettings) -> str:
-    return digest(_of_roles(settings, "switch"))
+def switches(spec: Spec) -> str:
+    return digest(spec.of_roles("switch"))
 
 
-def sample(settings: TaskSettings) -> str:
-    shape = {name: value for name, value in _of_roles(settings, "shape").items() if name not in SPLIT}
-    return digest([shape, hooks(settings).family()])
+def sample(spec: Spec) -> str:
+    return digest([_however_split(spec.of_roles("shape")), spec.family()])
 
 
-def whole_batch(settings: TaskSettings) -> str:
-    if not (isinstance(settings, TrainingSettings) and settings.global_batch):
-        return ""
-    work = _of_roles(settings, "shape", "work")
-    return digest({name: value for name, value in work.items() if name not in SPLIT})
+def whole_batch(spec: Spec) -> str:
+    return digest(_however_split(spec.of_roles("shape", "work"))) if spec.get("global_batch") else ""
 
 
-def with_switches_of(baseline: TaskSettings, settings: TaskSettings) -> TaskSettings | None:
-    """Its work under the baseline's switches, unless the settings rule that out."""
+def with_switches_of(baseline: Spec, spec: Spec) -> Spec | None:
+    """Gives its work under the baseline's switches, unless the settings rule that out."""
     try:
-        return type(settings).model_validate(hooks(settings).values() | _of_roles(baseline, "switch"))
+        return spec_of(type(spec.settings).model_validate(spec.values() | baseline.of_roles("switch")))
     except ValidationError:
         return None
 
 
-def _of_roles(settings: TaskSettings, *roles: str) -> Values:
-    return {
-        name: value
-        for name, value in hooks(settings).values().items()
-        if hooks(settings).role_of(name) in roles
-    }
+def _however_split(values: Values) -> Values:
+    return {name: value for name, value in values.items() if name not in SPLIT}

@@ -11,8 +11,7 @@ from stepbench.errors import InputError, suggest
 from stepbench.plan.config import ExperimentConfig
 from stepbench.plan.validation import validate
 from stepbench.records import Values
-from stepbench.settings.base import TaskSettings
-from stepbench.settings.names import hooks
+from stepbench.settings.spec import Spec, TaskSettings, spec, spec_class
 
 MAX_POINTS = 10_000
 
@@ -53,7 +52,7 @@ class Candidate:
     label: str
     cell: int
     asked: Values
-    settings: TaskSettings
+    spec: Spec
     alternative: Alternative
     phase: int = 0
     """From 1. A later phase follows the one before it in the list."""
@@ -108,7 +107,7 @@ def expand(
                 continue
             label = _label(cell, variant, changes, asked, settings) + (f" phase={phase}" if phase else "")
             candidates.append(
-                Candidate(label, number, asked, settings, alternative, phase, 0 < phase < len(phases))
+                Candidate(label, number, asked, spec(settings), alternative, phase, 0 < phase < len(phases))
             )
     # A search passes over values that rule each other out, but not over one that can never run.
     usable = {entry for each in candidates for entry in enumerate(each.alternative.choices)}
@@ -180,7 +179,7 @@ def _refuse_overlap(
 
 def _spellings(key: str, schema: type[TaskSettings]) -> tuple[str, ...]:
     """The setting, and those that say the same thing in another way."""
-    return next((names for names in schema.alternatives if key in names), (key,))
+    return next((names for names in spec_class(schema).alternatives if key in names), (key,))
 
 
 def _alternatives(where: str, experiment: ExperimentConfig) -> Iterator[Alternative]:
@@ -299,7 +298,7 @@ def _merged(layers: list[Change], schema: type[TaskSettings]) -> tuple[Values, d
     asked: Values = {}
     origin: dict[str, str] = {}
     for where, values in layers:
-        for names in schema.alternatives:
+        for names in spec_class(schema).alternatives:
             if len(given := [name for name in names if name in values]) > 1:
                 raise InputError(f"{where}: give {' or '.join(given)}, not both")
             if given:
@@ -318,7 +317,7 @@ def _label(
     asked: Values,
     settings: TaskSettings,
 ) -> str:
-    values = {"phases": "own"} | hooks(settings).values()
+    values = {"phases": "own"} | spec(settings).values()
     words = [
         describe(
             choice.axis, choice.value if choice.is_bundle or choice.axis == "env" else values[choice.axis]

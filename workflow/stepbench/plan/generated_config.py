@@ -13,7 +13,7 @@ from stepbench.forwarding.commands import shown_lines
 from stepbench.records import Values, write_whole
 from stepbench.store import Store
 from stepbench.store.masking import masked
-from stepbench.workloads.programs import literal
+from stepbench.workloads.command_line import literal
 
 _QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""")
 _FOR_A_SHELL = re.compile(r"[|&;<>()$`*?\n]|(^|[\s=])~")
@@ -35,7 +35,8 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
     experiment = {"workload": "script", "settings": given(settings), "roles": {"command": "switch"}}
     experiment |= {"variants": variants, "profile": ["torch"]} | given(keys)
     return {
-        "title": " against ".join(reversed(shown_lines(commands)[:2])) + " and others" * (len(commands) > 2),
+        "title": " against ".join(reversed(shown_lines(commands)[:2]))
+        + (" and others" if len(commands) > 2 else ""),
         "experiments": {"ab": experiment},
     }
 

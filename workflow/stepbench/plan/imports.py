@@ -43,7 +43,7 @@ def _point(plan: Plan, given: ImportConfig) -> Point:
     point_id = digest([REVISION, contents, counts, plan.categories, plan.max_unpacked_mb])
     values = given.model_dump(exclude_defaults=True, exclude={"against"})
     ranks = given.ranks or len(profiles) or 1
-    return Point(point_id, "import", values, values, {}, ranks, 0.0, {}, "", source=source)
+    return Point(point_id, "import", values, values, {}, ranks, 0.0, {}, source=source)
 
 
 def _files(folder: Path, pattern: str) -> list[str]:

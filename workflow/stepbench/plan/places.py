@@ -1,18 +1,14 @@
 """Where a point runs: here, on hosts over ssh, or on a Slurm partition."""
 
 import functools
-from typing import Any, TypeVar
+from typing import Any
 
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.machine import automatic_device, torch_vendor
 from stepbench.launch import slurm
 from stepbench.plan.config import MachineConfig
 from stepbench.records import Allocation, Machine
-from stepbench.settings.base import TaskSettings
-from stepbench.settings.names import hooks
-from stepbench.settings.training import DeviceSettings
-
-Settings = TypeVar("Settings", bound=TaskSettings)
+from stepbench.settings.spec import Spec
 
 
 class Places:
@@ -22,8 +18,9 @@ class Places:
         self._on_slurm = on_slurm or bool(machines)
         self._has_gpus = functools.cache(slurm.has_gpus)
 
-    def resolved(self, settings: Settings) -> Settings:
-        """With its `machine` and `device` spelt out."""
+    def resolved(self, spec: Spec) -> Spec:
+        """Gives a copy with its `machine` and `device` spelt out."""
+        settings = spec.ours
         if settings.hosts and self._on_slurm:
             raise InputError(
                 "`hosts` is for machines without Slurm, which chooses its own; remove one of them"
@@ -34,25 +31,25 @@ class Places:
         if name is not None and name not in self._machines:
             raise InputError(f"machine: '{name}' is not under `machines`; {suggest(name, self._machines)}")
         update = {"machine": name}
-        if isinstance(settings, DeviceSettings) and settings.device == "auto":
+        if spec.get("device") == "auto":
             update["device"] = self._device(name) if self._on_slurm else automatic_device(self._here)
-        return settings.model_copy(update=update)
+        return spec.updated(update)
 
-    def allocation(self, settings: TaskSettings) -> Allocation | None:
+    def allocation(self, spec: Spec) -> Allocation | None:
         if not self._on_slurm:
             return None
-        given = self._given(settings.machine)
-        if isinstance(settings, DeviceSettings):
-            gpus = settings.devices if settings.device == "cuda" else 0
+        given = self._given(spec.ours.machine)
+        if device := spec.get("device"):
+            gpus = spec.ours.devices if device == "cuda" else 0
         else:
             gpus = int(bool(given.gpu_type)) if given.gpus is None else given.gpus
         return Allocation(
             given.partition, given.account, given.constraint, given.gpu_type, gpus, given.memory or 0
         )
 
-    def hardware(self, settings: TaskSettings) -> list[Any]:
+    def hardware(self, spec: Spec) -> list[Any]:
         """What stands for it in a run id. Other machines are known by their names."""
-        if allocation := self.allocation(settings):
+        if allocation := self.allocation(spec):
             return [
                 "slurm",
                 allocation.partition,
@@ -61,13 +58,13 @@ class Places:
                 allocation.gpus,
                 allocation.memory_mb,
             ]
-        if settings.hosts:
+        if spec.ours.hosts:
             return ["ssh"]
         here = self._here
-        if isinstance(settings, DeviceSettings) and settings.device == "cpu":
+        if spec.get("device") == "cpu":
             return [here.cpu, here.threads]
-        # A script may use every GPU that it sees; our ranks take the first few.
-        gpus = here.gpus if hooks(settings).script() else here.gpus[: hooks(settings).ranks()]
+        # Our ranks take the first few GPUs. A program without the setting `device` may use all that it sees.
+        gpus = here.gpus[: spec.ranks()] if spec.get("device") else here.gpus
         return [here.cpu, here.threads, gpus, here.driver]
 
     def _given(self, name: str | None) -> MachineConfig:

@@ -3,12 +3,12 @@
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepbench import workloads
+from stepbench import programs
 from stepbench.data.dataset import dataset_class
 from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError, suggest
@@ -25,12 +25,9 @@ from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
 from stepbench.plan.places import Places
 from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values, digest
-from stepbench.settings.base import Role, TaskSettings
-from stepbench.settings.names import hooks
-from stepbench.settings.training import TrainingSettings
+from stepbench.settings.spec import Spec, TaskSettings
 from stepbench.store import Store
-from stepbench.workloads.own import is_own
-from stepbench.workloads.programs import ProgramSettings
+from stepbench.workloads.command_line import with_roles
 
 MAX_RUNS = 100_000
 
@@ -39,7 +36,9 @@ def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = 
     """A config with `machines` is always planned for Slurm."""
     check_size(config)
     planning = functools.partial(_make_plan, config, machine, tag, on_slurm)
-    with_classes = [each for each in config.experiments.values() if is_own(each.workload)]
+    with_classes = [
+        each for each in config.experiments.values() if programs.kind(each.workload).defines_settings
+    ]
     if not with_classes:
         return planning()
     # To learn a class's settings its file is run, and that may write as well as any run.
@@ -116,7 +115,7 @@ class _Planner:
         @functools.cache
         def schema_at(commit: str | None) -> type[TaskSettings]:
             try:
-                return _with_roles(self._code.workload(experiment.workload, commit).schema, experiment.roles)
+                return with_roles(self._code.workload(experiment.workload, commit).schema, experiment.roles)
             except InputError as error:
                 raise InputError(f"{where}: {error}") from None
 
@@ -154,7 +153,7 @@ class _Planner:
 
     def _offers(self, where: str, experiment: ExperimentConfig, baselines: list[Candidate]) -> Values:
         try:
-            placed = [(each, self._places.resolved(each.settings)) for each in baselines]
+            placed = [(each, self._places.resolved(each.spec)) for each in baselines]
             return searches.offers(placed, self.plan.machine, experiment)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
@@ -169,7 +168,7 @@ class _Planner:
     ) -> list[Member]:
         members: dict[str, Member] = {}
         groups: dict[object, int] = {}
-        settings_of: dict[str, TaskSettings] = {}
+        specs: dict[str, Spec] = {}
         labels: set[str] = set()
         for candidate, point in zip(candidates, points, strict=True):
             # Variants may share an early phase, and the top rung less a switch may be another rung.
@@ -191,31 +190,31 @@ class _Planner:
                 else f"{candidate.label} ({len(members) + 1})"
             )
             labels.add(label)
-            settings = settings_of[point.id] = candidate.settings
-            work = digest(hooks(settings).shape())
+            spec = specs[point.id] = candidate.spec
+            work = digest(spec.of_roles("shape"))
             group = work if experiment.layout == "matrix" else (candidate.cell, candidate.phase)
-            if any(choices) and (group, hooks(settings).family()) not in groups:
+            if any(choices) and (group, spec.family()) not in groups:
                 raise InputError(
                     f"'{label}' cannot be compared with the baseline; move that setting to `matrix`"
                 )
-            group_number = groups.setdefault((group, hooks(settings).family()), len(groups))
+            group_number = groups.setdefault((group, spec.family()), len(groups))
             members[point.id] = Member(
                 label,
                 point.id,
                 group_number,
                 work,
                 [],
-                hooks(settings).leads_family(),
-                equivalence.maths(settings),
-                switches=equivalence.switches(settings),
-                whole_batch=equivalence.whole_batch(settings),
-                sample=equivalence.sample(settings),
+                spec.leads_family(),
+                equivalence.maths(spec),
+                switches=equivalence.switches(spec),
+                whole_batch=equivalence.whole_batch(spec),
+                sample=equivalence.sample(spec),
                 choices=choices,
             )
         baselines = {member.group: member for member in reversed(members.values())}
         covered = {(member.group, member.maths, member.switches) for member in members.values()}
         for member in members.values():
-            point, settings = self.plan.points[member.point], settings_of[member.point]
+            point, spec = self.plan.points[member.point], specs[member.point]
             baseline, stand_in = baselines[member.group], None
             if experiment.search:  # where no other point can be counted on to run
                 covered = {(each.group, each.maths, each.switches) for each in (baseline, member)}
@@ -224,12 +223,12 @@ class _Planner:
                 and (plain := (member.group, member.maths, baseline.switches)) not in covered
             ):
                 covered.add(plain)
-                stand_in = self._stand_in(point, settings_of[baseline.point], settings)
+                stand_in = self._stand_in(point, specs[baseline.point], spec)
             profilers: list[str] = list(experiment.profile)
             member.jobs = self._jobs(
                 PlanContext(
                     point,
-                    settings,
+                    spec,
                     self.plan.machine,
                     experiment.listed_runs,
                     profilers,
@@ -241,72 +240,75 @@ class _Planner:
         return list(members.values())
 
     def _point(self, workload: str, candidate: Candidate, phase_before: Point | None) -> Point:
-        settings = self._places.resolved(candidate.settings)
-        features = self._features(settings)
+        program, spec = programs.kind(workload), self._places.resolved(candidate.spec)
+        features = self._features(spec)
         loaded, checkout = (
-            self._code.workload(workload, settings.commit),
-            self._code.checkout(workload, settings),
+            self._code.workload(workload, spec.ours.commit),
+            self._code.checkout(workload, spec),
         )
-        packages = [*hooks(settings).distributions(), *loaded.packages]
-        interpreter, software = self._code.environment(settings, packages)
+        packages = [*spec.distributions(), *loaded.packages]
+        interpreter, software = self._code.environment(workload, spec, packages)
         software |= {"commit": checkout.commit} if checkout else {}
-        name, contents = loaded.name, self._contents.of(settings, loaded.files, checkout)
+        name, contents = loaded.name, self._contents.of(spec, loaded.files, checkout)
         origin = identity.point_id(
             name,
-            settings,
+            spec,
             features=features,
             contents=[*(content for _, content in contents), *([phase_before.id] if phase_before else [])],
-            hardware=self._places.hardware(settings),
+            hardware=self._places.hardware(spec),
             software=software,
             inherited_env=self.plan.inherited_env,
             tag=self.plan.tag,
         )
-        shell = identity.shell(settings, is_own(workload))
+        shell = identity.shell(spec, program.runs_users_code)
         point_id = self._dependencies.current_id(origin, shell)
         point = Point(
             id=point_id,
             workload=workload,
             asked=candidate.asked,
-            settings=hooks(settings).values(),
-            env=hooks(settings).environment(),
-            ranks=hooks(settings).ranks(),
-            timeout_s=settings.timeout,
+            settings=spec.values(),
+            env=spec.environment(),
+            ranks=spec.ranks(),
+            timeout_s=spec.ours.timeout,
             software=software,
-            program=hooks(settings).script()
-            or (workload if is_own(workload) else workloads.task_reference(workload)),
+            task=program.task(workload),
+            argv=spec.argv(),
+            readout=spec.readout(),
+            own_settings={name: spec.role(name) for name in spec.own_names()},
+            shadowed=dict(spec.settings._shadowed),
             features=features.name if features else None,
             continues=phase_before.id if phase_before else None,
-            key=identity.key(name, settings, phase_before.key if phase_before else None),
             contents=dict(contents),
-            nodes=hooks(settings).node_count(),
-            hosts=settings.hosts,
-            allocation=self._places.allocation(settings),
+            nodes=spec.node_count(),
+            hosts=spec.ours.hosts,
+            allocation=self._places.allocation(spec),
             origin=origin,
-            threads=variables.thread_counts(os.environ, hooks(settings).environment()),
+            threads=variables.thread_counts(os.environ, spec.environment()),
             shell=shell,
             checkout=checkout,
             interpreter=interpreter,
-            price_per_hour=self._config.price_on(settings.machine),
-            peak_tflops=self._config.peaks_on(settings.machine),
-            writes=self._code.writes(settings),
+            price_per_hour=self._config.price_on(spec.ours.machine),
+            peak_tflops=self._config.peaks_on(spec.ours.machine),
+            writes=self._code.writes(spec),
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)
-        shared.settings["timeout"] = shared.timeout_s = max(shared.timeout_s, point.timeout_s)
-        saves = isinstance(settings, TrainingSettings) and settings.checkpoint_every is not None
-        shared.keeps_checkpoint |= saves or candidate.is_continued
+        shared.timeout_s = max(shared.timeout_s, point.timeout_s)
+        if "timeout" not in shared.own_settings:
+            shared.settings["timeout"] = shared.timeout_s
+        shared.keeps_checkpoint |= bool(spec.get("checkpoint_every")) or candidate.is_continued
         return shared
 
-    def _stand_in(self, point: Point, baseline: TaskSettings, settings: TaskSettings) -> Point | None:
-        if not (mixed := equivalence.with_switches_of(baseline, self._places.resolved(settings))):
+    def _stand_in(self, point: Point, baseline: Spec, spec: Spec) -> Point | None:
+        if not (mixed := equivalence.with_switches_of(baseline, self._places.resolved(spec))):
             return None
         return replace(
             point,
-            settings=hooks(mixed).values(),
-            env=hooks(mixed).environment(),
-            program=hooks(mixed).script() or point.program,
+            settings=mixed.values(),
+            env=mixed.environment(),
+            argv=mixed.argv(),
             checkout=self._code.checkout(point.workload, mixed),
-            interpreter=self._code.environment(mixed, [])[0],
+            interpreter=self._code.environment(point.workload, mixed, [])[0],
         )
 
     def _jobs(self, context: PlanContext) -> list[str]:
@@ -318,8 +320,8 @@ class _Planner:
         self.plan.jobs.update(jobs)
         return list(jobs)
 
-    def _features(self, settings: TaskSettings) -> FeatureSet | None:
-        if (wanted := hooks(settings).features()) is None:
+    def _features(self, spec: Spec) -> FeatureSet | None:
+        if (wanted := spec.features()) is None:
             return None
         name, kind, shape = wanted
         dataset = dataset_class(kind).sample() if name == "sample" else self._config.datasets.get(name)
@@ -342,12 +344,6 @@ class _Planner:
         )
         features.note = dataset.sample_note if name == "sample" else ""
         return self.plan.features.setdefault(folder_name, features)
-
-
-def _with_roles(schema: type[TaskSettings], roles: Mapping[str, Role]) -> type[TaskSettings]:
-    if roles and not issubclass(schema, ProgramSettings):
-        raise InputError("`roles` is for a `script` or a `command`; a class declares its own with `Switch`")
-    return schema.with_roles(dict(roles)) if roles and issubclass(schema, ProgramSettings) else schema
 
 
 def _pairs(candidates: list[Candidate], points: list[Point]) -> Iterator[Pair]:

@@ -14,7 +14,8 @@ _SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:rs?|ours?)
 
 def _in_seconds(given: Any) -> float:
     text = str(given).strip().lower()
-    text += "s" * bool(re.fullmatch(r"\d+(\.\d+)?", text))
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        text += "s"
     if not re.fullmatch(f"(?:{_SPAN})+", text):
         raise ValueError(f"should be a time such as 90s, 30m or 1h30m, not '{given}'")
     return sum(float(count) * _SECONDS[unit[0]] for count, unit in re.findall(_SPAN, text))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from stepbench.errors import InputError, suggest
-from stepbench.settings.base import Schema
+from stepbench.settings.base import Schema, choices
 
 Model = TypeVar("Model", bound=Schema)
 
@@ -43,10 +43,10 @@ def _message(schema: type[Schema], key: str, problems: list[Any], place: Callabl
 
     given = first["input"]
     if len(problems) == 1 and first["type"] == "literal_error" and isinstance(given, str):
-        choices = re.split(", | or ", first["ctx"]["expected"].replace("'", ""))
-        return f"{here}{key}: unknown value '{given}'; {suggest(given, choices)}"
+        known = re.split(", | or ", first["ctx"]["expected"].replace("'", ""))
+        return f"{here}{key}: unknown value '{given}'; {suggest(given, known)}"
     wanted = dict.fromkeys(problem["msg"].split(",")[0] for problem in problems)
-    if schema.choices(key):
+    if choices(schema, key):
         wanted = dict.fromkeys(problem["msg"].partition(", unable to")[0] for problem in problems)
     text = " or ".join(wanted).replace(" or Input should be", ", or").replace("Input should", "should")
     text = text.replace("a valid dictionary", "a mapping").replace("a valid tuple", "a list")

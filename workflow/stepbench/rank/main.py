@@ -2,13 +2,13 @@
 
 import ctypes
 import faulthandler
+import functools
 import gc
 import io
 import os
 import pkgutil
 import signal
 import sys
-import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
@@ -16,32 +16,39 @@ from typing import Any
 
 from stepbench import passes, records
 from stepbench.errors import Unsupported
-from stepbench.hardware.memory import OUT_OF_MEMORY
-from stepbench.passes.base import Rank, reads_path, report_path
+from stepbench.passes.base import Rank
 from stepbench.passes.timing import Tuning, tuning_path
-from stepbench.records import Failure, RankReport, Request
-from stepbench.settings.training import DeviceSettings
-from stepbench.training.context import Context
+from stepbench.records import Request
+from stepbench.settings.spec import of_point
+from stepbench.settings.training import DeviceSettings, device_spec
+from stepbench.store import reads_path
 from stepbench.worker.attach import file_reads
-from stepbench.workloads.own import OwnWorkload, is_own
+from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.context import Context
+from stepbench.worker.protocol import WorkerRequest
+from stepbench.workloads.own import OwnWorkload
 
 
 def main(request_file: Path) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, all_threads=False)
-    request, rank, own = records.load(request_file, Request), int(os.environ.get("RANK", 0)), None
+    request, own = records.load(request_file, Request), None
+    channel = LauncherChannel(WorkerRequest.from_environment())
+    channel.claim(int(os.environ.get("RANK", 0)), request.point.ranks)
     try:
-        if is_own(request.point.workload):
+        if own := OwnWorkload.of(request.point, Path.cwd()):
             file_reads.watch(str(reads_path(Path(request.folder))))
-            own = OwnWorkload.named(request.point.workload, Path.cwd())
-        report = _run(request, own)
-    except Exception as error:
-        report = RankReport(rank, _failure(error, own))
+        _run(request, channel, own)
+    except Unsupported as error:
+        channel.note_failure("unsupported", str(error))
         traceback.print_exc()
-    records.save(report_path(Path(request.folder), rank), report)
+    except Exception as error:
+        channel.note_failure("crashed", own.explain(error) if own else f"{type(error).__name__}: {error}")
+        traceback.print_exc()
+    channel.deliver()
     sys.stdout.flush()
     # An ordinary exit waits for the process group, which hangs once another rank has failed.
-    if report.failure:
+    if channel.report.status:
         close_open_files()
         os._exit(1)
     from stepbench.training.devices import leave
@@ -69,26 +76,28 @@ def close_open_files() -> None:
     ctypes.CDLL(None).fflush(None)
 
 
-def _run(request: Request, own: OwnWorkload | None) -> RankReport:
-    # Imported here, so that a broken torch is recorded like any other failure.
+def _run(request: Request, channel: LauncherChannel, own: OwnWorkload | None) -> None:
+    # They are imported here, so that a broken torch is recorded like any other failure.
     import torch
 
     from stepbench import switches
+    from stepbench.rank.measuring import measure
     from stepbench.training import devices, gemm
     from stepbench.training.trainer import Trainer
     from stepbench.training.workload import Workload
+    from stepbench.worker import memory
+    from stepbench.worker.worker import describe_process
 
     point, kind = request.point, passes.of(request.job)
-    assert isinstance(point.program, str)
-    task: Any = own.load() if own else pkgutil.resolve_name(point.program) if point.program else None
-    settings = (task.Settings if task else DeviceSettings).model_validate(point.settings)
-    accelerator = devices.join(settings, str(point.asked.get("device", "auto")).lower() == "auto")
+    task: Any = own.load() if own else pkgutil.resolve_name(point.task) if point.task else None
+    spec = device_spec(of_point(task.Settings if task else DeviceSettings, point).settings)
+    accelerator = devices.join(spec.ours, str(point.asked.get("device", "auto")).lower() == "auto")
     device, features = accelerator.device, Path(request.features) if request.features else None
     context = Context(accelerator.process_index, accelerator.num_processes, device, features)
-    report = RankReport(context.rank, device=devices.name(device), libraries=devices.libraries(device))
+    describe_process(channel.report, device)
 
     def build(**instead: object) -> object:
-        made = task(settings, context)
+        made = task(spec.settings, context)
         return Trainer(made, accelerator, **instead) if isinstance(made, Workload) else made
 
     # On the host the launcher stops a rank that takes too much, and can miss a short peak.
@@ -96,19 +105,10 @@ def _run(request: Request, own: OwnWorkload | None) -> RankReport:
     whole_mb = gpu.get_device_properties(device).total_memory / 2**20 if gpu else None
     if (cap_mb := kind.cap_mb(point, whole_mb)) and gpu and whole_mb:
         gpu.set_per_process_memory_fraction(min(1.0, cap_mb / whole_mb), device.index)
-    switches.prepare_process(settings, device)
+    switches.prepare_process(spec.setup(), device)
     if tuning := request.inputs.get(Tuning.gives):
         gemm.replay(tuning_path(Path(tuning), context.rank), device)
-    kind.run(Rank(request, settings, context, build, report))
-    if cap_mb and devices.peak_memory_mb(device) > cap_mb:
+    kind.run(Rank(request, channel, context, build, functools.partial(measure, request, channel, device)))
+    if cap_mb and memory.peak_mb(device) > cap_mb:
         raise MemoryError(f"it used over the {cap_mb:,.0f} MiB that it may have")
     accelerator.wait_for_everyone()
-    return report
-
-
-def _failure(error: Exception, own: OwnWorkload | None) -> Failure:
-    at = time.time()
-    if isinstance(error, Unsupported):
-        return Failure("unsupported", str(error), at)
-    text = (own.explain(error) if own else f"{type(error).__name__}: {error}").strip()
-    return Failure("oom" if OUT_OF_MEMORY.search(text) else "crashed", text.splitlines()[0][:500], at)

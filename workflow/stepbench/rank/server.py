@@ -25,7 +25,7 @@ from stepbench.hardware.machine import touched_gpu
 _IMPORTS = (
     "torch._dynamo",
     "torch.distributed",
-    "stepbench.training.stopwatch",
+    "stepbench.rank.measuring",
     "stepbench.training.trainer",
 )
 

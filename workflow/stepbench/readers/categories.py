@@ -8,8 +8,8 @@ from typing import Any
 import yaml
 
 from stepbench.errors import InputError
-from stepbench.plan.yaml_file import read_yaml
 from stepbench.records import Kernel, Profile, Rules
+from stepbench.settings.yaml_file import read_yaml
 
 OTHER = "other"
 COMMUNICATION = "communication"

@@ -4,28 +4,18 @@ import math
 import statistics
 from collections.abc import Iterable
 from itertools import zip_longest
-from typing import TypeVar
 
-from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Script, Steps
+from stepbench.records import Evidence, Failure, Figures, Parity, RankReport, Readout, Steps
 
 DRIFT_LIMIT = 0.1
 DRIFTED = f"the step time drifted by over {DRIFT_LIMIT:.0%} within the timed window"
 DATA_WAIT_LIMIT = 0.05
-MOST_DISTURBED = 0.5
-"""Past this share of the turns the machine is simply busy, and all of them count."""
-T = TypeVar("T")
 
 
-def undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
-    if sum(disturbed) > MOST_DISTURBED * len(disturbed):
-        return found
-    return [each for each, bad in zip(found, disturbed, strict=True) if not bad]
-
-
-def of_script(steps: Steps, script: Script) -> Figures:
+def of_command(steps: Steps, readout: Readout) -> Figures:
     """Total work over total time, on the assumption that every rate covers equal work."""
     rate = statistics.harmonic_mean(steps.samples_per_s[steps.warmup :])
-    return Figures(rate, 1000 * (script.samples_per_step or 1) / rate if script.counts_steps else None)
+    return Figures(rate, 1000 * (readout.samples_per_step or 1) / rate if readout.counts_steps else None)
 
 
 def of_ranks(ranks: list[RankReport]) -> Figures:

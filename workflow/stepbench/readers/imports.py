@@ -6,7 +6,7 @@ from stepbench.errors import InputError
 from stepbench.readers.categories import Categories
 from stepbench.readers.logs import ANY_FORMAT, read_log
 from stepbench.readers.profiles import read_profile
-from stepbench.records import Figures, Import, Plan, Profile, Script, TrainingLog
+from stepbench.records import Figures, Import, Plan, Profile, Readout, TrainingLog
 
 
 def read(source: Import, plan: Plan) -> tuple[TrainingLog | None, list[Profile], Figures | None]:
@@ -27,9 +27,8 @@ def read(source: Import, plan: Plan) -> tuple[TrainingLog | None, list[Profile],
             profile.step_ms = max(profile.step_ms, profile.timeline.span_ns / 1e6 / profile.steps)
         if not (profile.timeline or profile.on_cpu or profile.devices > 1):
             profile.devices = source.devices or 1
-            profile.notes += ["a summary adds up all its GPUs; give `devices` if it had several"] * (
-                not source.devices
-            )
+            if not source.devices:
+                profile.notes.append("a summary adds up all its GPUs; give `devices` if it had several")
         elif source.devices not in (None, profile.devices):
             raise InputError(
                 f"{name} holds {profile.devices} devices, not {source.devices}; remove `devices`"
@@ -48,11 +47,11 @@ def read(source: Import, plan: Plan) -> tuple[TrainingLog | None, list[Profile],
     return log, profiles, figures
 
 
-def of_script(log: TrainingLog, script: Script) -> Figures:
-    figures = _figures(log, script.log_ranks, script.log_batch)
+def of_command(log: TrainingLog, readout: Readout) -> Figures:
+    figures = _figures(log, readout.log_ranks, readout.log_batch)
     if not figures and log.samples_per_s:
         raise InputError("the log counts one rank's samples; give `log_ranks`, the number of ranks")
-    if counted := unit_of(log, script):
+    if counted := unit_of(log, readout):
         return _with_losses(log, (log.tokens_per_s if counted == "token" else log.steps_per_s) or 0)
     if not figures and log.steps_per_s:
         raise InputError("the log counts steps and not samples; give `log_batch`, the samples in a step")
@@ -61,9 +60,9 @@ def of_script(log: TrainingLog, script: Script) -> Figures:
     return figures
 
 
-def unit_of(log: TrainingLog, script: Script) -> str | None:
+def unit_of(log: TrainingLog, readout: Readout) -> str | None:
     """What stands in for a sample, where neither a command's log nor its config counts them."""
-    if script.log_format != ANY_FORMAT or script.log_batch or log.samples_per_s or not log.steps_per_s:
+    if readout.log_format != ANY_FORMAT or readout.log_batch or log.samples_per_s or not log.steps_per_s:
         return None
     return "token" if log.tokens_per_s else "step"
 

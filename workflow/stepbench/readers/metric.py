@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from stepbench.errors import InputError
 from stepbench.readers import units
-from stepbench.records import Printed, Script, Steps
+from stepbench.records import Printed, Readout, Steps
 
 _START_OF_NUMBER = re.compile(r"\d([.,]|[eE][+-]?)?$")
 _REST_OF_NUMBER = re.compile(r"\d|[eE][+-]?\d|\.\d|[kKMG]\b")
@@ -41,11 +41,11 @@ class _Reading:
             return math.nan
 
 
-def read(lines: Iterable[str], script: Script) -> tuple[Steps, Printed]:
+def read(lines: Iterable[str], readout: Readout) -> tuple[Steps, Printed]:
     """Every match as global samples per second, warm-up included. Those after it must be positive numbers."""
-    readings = list(_readings(lines, script))
+    readings = list(_readings(lines, readout))
     printed = _printed(readings)
-    warmup = script.warmup_steps * (ranks := printed.printing_ranks(script))
+    warmup = readout.warmup_steps * (ranks := printed.printing_ranks(readout))
     if ranks > 1:
         readings = _rank_by_rank(readings)
     for place, reading in enumerate(readings):
@@ -54,16 +54,16 @@ def read(lines: Iterable[str], script: Script) -> tuple[Steps, Printed]:
         if place >= warmup and not 0 < reading.value < math.inf:
             raise InputError(f"`metric` found '{reading.text[:80]}', which is not a plain positive number")
     if not readings:
-        raise InputError(f"the output has no match for `metric` ({script.metric})")
+        raise InputError(f"the output has no match for `metric` ({readout.metric})")
     if len(readings) <= warmup:
         raise InputError(f"`metric` matched {len(readings)} times, and `warmup_steps` leaves out {warmup}")
-    rates = [_samples_per_s(reading, script) for reading in readings]
+    rates = [_samples_per_s(reading, readout) for reading in readings]
     return Steps(warmup, samples_per_s=rates), printed
 
 
-def survey(lines: Iterable[str], script: Script) -> Printed:
+def survey(lines: Iterable[str], readout: Readout) -> Printed:
     """Of a part of an output, which need not hold a match."""
-    return _printed(list(_readings(lines, script)))
+    return _printed(list(_readings(lines, readout)))
 
 
 def _printed(readings: list[_Reading]) -> Printed:
@@ -78,8 +78,8 @@ def _printed(readings: list[_Reading]) -> Printed:
     )
 
 
-def _readings(lines: Iterable[str], script: Script) -> Iterator[_Reading]:
-    pattern = re.compile(script.metric)
+def _readings(lines: Iterable[str], readout: Readout) -> Iterator[_Reading]:
+    pattern = re.compile(readout.metric)
     for line in lines:
         matches, is_bar = list(pattern.finditer(line)), units.is_bar(line)
         if is_bar and not matches:
@@ -122,11 +122,11 @@ def _rank_by_rank(readings: list[_Reading]) -> list[_Reading]:
     return [readings[place] for _, place in sorted(places)]
 
 
-def _samples_per_s(reading: _Reading, script: Script) -> float:
+def _samples_per_s(reading: _Reading, readout: Readout) -> float:
     """A unit that is printed beside the number wins, since tqdm and Keras change theirs with its size."""
     if not 0 < (value := reading.value) < math.inf:
         return 0
-    unit = reading.bar_unit or (script.unit in units.SECONDS and reading.time_unit) or script.unit
+    unit = reading.bar_unit or (readout.unit in units.SECONDS and reading.time_unit) or readout.unit
     rate = 1 / (value * units.SECONDS[unit]) if unit in units.SECONDS else value
     # All ranks take the same steps, and `samples_per_step` is global.
-    return rate * ((script.samples_per_step or 1) if script.counts_steps else script.ranks)
+    return rate * ((readout.samples_per_step or 1) if readout.counts_steps else readout.ranks)

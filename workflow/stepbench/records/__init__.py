@@ -1,7 +1,7 @@
 """Everything that is stored on disk.
 
 Files written by a release must open in every later one: a new field needs a default, and any other change
-needs a higher FORMAT_VERSION and a migration in `load`.
+needs a higher FORMAT_VERSION and a step in `migrations`.
 """
 
 from stepbench.records.dependencies import Dependencies, FileState, Products
@@ -22,7 +22,6 @@ from stepbench.records.machine import Machine, Peaks
 from stepbench.records.plan import (
     RUN_DIR,
     Allocation,
-    Attachment,
     Axis,
     Checkout,
     Comparison,
@@ -34,8 +33,8 @@ from stepbench.records.plan import (
     Pair,
     Plan,
     Point,
+    Readout,
     Request,
-    Script,
     Search,
     StoppingRule,
 )
@@ -73,7 +72,6 @@ __all__ = [
     "MAX_UNPACKED_MB",
     "RUN_DIR",
     "Allocation",
-    "Attachment",
     "Axis",
     "BatchSearch",
     "Checkout",
@@ -107,12 +105,12 @@ __all__ = [
     "Profile",
     "RankReport",
     "Reading",
+    "Readout",
     "Request",
     "Result",
     "Round",
     "Rules",
     "Samples",
-    "Script",
     "Search",
     "Shard",
     "Stage",

@@ -10,9 +10,9 @@ import msgspec
 from msgspec import Struct
 
 from stepbench.errors import InputError
+from stepbench.records.migrations import migrated
 
-FORMAT_VERSION = 2
-"""Format 1 has no rounds and no comparisons. The defaults of those fields give what it meant."""
+FORMAT_VERSION = 3
 
 Values = dict[str, Any]
 """Settings by name, as JSON values."""
@@ -33,8 +33,12 @@ def load(path: Path, record: type[Record]) -> Record:
         version = msgspec.json.decode(raw, type=Stored).format_version
         if version > FORMAT_VERSION:
             raise InputError(f"{path} has format {version}, from a later stepbench; upgrade to read it")
+        if version < FORMAT_VERSION and issubclass(record, Stored):
+            return msgspec.convert(
+                migrated(record.__name__, msgspec.json.decode(raw), version), record, str_keys=True
+            )
         return msgspec.json.decode(raw, type=record)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, LookupError, TypeError) as error:
         raise Damaged(f"{path} is damaged: {error}") from None
 
 

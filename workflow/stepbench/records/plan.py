@@ -1,6 +1,6 @@
 """What a sweep is to measure."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,20 +15,6 @@ RUN_DIR = "${STEPBENCH_RUN_DIR}"
 """What `{run_dir}` stands as, until a run has its folder."""
 
 
-class Attachment(Struct):
-    """How a `script` is measured. The settings of these names may be the script's own."""
-
-    warmup_steps: int
-    steps: int | Literal["auto"]
-    seed: int
-    samples_per_step: float | None
-    memory_limit: int | None
-    startup_timeout_s: float
-    switches: Values
-    """Those that are applied from outside."""
-    own_switches: list[str]
-
-
 class Checkout(Struct, frozen=True):
     working_tree: str
     commit: str
@@ -41,10 +27,9 @@ class Interpreter(Struct, frozen=True):
     """Its `sys.prefix`."""
 
 
-class Script(Struct):
-    """Someone else's program, and how to read its figure or to attach to it."""
+class Readout(Struct):
+    """Says how to read a figure from what a `command` prints."""
 
-    argv: list[str]
     metric: str
     warmup_steps: int
     log_format: str | None = None
@@ -58,7 +43,6 @@ class Script(Struct):
     """Those that each print a rate of their own."""
     taken: list[str] = []
     """Settings of stepbench's whose name a placeholder has taken for the script."""
-    attachment: Attachment | None = None
 
     @property
     def counts_steps(self) -> bool:
@@ -99,15 +83,20 @@ class Point(Struct):
     ranks: int
     timeout_s: float
     software: dict[str, str]
-    program: str | Script
-    """A task's class, as `module:name`, or a script."""
+    task: str = ""
+    """Names a built-in workload's class, as `module:name`."""
+    argv: list[str] = []
+    """Holds the command line of a script or a command."""
+    readout: Readout | None = None
+    own_settings: dict[str, str] = {}
+    """Gives the role of each setting that the workload has added, or whose name it has taken."""
+    shadowed: Values = {}
+    """Has our own value for each of our settings whose name the workload has taken."""
     features: str | None = None
     continues: str | None = None
     """The point of the phase before, from whose checkpoint it starts."""
     keeps_checkpoint: bool = False
     source: Import | None = None
-    key: str = ""
-    """Equal for points of equal settings in any sweep, wherever they ran."""
     card: str | None = None
     """The job that measures the peaks of its devices."""
     contents: dict[str, str] = {}
@@ -131,24 +120,13 @@ class Point(Struct):
     writes: list[str] = []
     """The folders that its runs may really change, by their absolute paths."""
 
-    @property
-    def attachment(self) -> Attachment | None:
-        return self.program.attachment if isinstance(self.program, Script) else None
-
-    @property
-    def command(self) -> Script | None:
-        """A program that prints its own figure, and shows nothing else."""
-        return self.program if isinstance(self.program, Script) and not self.attachment else None
+    def ours(self, name: str) -> Any:
+        """Gives stepbench's setting of that name, or None if this workload lacks it."""
+        return self.shadowed.get(name) if name in self.own_settings else self.settings.get(name)
 
     @property
     def steps(self) -> int | str | None:
-        return (
-            self.attachment.steps if self.attachment else None if self.command else self.settings.get("steps")
-        )
-
-    @property
-    def memory_limit_mb(self) -> int | None:
-        return self.attachment.memory_limit if self.attachment else self.settings.get("memory_limit")
+        return self.ours("steps")
 
     @property
     def is_remote(self) -> bool:
@@ -156,23 +134,21 @@ class Point(Struct):
 
     @property
     def phase(self) -> int:
-        """0 when the experiment has no phases."""
-        return 0 if isinstance(self.program, Script) else self.settings.get("phase") or 0
+        """It is 0 when the experiment has no phases."""
+        return self.ours("phase") or 0
 
     def uses_gpus(self, machine: Machine) -> bool:
-        """A script is taken to, wherever there are some."""
-        return bool(machine.gpus) if isinstance(self.program, Script) else self.settings["device"] != "cpu"
+        """A program that chooses its own device is taken to, wherever there are some."""
+        return device != "cpu" if (device := self.ours("device")) else bool(machine.gpus)
 
     def resolved(self, batch: int | None, steps: int) -> "Point":
-        """With numbers for `batch: max` and `steps: auto`."""
-        settings, program = dict(self.settings), self.program
+        """Gives a copy with numbers for `batch: max` and `steps: auto`."""
+        settings = dict(self.settings)
         if batch:
-            settings |= {"batch": batch, "global_batch": batch * self.ranks * settings["accumulation"]}
+            settings |= {"batch": batch, "global_batch": batch * self.ranks * self.ours("accumulation")}
         if self.has_auto_steps:
             settings["steps"] = steps
-            if isinstance(program, Script) and program.attachment:
-                program = replace(program, attachment=replace(program.attachment, steps=steps))
-        return replace(self, settings=settings, program=program)
+        return replace(self, settings=settings)
 
     @property
     def has_auto_steps(self) -> bool:
@@ -333,7 +309,8 @@ class Plan(Stored):
         for experiment in self.experiments:
             labels: set[str] = set()
             for place, member in enumerate(experiment.members, 1):
-                member.label += f" ({place})" * (member.label in labels)
+                if member.label in labels:
+                    member.label += f" ({place})"
                 labels.add(member.label)
         return self
 
@@ -353,6 +330,8 @@ class Request(Struct):
     """Where to save the state after the last step."""
     turns: int = 0
     """Into how many turns the timed steps are cut. With 0 it runs alone."""
+    task: str = ""
+    """Names the worker's task."""
     results: str = ""
     layers: list[str] = []
     """Where the guard on files keeps the run's view, the top layer first. An unguarded run has none."""

@@ -5,6 +5,9 @@ from typing import Literal
 from msgspec import Struct
 
 from stepbench.records.machine import Peaks
+from stepbench.switches.trace import Evidence as Evidence
+from stepbench.worker.protocol import Footprint as Footprint
+from stepbench.worker.protocol import Leak as Leak
 
 Status = Literal["ok", "oom", "unsupported", "no_effect", "timeout", "diverged", "crashed"]
 FAILURES: tuple[Status, ...] = ("crashed", "timeout", "diverged")
@@ -20,11 +23,6 @@ class Work(Struct):
     """Forward and backward, on real lengths."""
     counts: dict[str, float] = {}
     """Other units, such as `tokens`. Each becomes a `<name>_per_s` column."""
-
-
-class Evidence(Struct):
-    state: Literal["acted", "in_effect", "no_effect", "nothing_to_act_on", "unverified"]
-    seen: str
 
 
 class Steps(Struct):
@@ -90,34 +88,6 @@ class TunedGemm(Struct):
     time_ms: float | None
 
 
-class Footprint(Struct):
-    """What a rank holds while it waits for its turn."""
-
-    host_mb: float
-    """With its loader's workers."""
-    device_share: float
-    """Of its GPU's memory."""
-    has_helpers: bool
-    """Other processes or threads work for it."""
-    cold_ms: list[float] = []
-    """For each trial turn: how much longer its first step took than its second."""
-
-
-class Leak(Struct):
-    """Memory that grows with every step."""
-
-    on_host: bool
-    mb_per_step: float
-    runs_out_at: int
-    """The step, if it goes on so."""
-
-    def __str__(self) -> str:
-        return (
-            f"its {'host' if self.on_host else 'GPU'} memory grows by {self.mb_per_step:.3g} MiB with every "
-            f"step, and would run out at about step {self.runs_out_at:,}"
-        )
-
-
 class Samples(Struct):
     """How a script's samples were counted."""
 
@@ -161,8 +131,6 @@ class RankReport(Struct):
     leak: Leak | None = None
     step_digest: str = ""
     """Equal for observed steps that ran the same operators on the same shapes and types."""
-    unasked: dict[str, str] = {}
-    """For each switch that is off, and whose effect was there all the same: what was seen."""
     samples: Samples | None = None
     precision: str | None = None
     """That of most of a script's matrix products; in a parity pass, the coarsest that it used at all."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 from stepbench.records.files import Stored, Values
 from stepbench.records.log import TrainingLog
 from stepbench.records.machine import Machine
-from stepbench.records.plan import Script
+from stepbench.records.plan import Readout
 from stepbench.records.profile import Profile
 from stepbench.records.rank import Evidence, Failure, Parity, RankReport, Status
 
@@ -56,8 +56,8 @@ class Printed(Struct):
     resumed: str | None = None
     """If it says that it resumed: the step or epoch that it names, if any."""
 
-    def printing_ranks(self, script: Script) -> int:
-        return (len(self.ranks) or script.ranks) if script.scope else 1
+    def printing_ranks(self, readout: Readout) -> int:
+        return (len(self.ranks) or readout.ranks) if readout.scope else 1
 
 
 class BatchSearch(Struct):
@@ -131,5 +131,3 @@ class Result(Stored):
     printed: Printed | None = None
     carried: list[str] = []
     """The files that it read, and that an earlier run had really written, as `writes` allows."""
-    wrote: list[str] = []
-    """The files that a script wrote outside `{run_dir}`. Only an unguarded release listed them."""

@@ -10,7 +10,7 @@ from stepbench.analysis.advice.cures import Advice, of_a_point
 from stepbench.report.numbers import ratio
 
 if TYPE_CHECKING:  # `stepbench kernels` is spared the third of a second that it takes to import
-    from stepbench.analysis.summary import Findings
+    from stepbench.analysis.findings import Findings
 
 
 _NAMES = {
@@ -67,5 +67,5 @@ def _alignment(advice: Advice) -> list[str]:
         + ")"
         for each in odd[:_MOST_SHAPES]
     )
-    more = f"; and {len(odd) - _MOST_SHAPES} more" * (len(odd) > _MOST_SHAPES)
-    return [f"These products miss the tensor cores' alignment: {shapes}{more}."] * bool(odd)
+    more = f"; and {len(odd) - _MOST_SHAPES} more" if len(odd) > _MOST_SHAPES else ""
+    return [f"These products miss the tensor cores' alignment: {shapes}{more}."] if odd else []

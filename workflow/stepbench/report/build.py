@@ -4,14 +4,15 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import msgspec
 
+from stepbench.analysis.findings import Findings
+from stepbench.analysis.judgement import judge, storage
 from stepbench.analysis.problems import problems
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import Findings, summarise
+from stepbench.analysis.tables.build import tables
 from stepbench.measure.work import all_left
 from stepbench.records import Plan, write_whole
 from stepbench.report import keeping, markdown
@@ -29,15 +30,13 @@ _POINTS_PER_WORKER = 18
 class Writer:
     """Each stage imports only its own library, which takes about a second."""
 
-    def __init__(self, progress: StoredResults) -> None:
+    def __init__(self, progress: StoredResults, judges: bool = False) -> None:
+        """With `judges` it makes the findings, and otherwise it reads those that `tables` has stored."""
         results_folder.claim(progress.store.root)
         self.progress = progress.for_people()
+        self.findings = judge(self.progress) if judges else storage.load(self.progress)
         self._stored = progress
         self._plots = progress.store.root / "plots"
-
-    @cached_property
-    def findings(self) -> list[Findings]:
-        return summarise(self.progress)
 
     @property
     def _detailed(self) -> int:
@@ -45,11 +44,9 @@ class Writer:
         return (_MOST_PLOTS - len(self.findings)) // _FURTHER_PLOTS
 
     def tables(self) -> None:
-        from stepbench.analysis import frames
-
-        for name, frame in frames.tables(self.findings).items():
-            rows = frame.to_numpy(object, na_value="").tolist()
-            write_whole(self.progress.store.root / "tables" / f"{name}.csv", as_csv([frame.columns, *rows]))
+        storage.save(self.findings, self.progress)
+        for name, table in tables(self.findings).items():
+            write_whole(self.progress.store.root / "tables" / f"{name}.csv", as_csv(table))
 
     def plots(self) -> None:
         from stepbench.data.parallel import ordered_map
@@ -103,7 +100,7 @@ class Writer:
 
 def write_report(plan: Plan, store: Store) -> Writer:
     """All three, outside Snakemake."""
-    writer = Writer(StoredResults.read(plan, store))
+    writer = Writer(StoredResults.read(plan, store), judges=True)
     writer.tables()
     writer.plots()
     writer.page()

@@ -24,12 +24,12 @@ def described(side: Side) -> str:
     facts = [
         first.format,
         first.device,
-        f"{side.steps} step{'s' * (side.steps != 1)}" * bool(side.steps),
-        f"{side.ranks} ranks" * (side.ranks > 1),
+        f"{side.steps} step{'s' if side.steps != 1 else ''}" if side.steps else "",
+        f"{side.ranks} ranks" if side.ranks > 1 else "",
     ]
     text = f"{side.name}: {', '.join(filter(None, facts))}."
     if not (late := side.straggler):
-        return text + " No rank keeps the others waiting." * (side.ranks > 1)
+        return text + (" No rank keeps the others waiting." if side.ranks > 1 else "")
     cause = (
         f"It computes {number(late.compute_ms)} ms longer."
         if late.compute_ms > late.wait_ms / 2
@@ -80,7 +80,7 @@ def print_diff(found: Diff, top: int) -> None:
         lines = [_cut(change.name)]
         for side, names in (("old", change.old_names), ("new", change.new_names)):
             lines += [
-                f"  {side}: {_cut(name)}" + f" and {len(names) - 1} more" * (len(names) > 1)
+                f"  {side}: {_cut(name)}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
                 for name in names[:1]
             ]
         rows.add_row(*_times(change), change.category, change.matched_by, "\n".join(lines))

@@ -55,7 +55,7 @@ def print_profile(path: Path, profile: Profile, categories: Categories, top: int
     out, kind = console(), "operators" if profile.on_cpu else "kernels"
     entries = sorted(categories.of_all(profile), key=lambda entry: -entry[0].total_ns)
     total_ns = sum(kernel.total_ns for kernel, _ in entries)
-    steps = f", {profile.steps} step{'s' * (profile.steps > 1)}" if profile.steps else ""
+    steps = f", {profile.steps} step{'s' if profile.steps > 1 else ''}" if profile.steps else ""
     copies_ns = sum(copy.total_ns for copy in profile.copies)
     times = f"{len(profile.kernels):,} {kind} in {number((total_ns - copies_ns) / 1e6)} ms"
     copies = f", copies in {number(copies_ns / 1e6)} ms" if profile.copies else ""

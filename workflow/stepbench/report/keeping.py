@@ -1,17 +1,15 @@
 """How to keep what a search found: a config that runs its winner, and the edits to a script."""
 
 import os
-import shlex
 from pathlib import Path
 
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.search.state import SearchState
-from stepbench.analysis.summary import Findings
 from stepbench.plan.comparisons import file_name
 from stepbench.plan.generated_config import as_yaml
-from stepbench.records import RUN_DIR, Plan, Script, write_whole
+from stepbench.records import Plan, write_whole
 from stepbench.store import Store
 from stepbench.store.masking import MASK
-from stepbench.workloads.script.permanent import edit
 
 _MASKED = f"# A secret is masked in this file. Put it back where it says {MASK}.\n".encode()
 
@@ -21,7 +19,7 @@ def config_path(findings: Findings, store: Store) -> Path:
     place = next(n for n, each in enumerate(findings.plan.experiments) if each is findings.experiment)
     name = file_name(names[place])
     is_taken = name in map(file_name, names[:place])
-    return store.best / f"{name}{f'-{place + 1}' * is_taken}.yaml"
+    return store.best / (f"{name}-{place + 1}.yaml" if is_taken else f"{name}.yaml")
 
 
 def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
@@ -32,7 +30,7 @@ def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
         roles = {"roles": experiment.search.roles} if experiment.search.roles else {}
         winners = {
             experiment.name
-            + f" {state.baseline.label.removesuffix(' baseline')}" * (len(findings.searches) > 1): {
+            + (f" {state.baseline.label.removesuffix(' baseline')}" if len(findings.searches) > 1 else ""): {
                 "workload": experiment.workload,
                 "settings": plan.points[state.winner.point.id].asked,
                 **roles,
@@ -52,27 +50,12 @@ def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
                 "experiments": winners,
             }
         )
-        write_whole(path, _MASKED * (MASK.encode() in text) + text)
+        write_whole(path, _MASKED + text if MASK.encode() in text else text)
 
 
 def lines_to_keep(state: SearchState) -> list[str]:
     """Python, with a comment on where each part goes. Empty unless the winner is a script or a command."""
-    winner, before = state.winner, state.baseline.point
-    if not (
-        winner and isinstance(now := winner.point.program, Script) and isinstance(before.program, Script)
-    ):
+    if not (winner := state.winner):
         return []
-    lines = []
-    if (now.argv, winner.point.env) != (before.program.argv, before.env):
-        words = [
-            *(f"{name}={shlex.quote(text)}" for name, text in winner.point.env.items()),
-            shlex.join(now.argv),
-        ]
-        lines += ["# start it as: " + " ".join(" ".join(words).replace(RUN_DIR, "{run_dir}").splitlines())]
-    if now.attachment and before.attachment and winner.report:
-        device_type = "cpu" if winner.report.device == "cpu" else "cuda"
-        for name, value in now.attachment.switches.items():
-            if value != before.attachment.switches[name] and (found := edit(name, value, device_type)):
-                trainer = f"; in a Trainer's arguments, {found.for_a_trainer}" * bool(found.for_a_trainer)
-                lines += [f"# {found.place}{trainer}", *found.lines]
-    return lines
+    device_type = "cpu" if winner.report and winner.report.device == "cpu" else "cuda"
+    return winner.program.lines_to_keep(state.baseline.point, device_type)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from stepbench.analysis.summary import Findings
+from stepbench.analysis.findings import Findings
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, ratio, signed
 from stepbench.report.phrases import interval
@@ -20,7 +20,7 @@ def summary(title: str, findings: list[Findings], pending: int, problems: list[s
         problems = [*problems, "the sweep is unfinished"]
     blocks = [
         f"## {text(title)}",
-        *[f"This sweep is unfinished: {pending} or more runs and passes are missing."] * bool(pending),
+        *([f"This sweep is unfinished: {pending} or more runs and passes are missing."] if pending else []),
     ]
     for each in findings:
         if len("\n\n".join([*blocks, *(further := list(_experiment(each, problems)))])) > _MOST_CHARACTERS:

@@ -21,7 +21,7 @@ def ratio(value: float) -> str:
 
 
 def signed(value: float) -> str:
-    return f"{'+' * (value > 0)}{number(value)}"
+    return f"{'+' if value > 0 else ''}{number(value)}"
 
 
 def duration(seconds: float) -> str:

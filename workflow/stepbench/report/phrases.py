@@ -13,7 +13,10 @@ Item = TypeVar("Item")
 
 
 def first_few(items: list[Item], sentence: Callable[[Item], str], most: int = 4) -> list[str]:
-    return [*map(sentence, items[:most]), *[f"The table has {len(items) - most} more."] * (len(items) > most)]
+    return [
+        *map(sentence, items[:most]),
+        *([f"The table has {len(items) - most} more."] if len(items) > most else []),
+    ]
 
 
 def interval(speedup: Speedup | None) -> str:
@@ -41,7 +44,7 @@ def held(row: Row) -> str:
 
 
 def emulated(row: Row) -> str:
-    return "".join(f" But {note}." for note in row.notes if "so torch emulates it" in note)
+    return "".join(f" But {note}." for note in row.notes_of("emulated"))
 
 
 def cause(row: Row, baseline: Row) -> str:
@@ -64,7 +67,7 @@ def cost(found: costs.Cheapest) -> str:
         return f"{own}."
     is_slower = (row.samples_per_s or 0) < (rival.samples_per_s or 0)
     theirs = number(costs.per_million_samples(rival))
-    against = f"{own}, against {theirs} for {'the faster ' * is_slower}'{rival.label}'"
+    against = f"{own}, against {theirs} for {'the faster ' if is_slower else ''}'{rival.label}'"
     span = f"95% interval {interval(advantage)}" if advantage.low else "one run gives no interval"
     opening = {"faster": "Cheapest", "same": "As cheap"}.get(advantage.verdict, "Not surely the cheapest")
     return f"{opening}: {against}. It trains {ratio(advantage.ratio)}x the samples for one price ({span})."

@@ -32,7 +32,8 @@ def print_forecasts(forecasts: list[Forecast], fakes_cuda: bool) -> None:
         out.print(points)
         for note, labels in noted.items():
             out.print(
-                f"  {labels[0]}{f' and {len(labels) - 1} more' * (len(labels) > 1)}: {note}", soft_wrap=True
+                f"  {labels[0]}{f' and {len(labels) - 1} more' if len(labels) > 1 else ''}: {note}",
+                soft_wrap=True,
             )
     for sentence in _footnotes(forecasts, fakes_cuda):
         out.print(sentence, soft_wrap=True)
@@ -40,21 +41,26 @@ def print_forecasts(forecasts: list[Forecast], fakes_cuda: bool) -> None:
 
 def _footnotes(forecasts: list[Forecast], fakes_cuda: bool) -> list[str]:
     rooms = [each.room for each in forecasts if each.rehearsal.peak_mb]
-    said = [
-        "\nThe peak is for one rank, and leaves out compiling, kernels' workspaces, loaders and parity "
-        "passes."
-    ] * bool(rooms)
+    said = (
+        [
+            "\nThe peak is for one rank, and leaves out compiling, kernels' workspaces, loaders and parity "
+            "passes."
+        ]
+        if rooms
+        else []
+    )
     if gpus := [room for room in rooms if room.on_gpu]:
         said.append(
             f"On a GPU it counts tensors. They get {FOR_TENSORS:.0%} of its memory; the driver, NCCL and the "
             "allocator's slack are not predicted."
         )
-        said += ["`--device NAME`, as in H100, says whether they fit."] * (
-            not all(room.limit_mb for room in gpus)
-        )
-        said += [
-            "This torch cannot fake a GPU, so fake CPU tensors stood in: one on the wrong device goes unseen."
-        ] * (not fakes_cuda)
+        if not all(room.limit_mb for room in gpus):
+            said.append("`--device NAME`, as in H100, says whether they fit.")
+        if not fakes_cuda:
+            said.append(
+                "This torch cannot fake a GPU, so fake CPU tensors stood in: "
+                "one on the wrong device goes unseen."
+            )
     failing, unknown = (
         sum(each.fails for each in forecasts),
         sum(each.status == "unknown" for each in forecasts),
@@ -62,5 +68,5 @@ def _footnotes(forecasts: list[Forecast], fakes_cuda: bool) -> list[str]:
     return [
         *said,
         f"{failing} of {len(forecasts)} points would fail or not "
-        f"fit{f', and {unknown} could not be rehearsed' * bool(unknown)}.",
+        f"fit{f', and {unknown} could not be rehearsed' if unknown else ''}.",
     ]

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from stepbench.analysis import costs
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.row import Row
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.search.history import Change
-from stepbench.analysis.search.state import CRASHED_ONCE, SearchState, gain
+from stepbench.analysis.search.state import SearchState, gain
 from stepbench.analysis.statistics import LOOKS
-from stepbench.analysis.summary import Findings
 from stepbench.report import phrases
 from stepbench.report.keeping import config_path
 from stepbench.report.numbers import duration, number, ratio
@@ -40,21 +40,22 @@ def outcome(state: SearchState, findings: Findings) -> list[str]:
     """The first sentence says how it ended."""
     first, *rest = _about(state, findings)
     return [
-        f"For {state.baseline.label.removesuffix(' baseline')}: " * (len(findings.searches) > 1) + first,
+        (f"For {state.baseline.label.removesuffix(' baseline')}: " if len(findings.searches) > 1 else "")
+        + first,
         *rest,
     ]
 
 
 def remarks(findings: Findings) -> Iterator[str]:
     state, rows = findings.searches[0], findings.rows
-    offered = ", ".join(map(state.label, state.terms.changes))
+    offered = ", ".join(map(state.label, state.space.changes))
     runs = sum(len(each.history.trials) for each in findings.searches)
     seconds = sum(each.history.spent_s for each in findings.searches)
     yield (
         f"The search could take {offered}. Of {len(findings.experiment.members):,} set-ups it tried "
         f"{len(rows)}, in "
-        f"{runs} run{'s' * (runs != 1)} and {duration(seconds)}. Only a finalist's figure is from fresh "
-        "rounds."
+        f"{runs} run{'s' if runs != 1 else ''} and {duration(seconds)}. Only a finalist's figure "
+        "is from fresh rounds."
     )
     if (state.search.repeats or LOOKS[0]) < LOOKS[0]:
         yield f"`repeats` is {state.search.repeats}, but a finalist is confirmed on {LOOKS[0]} rounds."
@@ -79,8 +80,10 @@ def _about(state: SearchState, findings: Findings) -> Iterator[str]:
             worths = "; ".join(_worth(state, change) for change in sorted(found.finalist))
             yield f"Leaving each out shows its worth: {worths}."
         if compile_s := winner.mean("compile_s"):
-            steps = f", which pays back after about {winner.payback_steps or 0:,} steps" * bool(
-                winner.payback_steps
+            steps = (
+                f", which pays back after about {winner.payback_steps or 0:,} steps"
+                if winner.payback_steps
+                else ""
             )
             yield f"It compiles for {number(compile_s)} s{steps}."
     else:
@@ -99,7 +102,7 @@ def _about(state: SearchState, findings: Findings) -> Iterator[str]:
 
 def cut_short(state: SearchState, findings: Findings) -> Iterator[str]:
     if (found := state.decision).needs_s:
-        untried = f", and never tried {', '.join(map(state.label, found.untried))}" * bool(found.untried)
+        untried = f", and never tried {', '.join(map(state.label, found.untried))}" if found.untried else ""
         yield f"The budget ended the search early{untried}; {_more(state, findings)}."
 
 
@@ -108,15 +111,14 @@ def _victory(state: SearchState, winner: Row) -> str:
     changes = list(map(state.label, sorted(state.decision.finalist)))
     these = _COUNTS[len(changes)] if len(changes) < len(_COUNTS) else f"these {len(changes)} changes"
     doubts = list(caveats(winner, state.baseline))
-    doubts += [note for note in winner.notes if note.startswith(CRASHED_ONCE)]
+    doubts += winner.notes_of("crash")
     finalist, maths = state.decision.finalist, winner.member.maths
     alone = {
         change: state.members.get(finalist - {change}, state.baseline.member) for change in sorted(finalist)
     }
     work = ", ".join(state.label(change) for change, member in alone.items() if member.maths != maths)
-    doubts += [f"with {work} it computes something else than the baseline, as another batch does"] * bool(
-        work and not winner.point.command
-    )
+    if work and winner.program.has_worker:
+        doubts.append(f"with {work} it computes something else than the baseline, as another batch does")
     return (
         f"{ratio(winner.speedup.ratio)}x faster with {these}: {', '.join(changes)} (95% interval "
         f"{interval(winner.speedup)}, from {winner.speedup.rounds} fresh rounds).{phrases.held(winner)}"
@@ -155,7 +157,7 @@ def _defeat(state: SearchState, findings: Findings) -> str:
 
 
 def _more(state: SearchState, findings: Findings) -> str:
-    wanted_s = len(findings.searches) * max(2 * state.terms.budget_s, state.decision.needs_s)
+    wanted_s = len(findings.searches) * max(2 * state.space.budget_s, state.decision.needs_s)
     return f"a budget of {duration(wanted_s)} goes on from here"
 
 

@@ -49,8 +49,10 @@ class Standings:
 
     def news(self) -> list[str]:
         """The points that the last `status` found to have ended."""
-        return self._ended[:_SHOWN] + [f"{self._comparison.name}: and {len(self._ended) - _SHOWN} more"] * (
-            len(self._ended) > _SHOWN
+        return self._ended[:_SHOWN] + (
+            [f"{self._comparison.name}: and {len(self._ended) - _SHOWN} more"]
+            if len(self._ended) > _SHOWN
+            else []
         )
 
 

@@ -9,11 +9,11 @@ from rich.console import Console
 from rich.padding import Padding
 
 from stepbench import passes
-from stepbench.analysis.changes import measured_again
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.regression import Regressions
 from stepbench.analysis.row import Row
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import Findings
+from stepbench.dependencies.changes import measured_again
 from stepbench.measure.work import all_left
 from stepbench.records import Job, Result
 from stepbench.report.console import console, table
@@ -44,7 +44,7 @@ def print_plan(stored: StoredResults, retry_failed: bool = False) -> None:
             ended = Counter(result.status for job in jobs if (result := progress.result(job.id)))
             points.add_row(member.label, member.point, _counted(ended), _counted(left[member.point]))
         out.print(points)
-    for sentence in measured_again(stored):
+    for sentence in measured_again(stored.plan, stored.store, stored.begun()):
         out.print(sentence, soft_wrap=True)
     for damage in progress.damaged.values():
         out.print(f"{damage.why}. It will be measured again.", soft_wrap=True)
@@ -55,8 +55,10 @@ def print_plan(stored: StoredResults, retry_failed: bool = False) -> None:
     is_open = {
         member.point for each in progress.plan.experiments if each.effort.is_auto for member in each.members
     }
-    further = " Further rounds follow until each point is settled." * any(
-        job.point in is_open for job in runs_left
+    further = (
+        " Further rounds follow until each point is settled."
+        if (any(job.point in is_open for job in runs_left))
+        else ""
     )
     out.print(
         f"{len({job.point for job in timed})} points, {len({job.id for job in (*timed, *runs_left)})} runs. "
@@ -153,7 +155,7 @@ def print_regressions(found: Regressions, page: Path) -> None:
         out.print(f"{name}: {old} -> {new}")
     points = table("", "point", "speed-up", "95% interval", "verdict", "finding", numeric=("speed-up",))
     for match in found.matches:
-        notes = [match.finding.replace("_", " ")] * (match.finding != "holds") + match.notes
+        notes = ([match.finding.replace("_", " ")] if match.finding != "holds" else []) + match.notes
         gain, verdict = (ratio(match.speedup.ratio), match.speedup.verdict) if match.speedup else ("", "")
         points.add_row(match.name, gain, interval(match.speedup), verdict, "; ".join(notes))
     if found.matches:
@@ -162,5 +164,7 @@ def print_regressions(found: Regressions, page: Path) -> None:
         for why in sweep.damaged:
             out.print(f"Left out of the {side} sweep: {why}", soft_wrap=True)
         if names := found.unmatched(sweep):
-            out.print(f"Only in the {side} sweep: {', '.join(names[:_ROWS])}{', ...' * (len(names) > _ROWS)}")
+            out.print(
+                f"Only in the {side} sweep: {', '.join(names[:_ROWS])}{', ...' if len(names) > _ROWS else ''}"
+            )
     out.print(f"{found.outcome()[1]}\nPage: {page.absolute()}", soft_wrap=True)

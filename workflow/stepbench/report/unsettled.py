@@ -4,10 +4,10 @@ import math
 import statistics
 
 from stepbench.analysis import pairing
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import MOST_REPEATS, Speedup
 from stepbench.analysis.stored_results import seconds_of
-from stepbench.analysis.summary import Findings
 from stepbench.measure import rounds
 from stepbench.report.numbers import duration
 
@@ -22,7 +22,7 @@ def what_settles(speedup: Speedup) -> str:
         return "needs 2 runs or more of each"
     if speedup.more_repeats >= MOST_REPEATS:
         return f"needs over {MOST_REPEATS:,} more rounds"
-    return f"about {speedup.more_repeats} more round{'s' * (speedup.more_repeats > 1)} may settle it"
+    return f"about {speedup.more_repeats} more round{'s' if speedup.more_repeats > 1 else ''} may settle it"
 
 
 def known(speedup: Speedup) -> str:
@@ -34,7 +34,7 @@ def known(speedup: Speedup) -> str:
 def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     """It continues "It is"."""
     wider = math.ceil(100 * max(1 - (speedup.low or 0), (speedup.high or 0) - 1))
-    coarser = f" With `resolution={wider}%` it is `same`." * (wider <= 10)
+    coarser = f" With `resolution={wider}%` it is `same`." if wider <= 10 else ""
     if row.rounding and other.rounding:
         return f"{known(speedup)}. Its script prints too few digits, which no further round cures.{coarser}"
     return (

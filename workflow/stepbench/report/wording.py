@@ -1,17 +1,16 @@
 """Figures and verdicts in words, for the page and the terminal."""
 
 import re
-import shlex
 import statistics
 
 from stepbench.analysis import costs
+from stepbench.analysis.findings import Findings, Gain
+from stepbench.analysis.judgement.notes import UNPAIRED, is_unpaired
+from stepbench.analysis.profile_diff import Change
 from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats
-from stepbench.analysis.search.state import gain as gain_of
-from stepbench.analysis.summary import UNPAIRED, Findings, Gain, is_unpaired
-from stepbench.analysis.why import Term, Why, why
-from stepbench.records import RUN_DIR, Script
+from stepbench.analysis.why import Why, why
 from stepbench.report import advising, phrases, searching
 from stepbench.report.numbers import number, ratio
 from stepbench.report.phrases import first_few, interval
@@ -27,17 +26,21 @@ def how_measured(findings: Findings) -> str:
     in_turns = sum(round.in_turns for round in rounds.values())
     given = (round.why_not for row in findings.rows for round, _ in row.rounds.values())
     reasons = {re.sub("^'.*' ", "", why): why for why in given}.values()  # one point stands for the others
-    since = f", since {' and '.join(filter(None, reasons))}" * any(reasons)
+    since = f", since {' and '.join(filter(None, reasons))}" if any(reasons) else ""
     ways = {
         "in turns, a few steps at a time": in_turns,
         f"one after the other{since}": len(rounds) - in_turns,
     }
-    said = "; ".join(f"{count} round{'s' * (count > 1)} ran {way}" for way, count in ways.items() if count)
+    said = "; ".join(
+        f"{count} round{'s' if count > 1 else ''} ran {way}" for way, count in ways.items() if count
+    )
     effort, shares = findings.experiment.effort, [row.others_share or 0 for row in findings.rows if row.rates]
     share = statistics.fmean(shares)
-    busy = f" Other processes took {share:.0%} of the cores." * (share >= BUSY)
-    idle = " `budget` does not act, since `repeats` is a number." * (
-        effort.budget_s is not None and not effort.is_auto
+    busy = f" Other processes took {share:.0%} of the cores." if share >= BUSY else ""
+    idle = (
+        " `budget` does not act, since `repeats` is a number."
+        if effort.budget_s is not None and not effort.is_auto
+        else ""
     )
     return f"{said}.{busy}{idle}"
 
@@ -48,17 +51,14 @@ def remarks(findings: Findings) -> list[str]:
     for row in findings.rows:
         if row.samples:
             counted.setdefault(row.samples.how, []).append(f"'{row.label}'")
-    whose = {how: f" of {', '.join(labels[:_NAMES])}" * (len(counted) > 1) for how, labels in counted.items()}
+    whose = {
+        how: f" of {', '.join(labels[:_NAMES])}" if len(counted) > 1 else ""
+        for how, labels in counted.items()
+    }
     said = [f"Samples{whose[how]} are counted as {how}." for how in list(counted)[:_NAMES]]
-    if findings.rows[0].point.attachment and "command" in varying_settings(findings.rows):
-        commands = (
-            (row.label, row.point.program.argv)
-            for row in findings.rows[:_NAMES]
-            if isinstance(row.point.program, Script)
-        )
-        said = [
-            f"'{label}' is `{shlex.join(argv).replace(RUN_DIR, '{run_dir}')}`." for label, argv in commands
-        ] + said
+    if "command" in varying_settings(findings.rows):
+        counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)
+        said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said
     searched = searching.remarks(findings) if findings.searches else ()
     return [*searched, *filter(None, [how_measured(findings)]), *said]
 
@@ -71,9 +71,8 @@ def conclusions(comparison: Findings) -> list[str]:
 def _of_listed_points(comparison: Findings) -> list[str]:
     rows = comparison.rows
     wrong = [f"Do not use '{row.label}': {_wrong(row)}." for row in rows if row.is_wrong]
-    best = [f"Recommended: {_sentence(row, comparison)}{_leak(row)}" for row in rows if row.recommended]
-    judged = [row for row in rows if row.speedup and not row.is_wrong and not row.recommended]
-    judged.sort(key=lambda row: (row.verdict != "faster", row.verdict == "inconclusive", -gain_of(row)))
+    recommended = [each.row for each in comparison.conclusions if each.row and each.kind == "recommended"]
+    best = [f"Recommended: {_sentence(row, comparison)}{_leak(row)}" for row in recommended]
     compared = [each for row in rows if row.speedup for each in (row, row.baseline)]
     alone = [row for row in rows if row.status == "ok" and row not in compared and not row.is_wrong]
     figures = first_few(alone, figure)
@@ -85,7 +84,7 @@ def _of_listed_points(comparison: Findings) -> list[str]:
     return [
         *first_few(wrong, str),
         *first_few(best, str),
-        *first_few(judged, lambda row: _sentence(row, comparison)),
+        *first_few(comparison.ranked, lambda row: _sentence(row, comparison)),
         *first_few(gains, lambda gain: _worth(gain, comparison)),
         *figures,
         *first_few(scaling_series(rows), _scaling),
@@ -110,14 +109,14 @@ def figure(row: Row) -> str:
         return f"'{row.label}' ran at {number(row.samples_per_s)} samples/s."
     if row.step_ms:
         return f"'{row.label}' took {number(row.step_ms)} ms per step."
-    return f"'{row.label}' gives no throughput{', only a profile' * bool(row.profiles)}."
+    return f"'{row.label}' gives no throughput{', only a profile' if row.profiles else ''}."
 
 
 def _worth(gain: Gain, findings: Findings) -> str:
     assert gain.speedup
     where = "On top of the rung below" if gain.pair.kind == "rung" else "With all other switches on"
     cell = f" (in '{gain.with_it.label}')" if gain.pair.kind == "left_out" else ""
-    doubt = "; a point's parity is not `pass`" * (gain.with_it.is_wrong or gain.without_it.is_wrong)
+    doubt = "; a point's parity is not `pass`" if gain.with_it.is_wrong or gain.without_it.is_wrong else ""
     worth = f"{ratio(gain.speedup.ratio)}x ({interval(gain.speedup)})"
     said = f"{where}{cell}, {gain.pair.change} gives {worth}: {gain.speedup.verdict}{doubt}."
     if gain.speedup.verdict == "inconclusive" and gain.speedup.low:
@@ -135,13 +134,12 @@ def _sentence(row: Row, findings: Findings) -> str:
     this, other = f"'{row.label}'", f"'{row.baseline.label}'"
     span = f"95% interval {interval(row.speedup)}" if row.speedup.low else "one run gives no interval"
     speed = f"{ratio(row.speedup.ratio)}x its speed ({span})"
-    unsure = phrases.held(row) * bool(
-        row.point.attachment and row.parity and row.parity.state == "not checked"
-    )
+    is_attached = row.program.has_worker and row.program.starts_own_ranks
+    unsure = phrases.held(row) if is_attached and row.parity and row.parity.state == "not checked" else ""
     idle = "".join(
         f" `{name}` had no effect: {seen.seen}."
         for name, seen in row.changes_seen.items()
-        if seen.state == "no_effect" and row.point.attachment
+        if seen.state == "no_effect" and is_attached
     )
     unsure += phrases.emulated(row)
     if row.verdict == "same":
@@ -155,17 +153,19 @@ def _sentence(row: Row, findings: Findings) -> str:
             known = explained(row.speedup, row, row.baseline, findings)
             said = f"{this} cannot be told from {other}: it is {known}"
         return said + unsure + idle
-    doubts = [UNPAIRED] * (is_unpaired(row) and not row.point.source) + list(caveats(row, row.baseline))
-    doubt = f" But {', and '.join(doubts)}." * bool(doubts) + phrases.emulated(row)
+    doubts = ([UNPAIRED] if is_unpaired(row) and not row.point.source else []) + list(
+        caveats(row, row.baseline)
+    )
+    doubt = (f" But {', and '.join(doubts)}." if doubts else "") + phrases.emulated(row)
     held, cause = phrases.held(row), phrases.cause(row, row.baseline)
     return f"{this} is {row.verdict} than {other}: {speed}.{doubt}{held}{idle}{cause}"
 
 
-def kernels_moved(row: Row) -> tuple[list[Term], str]:
+def kernels_moved(row: Row) -> tuple[list[Change], str]:
     """The few that changed most, and what their reader must know."""
     if not (row.baseline and row.speedup and isinstance(found := why(row, row.baseline), Why)):
         return [], ""
-    caveat = "These do not account for the measured difference." * (not found.is_telling)
+    caveat = "These do not account for the measured difference." if not found.is_telling else ""
     is_settled = row.verdict in ("faster", "slower")
     moved = [term for term in found.kernels[:_KERNELS] if term.change_ms]
     return moved, caveat if is_settled else "No difference in speed is confirmed, so these may be noise."

@@ -1,37 +1,34 @@
 """Turns switches into the fields of a settings class."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+import operator
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
 
-from pydantic import field_validator, model_validator
+from pydantic import BeforeValidator, Field
 
-from stepbench.settings.base import TaskSettings, setting
+from stepbench.settings.base import setting
+from stepbench.settings.spec import TaskSettings
 from stepbench.switches.base import BaseSwitch
 
 
-def with_switches(base: type[TaskSettings], switches: Sequence[BaseSwitch]) -> type[TaskSettings]:
-    """A subclass that has these switches too. `base` lists those that it has in `_switches`."""
-
-    def check(settings: Any) -> Any:
-        for switch in switches:
-            if not settings._is_taken(switch.name):
-                switch.check(getattr(settings, switch.name), settings)
-        return settings
-
-    # A validator replaces an inherited one of the same name.
-    namespace: dict[str, Any] = {f"_check_{base.__name__}": model_validator(mode="after")(check)}
+def with_switches(base: type[TaskSettings], switches: Iterable[BaseSwitch]) -> Any:
+    """Gives a subclass that has these switches too."""
+    namespace: dict[str, Any] = {"__annotations__": {}, "__module__": base.__module__}
     for switch in switches:
-        namespace[switch.name] = setting("switch", switch.default, switch.description, added=switch.added)
-        namespace[f"_parse_{switch.name}"] = field_validator(switch.name, mode="before")(_parser(switch))
-    namespace["__annotations__"] = {switch.name: switch.values for switch in switches}
-    namespace["__module__"] = base.__module__
-    made: Any = type(f"{base.__name__}WithSwitches", (base,), namespace)
-    made._switches = (*made._switches, *switches)
-    return made
+        namespace[switch.name] = setting("switch", switch.default, switch.description)
+        namespace["__annotations__"][switch.name] = Annotated[_type_of(switch), BeforeValidator(switch.parse)]
+    return type(f"{base.__name__}WithSwitches", (base,), namespace)
 
 
-def _parser(switch: BaseSwitch) -> Any:
-    def parse(cls: type[TaskSettings], given: Any) -> Any:
-        return given if cls._is_taken(switch.name) else switch.parse(given)
-
-    return classmethod(parse)
+def _type_of(switch: BaseSwitch) -> Any:
+    kinds: list[Any] = []
+    if any(isinstance(each, bool) for each in switch.choices):
+        kinds.append(bool)
+    if texts := tuple(each for each in switch.choices if isinstance(each, str)):
+        kinds.append(Literal[texts])
+    if numbers := switch.numbers:
+        kinds.append(Annotated[numbers.kind, Field(ge=numbers.ge, gt=numbers.gt, le=numbers.le)])
+    if None in switch.choices:
+        kinds.append(None)
+    return functools.reduce(operator.or_, kinds)

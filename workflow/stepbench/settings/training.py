@@ -1,25 +1,17 @@
 """The settings of workloads whose ranks stepbench starts, and of those that it trains."""
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, get_args, get_origin
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from stepbench import switches
-from stepbench.hardware import backends
-from stepbench.settings.base import (
-    Count,
-    CountOrZero,
-    Fraction,
-    NonNegative,
-    Positive,
-    StepRange,
-    TaskSettings,
-    setting,
-)
-from stepbench.settings.names import hooks
+from stepbench import backends, switches
+from stepbench.settings.base import Count, CountOrZero, Fraction, NonNegative, Positive, StepRange, setting
+from stepbench.settings.spec import Spec, TaskSettings, spec
 from stepbench.settings.switch_fields import with_switches
-from stepbench.switches.base import BaseSwitch
+from stepbench.switches.base import BaseSwitch, Place, Setup
 from stepbench.switches.compile import FIRST_REPLAY, WITH_CUDA_GRAPHS
+from stepbench.switches.loader_workers import LoaderWorkers
 
 Optimizer = Literal["adamw", "adam", "lamb", "sgd"]
 LrSchedule = Literal["none", "constant", "linear", "cosine", "poly", "inverse_sqrt"]
@@ -32,29 +24,14 @@ else:
 
 
 class _Placement(TaskSettings):
-    _switches: ClassVar[tuple[BaseSwitch, ...]] = ()
-
     device: Device = setting("work", "auto", "`cuda` also means ROCm")
     devices: Annotated[int, Field(ge=1, le=256)] = setting("shape", 1, "ranks on each node")
     nodes: Annotated[int, Field(ge=1, le=4096)] = setting(
-        "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them", added=True
+        "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them"
     )
     warmup_steps: CountOrZero = setting("work", 5, "untimed steps")
     steps: StepCount = setting("work", 20, "timed steps; `auto` takes enough for a few seconds")
     seed: int = setting("work", 0, "for weights, dropout and the order of the data")
-
-    @classmethod
-    def _is_taken(cls, name: str) -> bool:
-        """A class from before a switch was added may have its own setting of that name, with other values."""
-        later = next((each for each in cls._switches if each.added and each.name == name), None)
-        if not later or name not in cls.model_fields:
-            return super()._is_taken(name)
-        field, ours = (
-            cls.model_fields[name],
-            get_args(later.values) if get_origin(later.values) is Literal else (),
-        )
-        is_ours = field.annotation == later.values or set(cls.choices(name) or [None]) <= set(ours)
-        return not is_ours and (field.default == later.default or field.default not in ours)
 
     if TYPE_CHECKING:
         # The switches' fields, which a type checker cannot see.
@@ -64,7 +41,7 @@ class _Placement(TaskSettings):
 if TYPE_CHECKING:
     _DeviceSwitches = _Placement
 else:
-    _DeviceSwitches = with_switches(_Placement, [s for s in switches.every() if not s.needs_training])
+    _DeviceSwitches = with_switches(_Placement, [s for s in switches.every() if s.scope == "ranks"])
 
 
 class DeviceSettings(_DeviceSwitches):
@@ -74,31 +51,64 @@ class DeviceSettings(_DeviceSwitches):
         "control", None, "`[a, b]` records from the end of step a to the end of step b"
     )
 
-    @model_validator(mode="after")
-    def _resolve_nodes(self) -> Self:
-        if len(set(self.hosts)) < len(self.hosts):
+
+@spec.register(DeviceSettings)
+class DeviceSpec(Spec):
+    base: ClassVar[type[TaskSettings]] = DeviceSettings
+
+    def derive(self) -> None:
+        ours = self.ours
+        if len(set(ours.hosts)) < len(ours.hosts):
             raise ValueError("hosts: one is named twice; `devices` sets the ranks on each")
-        if self.hosts and "nodes" not in self.model_fields_set:
-            self.nodes = len(self.hosts)
-        if self.hosts and self.nodes > len(self.hosts):
-            raise ValueError(f"nodes: {self.nodes} needs as many `hosts`, and there are {len(self.hosts)}")
-        self.hosts = self.hosts[: self.nodes]
-        return self
+        if ours.hosts and "nodes" not in self.settings.model_fields_set:
+            ours.nodes = len(ours.hosts)
+        if ours.hosts and ours.nodes > len(ours.hosts):
+            raise ValueError(f"nodes: {ours.nodes} needs as many `hosts`, and there are {len(ours.hosts)}")
+        ours.hosts = ours.hosts[: ours.nodes]
+        setup = self.setup()
+        for switch, value in setup.switches:
+            switch.check(value, setup)
+
+    def offered_switches(self) -> Collection[BaseSwitch]:
+        return [each for each in switches.every() if each.name in self.base.model_fields]
+
+    def setup(self, **instead: object) -> Setup:
+        """Gives what the switches may know. `instead` has values that replace those of the settings."""
+        values, fields = vars(self.ours) | instead, type(self.settings).model_fields
+        offered = self.offered_switches()
+        return Setup(
+            values,
+            [(switch, values[switch.name]) for switch in offered],
+            self.ranks(),
+            self.shapes_vary(),
+            {switch.name: fields[switch.name].default for switch in offered},
+        )
+
+    def worth_trying(self, name: str, place: Place) -> list[Any]:
+        if name == LoaderWorkers.name:  # A workload that has such a switch applies it itself.
+            return LoaderWorkers().worth_trying(place)
+        return super().worth_trying(name, place)
+
+    def shapes_vary(self) -> bool:
+        """Says whether the model's inputs change their shape from batch to batch."""
+        return False
 
     def distributions(self) -> tuple[str, ...]:
-        return ("torch", *hooks(self).packages, *switches.distributions(self))
+        needed = (name for switch, value in self.setup().switches for name in switch.distributions(value))
+        return ("torch", *needed)
 
     def node_count(self) -> int:
-        return self.nodes
+        return self.ours.nodes
 
     def ranks(self) -> int:
-        return self.devices * self.nodes
+        return self.ours.devices * self.ours.nodes
 
     def environment(self) -> dict[str, str]:
-        return switches.variables(self) | self.env
+        wanted = (switch.variables(value) for switch, value in self.setup().switches)
+        return {name: text for variables in wanted for name, text in variables.items()} | self.ours.env
 
     def profiled_steps(self) -> tuple[int, int]:
-        return self.profile_steps or usual_profiled_steps(self.warmup_steps, self.steps)
+        return self.ours.profile_steps or usual_profiled_steps(self.ours.warmup_steps, self.ours.steps)
 
 
 def usual_profiled_steps(warmup_steps: int, steps: int | str) -> tuple[int, int]:
@@ -116,11 +126,6 @@ def past_the_first_replay(steps: int, compile: object) -> int:
 
 
 class _Recipe(DeviceSettings):
-    alternatives: ClassVar[tuple[tuple[str, ...], ...]] = (
-        ("batch", "global_batch"),
-        ("lr_warmup", "lr_warmup_steps"),
-    )
-
     batch: Count | Literal["max"] = setting("work", 8, "one rank's micro-batch; `max` finds the largest")
     global_batch: Count | None = setting("work", None, "samples per step over all ranks, in place of `batch`")
     accumulation: Count = setting("work", 1, "micro-batches per step")
@@ -149,55 +154,66 @@ class _Recipe(DeviceSettings):
         "control", "auto", "steps that parity follows; `auto` is the run's, from 12 to 64"
     )
 
-    @model_validator(mode="after")
-    def _resolve(self) -> Self:
-        micro_batches = hooks(self).ranks() * self.accumulation
-        if self.global_batch is not None:
-            if self.global_batch % micro_batches:
-                raise ValueError(
-                    f"global_batch {self.global_batch} does not divide into {hooks(self).ranks()} ranks x "
-                    f"{self.accumulation} micro-batches; make it a multiple of {micro_batches}"
-                )
-            self.batch = self.global_batch // micro_batches
-        self.global_batch = None if self.batch == "max" else self.batch * micro_batches
-        if self.clip_norm == 0:
-            self.clip_norm = None
-        return self
-
-    @model_validator(mode="after")
-    def _resolve_update(self) -> Self:
-        if self.lr_warmup is not None and "lr_warmup_steps" not in self.model_fields_set:
-            self.lr_warmup_steps = None
-        if self.lr_schedule == "none":
-            given = self.model_fields_set & {"lr_warmup", "lr_warmup_steps", "schedule_steps"}
-            if given and "lr_schedule" not in self.model_fields_set:
-                raise ValueError(f"{min(given)} needs an `lr_schedule`, such as `constant`")
-            self.lr_warmup = self.lr_warmup_steps = self.schedule_steps = None
-        if self.optimizer != "lamb" and (self.trust_bounds or self.trust_without_decay):
-            raise ValueError("trust_bounds and trust_without_decay belong to `optimizer: lamb`")
-        if self.trust_bounds and self.trust_bounds[0] > self.trust_bounds[1]:
-            raise ValueError("trust_bounds: give the lower bound first")
-        if isinstance(self.steps, int) and (self.checkpoint_every or 0) > (
-            total := self.warmup_steps + self.steps
-        ):
-            raise ValueError(f"checkpoint_every {self.checkpoint_every} is never reached in {total} steps")
-        return self
-
 
 if TYPE_CHECKING:
     _TrainingSwitches = _Recipe
 else:
-    _TrainingSwitches = with_switches(_Recipe, [s for s in switches.every() if s.needs_training])
+    _TrainingSwitches = with_switches(_Recipe, [s for s in switches.every() if s.scope == "training"])
 
 
 class TrainingSettings(_TrainingSwitches):
     """The settings of workloads that stepbench trains."""
 
-    def probed_steps(self) -> int:
-        given = self.parity_steps
-        steps = max(12, usual_probed_steps(self.warmup_steps, self.steps)) if given == "auto" else given
-        return past_the_first_replay(steps, self.compile)
 
-    def shapes_vary(self) -> bool:
-        """Whether the model's inputs change their shape from batch to batch."""
-        return False
+@spec.register(TrainingSettings)
+class TrainingSpec(DeviceSpec):
+    base = TrainingSettings
+    alternatives = (("batch", "global_batch"), ("lr_warmup", "lr_warmup_steps"))
+
+    def derive(self) -> None:
+        super().derive()
+        self._derive_batch()
+        self._derive_update()
+
+    def probed_steps(self) -> int:
+        ours, given = self.ours, self.ours.parity_steps
+        steps = max(12, usual_probed_steps(ours.warmup_steps, ours.steps)) if given == "auto" else given
+        return past_the_first_replay(steps, ours.compile)
+
+    def _derive_batch(self) -> None:
+        ours = self.ours
+        micro_batches = self.ranks() * ours.accumulation
+        if ours.global_batch is not None:
+            if ours.global_batch % micro_batches:
+                raise ValueError(
+                    f"global_batch {ours.global_batch} does not divide into {self.ranks()} ranks x "
+                    f"{ours.accumulation} micro-batches; make it a multiple of {micro_batches}"
+                )
+            ours.batch = ours.global_batch // micro_batches
+        ours.global_batch = None if ours.batch == "max" else ours.batch * micro_batches
+        if ours.clip_norm == 0:
+            ours.clip_norm = None
+
+    def _derive_update(self) -> None:
+        ours = self.ours
+        if ours.lr_warmup is not None and "lr_warmup_steps" not in self.settings.model_fields_set:
+            ours.lr_warmup_steps = None
+        if ours.lr_schedule == "none":
+            given = self.settings.model_fields_set & {"lr_warmup", "lr_warmup_steps", "schedule_steps"}
+            if given and "lr_schedule" not in self.settings.model_fields_set:
+                raise ValueError(f"{min(given)} needs an `lr_schedule`, such as `constant`")
+            ours.lr_warmup = ours.lr_warmup_steps = ours.schedule_steps = None
+        if ours.optimizer != "lamb" and (ours.trust_bounds or ours.trust_without_decay):
+            raise ValueError("trust_bounds and trust_without_decay belong to `optimizer: lamb`")
+        if ours.trust_bounds and ours.trust_bounds[0] > ours.trust_bounds[1]:
+            raise ValueError("trust_bounds: give the lower bound first")
+        if isinstance(ours.steps, int) and (ours.checkpoint_every or 0) > (
+            total := ours.warmup_steps + ours.steps
+        ):
+            raise ValueError(f"checkpoint_every {ours.checkpoint_every} is never reached in {total} steps")
+
+
+def device_spec(settings: DeviceSettings) -> DeviceSpec:
+    found = spec(settings)
+    assert isinstance(found, DeviceSpec)
+    return found

@@ -71,6 +71,10 @@ class Store:
         return self.root / "summary.md"
 
     @property
+    def findings(self) -> Path:
+        return self.root / "index" / "findings.msgpack"
+
+    @property
     def best(self) -> Path:
         """Holds a config for each search's winner."""
         return self.root / "best"
@@ -210,3 +214,11 @@ def _with_reading(folder: Path, result: Result) -> Attempt:
 def _numbered(folder: Path, prefix: str) -> list[tuple[int, Path]]:
     numbers = ((path.stem.removeprefix(prefix), path) for path in folder.glob(f"{prefix}*"))
     return sorted((int(number), path) for number, path in numbers if number.isdecimal())
+
+
+def log_path(attempt: Path, rank: int) -> Path:
+    return attempt / f"rank-{rank}.log"
+
+
+def reads_path(attempt: Path) -> Path:
+    return attempt / "reads"

@@ -5,40 +5,40 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING
 
-from stepbench.records import Evidence
-from stepbench.switches.base import BaseSwitch, Observation, Place, verdict
+from stepbench.switches.base import (
+    BaseSwitch,
+    Place,
+    Setup,
+)
+from stepbench.switches.layers import blocks
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.settings.training import DeviceSettings
-
 
 class ActivationCheckpointing(BaseSwitch):
     name = "activation_checkpointing"
-    values = bool
+    choices = (False, True)
     default = False
     description = "recompute each block in the backward pass"
-    added = False
     position = 120
 
     def worth_trying(self, place: Place) -> list[bool]:
         return [False, True]
 
-    def apply_to_model(self, value: bool, model: torch.nn.Module, settings: DeviceSettings) -> None:
+    def apply_to_model(self, value: bool, model: torch.nn.Module, setup: Setup) -> None:
         from torch.utils.checkpoint import checkpoint
-
-        from stepbench.worker.layers import blocks
 
         for block in blocks(model) if value else []:
             block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
 
-    def evidence(self, value: bool, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+    def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:
             return None
-        if seen.recomputed:
-            return verdict(True, f"{seen.recomputed} forward operators ran again in the backward pass")
-        if seen.options.compiles:
+        if trace.recomputed:
+            return verdict(True, f"{trace.recomputed} forward operators ran again in the backward pass")
+        if trace.is_compiled:
             return Evidence("unverified", "recomputation is not visible in the compiled code")
         return verdict(
             False, "nothing was recomputed; blocks must be members of a ModuleList or a Sequential"

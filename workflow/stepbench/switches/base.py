@@ -1,33 +1,73 @@
-"""What a switch is. Planning reads switches, so their modules import torch only inside methods."""
+"""What a switch is.
+
+Planning reads switches without torch, and a script's own Python runs them. So their modules import only the
+standard library at the top, import torch inside their methods, and are written for Python 3.9.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, Protocol
 
+from stepbench import backends
+from stepbench.backends.base import Backend
 from stepbench.errors import Unsupported
-from stepbench.hardware import backends
-from stepbench.hardware.backend import Backend
-from stepbench.records import Evidence
-from stepbench.worker.protocol import OperatorTrace
+from stepbench.switches.trace import Evidence, OperatorTrace
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.settings.training import DeviceSettings
+Run = Callable[..., Any]
+
+
+class Numbers(NamedTuple):
+    """Describes the numbers that a switch takes, with pydantic's names for their bounds."""
+
+    kind: type
+    ge: float | None = None
+    gt: float | None = None
+    le: float | None = None
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Holds what a switch may know of its point."""
+
+    settings: Mapping[str, Any]
+    """Has stepbench's settings, by name. For a script it has only the switches."""
+    switches: list[tuple[BaseSwitch, Any]]
+    """Lists the switches that stepbench applies, each with its value."""
+    ranks: int = 1
+    shapes_vary: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    """Has the workload's own default for each switch."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """Holds what planning knows of where a point will run."""
+
+    backends: list[Backend]
+    """Has the back end of this machine, or that of every GPU if the machine is another one."""
+    threads: int
+    ranks: int
+    accumulation: int
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.backends[0].vendor)
 
 
 @dataclass
 class StepOptions:
-    """What the switches ask of a step. It is filled in once, so that no timed step calls a switch."""
+    """Collects what the switches ask of our trainer's step, once, so that no timed step calls a switch."""
 
     around_forward: list[Callable[[str], AbstractContextManager[object]]] = field(default_factory=list)
-    """Each takes the device's type."""
+    """Each takes the device's type, and gives a context in which the forward pass runs."""
     optimizer: dict[str, Any] = field(default_factory=dict)
-    """Arguments for torch's optimisers."""
-    compiles: bool = False
+    """Holds arguments for torch's optimisers."""
     replays_graphs: bool = False
     averages_every_micro_batch: bool = False
     wire_type: torch.dtype | None = None
@@ -40,107 +80,135 @@ class StepOptions:
     gather_type: torch.dtype | None = None
 
 
-@dataclass
-class Observation(OperatorTrace):
-    options: StepOptions = field(default_factory=StepOptions)
-    """What was asked of the step."""
-    sent_as: torch.dtype | None = None
-    summed_as: torch.dtype | None = None
-    mesh: tuple[int, int] = (1, 1)
-    """Under sharding: the replicas, and the ranks that share each."""
-    held_share: float = 1
+class ScriptHooks(Protocol):
+    """Offers the places at which a switch can change a script."""
+
+    def wrap(self, owner: object, name: str, make: Callable[[Run], Run]) -> None:
+        """Replaces a function or method of torch with what `make` returns for the original."""
+
+    def around_model_calls(self, make: Callable[[object, Run], Run]) -> None:
+        """For each outermost call of a model, runs what `make` returns for that model and its call."""
+
+    def will_compile(self) -> None:
+        """Must be called before the switch compiles anything, so that our hooks stay out of the graphs."""
+
+    def refuse(self, reason: str) -> NoReturn:
+        """Ends the run as `unsupported`. An exception would reach the script's own `except`."""
 
 
-@dataclass(frozen=True)
-class Place:
-    """What planning knows of where a point will run."""
+class Edit(NamedTuple):
+    """Gives the lines that make a switch permanent in a script."""
 
-    backends: list[Backend]
-    """Every GPU's, where the machine is another one."""
-    is_script: bool
-    ranks: int
-    accumulation: int
-
-    @property
-    def on_gpu(self) -> bool:
-        return bool(self.backends[0].vendor)
+    place: str
+    """Says where they go, as in "after the imports"."""
+    lines: list[str]
+    for_a_trainer: str = ""
+    """Does the same in the `TrainingArguments` of Hugging Face."""
 
 
 class BaseSwitch:
-    """A built-in switch. Its methods are in the order of their use, and do nothing unless overridden."""
+    """A setting that stepbench applies itself, and that should change the speed and not the mathematics.
+
+    Its methods are in the order of their use, and do nothing unless they are overridden. All but `attach` and
+    `edit` are called with every value, the default included.
+    """
 
     name: str
-    values: Any
-    """The setting's type."""
-    default: Any
     description: str
-    needs_training = True
-    """If not, every workload whose ranks stepbench starts has it."""
-    added = True
-    """At its default it stays out of run ids. False only for the switches of the first release."""
+    choices: tuple[Any, ...] = ()
+    """Lists the values that it takes: texts, True, False or None."""
+    numbers: Numbers | None = None
+    default: Any
+    scope: Literal["training", "ranks", "scripts"] = "training"
+    """Says who has it: our trainer, every workload whose ranks we start, or scripts alone."""
     position = 1000
     """Switches are listed and applied by position, and then by their module's name."""
     starts_slowly = False
     """When it is on, it compiles or tunes for long before the first step."""
+    coarsens_rounding = False
+    """Parity's fp32 twin, which measures rounding error, then runs with the default."""
+
+    # Planning
 
     def worth_trying(self, place: Place) -> list[Any]:
-        """The values that `search: auto` takes."""
+        """Gives the values that `search: auto` takes."""
         return []
 
     def parse(self, given: Any) -> Any:
-        """Turns another spelling into one of `values`."""
+        """Turns another spelling into one of its values."""
         return given
 
-    def check(self, value: Any, settings: DeviceSettings) -> None:
-        """Raises a ValueError if the other settings rule the value out."""
+    def check(self, value: Any, setup: Setup) -> None:
+        """Raises a ValueError if our trainer's other settings rule the value out."""
 
     def variables(self, value: Any) -> Mapping[str, str]:
-        """Those that a rank must be started with."""
+        """Gives the environment variables that our own ranks must be started with."""
         return {}
 
     def distributions(self, value: Any) -> tuple[str, ...]:
-        """Those whose version enters the run id."""
+        """Names the packages whose version enters the run id."""
         return ()
 
+    # Its form for our trainer
+
+    def prepare_process(self, value: Any, device: torch.device) -> None:
+        """Acts before any of the workload is made."""
+
+    def configure_torch(self, value: Any, device: torch.device) -> None:
+        """Sets torch's flags, before the model is made."""
+
+    def apply_to_model(self, value: Any, model: torch.nn.Module, setup: Setup) -> None:
+        """Changes the plain model in place, before it is made parallel."""
+
+    def apply_to_step(self, value: Any, options: StepOptions) -> None:
+        """Asks for a change to each step."""
+
+    # Its form for a script. Scripts get the setting if `attach` is overridden.
+
+    @property
+    def has_script_form(self) -> bool:
+        return type(self).attach is not BaseSwitch.attach
+
+    def for_scripts(self) -> BaseSwitch:
+        """Gives the switch as scripts have it, where its values, default or description differ there."""
+        return self
+
+    def attach(self, value: Any, script: ScriptHooks) -> None:
+        """Acts as soon as the script has imported torch. It is not called with the default."""
+
+    def check_first_step(self, value: Any, has_loss_scale: bool) -> None:
+        """Raises Unsupported if the script's first step shows that the value cannot work."""
+
+    def edit(self, value: Any, device_type: str) -> Edit | None:
+        """Gives the lines that a search shows, where it recommends this value for a script."""
+        return None
+
+    # Both forms
+
     def refusal(self, value: Any, device: torch.device) -> str | None:
-        """Why this device cannot do it."""
+        """Says why this device cannot do it."""
         return None
 
     def require(self, value: Any, device: torch.device) -> None:
         if why := self.refusal(value, device):
             raise Unsupported(f"{self.name}: {why}")
 
-    def prepare_process(self, value: Any, device: torch.device) -> None:
-        """Before any of the workload is made."""
-
-    def configure_torch(self, value: Any, device: torch.device) -> None:
-        """Before the model is made."""
-
-    def apply_to_model(self, value: Any, model: torch.nn.Module, settings: DeviceSettings) -> None:
-        """Changes the plain model in place, before it is made parallel."""
-
-    def apply_to_step(self, value: Any, options: StepOptions) -> None:
-        pass
-
-    def late_refusal(self, value: Any, error: str, warned: list[str], settings: DeviceSettings) -> str | None:
-        """Why it cannot be done, if this error of the first step, after these warnings, is its doing."""
+    def late_refusal(self, value: Any, error: str, warned: list[str]) -> str | None:
+        """Says why it cannot be done, if it caused this error of the first step, after these warnings."""
         return None
 
-    def evidence(self, value: Any, settings: DeviceSettings, seen: Observation) -> Evidence | None:
-        """From one observed step. None if there is nothing to say, as when it is off."""
+    def evidence(self, value: Any, setup: Setup, trace: OperatorTrace) -> Evidence | None:
+        """Says whether it acted, from one step after the timed window. None means nothing to say."""
         return None
 
-    def process_evidence(self, value: Any, settings: DeviceSettings, device: torch.device) -> Evidence | None:
-        """From the state of the process, after the timed window."""
+    def own_use(self, value: Any, setup: Setup, trace: OperatorTrace) -> Evidence | None:
+        """Where it is off, says whether the user's code has its effect all the same."""
+        found = self.evidence(True, setup, trace) if value is False else None
+        return Evidence("in_effect", found.seen) if found and found.state == "acted" else None
+
+    def warning(self, value: Any, trace: OperatorTrace) -> str | None:
+        """Gives what the reader of a timing must be told."""
         return None
-
-    def warning(self, value: Any, device: torch.device) -> str | None:
-        """What the reader of a timing must be told."""
-        return None
-
-
-def verdict(acted: bool | None, seen: str) -> Evidence:
-    return Evidence("nothing_to_act_on" if acted is None else "acted" if acted else "no_effect", seen)
 
 
 def backend(device: torch.device) -> Backend:

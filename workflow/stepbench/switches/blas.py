@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
+from stepbench import backends
 from stepbench.errors import Unsupported
-from stepbench.hardware import backends
-from stepbench.records import Evidence
-from stepbench.switches.base import BaseSwitch, Place, backend, verdict
+from stepbench.switches.base import (
+    BaseSwitch,
+    Place,
+    Setup,
+    backend,
+)
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.settings.training import DeviceSettings
 
 _VARIABLES = {
     library: variables for each in backends.every() for library, variables in each.blas_variables.items()
@@ -22,11 +26,10 @@ _VARIABLES = {
 
 class Blas(BaseSwitch):
     name = "blas"
-    values = Literal.__getitem__(("default", *_VARIABLES))
+    choices = ("default", *_VARIABLES)
     default = "default"
     description = "the library for matrix products"
-    needs_training = False
-    added = False
+    scope = "ranks"
     position = 20
 
     def worth_trying(self, place: Place) -> list[str]:
@@ -49,8 +52,8 @@ class Blas(BaseSwitch):
         if (library := backend(device).blas_in_effect(torch)) != value:
             raise Unsupported(f"blas: torch does not use {value} on this GPU, and keeps {library}")
 
-    def process_evidence(self, value: str, settings: DeviceSettings, device: torch.device) -> Evidence | None:
+    def evidence(self, value: str, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         import torch
 
-        library = backend(device).blas_in_effect(torch)
+        library = backend(trace.device).blas_in_effect(torch)
         return verdict(value in ("default", library), f"torch prefers {library}") if library else None

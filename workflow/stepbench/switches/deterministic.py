@@ -5,22 +5,22 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from stepbench.hardware import backends
-from stepbench.records import Evidence
-from stepbench.switches.base import BaseSwitch, Observation, verdict
+from stepbench import backends
+from stepbench.switches.base import (
+    BaseSwitch,
+    Setup,
+)
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.settings.training import DeviceSettings
-
 
 class Deterministic(BaseSwitch):
     name = "deterministic"
-    values = bool
+    choices = (False, True)
     default = False
     description = "only deterministic algorithms"
-    added = False
     position = 130
 
     def variables(self, value: bool) -> Mapping[str, str]:
@@ -34,13 +34,11 @@ class Deterministic(BaseSwitch):
         if value:
             torch.use_deterministic_algorithms(True)
 
-    def late_refusal(
-        self, value: bool, error: str, warned: list[str], settings: DeviceSettings
-    ) -> str | None:
+    def late_refusal(self, value: bool, error: str, warned: list[str]) -> str | None:
         is_its_doing = value and "does not have a deterministic implementation" in error
         return error.split(",")[0] if is_its_doing else None
 
-    def evidence(self, value: bool, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+    def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         import torch
 
         if not value:

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import Any
 
-from stepbench.records import Evidence
-from stepbench.switches.base import BaseSwitch, Observation, Place, StepOptions, verdict
+from stepbench.switches.base import (
+    BaseSwitch,
+    Edit,
+    Place,
+    Run,
+    ScriptHooks,
+    Setup,
+    StepOptions,
+)
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
-if TYPE_CHECKING:
-    from stepbench.settings.training import DeviceSettings
+_FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
 
 
 class FusedOptimizer(BaseSwitch):
     name = "fused_optimizer"
-    values = bool
+    choices = (False, True)
     default = False
-    description = "PyTorch's fused optimiser kernels"
-    added = False
+    description = "PyTorch's fused kernels for Adam, AdamW, SGD and Adagrad"
     position = 110
 
     def worth_trying(self, place: Place) -> list[bool]:
@@ -26,10 +32,29 @@ class FusedOptimizer(BaseSwitch):
         # None, not False, leaves torch its default: multi-tensor on a GPU.
         options.optimizer["fused"] = value or None
 
-    def evidence(self, value: bool, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+    def attach(self, value: bool, script: ScriptHooks) -> None:
+        import torch
+
+        def fused(init: Run) -> Run:
+            def fused_init(optimizer: object, *args: Any, **kwargs: Any) -> None:
+                try:
+                    init(optimizer, *args, **{**kwargs, "foreach": None, "fused": True})
+                except (RuntimeError, TypeError) as error:
+                    script.refuse(f"fused_optimizer: {error}")
+
+            return fused_init
+
+        for name in _FUSABLE:
+            script.wrap(getattr(torch.optim, name), "__init__", fused)
+
+    def edit(self, value: bool, device_type: str) -> Edit:
+        line = "optimizer = torch.optim.AdamW(..., fused=True)  # or its Adam, SGD or Adagrad"
+        return Edit("where the optimiser is made", [line], 'optim="adamw_torch_fused"')
+
+    def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:
             return None
-        if settings.optimizer == "lamb":
+        if setup.settings.get("optimizer") == "lamb":
             return verdict(None, "LAMB has only its multi-tensor form")
-        fused = [name for name in seen.operators if name.startswith("aten::_fused_") and name.endswith("_")]
+        fused = [name for name in trace.operators if name.startswith("aten::_fused_") and name.endswith("_")]
         return verdict(bool(fused), ", ".join(fused) or "no fused optimiser kernel ran")

@@ -4,41 +4,44 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stepbench.records import Evidence
-from stepbench.switches.base import BaseSwitch, Place, backend, verdict
+from stepbench.switches.base import (
+    BaseSwitch,
+    Place,
+    Setup,
+    backend,
+)
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
     import torch
 
-    from stepbench.settings.training import DeviceSettings
-
 
 class GemmTuning(BaseSwitch):
     name = "gemm_tuning"
-    values = bool
+    choices = (False, True)
     default = False
     description = "tune each GEMM shape once with TunableOp, and replay the result"
-    needs_training = False
-    added = False
+    scope = "ranks"
     position = 30
     starts_slowly = True
 
     def worth_trying(self, place: Place) -> list[bool]:
-        return [True] * any(each.has_tunable_op for each in place.backends)
+        return [True] if any(each.has_tunable_op for each in place.backends) else []
 
     def refusal(self, value: bool, device: torch.device) -> str | None:
         if value and not backend(device).has_tunable_op:
             return "TunableOp exists only for CUDA and ROCm devices"
         return None
 
-    def process_evidence(
-        self, value: bool, settings: DeviceSettings, device: torch.device
-    ) -> Evidence | None:
+    def own_use(self, value: bool, setup: Setup, trace: OperatorTrace) -> None:
+        """`evidence` already looks for that."""
+
+    def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         import torch
 
-        is_on = backend(device).has_tunable_op and torch.cuda.tunable.is_enabled()
+        is_on = backend(trace.device).has_tunable_op and torch.cuda.tunable.is_enabled()
         if not value:
-            if is_on and "PYTORCH_TUNABLEOP_ENABLED" not in settings.env:
+            if is_on and "PYTORCH_TUNABLEOP_ENABLED" not in setup.settings["env"]:
                 return verdict(False, "false, but the shell's PYTORCH_TUNABLEOP_ENABLED turns it on")
             return None
         solutions = [result[2] for result in torch.cuda.tunable.get_results()]  # type: ignore[index]

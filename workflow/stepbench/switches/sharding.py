@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
-from stepbench.records import Evidence
-from stepbench.settings.base import Count
-from stepbench.settings.names import hooks
-from stepbench.switches.base import BaseSwitch, Observation, Place, StepOptions, verdict
+from stepbench.switches.base import BaseSwitch, Numbers, Place, Setup, StepOptions
 from stepbench.switches.precision import half_type
-
-if TYPE_CHECKING:
-    from stepbench.settings.training import DeviceSettings
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 
 class Sharding(BaseSwitch):
     name = "sharding"
-    values = Literal["none", "fsdp", "hsdp"]
+    choices = ("none", "fsdp", "hsdp")
     default = "none"
     description = "DDP; FSDP2 over all ranks; or FSDP2 within each replica"
     position = 140
 
     def worth_trying(self, place: Place) -> list[str]:
-        return ["none", "fsdp"] * (place.ranks > 1)
+        return ["none", "fsdp"] if place.ranks > 1 else []
 
     def parse(self, given: Any) -> Any:
         return "none" if given is None else given
 
-    def check(self, value: str, settings: DeviceSettings) -> None:
-        if value != "none" and settings.accumulate_dtype != "fp32":
+    def check(self, value: str, setup: Setup) -> None:
+        if value != "none" and setup.settings["accumulate_dtype"] != "fp32":
             raise ValueError(
                 "accumulate_dtype: FSDP2 adds up gradients in the type that `allreduce_dtype` gives"
             )
@@ -36,67 +31,70 @@ class Sharding(BaseSwitch):
     def apply_to_step(self, value: str, options: StepOptions) -> None:
         options.sharding = value
 
-    def late_refusal(self, value: str, error: str, warned: list[str], settings: DeviceSettings) -> str | None:
+    def late_refusal(self, value: str, error: str, warned: list[str]) -> str | None:
         if value == "none" or "mixed torch.Tensor and DTensor" not in error:
             return None
         return "a weight is used outside the call of its own block, where a rank holds only a part of it"
 
-    def evidence(self, value: str, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+    def evidence(self, value: str, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if value == "none":
             return None
-        if hooks(settings).ranks() == 1:
+        if setup.ranks == 1:
             return verdict(None, "there is one rank")
-        gathers, scatters = seen.count("c10d::_?all_?gather"), seen.count("c10d::_?reduce_scatter")
-        replicas, shards = seen.mesh
+        gathers, scatters = trace.count("c10d::_?all_?gather"), trace.count("c10d::_?reduce_scatter")
+        replicas, shards = trace.mesh
         text = (
-            f"a rank holds {seen.held_share:.0%} of the weights, as one of {shards} in each of {replicas} "
-            f"replica{'s' * (replicas > 1)}; {gathers} all-gathers and {scatters} reduce-scatters"
+            f"a rank holds {trace.held_share:.0%} of the weights, as one of {shards} in each of {replicas} "
+            f"{'replicas' if replicas > 1 else 'replica'}; "
+            f"{gathers} all-gathers and {scatters} reduce-scatters"
         )
         return verdict(bool(gathers and scatters), text)
 
 
 class Replicas(BaseSwitch):
     name = "replicas"
-    values = Count | None
+    choices = (None,)
+    numbers = Numbers(int, ge=1)
     default = None
     description = "for `hsdp`; else one on each node, or two on a single node of 4, 6, 8... ranks"
     position = 150
 
-    def check(self, value: int | None, settings: DeviceSettings) -> None:
-        ranks = hooks(settings).ranks()
-        if value and settings.sharding == "hsdp" and (ranks % value or ranks == value > 1):
+    def check(self, value: int | None, setup: Setup) -> None:
+        ranks = setup.ranks
+        if value and setup.settings["sharding"] == "hsdp" and (ranks % value or ranks == value > 1):
             raise ValueError(f"replicas: {value} must divide the {ranks} ranks into groups of two or more")
 
     def apply_to_step(self, value: int | None, options: StepOptions) -> None:
         options.replicas = value
 
-    def evidence(self, value: int | None, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+    def evidence(self, value: int | None, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:
-            is_plain = seen.options.sharding == "hsdp" and seen.mesh[0] == 1 < seen.mesh[1]
+            is_plain = setup.settings["sharding"] == "hsdp" and trace.mesh[0] == 1 < trace.mesh[1]
             return verdict(None, "these ranks make one replica, so `hsdp` is `fsdp`") if is_plain else None
-        if seen.options.sharding != "hsdp":
+        if setup.settings["sharding"] != "hsdp":
             return verdict(None, "only `hsdp` has replicas")
-        return verdict(seen.mesh[0] == value, f"the mesh is {seen.mesh[0]} x {seen.mesh[1]}")
+        return verdict(trace.mesh[0] == value, f"the mesh is {trace.mesh[0]} x {trace.mesh[1]}")
 
 
 class GatherDtype(BaseSwitch):
     name = "gather_dtype"
-    values = Literal["fp32", "bf16"]
+    choices = ("fp32", "bf16")
     default = "fp32"
     description = "under `sharding`: the type in which weights are gathered and used"
     position = 160
+    coarsens_rounding = True
 
-    def check(self, value: str, settings: DeviceSettings) -> None:
-        if value == "bf16" and settings.precision not in ("bf16", "fp8"):
+    def check(self, value: str, setup: Setup) -> None:
+        if value == "bf16" and setup.settings["precision"] not in ("bf16", "fp8"):
             raise ValueError("gather_dtype: bf16 needs `precision` bf16 or fp8")
 
     def apply_to_step(self, value: str, options: StepOptions) -> None:
         options.gather_type = half_type(value)
 
-    def evidence(self, value: str, settings: DeviceSettings, seen: Observation) -> Evidence | None:
+    def evidence(self, value: str, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if value == "fp32":
             return None
-        if seen.mesh[1] == 1:
+        if trace.mesh[1] == 1:
             return verdict(None, "nothing is sharded")
-        kinds = seen.types_of("c10d::_?all_?gather")
+        kinds = trace.types_of("c10d::_?all_?gather")
         return verdict(value in kinds, f"gathered as {' and '.join(sorted(kinds))}")

@@ -1,52 +1,43 @@
-"""Finds out whether each switch acted, from one more micro-batch and update under the profiler."""
+"""The evidence for those settings of a training workload that are not built-in switches."""
 
-from collections.abc import Callable
-
-import torch
 import torch.distributed as dist
 
-from stepbench import switches
-from stepbench.records import Evidence, RankReport, digest
-from stepbench.settings.names import hooks
-from stepbench.settings.training import TrainingSettings
-from stepbench.switches.base import Observation, StepOptions, verdict
-from stepbench.training import devices
-from stepbench.worker.operators import observing, traits
+from stepbench.settings.spec import Spec
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
+
+_OPTIMIZER_SETTINGS = ("optimizer", "lr", "betas", "eps", "weight_decay", "bias_correction")
+_SETTINGS_OF_MOMENTS = ("betas", "eps", "bias_correction")
 
 
-def observe(step: Callable[[], object], device: torch.device, options: StepOptions) -> Observation:
-    with observing(seen := Observation(options=options)):
-        step()
-    seen.tf32 = devices.backend(device).uses_tf32(torch)
-    return seen
-
-
-def add_traits(report: RankReport, settings: TrainingSettings, seen: Observation) -> None:
-    """What another point's run is set against, to tell whether a switch made a difference."""
-    helpers, *state = traits()
-    report.step_digest = digest([seen.calls, helpers, state])
-    report.unasked = switches.unasked(settings, seen)
-
-
-def judge(
-    settings: TrainingSettings, seen: Observation, own: dict[str, tuple[bool | None, str]]
+def of_settings(
+    spec: Spec, trace: OperatorTrace, own: dict[str, tuple[bool | None, str]], has_own_optimizer: bool
 ) -> dict[str, Evidence]:
     """`own` is what the workload says of its own switches."""
-    evidence = switches.step_evidence(settings, seen)
-    if hooks(settings).ranks() > 1:
-        averaged = bool(seen.count("c10d::(allreduce|_?reduce_scatter)|(gloo|nccl):all_reduce"))
-        joined = f"{dist.get_world_size()} ranks joined over {dist.get_backend()}"
-        never = ", and never averaged their gradients; loss() must call the model that it is given"
-        evidence["devices"] = verdict(averaged, joined + never * (not averaged))
-    if settings.env:
+    fields = type(spec.settings).model_fields
+    changed = [name for name, field in fields.items() if getattr(spec.settings, name) != field.default]
+    evidence = {}
+    if spec.ranks() > 1:
+        averaged = bool(trace.count("c10d::(allreduce|_?reduce_scatter)|(gloo|nccl):all_reduce"))
+        seen = f"{dist.get_world_size()} ranks joined over {dist.get_backend()}"
+        if not averaged:
+            seen += ", and never averaged their gradients; loss() must call the model that it is given"
+        evidence["devices"] = verdict(averaged, seen)
+    if spec.ours.env:
         evidence["env"] = Evidence("unverified", "set in every rank; whether anything reads it is unknown")
-    for name, declared in type(settings).model_fields.items():
-        is_own_switch = (name not in TrainingSettings.model_fields or settings._is_taken(name)) and hooks(
-            settings
-        ).role(name) == "switch"
-        if is_own_switch and getattr(settings, name) != declared.default:
-            evidence[name] = Evidence("unverified", "the workload gives no evidence for it")
-    for name in ("betas", "eps", "bias_correction") if settings.optimizer == "sgd" else ():
-        if getattr(settings, name) != type(settings).model_fields[name].default:
+    for name in changed:
+        if name in _OPTIMIZER_SETTINGS and has_own_optimizer:
+            evidence[name] = Evidence("unverified", "the workload makes its own optimiser")
+        elif name in _SETTINGS_OF_MOMENTS and spec.ours.optimizer == "sgd":
             evidence[name] = verdict(None, "SGD keeps no moments")
+        elif name in spec.own_names() and spec.role(name) == "switch":
+            evidence[name] = Evidence("unverified", "the workload gives no evidence for it")
     return evidence | {name: verdict(*said) for name, said in own.items()}
+
+
+def taken_names(spec: Spec) -> list[str]:
+    """Says which settings of ours do not act, since the class has given them a meaning of its own."""
+    return [
+        f"the class's `{name}` is not stepbench's setting of that name, which stays `{ours}`"
+        for name, ours in spec.settings._shadowed.items()
+        if ours
+    ]

@@ -11,7 +11,7 @@ import torch
 from stepbench.errors import Unsupported
 from stepbench.records import TunedGemm, write_whole
 from stepbench.switches.gemm_tuning import GemmTuning
-from stepbench.training.context import SCRATCH
+from stepbench.worker.context import SCRATCH
 
 
 def start_tuning(device: torch.device) -> None:

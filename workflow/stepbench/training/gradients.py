@@ -6,14 +6,12 @@ from torch import Tensor, nn
 from torch._C._distributed_c10d import GradBucket
 from torch.nn.parallel import DistributedDataParallel
 
-from stepbench import switches
-from stepbench.settings.training import TrainingSettings
+from stepbench.switches.base import StepOptions
 
 
 class Gradients:
-    def __init__(self, settings: TrainingSettings, model: nn.Module) -> None:
+    def __init__(self, options: StepOptions, model: nn.Module) -> None:
         self._parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        options = switches.step_options(settings)
         self._wire_type, self._sum_type = options.wire_type, options.sum_type
         self._sums: dict[nn.Parameter, Tensor] = {}
         self._replays_graphs = options.replays_graphs

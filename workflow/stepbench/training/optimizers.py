@@ -9,8 +9,9 @@ from stepbench.training.lamb import Lamb, initial_state
 from stepbench.training.workload import Workload
 
 
-def build_optimizer(workload: Workload, model: nn.Module, options: StepOptions) -> torch.optim.Optimizer:
-    settings = workload.settings
+def build_optimizer(
+    workload: Workload, settings: TrainingSettings, model: nn.Module, options: StepOptions
+) -> torch.optim.Optimizer:
     by_decay: dict[float, list[nn.Parameter]] = {}
     for name, parameter in model.named_parameters():
         if parameter.requires_grad:

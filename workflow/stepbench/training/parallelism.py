@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from stepbench.errors import Unsupported
 from stepbench.settings.training import TrainingSettings
-from stepbench.switches.base import Observation, StepOptions
-from stepbench.worker.layers import blocks
+from stepbench.switches.base import StepOptions
+from stepbench.switches.layers import blocks
+from stepbench.switches.trace import OperatorTrace
 from stepbench.worker.sketch import local
 
 
@@ -29,7 +30,7 @@ class Replicated:
         """For calls of the plain model that no backward pass follows."""
         return nullcontext()
 
-    def describe(self, seen: Observation) -> None:
+    def describe(self, seen: OperatorTrace) -> None:
         pass
 
 
@@ -75,7 +76,7 @@ class Sharded(Replicated):
         finally:
             self.model.reshard()
 
-    def describe(self, seen: Observation) -> None:
+    def describe(self, seen: OperatorTrace) -> None:
         weights = list(self.model.parameters())
         seen.mesh = self._mesh
         seen.held_share = sum(local(each).numel() for each in weights) / sum(map(Tensor.numel, weights))

@@ -6,8 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from stepbench.settings.names import hooks
-from stepbench.settings.training import TrainingSettings
+from stepbench.settings.training import TrainingSettings, device_spec
 
 # Of the share x of the schedule that has passed, and the warm-up's share w.
 _AFTER_WARM_UP: dict[str, Callable[[float, float], float]] = {
@@ -53,7 +52,7 @@ class Schedule:
         if self._waits and getattr(optimizer, "_step_supports_amp_scaling", False):
             # Only the device knows whether such an optimiser skipped, so the device looks the rate up.
             steps = (
-                max(settings.warmup_steps + settings.steps, hooks(settings).profiled_steps()[1])
+                max(settings.warmup_steps + settings.steps, device_spec(settings).profiled_steps()[1])
                 + _SPARE_STEPS
             )
             self._table = torch.tensor(

@@ -5,7 +5,7 @@ import itertools
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
@@ -18,35 +18,34 @@ from torch.utils._pytree import tree_map_only
 
 from stepbench import switches
 from stepbench.errors import Unsupported
-from stepbench.records import Evidence, RankReport
-from stepbench.settings.training import TrainingSettings
+from stepbench.settings.training import TrainingSettings, device_spec
+from stepbench.switches.trace import OperatorTrace
 from stepbench.training import checkpoints, contract, evidence, parallelism
+from stepbench.training.engine import Engine, StepOutput
 from stepbench.training.gradients import Gradients
 from stepbench.training.lamb import Lamb
-from stepbench.training.loop import Step
 from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
 from stepbench.training.workload import Batch, Workload
 from stepbench.worker import flops, guard_client
 from stepbench.worker.compiling import compiled_graphs
+from stepbench.worker.protocol import WorkerReport
+from stepbench.worker.recorder import Steps
 
-COUNTED_BATCHES = 4
-_OPTIMIZER_SETTINGS = ("optimizer", "lr", "betas", "eps", "weight_decay", "bias_correction")
 
+class Trainer(Engine):
+    flops_advice = "; give `flops` in work()"
 
-class Trainer:
     def __init__(self, workload: Workload, accelerator: Accelerator, **instead: object) -> None:
         """`instead` holds switches that are applied in place of the workload's, which it does not see."""
-        self.workload = workload
-        instead = {name: value for name, value in instead.items() if not workload.settings._is_taken(name)}
-        self.settings: TrainingSettings = (
-            workload.settings.model_copy(update=instead) if instead else workload.settings
-        )
+        self.workload, self._spec = workload, device_spec(workload.settings)
+        self.setup = self._spec.setup(**instead)
+        self.settings: TrainingSettings = self._spec.ours.model_copy(update=instead)
         self.accelerator = accelerator
         self.device: torch.device = accelerator.device
-        switches.configure_torch(self.settings, self.device)
-        self._options = switches.step_options(self.settings)
+        switches.configure_torch(self.setup, self.device)
+        self._options = switches.step_options(self.setup)
         self._around_forward = _nested(self._options.around_forward, self.device.type)
 
         seed_all(self.settings.seed)
@@ -58,27 +57,29 @@ class Trainer:
             else contract.model(workload).to(self.device).train()
         )
         seed_all(self.settings.seed, accelerator.process_index + 1)
-        switches.apply_to_model(self.model, self.settings)
+        switches.apply_to_model(self.model, self.setup)
         self._ranks = parallelism.spread(self.model, self.settings, self._options, accelerator)
         self.parallel_model = self._ranks.model
         workload.before_training(self.model)
         self.parameters = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         self._own_optimizer = workload.optimizer(self.model)
-        self.optimizer = self._own_optimizer or build_optimizer(workload, self.model, self._options)
+        self.optimizer = self._own_optimizer or build_optimizer(
+            workload, self.settings, self.model, self._options
+        )
         self.loss_scale = LossScale(self._options, self.device)
         self.schedule = Schedule(self.settings, self.optimizer, self.device)
-        self.gradients = Gradients(self.settings, self.parallel_model)
+        self.gradients = Gradients(self._options, self.parallel_model)
         self.batches = contract.batches(workload, workload.batches())
-        self._steps_taken = 0
+        self._last: StepOutput | None = None
         self._is_preparing = guard_client.GUARD in os.environ
         self._graphs_before_window = compiled_graphs()
 
-    def step(self) -> Step:
-        self._steps_taken += 1
-        with switches.refusals_as_unsupported(self.settings) if self._steps_taken == 1 else nullcontext():
-            return self.update(self.accumulate(self.settings.accumulation))
+    def step(self) -> StepOutput:
+        with nullcontext() if self._last else switches.refusals_as_unsupported(self.setup):
+            self._last = self.update(self.accumulate(self.settings.accumulation))
+        return self._last
 
-    def accumulate(self, micro_batches: int) -> Step:
+    def accumulate(self, micro_batches: int) -> StepOutput:
         """Leaves the gradients of the mean loss, averaged over ranks, in the parameters."""
         work, losses, data_wait_s = Counter[str](), [], 0.0
         for number in range(1, micro_batches + 1):
@@ -100,7 +101,7 @@ class Trainer:
             if not is_last:
                 self.gradients.set_aside(is_first=number == 1)
             losses.append(loss.detach())
-        return Step(dict(work), sum(losses[1:], losses[0]), data_wait_s=data_wait_s)
+        return StepOutput(dict(work), sum(losses[1:], losses[0]), data_wait_s=data_wait_s)
 
     def _end_preparation(self) -> None:
         """What a user's class has written up to its first batch is kept for the point's later launches."""
@@ -108,12 +109,12 @@ class Trainer:
         self.accelerator.wait_for_everyone()
         guard_client.ask(guard_client.TRAINING_BEGINS)
 
-    def update(self, step: Step) -> Step:
+    def update(self, step: StepOutput) -> StepOutput:
         step = self.optimise(step)
         self.workload.after_step(self.model)
         return step
 
-    def optimise(self, step: Step) -> Step:
+    def optimise(self, step: StepOutput) -> StepOutput:
         if self.settings.clip_norm and not isinstance(self.optimizer, Lamb):  # which clips as it updates
             self.loss_scale.scaler.unscale_(self.optimizer)
             torch.nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_norm)
@@ -133,63 +134,73 @@ class Trainer:
         start_moments(self.optimizer, self.settings)
         checkpoints.load(path, self.model, self.optimizer)
 
-    def is_settled(self, last: Step) -> bool:
-        return not last.skipped or self.loss_scale.static is not None
+    def is_settled(self) -> bool:
+        return not (self._last and self._last.skipped) or self.loss_scale.static is not None
 
     def open_window(self) -> None:
         self._graphs_before_window = compiled_graphs()
 
-    def describe(self, report: RankReport) -> None:
-        report.params = sum(parameter.numel() for parameter in self.parameters)
+    def close_window(self, report: WorkerReport) -> None:
+        report.has_loader = True
         if late := compiled_graphs() - self._graphs_before_window:
             report.warnings.append(
                 f"{late} graphs were compiled inside the timed window; raise `warmup_steps`"
             )
-        # A second micro-batch only where a switch acts between two.
-        between = self._options.averages_every_micro_batch or self._options.sum_type is not None
-        micro_batches = min(self.settings.accumulation, 1 + between)
-        seen = evidence.observe(
-            lambda: self.update(self.accumulate(micro_batches)), self.device, self._options
-        )
-        seen.sent_as, seen.summed_as = self.gradients.sent_as, self.gradients.summed_as
-        self._ranks.describe(seen)
+        super().close_window(report)
+
+    def trained_parameters(self) -> Iterable[torch.Tensor]:
+        return self.parameters
+
+    def observed_step(self) -> Steps:
+        """It has a second micro-batch only where a switch acts between two."""
+        acts_between = self._options.averages_every_micro_batch or self._options.sum_type is not None
+        self.update(self.accumulate(min(self.settings.accumulation, 2 if acts_between else 1)))
+        yield from ()
+
+    def complete_trace(self, trace: OperatorTrace) -> None:
+        trace.sent_as, trace.summed_as = self.gradients.sent_as, self.gradients.summed_as
+        self._ranks.describe(trace)
+
+    def add_evidence(self, trace: OperatorTrace, report: WorkerReport) -> None:
         with torch.no_grad(), self._around_forward(), self._ranks.outside_a_step():
             own = contract.evidence(self.workload, self.model, self._on_device(next(self.batches)))
-        report.evidence = evidence.judge(self.settings, seen, own)
-        evidence.add_traits(report, self.settings, seen)
-        report.warnings += switches.timing_warnings(self.settings, self.device)
-        for name in _OPTIMIZER_SETTINGS if self._own_optimizer else ():
-            if getattr(self.settings, name) != type(self.settings).model_fields[name].default:
-                report.evidence[name] = Evidence("unverified", "the workload makes its own optimiser")
-        if report.work and report.work.flops is None:
-            try:
-                with self._ranks.outside_a_step():
-                    report.work.flops = self._flops_per_sample(report.warnings) * report.work.samples or None
-            except Exception as error:  # the timing stands without them
-                report.warnings.append(f"FLOPs cannot be counted ({error!r:.200}); give `flops` in work()")
+        report.evidence |= evidence.of_settings(self._spec, trace, own, bool(self._own_optimizer))
+        report.warnings += evidence.taken_names(self._spec)
 
-    def _flops_per_sample(self, warnings: list[str]) -> float:
-        samples, counts, frozen = [], [], [not each.requires_grad for each in self.model.parameters()]
+    def count_flops(self, count: flops.FlopCount) -> Steps:
+        """It takes only forward passes, without gradients."""
+        count.has_frozen_layers = not all(each.requires_grad for each in self.model.parameters())
         layers = set(self.model.modules())
 
         def note_weights(module: torch.nn.Module, _: object) -> None:
-            frozen.append(module not in layers and any(True for _ in module.parameters(recurse=False)))
+            if module not in layers and any(True for _ in module.parameters(recurse=False)):
+                count.has_frozen_layers = True
 
-        for batch in itertools.islice(self.batches, COUNTED_BATCHES):
-            samples.append(contract.work(self.workload, batch)["samples"])
-            forward = functools.partial(self.workload.loss, self.model, self._on_device(batch))
-            with self._around_forward(), register_module_forward_pre_hook(note_weights):
-                counts.append(flops.of_step(self.model, forward))
-        if len({count / size for count, size in zip(counts, samples, strict=True)}) > 1:
-            warnings.append(
-                f"FLOPs vary by batch, and are estimated from {COUNTED_BATCHES}; give `flops` in work()"
-            )
-        if any(frozen):
-            warnings.append("FLOPs are counted as if frozen layers trained too; give `flops` in work()")
-        return sum(counts) / sum(samples)
+        try:
+            with self._ranks.outside_a_step(), flops.uncompiled():
+                for batch in itertools.islice(self.batches, flops.COUNTED_BATCHES):
+                    samples, on_device = (
+                        contract.work(self.workload, batch)["samples"],
+                        self._on_device(batch),
+                    )
+                    with (
+                        torch.no_grad(),
+                        self._around_forward(),
+                        register_module_forward_pre_hook(note_weights),
+                        count.forward_pass(self.model),
+                    ):
+                        self.workload.loss(self.model, on_device)
+                    count.end_step(samples)
+        except Exception as error:  # The timing stands without them.
+            count.error = error
+        yield from ()
+
+    def keep_one_shape(self) -> bool:
+        self.batches = _of_one_shape(self.batches)
+        return True
 
     def _on_device(self, batch: Batch) -> Batch:
-        """A plain dict on every device, so that what works on a CPU works on a GPU."""
+        """Gives a plain dict on every device, so that what works on a CPU works on a GPU."""
         if self.device.type == "cpu":
             return dict(batch)
         return tree_map_only(torch.Tensor, self._sent, dict(batch))
@@ -202,10 +213,17 @@ class Trainer:
         return whole.pin_memory().to(self.device, non_blocking=True)
 
 
+def _of_one_shape(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Yields copies of one batch. The loader still makes its own, since it may be what leaks."""
+    first = dict(next(batches))
+    for _ in itertools.chain([first], batches):
+        yield tree_map_only(torch.Tensor, lambda tensor: tensor.detach().clone(), first)
+
+
 def _nested(
     contexts: list[Callable[[str], AbstractContextManager[object]]], device_type: str
 ) -> Callable[[], AbstractContextManager[object]]:
-    """One that enters them all. It runs in the timed step, so a single one is left bare."""
+    """Gives one context that enters them all. It runs in the timed step, so a single one is left bare."""
     if len(contexts) < 2:
         return functools.partial(contexts[0], device_type) if contexts else nullcontext
     inner = _nested(contexts[1:], device_type)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stepbench.settings.training import TrainingSettings
-from stepbench.training.context import Context
+from stepbench.worker.context import Context
 
 if TYPE_CHECKING:
     import torch

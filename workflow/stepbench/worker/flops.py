@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 from unittest.mock import patch
 
@@ -13,14 +14,46 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from stepbench.worker.protocol import WorkerReport
+
 BACKWARD_TOO = 3.0
+COUNTED_BATCHES = 4
 
 
-def of_step(model: nn.Module, forward: Callable[[], object]) -> float:
-    """The same under every switch, since nothing is compiled or recomputed here."""
-    with torch.no_grad(), uncompiled(), counting(model) as counter:
-        forward()
-    return BACKWARD_TOO * counter.get_total_flops()
+@dataclass
+class FlopCount:
+    """Adds up the forward passes of a few steps. Recomputation and compiling then change nothing."""
+
+    flops: list[float] = field(default_factory=list)
+    samples: list[float] = field(default_factory=list)
+    """These two have one entry for each step."""
+    has_frozen_layers: bool = False
+    error: Exception | None = None
+    _of_this_step: float = 0
+
+    @contextmanager
+    def forward_pass(self, model: nn.Module, factor: float = BACKWARD_TOO) -> Iterator[None]:
+        with counting(model) as counter:
+            yield
+        self._of_this_step += factor * counter.get_total_flops()
+
+    def end_step(self, samples: float) -> None:
+        self.flops.append(self._of_this_step)
+        self.samples.append(samples)
+        self._of_this_step = 0
+
+    def add_to(self, report: WorkerReport, advice: str) -> None:
+        if self.error:
+            report.warnings.append(f"FLOPs cannot be counted ({self.error!r:.200}){advice}")
+            return
+        if not (steps := len(self.flops)):
+            return
+        report.flops_per_step = sum(self.flops) / steps or None
+        report.samples_with_flops = sum(self.samples) / steps
+        if len({flops / (samples or 1) for flops, samples in zip(self.flops, self.samples)}) > 1:
+            report.warnings.append(f"FLOPs vary by batch, and are estimated from {steps} of them{advice}")
+        if self.has_frozen_layers:
+            report.warnings.append(f"FLOPs are counted as if frozen layers trained too{advice}")
 
 
 def uncompiled() -> AbstractContextManager[Any]:

@@ -10,10 +10,9 @@ import math
 from collections.abc import Generator
 
 import torch
-import torch.distributed as dist
 
-from stepbench.worker import memory
-from stepbench.worker.protocol import Growth
+from stepbench.worker import memory, ranks
+from stepbench.worker.protocol import Leak
 
 STRETCHES = 4
 _LEAST_MB_PER_STEP = {"device": 1 / 64, "heap": 1 / 8, "resident": 1.0}
@@ -34,16 +33,16 @@ class LeakWatch:
     def close(self, steps: int) -> None:
         self._steps, self._rates = steps, _growing(self._before, memory.levels_mb(self._device), steps)
 
-    def confirm(self, steps_taken: int, cap_mb: float | None) -> Generator[None, None, Growth | None]:
+    def confirm(self, steps_taken: int, cap_mb: float | None) -> Generator[None, None, Leak | None]:
         """Yields for each further step. Every rank takes the same, as long as any of them has a suspect."""
-        if not self.on_any_rank(bool(self._rates)):
+        if not ranks.on_any_rank(bool(self._rates), self._device):
             return None
         room = {gauge: self._room_mb(gauge, cap_mb) for gauge in self._rates}
         steps_left = min((room[gauge] / rate for gauge, rate in self._rates.items()), default=math.inf)
         count = max(2, min(8, self._steps // 8))
-        if not self.on_any_rank(steps_left < 2 * STRETCHES * count):
+        if not ranks.on_any_rank(steps_left < 2 * STRETCHES * count, self._device):
             rates = yield from self._steady(count)
-        elif not self.on_any_rank(steps_left < STRETCHES + 2):
+        elif not ranks.on_any_rank(steps_left < STRETCHES + 2, self._device):
             rates = yield from self._steady(1)
         else:
             # Further steps would lose the run. Without a warm-up, the growth may be the optimiser's state.
@@ -52,7 +51,7 @@ class LeakWatch:
                 gauge: rate for gauge, rate in self._rates.items() if has_warmed_up and gauge != "resident"
             }
         leaks = [
-            Growth(gauge != "device", rate, steps_taken + 1 + int(max(0, room[gauge]) / rate))
+            Leak(gauge != "device", rate, steps_taken + 1 + int(max(0, room[gauge]) / rate))
             for gauge, rate in rates.items()
             if gauge != "resident" or "heap" not in rates
         ]
@@ -70,7 +69,7 @@ class LeakWatch:
                 for gauge, earlier in found.items()
                 if gauge in rates and rates[gauge] * len(earlier) >= _STEADY * sum(earlier)
             }
-            if not self.on_any_rank(bool(found)):
+            if not ranks.on_any_rank(bool(found), self._device):
                 break
         return {gauge: sum(rates) / len(rates) for gauge, rates in found.items()}
 
@@ -85,12 +84,6 @@ class LeakWatch:
         elif device.type != "cpu" or not cap_mb:
             return memory.free_on_the_host_mb()
         return cap_mb - memory.peak_mb(device)
-
-    def on_any_rank(self, holds: bool) -> bool:
-        if not (dist.is_available() and dist.is_initialized()):
-            return holds
-        dist.all_reduce(flag := torch.tensor([float(holds)], device=self._device), dist.ReduceOp.MAX)
-        return bool(flag.item())
 
 
 def _growing(before: Levels, after: Levels, steps: int) -> Levels:

@@ -11,20 +11,18 @@ from pathlib import Path
 
 import torch
 
+from stepbench import backends
+
 _CONTEXT_MB = 1024
 """What a process takes of a GPU beside its allocator's blocks."""
 
 
 def peak_mb(device: torch.device) -> float:
-    """The tensors' peak on a GPU, and the process's on a CPU."""
-    if device.type != "cpu":
-        return getattr(torch, device.type).max_memory_allocated(device) / 2**20
-    # getrusage would count the peak of the process that started this one.
-    return _mb("/proc/self/status", "VmHWM")
+    return backends.of_device(torch, device).peak_memory_mb(torch, device)
 
 
 def free_on_the_host_mb() -> float:
-    """This rank's share."""
+    """Gives this rank's share of the free memory."""
     return _mb("/proc/meminfo", "MemAvailable") / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
@@ -70,7 +68,7 @@ def _mb(file: str, key: str) -> float:
 
 
 def _children() -> list[int]:
-    """And theirs."""
+    """Gives the process ids of all that descend from this process."""
     by_parent: dict[int, list[int]] = {}
     for stat in Path("/proc").glob("[0-9]*"):
         with suppress(OSError, IndexError):

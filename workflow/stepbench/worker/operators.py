@@ -1,8 +1,7 @@
-"""What a step really ran. Training stays slower once a profiler has run, so this follows the timed window."""
+"""Traces the operators that a step runs."""
 
 from __future__ import annotations
 
-import multiprocessing
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -12,8 +11,8 @@ from unittest.mock import patch
 
 import torch
 
+from stepbench.switches.trace import TYPE_NAMES, OperatorTrace
 from stepbench.worker.compiling import compiled_graphs, skipped_cuda_graphs
-from stepbench.worker.protocol import TYPE_NAMES, OperatorTrace
 
 _PRODUCT = re.compile(r"aten::(mm|addmm|bmm|baddbmm|convolution|_addmm_activation)|mkldnn::_(linear|conv).*")
 _FORWARD_ONLY = re.compile(
@@ -22,12 +21,12 @@ _FORWARD_ONLY = re.compile(
 
 
 @contextmanager
-def observing(seen: OperatorTrace) -> Iterator[None]:
-    """Fills in all but `tf32`, once the step has been taken."""
+def tracing(trace: OperatorTrace) -> Iterator[None]:
+    """Fills in the trace once the step has been taken."""
     replay = torch.cuda.CUDAGraph.replay
 
     def counted(graph: Any) -> None:
-        seen.replays += 1
+        trace.replays += 1
         replay(graph)
 
     profiler: Any = torch.autograd.profiler.profile(record_shapes=True, use_kineto=True)
@@ -48,24 +47,14 @@ def observing(seen: OperatorTrace) -> Iterator[None]:
         elif name in ("c10d::allreduce_", "c10d::_reduce_scatter_base_"):
             all_reduces += 1
         elif name in ("DistributedDataParallel.forward", "FSDP::root_pre_forward"):
-            seen.early_all_reduces = all_reduces
+            trace.early_all_reduces = all_reduces
         if _PRODUCT.fullmatch(name):
             products.update([TYPE_NAMES[kind] for kind in event.dtypes() if kind in TYPE_NAMES][-1:])
         if _FORWARD_ONLY.fullmatch(name) and start < backward_until:
-            seen.recomputed += 1
-    seen.operators, seen.calls = dict(Counter(event.name() for event in events)), dict(calls)
-    seen.product_types, seen.graphs = dict(products.most_common()), compiled_graphs()
-    seen.skips = skipped_cuda_graphs()
-
-
-def traits() -> list[int]:
-    """What a switch may change without a trace in the operators."""
-    return [
-        len(multiprocessing.active_children()),
-        torch.are_deterministic_algorithms_enabled(),
-        torch.backends.cudnn.benchmark,
-        torch.get_num_threads(),
-    ]
+            trace.recomputed += 1
+    trace.operators, trace.calls = dict(Counter(event.name() for event in events)), dict(calls)
+    trace.product_types, trace.graphs = dict(products.most_common()), compiled_graphs()
+    trace.skips = skipped_cuda_graphs()
 
 
 def _span(event: Any) -> tuple[int, int]:

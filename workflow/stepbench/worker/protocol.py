@@ -1,139 +1,147 @@
-"""What a script's processes are told, and what they answer. It loads without torch."""
+"""What a worker is asked, and what it answers. This module loads without torch."""
 
 from __future__ import annotations
 
-import re
+import json
+import os
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from stepbench.switches.trace import Evidence
 
 WORKER_REQUEST = "STEPBENCH_WORKER_REQUEST"
-"""Holds the `WorkerRequest`, as JSON."""
+"""This variable holds the `WorkerRequest`, as JSON."""
 GO, GO_AFTER_DISTURBANCE = b".", b"!"
+"""The launcher starts a rank's turn with one of these, on the pipe `go-RANK`."""
 HELLO, BEGAN, WAITS, DONE, FAILED = "hello", "began", "waits", "done", "failed"
 """A line on the pipe `news` has one of these, then the process's id, its rank and the number of ranks."""
 BUCKETS = 128
-"""Each tensor is folded, with random signs, into this many sums. That keeps distances within about 6%."""
-TYPE_NAMES = {
-    "float": "fp32",
-    "c10::BFloat16": "bf16",
-    "c10::Half": "fp16",
-    "double": "fp64",
-    **{f"c10::Float8_{kind}": "fp8" for kind in ("e4m3fn", "e5m2", "e4m3fnuz", "e5m2fnuz")},
-}
-"""By the profiler's names."""
-SETTLING_STEPS = 40
-"""At most this many are added to the warm-up while a loss scale is still falling."""
-COLD_TRIALS = 10
+"""Parity's CountSketch folds each tensor into this many sums, which keeps distances within about 6%."""
+PILOT_TRIES, COLD_TRIALS = 2, 10
+PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
+"""A pilot takes at most so many turns: its window, one to sum that up, and its trials of a cold start."""
+MOST_DISTURBED = 0.5
+"""Past this share of the turns the machine is simply busy, and all of them count."""
+
+T = TypeVar("T")
 
 
 @dataclass
 class WorkerRequest:
     task: str
-    """The name of a function in `tasks`."""
+    """Names a function in `stepbench.worker.tasks`."""
     folder: str
-    """The attempt's, for what is answered."""
+    """The attempt's folder takes the report and any other files."""
     pipes: str
-    seed: int
     warmup_steps: int
     steps: int
-    startup_timeout_s: float
     turns: int = 0
+    """The timed steps are cut into so many turns. With 0 the run is alone."""
     profiler: str | None = None
     memory_limit_mb: float | None = None
-    precision: str | None = None
-    compile: bool | str = False
-    fused_optimizer: bool = False
-    attention: str = "auto"
-    loader_workers: int | None = None
+
+    # Our trainer takes these from its settings.
+    seed: int = 0
+    startup_timeout_s: float = 0
+    switches: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def from_environment(cls) -> WorkerRequest:
+        return cls(**json.loads(os.environ[WORKER_REQUEST]))
 
 
 @dataclass
 class Step:
-    """From the end of one update to the end of the next."""
+    """Describes one step, from the end of one update to the end of the next."""
 
     ms: float = 0
-    samples: int = 0
-    micro_batches: int = 0
-    shape: list[int] = field(default_factory=list)
-    """Of the first tensor that was counted."""
+    samples: int | float = 0
+    counts: dict[str, float] = field(default_factory=dict)
+    """Holds its other work, such as `flops` and `tokens`, where the workload gives that."""
     loss: float | None = None
-    """None too where it is not finite."""
+    """It is also None where the loss is not finite."""
     has_loss: bool = False
     lr: float | None = None
     skipped: bool | None = None
-    """None without a loss scale."""
+    """Says whether an overflow skipped the update. It is None without a loss scale."""
     data_wait_s: float = 0
+
+    # The rest is found only in a script.
+    micro_batches: int = 0
+    shape: list[int] = field(default_factory=list)
+    """Gives the shape of the first tensor that was counted."""
     spare_calls: int = 0
-    """Of a model, without gradients or in evaluation mode."""
+    """Counts the calls of a model without gradients or in evaluation mode."""
     repeats: int = 0
-    """Further calls of the counted model before the same backward pass."""
+    """Counts further calls of the counted model before the same backward pass."""
     is_idle_too: bool = False
     """The trained model also ran without gradients, in training mode."""
     evaluation_s: float = 0
-    """While the trained model ran in evaluation mode."""
     graphs: int = 0
-    """That were compiled in it."""
+    """Counts the graphs that were compiled in it."""
     saves_s: list[float] = field(default_factory=list)
 
 
-@dataclass
-class OperatorTrace:
-    """One step under the profiler."""
-
-    operators: dict[str, int] = field(default_factory=dict)
-    product_types: dict[str, int] = field(default_factory=dict)
-    """Most frequent first."""
-    recomputed: int = 0
-    """Operators of the forward pass that ran inside the backward pass."""
-    early_all_reduces: int = 0
-    """Those before the last micro-batch."""
-    calls: dict[str, int] = field(default_factory=dict)
-    """By operator, shapes and types."""
-    graphs: int = 0
-    """That the process has compiled."""
-    replays: int = 0
-    """Of CUDA graphs."""
-    skips: int = 0
-    """The graphs that Inductor was asked to record, and did not."""
-    tf32: bool | None = None
-    """For matrix products. None where there is no such mode."""
-
-    def count(self, pattern: str | re.Pattern[str]) -> int:
-        return sum(calls for name, calls in self.operators.items() if re.match(pattern, name))
-
-    def types_of(self, pattern: str) -> set[str]:
-        calls = [call for call in self.calls if re.match(pattern, call)]
-        return {ours for theirs, ours in TYPE_NAMES.items() if any(f"'{theirs}'" in call for call in calls)}
-
-
-@dataclass
-class Growth:
-    """Memory that grows with every step."""
+@dataclass(frozen=True)
+class Leak:
+    """Describes memory that grows with every step."""
 
     on_host: bool
     mb_per_step: float
     runs_out_at: int
+    """Gives the step at which none is left, if it goes on so."""
+
+    def __str__(self) -> str:
+        return (
+            f"its {'host' if self.on_host else 'GPU'} memory grows by {self.mb_per_step:.3g} MiB with every "
+            f"step, and would run out at about step {self.runs_out_at:,}"
+        )
+
+
+@dataclass
+class Footprint:
+    """Says what a rank holds while it waits for its turn."""
+
+    host_mb: float
+    """This includes its loader's workers."""
+    device_share: float
+    """Gives its share of its GPU's memory."""
+    has_helpers: bool
+    """Other processes or threads work for it."""
+    cold_ms: list[float] = field(default_factory=list)
+    """For each trial turn, says how much longer its first step took than its second."""
 
 
 @dataclass
 class Sketches:
-    """What a parity pass leaves beside its file of sums."""
+    """Holds what a parity pass leaves beside its file of sums. `records.probe.Probe` explains the fields."""
 
     names: list[str] = field(default_factory=list)
     weights: list[float] = field(default_factory=list)
-    rows: list[list[int]] = field(default_factory=list)
+    rows: list[list[list[int]]] = field(default_factory=list)
     rates: list[float] = field(default_factory=list)
-    """The highest of any group, which is the same in whatever order the groups are."""
+    """Gives a script's highest learning rate in each step, which is the same in any order of its groups."""
     dropout: list[str] = field(default_factory=list)
     loss_draws: bool = False
     batch_norm: str = ""
     has_kinks: bool = False
-    arithmetic: str = "fp32"
-    """The coarsest that any part of a step used."""
+
+
+@dataclass
+class BatchSource:
+    """Says where a script's samples were counted."""
+
+    callee: str = ""
+    """Names the model or function, and is empty until a batch has been seen."""
+    axis: int = 0
+    may_be_sequence_first: bool = False
+    loader_batch: int | None = None
+    loader_workers: int = 0
 
 
 @dataclass
 class WorkerReport:
-    """One rank's answer. It is written again whenever it has grown, since the script may end at any time."""
+    """One rank's answer. It is written again whenever it has grown, since a script may end at any time."""
 
     rank: int = 0
     ranks: int = 1
@@ -141,40 +149,60 @@ class WorkerReport:
     """It holds what its task was for. Evidence and FLOPs may still be missing."""
     status: str = ""
     reason: str = ""
-    """Both are those of a failure."""
+    failed_at: float = 0
+    """These three describe a failure. When one rank fails the others follow, and the first is the cause."""
+
     device: str = ""
     gpus: int = 1
-    """That this one process uses."""
+    """Counts the GPUs that this one process uses."""
     libraries: dict[str, str] = field(default_factory=dict)
     warmup: int = 0
     steps: list[Step] = field(default_factory=list)
     turns: list[int] = field(default_factory=list)
+    """Gives the number of timed steps in each turn."""
     disturbed: list[bool] = field(default_factory=list)
-    """By turn."""
-    counted: str = ""
-    """Where the samples were taken from."""
-    batch_axis: int = 0
-    may_be_sequence_first: bool = False
+    """For each turn, says whether another process took a core during it."""
     has_loader: bool = False
-    workers: int = 0
-    loader_batch: int | None = None
-    params: int = 0
+    batches: BatchSource = field(default_factory=BatchSource)
+
+    params: int | None = None
     peak_memory_mb: float | None = None
+    build_s: float = 0
     compile_s: float | None = None
+    checkpoints_s: list[float] = field(default_factory=list)
+    """Times the checkpoints for which our trainer stopped the clock."""
+    power_w: float | None = None
     flops_per_step: float | None = None
     samples_with_flops: float = 0
-    """For each of the steps in which they were counted."""
-    seen: OperatorTrace | None = None
-    traits: list[int | bool] = field(default_factory=list)
-    """Of the process, where operators do not show them."""
-    growth: Growth | None = None
-    host_mb: float = 0
-    device_share: float = 0
-    cold_ms: list[float] = field(default_factory=list)
+    """Gives the mean samples of the steps in which FLOPs were counted."""
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    step_digest: str = ""
+    """It is equal for steps that ran the same operators on the same shapes and types."""
+    precision: str | None = None
+    """Gives the type of most of a script's products; in a parity pass, the coarsest that it used at all."""
+    leak: Leak | None = None
+    footprint: Footprint | None = None
     sketches: Sketches | None = None
     warnings: list[str] = field(default_factory=list)
+    further: dict[str, Any] = field(default_factory=dict)
+    """Holds fields of the stored `RankReport` that only one pass or workload fills, as JSON values."""
+
+    @property
+    def timed(self) -> list[Step]:
+        return self.steps[self.warmup :]
+
+    def disturbed_steps(self) -> list[bool]:
+        """For each timed step, says whether it is left out for another process's burst."""
+        quiet = undisturbed(list(range(len(self.disturbed))), self.disturbed)
+        by_step = [turn not in quiet for turn, length in enumerate(self.turns) for _ in range(length)]
+        return by_step or [False] * len(self.timed)
 
 
-def stretches(steps: int, turns: int) -> list[int]:
-    """The steps of each turn, as evenly as they divide."""
-    return [steps * (turn + 1) // turns - steps * turn // turns for turn in range(turns)]
+def undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
+    if sum(disturbed) > MOST_DISTURBED * len(disturbed):
+        return found
+    return [each for each, is_disturbed in zip(found, disturbed) if not is_disturbed]
+
+
+def rank_file(folder: object, rank: object, suffix: str) -> str:
+    return f"{folder}/rank-{rank}.{suffix}"

@@ -1,205 +1,200 @@
-"""What a pass does with a script. Each is a generator, and `yield` lets the script take one step."""
+"""What a pass does with a training loop.
+
+Each task is a generator, and its `yield` lets the loop take one step. Our trainer drives it from its own
+loop, and a script from the hook on its optimiser.
+"""
 
 from __future__ import annotations
 
 import gc
-import platform
-from collections.abc import Iterator
-from typing import Any
+import math
 
 import torch
-from torch import nn
 
-from stepbench.worker import flops, marking, memory, tf32
-from stepbench.worker.attach.imports import Run
-from stepbench.worker.attach.probe import Probe
-from stepbench.worker.attach.watcher import Watcher
-from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.compiling import compile_seconds
-from stepbench.worker.guard_client import Delay
+from stepbench import backends
+from stepbench.errors import Unsupported
+from stepbench.worker import evidence, flops, memory, ranks
 from stepbench.worker.leaks import LeakWatch
-from stepbench.worker.operators import observing, traits
-from stepbench.worker.protocol import COLD_TRIALS, SETTLING_STEPS, OperatorTrace, WorkerRequest, stretches
+from stepbench.worker.parity import ParityRecorder
+from stepbench.worker.protocol import COLD_TRIALS, PILOT_TRIES, Footprint, undisturbed
+from stepbench.worker.recorder import Steps
+from stepbench.worker.worker import Worker
 
+SETTLING_STEPS = 40
+"""At most this many are added to the warm-up while a loss scale is still falling."""
+PILOT_S = 0.5
+PILOT_WITH_HELPERS_S = 2
+"""This is long enough to use up what a loader's workers made ahead."""
 _CACHE_BYTES = 2**26
-_COUNTED_STEPS = 4
-Steps = Iterator[None]
 
 
-class Tasks:
-    def __init__(self, orders: WorkerRequest, watcher: Watcher, line: LauncherChannel) -> None:
-        self._orders, self._watcher, self._line = orders, watcher, line
-        self._tally, self._account = watcher.tally, line.account
-        self._delay = Delay()
+def timing(worker: Worker) -> Steps:
+    """Makes a timed run. Evidence, FLOPs and the check for leaks follow the window, so as not to slow it."""
+    request = worker.request
+    yield from _warm_up(worker, request.warmup_steps)
+    leaks = LeakWatch(worker.device)
+    yield from _window(worker)
+    leaks.close(request.steps)
+    worker.sum_up()
+    yield from describe(worker)
+    if worker.loop.keep_one_shape():  # Kernels that are cached for each new length would look like a leak.
+        cap_mb = worker.loop.memory_cap_mb(request.memory_limit_mb)
+        worker.report.leak = yield from leaks.confirm(len(worker.report.steps), cap_mb)
 
-    def timing(self) -> Steps:
-        orders, account = self._orders, self._account
-        yield from self._warm_up(orders.warmup_steps)
-        leaks = LeakWatch(self._tally.device)
-        account.turns = stretches(orders.steps, orders.turns)
-        if orders.turns:
-            self._line.wait_for_turn()
-        for count in account.turns or [orders.steps]:
-            yield from self._take(count)
-            account.disturbed += [self._line.wait_for_turn()] if orders.turns else []
-        leaks.close(orders.steps)
-        self._sum_up()
-        account.warnings += self._delay.warnings(
-            sum(step.ms for step in account.steps[account.warmup :]) / 1000
-        )
 
-        with observing(seen := OperatorTrace()):
-            yield
-        seen.tf32 = tf32.is_on(torch) if self._tally.device.type == "cuda" else None
-        account.seen, account.traits = seen, traits()
-        self._line.deliver()
-        varies = leaks.on_any_rank(len({tuple(step.shape) for step in account.steps[account.warmup :]}) > 1)
-        yield from self._count_flops(_COUNTED_STEPS if varies else 1)
-        if not varies:  # kernels that are cached for each new length would look like a leak
-            cap_mb = orders.memory_limit_mb if self._tally.device.type == "cpu" else None
-            account.growth = yield from leaks.confirm(len(self._tally.taken), cap_mb)
+def plain(worker: Worker) -> Steps:
+    """Takes the steps of a timed run and no more, as for a checkpoint or for tuning GEMMs."""
+    yield from _warm_up(worker, worker.request.warmup_steps)
+    yield from _window(worker)
+    worker.sum_up()
 
-    def pilot(self) -> Steps:
-        """It takes no more steps than a run, since the script may have no more."""
-        orders, account = self._orders, self._account
-        yield from self._warm_up(orders.warmup_steps)
-        self._line.wait_for_turn()
-        yield from self._take(count := (orders.steps + 2) // 3)
-        self._line.wait_for_turn()
-        account.host_mb, account.device_share = memory.footprint(self._tally.device)
-        self._sum_up()
-        others = torch.empty(_CACHE_BYTES, dtype=torch.uint8, device="cpu")
-        for _ in range(min(COLD_TRIALS, (orders.steps - count) // 2) * (self._tally.device.type == "cpu")):
-            others.add_(1)
-            self._line.wait_for_turn()
-            yield from self._take(2)
-            first, second = self._tally.read(-2)
-            account.cold_ms += [first.ms - second.ms] * (first.spare_calls == second.spare_calls)
 
-    def profile(self) -> Steps:
-        """The step before the first recorded one, if it is not the very first, lets the profiler warm up."""
-        orders = self._orders
-        lead = int(orders.warmup_steps > 1)
-        yield from self._warm_up(orders.warmup_steps - lead)
-        self._account.warmup += lead
-        if orders.profiler == "torch":
-            yield from self._under_torchs_profiler(lead)
-        else:
-            yield from self._take(lead)
-            with marking.for_a_tool(torch, self._tally.device):
-                yield from self._take(orders.steps)
-        self._sum_up()
+def trial(worker: Worker) -> Steps:
+    """Does all that a run does with one batch, to see whether that fits in memory."""
+    yield from plain(worker)
+    yield from describe(worker)
+    worker.report.peak_memory_mb = memory.peak_mb(worker.device)
 
-    def parity(self) -> Steps:
-        probe = Probe(self._watcher, self._line, is_twin=self._orders.task == "twin")
-        self._watcher.on_error = self._watcher.on_error or self._line.fail_with
-        for number in range(1, self._orders.steps + 2):
-            if number == 2 and self._orders.task != "twin":
-                with observing(seen := OperatorTrace()):
-                    yield
-                probe.note_arithmetic(seen)
-            else:
-                yield
-            if self._tally.taken[-1].skipped:
-                if number <= 2:
-                    self._line.fail("unsupported", "its gradients overflow in the first steps")
+
+def describe(worker: Worker) -> Steps:
+    yield from evidence.gather(worker.loop, worker.device, worker.report)
+    worker.channel.deliver()
+    if not any("flops" in step.counts for step in worker.report.timed):
+        yield from worker.loop.count_flops(count := flops.FlopCount())
+        count.add_to(worker.report, worker.loop.flops_advice)
+        worker.channel.deliver()
+
+
+def pilot(worker: Worker) -> Steps:
+    """Makes a short run, which shows how long a step takes and whether the point can take turns."""
+    request, report, recorder = worker.request, worker.report, worker.recorder
+    yield from _warm_up(worker, request.warmup_steps)
+    last_step = math.inf if worker.loop.is_endless else recorder.count + request.steps
+    most = request.steps if worker.loop.is_endless else (request.steps + 2) // 3
+    seconds = PILOT_WITH_HELPERS_S if worker.loop.has_helpers() else PILOT_S
+    worker.wait_for_turn()
+    for _ in range(PILOT_TRIES):  # A window that met another process's burst is taken again.
+        report.warmup = recorder.count
+        yield from _fill(worker, seconds, most)
+        if not worker.wait_for_turn() or recorder.count + most > last_step:
+            break
+    report.footprint = Footprint(*memory.footprint(worker.device), worker.loop.has_helpers())
+    worker.sum_up()
+    if request.turns and not recorder.is_on_gpu:
+        trials = min(COLD_TRIALS, len(report.timed), (last_step - recorder.count) / 2)
+        yield from _cold_starts(worker, int(trials), report.footprint)
+
+
+def profile(worker: Worker) -> Steps:
+    """Records a few steps. The step before them, unless it is the very first, lets the profiler warm up."""
+    request = worker.request
+    lead = 1 if request.warmup_steps > 1 else 0
+    yield from _warm_up(worker, request.warmup_steps - lead)
+    worker.report.warmup += lead
+    if request.profiler == "torch":
+        yield from _under_torchs_profiler(worker, lead)
+    else:
+        yield from worker.recorder.time(lead)
+        with backends.of_device(torch, worker.device).recording(torch, worker.device, ranks.meet_on_the_host):
+            # A barrier, as `recorder.time` has, would show as communication.
+            worker.recorder.restart()
+            yield from _take(request.steps)
+            worker.recorder.now()
+    worker.sum_up()
+
+
+def parity(worker: Worker) -> Steps:
+    """Sketches each step's gradients and update. It takes one more, as a second optimiser updates late."""
+    is_twin = worker.request.task == "twin"
+    with ParityRecorder(worker.channel, is_twin) as sketches:
+        worker.loop.start_parity(sketches)
+        for number in range(1, worker.request.steps + 2):
+            if not (yield from worker.loop.parity_step(number)):
                 return
-            probe.end_step()
             if number >= 2:
-                self._sum_up()
+                worker.sum_up()
 
-    twin = parity
 
-    def _warm_up(self, count: int) -> Steps:
-        yield from (None for _ in range(count))
-        while self._tally.taken[-1].skipped and len(self._tally.taken) < count + SETTLING_STEPS:
-            yield
-        self._account.warmup = len(self._tally.taken)
-        # A full collection over torch's own objects takes a tenth of a second, and would land in some step.
-        gc.freeze()
+twin = parity
 
-    def _take(self, count: int) -> Steps:
-        self._tally.restart()
-        self._delay.start()
-        for _ in range(count):
-            yield
-        self._tally.now()
-        self._delay.stop()
 
-    def _under_torchs_profiler(self, lead: int) -> Steps:
-        if not torch.profiler.kineto_available():
-            self._line.fail(
-                "unsupported", f"torch {torch.__version__} was built without its profiler, Kineto"
-            )
-        kinds, device = torch.profiler.ProfilerActivity, self._tally.device
-        with torch.profiler.profile(
-            activities=[kinds.CPU, *([] if device.type == "cpu" else [getattr(kinds, device.type.upper())])],
-            schedule=torch.profiler.schedule(wait=0, warmup=lead, active=self._orders.steps, repeat=1),
-            record_shapes=True,
-            on_trace_ready=lambda done: done.export_chrome_trace(self._line.path("trace.json.gz")),
-        ) as recorder:
-            for count in (lead, self._orders.steps):
-                self._tally.restart()
-                for number in range(1, count + 1):
-                    yield
-                    # The device runs behind the host, and its kernels must fall inside the edges.
-                    if number == count:
-                        self._tally.now()
-                    recorder.step()
+def _take(count: int) -> Steps:
+    for _ in range(count):
+        yield
 
-    def _count_flops(self, steps: int) -> Steps:
-        """Only the forward pass is counted, so that recomputation adds nothing."""
-        account, total = self._account, [0.0]
 
-        def counted(model: object, run: Run) -> Run:
-            if not isinstance(model, nn.Module):
-                return run
+def _warm_up(worker: Worker, count: int) -> Steps:
+    yield from _take(count)
+    while count and not worker.loop.is_settled() and worker.recorder.count < count + SETTLING_STEPS:
+        yield
+    worker.report.warmup = worker.recorder.count
+    # A full collection over torch's own objects takes a tenth of a second, and would land in some step.
+    gc.freeze()
+    worker.loop.open_window()
 
-            def count(*args: Any, **kwargs: Any) -> Any:
-                trains = torch.is_grad_enabled() and any(each.requires_grad for each in model.parameters())
-                with flops.counting(model) as counter:
-                    output = run(*args, **kwargs)
-                if trains or not self._watcher.trains(model):
-                    total[0] += counter.get_total_flops() * (flops.BACKWARD_TOO if trains else 1)
-                if trains and not all(each.requires_grad for each in model.parameters()):
-                    account.warnings.append("FLOPs are counted as if frozen layers trained too")
-                return output
 
-            return count
+def _window(worker: Worker) -> Steps:
+    """Takes the timed steps. After each turn, other points run and this one is stopped."""
+    steps, turns, report = worker.request.steps, worker.request.turns, worker.report
+    if not turns:
+        yield from worker.recorder.time(steps)
+        return
+    report.turns = [steps * (turn + 1) // turns - steps * turn // turns for turn in range(turns)]
+    worker.wait_for_turn()
+    for count in report.turns:
+        yield from worker.recorder.time(count)
+        report.disturbed.append(worker.wait_for_turn())
 
-        def give_up(error: Exception) -> None:
-            account.warnings.append(f"FLOPs cannot be counted ({error!r:.200})")
-            self._line.end()
 
-        self._watcher.wrappers.append(counted)
-        on_error, self._watcher.on_error = self._watcher.on_error, give_up
-        with flops.uncompiled():
-            yield from (None for _ in range(steps))
-        self._watcher.wrappers.remove(counted)
-        self._watcher.on_error = on_error
-        account.flops_per_step = total[0] / steps or None
-        account.samples_with_flops = sum(each.step.samples for each in self._tally.taken[-steps:]) / steps
-        account.warnings += [f"FLOPs vary by batch, and are estimated from {steps} steps"] * (steps > 1)
-        self._line.deliver()
+def _fill(worker: Worker, seconds: float, most: int) -> Steps:
+    """Takes one step, and then as many as fill the time on the slowest rank."""
+    recorder, first = worker.recorder, worker.recorder.count
+    yield from recorder.time(1)
+    if worker.report.ranks > 1 and not ranks.are_joined():  # Such ranks could not agree on a count.
+        yield from recorder.time(most - 1)
+        return
+    seconds = ranks.largest(seconds, worker.device)
+    for _ in range(2):  # The first step may be unlike the rest.
+        steps = recorder.read(first)
+        spent_s = ranks.largest(sum(step.ms for step in steps) / 1000, worker.device)
+        wanted = round((seconds / spent_s - 1) * len(steps))
+        yield from recorder.time(min(most - len(steps), max(0, wanted)))
 
-    def _sum_up(self) -> None:
-        account, device = self._account, self._tally.device
-        account.steps, account.is_whole = self._tally.read(), True
-        account.peak_memory_mb, account.compile_s = memory.peak_mb(device), compile_seconds()
-        groups = (group for each in self._watcher.optimizers for group in each.param_groups)
-        account.params = sum(
-            {
-                id(each): each.numel() for group in groups for each in group["params"] if each.requires_grad
-            }.values()
-        )
-        account.device = (
-            "cpu" if device.type == "cpu" else getattr(torch, device.type).get_device_name(device)
-        )
-        account.libraries = {"python": platform.python_version(), "torch": str(torch.__version__)}
-        if device.type == "cuda":
-            used = sum(bool(torch.cuda.max_memory_allocated(n)) for n in range(torch.cuda.device_count()))
-            account.gpus = max(1, used) if account.ranks == 1 else 1
-            account.libraries["rocm" if torch.version.hip else "cuda"] = str(
-                torch.version.hip or torch.version.cuda
-            )
-        self._line.deliver()
+
+def _cold_starts(worker: Worker, trials: int, footprint: Footprint) -> Steps:
+    """Measures what a turn's first step pays for emptied caches and for waking its threads."""
+    other_work = torch.empty(_CACHE_BYTES, dtype=torch.uint8, device="cpu")
+    extra_ms, disturbed = [], []
+    other_work.add_(1)
+    worker.wait_for_turn()
+    for _ in range(trials):
+        yield from worker.recorder.time(2)
+        first, second = worker.recorder.read(-2)
+        other_work.add_(1)
+        was_disturbed = worker.wait_for_turn()
+        if first.spare_calls == second.spare_calls:  # Otherwise one of them evaluated.
+            extra_ms.append(first.ms - second.ms)
+            disturbed.append(was_disturbed)
+    footprint.cold_ms = undisturbed(extra_ms, disturbed)
+
+
+def _under_torchs_profiler(worker: Worker, lead: int) -> Steps:
+    if not torch.profiler.kineto_available():
+        raise Unsupported(f"torch {torch.__version__} was built without its profiler, Kineto")
+    kinds, activities = torch.profiler.ProfilerActivity, [torch.profiler.ProfilerActivity.CPU]
+    if of_device := backends.of_device(torch, worker.device).profiler_activity:
+        activities.append(getattr(kinds, of_device))
+    with torch.profiler.profile(
+        activities=activities,
+        schedule=torch.profiler.schedule(wait=0, warmup=lead, active=worker.request.steps, repeat=1),
+        record_shapes=True,
+        on_trace_ready=lambda done: done.export_chrome_trace(worker.channel.path("trace.json.gz")),
+    ) as profiler:
+        for count in (lead, worker.request.steps):
+            worker.recorder.restart()
+            for number in range(1, count + 1):
+                yield
+                # The device runs behind the host, and its kernels must fall inside the edges.
+                if number == count:
+                    worker.recorder.now()
+                profiler.step()

@@ -4,7 +4,7 @@ import importlib
 import pkgutil
 
 from stepbench.errors import InputError, suggest
-from stepbench.settings.base import TaskSettings
+from stepbench.settings.spec import TaskSettings
 
 
 def names() -> list[str]:

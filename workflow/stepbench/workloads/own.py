@@ -15,6 +15,7 @@ from functools import cached_property
 from pathlib import Path
 
 from stepbench.errors import InputError, suggest
+from stepbench.records import Point
 from stepbench.settings import names
 from stepbench.settings.training import TrainingSettings
 from stepbench.training.workload import Workload
@@ -38,6 +39,10 @@ class OwnWorkload:
         if not (path := (folder / file).absolute()).is_file():
             raise InputError(f"workload: there is no {file} in {folder}")
         return cls(path, class_name.strip())
+
+    @classmethod
+    def of(cls, point: Point, folder: Path) -> "OwnWorkload | None":
+        return cls.named(point.workload, folder) if is_own(point.workload) else None
 
     @staticmethod
     def is_loaded() -> bool:
@@ -123,14 +128,6 @@ class OwnWorkload:
             settings.model_rebuild()
         except Exception as error:
             raise InputError(f"{self._place()}: its Settings: {str(error).splitlines()[0]}") from None
-        for name in sorted(
-            set(names.repurposed(settings, TrainingSettings))
-            - {name for name in settings.model_fields if settings._is_taken(name)}
-        ):
-            raise InputError(
-                f"{self._place()}: '{name}' is a setting of stepbench's, for another kind of value "
-                f"({TrainingSettings.model_fields[name].description}); give yours another name"
-            )
         return task
 
     def _config_as_setting(self, error: BaseException) -> str | None:

@@ -143,13 +143,7 @@ def of_a_point(row: Row) -> Advice:
         return of_a_file(found) if found else Advice()
     if not row.can_be_judged:
         return Advice()
-    settings = (
-        row.point.attachment.switches
-        if row.point.attachment
-        else {}
-        if row.point.command
-        else row.point.settings
-    )
+    settings = row.program.changeable_settings()
     if not found:  # a GPU may be at work while its host waits for data
         return Advice(
             large({"loader": wait or 0}) if row.report and row.report.device == "cpu" else [],

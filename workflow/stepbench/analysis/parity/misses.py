@@ -67,7 +67,7 @@ def _too_far(
             tensor = tensor_name(probe, row) if order else ""
             error, allowed = (float(share(x[step, row], size[order][step, row])) for x in (gap[order], limit))
             if not math.isfinite(gap[order][step, row]):
-                text = f"the {what}{f' of {tensor}' * bool(order)} is not finite"
+                text = f"the {what} of {tensor} is not finite" if order else f"the {what} is not finite"
             elif not order:
                 text = f"the loss is {probe.losses[step]:.6g} against {reference.losses[step]:.6g}"
             elif not math.isfinite(error):

@@ -1,6 +1,7 @@
 """What each point of an experiment is checked against, and why some are checked against nothing."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,13 +24,31 @@ class _Check(NamedTuple):
     """None while a pass has yet to run."""
 
 
-def check(plan: Plan, experiment: Experiment, rows: list[Row]) -> dict[Row, Changes]:
-    """Sets the parity of the rows that have a baseline. Gives the switches that each one's is about."""
-    checker = _Checker(plan, experiment, rows)
+@dataclass
+class Checked:
+    """Says what became of one row's parity."""
+
+    parity: Parity | None = None
+    against: Row | None = None
+    is_awaited: bool = False
+    changes: Changes = field(default_factory=set)
+    """Lists the switches that the check is about."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.parity is not None and self.parity.state in ("fail", "error")
+
+
+def check(
+    plan: Plan, experiment: Experiment, rows: list[Row], baselines: dict[Row, Row]
+) -> dict[Row, Checked]:
+    """Checks the rows that have a baseline, which is the row itself for one that is the baseline."""
+    checker = _Checker(plan, experiment, rows, baselines)
     for row in rows:
-        if row.baseline:
-            checker.judge(row, row.baseline)
-    return checker.changes
+        if row in baselines:
+            checker.judge(row, baselines[row])
+    return {row: checker.found[row] for row in baselines}
 
 
 def changes(settings: Values, other: Values) -> Changes:
@@ -39,15 +58,17 @@ def changes(settings: Values, other: Values) -> Changes:
 
 
 class _Checker:
-    def __init__(self, plan: Plan, experiment: Experiment, rows: list[Row]) -> None:
-        self.changes: dict[Row, Changes] = {}
-        self._plan = plan
+    def __init__(
+        self, plan: Plan, experiment: Experiment, rows: list[Row], baselines: dict[Row, Row]
+    ) -> None:
+        self.found = {row: Checked(row.parity) for row in rows}
+        self._plan, self._baselines = plan, baselines
         self._probed = {row: probed for row in rows if (probed := Probed.of(row, plan))}
         self._alike: dict[tuple[int, str], list[Row]] = {}
         self._whole: dict[str, list[Row]] = {}
         for row in self._probed:
             self._alike.setdefault((row.member.group, row.member.maths), []).append(row)
-            if row.baseline and row.member.whole_batch:
+            if row in baselines and row.member.whole_batch:
                 self._whole.setdefault(row.member.whole_batch, []).append(row)
         by_point = {row.point.id: row for row in rows}
         self._below = {
@@ -57,56 +78,64 @@ class _Checker:
         }
 
     def judge(self, row: Row, baseline: Row) -> None:
+        found = self.found[row]
         if row not in self._probed:
             if row is not baseline and not row.parity:
-                row.parity = Parity("not checked", _why_unprobed(row))
+                found.parity = Parity("not checked", _why_unprobed(row))
             return
         checks = self._with_split(row, baseline, self._of_switches(row, baseline))
         below = self._below.get(row)
         is_new = all(each.against is not below for each in checks)
-        if below and is_new and below.baseline and below in self._kin(row) and not below.is_wrong:
+        if (
+            below
+            and is_new
+            and below in self._baselines
+            and below in self._with_the_same_work(row)
+            and not self.found[below].is_wrong
+        ):
             checks.append(self._against(row, below, f"against the rung before, '{below.label}', "))
         if not checks and row is not baseline:
             work = sorted({name for name, _ in changes(row.point.settings, baseline.point.settings)})
-            hint = "; `roles` can make a setting a `switch`" * bool(row.point.attachment)
+            hint = "; `roles` can make a setting a `switch`" if row.point.argv else ""
             checks = [_unchecked(f"it changes the work itself, in {', '.join(work)}{hint}")]
 
-        row.awaits_parity = any(each.parity is None for each in checks)
+        found.is_awaited = any(each.parity is None for each in checks)
         if ended := [each.parity for each in checks if each.parity]:
-            found = worst(ended)
-            if not row.awaits_parity or found.state in ("fail", "error"):
-                row.parity, row.parity_against = found, next(c.against for c in checks if c.parity is found)
-        row.notes += _failed_passes(row)
+            parity = worst(ended)
+            if not found.is_awaited or parity.state in ("fail", "error"):
+                found.parity, found.against = parity, next(c.against for c in checks if c.parity is parity)
+        if not found.is_wrong:
+            found.notes += _failed_passes(row)
 
-    def _kin(self, row: Row) -> list[Row]:
-        """The points of its group that do the same work, itself among them."""
+    def _with_the_same_work(self, row: Row) -> list[Row]:
+        """Gives the points of its group that do the same work, itself among them."""
         return self._alike[row.member.group, row.member.maths]
 
     def _of_switches(self, row: Row, baseline: Row) -> list[_Check]:
-        kin = self._kin(row)
-        plain = [each for each in kin if each.member.switches == baseline.member.switches]
-        if reference := next((each for each in plain if each.baseline), None):
-            self.changes[row] = changes(row.point.settings, reference.point.settings)
+        alike = self._with_the_same_work(row)
+        plain = [each for each in alike if each.member.switches == baseline.member.switches]
+        if reference := next((each for each in plain if each in self._baselines), None):
+            self.found[row].changes = changes(row.point.settings, reference.point.settings)
             return [] if reference is row else [self._against(row, reference)]
 
-        stand_in = next(filter(None, (Probed.of(each, self._plan, stand_in=True) for each in kin)), None)
+        stand_in = next(filter(None, (Probed.of(each, self._plan, stand_in=True) for each in alike)), None)
         if stand_in and not stand_in.failure:
-            self.changes[row] = changes(row.point.settings, stand_in.settings)
+            self.found[row].changes = changes(row.point.settings, stand_in.settings)
             return [_Check(row, compare(self._probed[row], stand_in))]
         why = "has no parity pass"
         if stand_in or plain:
             why = f"is {stand_in.failure if stand_in else plain[0].status}"
-        first = next(each for each in kin if each.baseline)
-        self.changes[row] = changes(row.point.settings, first.point.settings)
+        first = next(each for each in alike if each in self._baselines)
+        self.found[row].changes = changes(row.point.settings, first.point.settings)
         among_them = [] if first is row else [self._against(row, first)]
         return [_unchecked(f"its work under the baseline's switches {why}"), *among_them]
 
     def _with_split(self, row: Row, baseline: Row, checks: list[_Check]) -> list[_Check]:
         """Against the first point with the same global batch. Across groups, only a baseline is checked."""
         others = self._whole.get(row.member.whole_batch, [])
-        others = [each for each in others if row is baseline or each.baseline is baseline]
+        others = [each for each in others if row is baseline or self._baselines[each] is baseline]
         first = min(others, key=lambda each: each.member.switches != baseline.member.switches, default=row)
-        if first.member.maths == row.member.maths or first.is_wrong:
+        if first.member.maths == row.member.maths or self.found[first].is_wrong:
             return checks
         what = f"it splits the global batch of '{first.label}' another way"
         found = compare(self._probed[row], self._probed[first], why_splits_differ)
@@ -116,7 +145,7 @@ class _Checker:
         elif found and found.state != "pass":
             if not checks:
                 return [_unchecked(f"{what}, but {found.detail}")]
-            row.notes.append(f"not checked: {what}, but {found.detail}")
+            self.found[row].notes.append(f"not checked: {what}, but {found.detail}")
             return checks
         if first.member.switches == baseline.member.switches:  # so it answers for the switches too
             checks = [each for each in checks if each.against]
@@ -133,13 +162,13 @@ def _unchecked(why: str) -> _Check:
 
 
 def _why_unprobed(row: Row) -> str:
-    if row.point.command:
+    if not row.program.has_worker:
         return "stepbench cannot see the gradients and updates of a `command`"
     return "no parity pass was planned for it, as with `parity: false`"
 
 
 def _failed_passes(row: Row) -> Iterator[str]:
-    for job, attempt in [] if row.is_wrong else row.passes:
+    for job, attempt in row.passes:
         if isinstance(kind := of(job), Probing) and attempt.result.status != "ok" and not job.stand_in:
             outcome = ", so parity has fixed limits" if kind.is_twin else f": {attempt.result.reason}"
             yield f"its {kind.title(job)} is {attempt.result.status}{outcome}"

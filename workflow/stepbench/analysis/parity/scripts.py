@@ -66,7 +66,7 @@ def _unrepeatable(side: Side) -> str:
         return ""
     if verdict.weights_differ(side.probe, side.twin, _HALF_ROUNDING):
         return "initial weights"
-    return "batches" * verdict.rows_differ(side.probe, side.twin)
+    return "batches" if verdict.rows_differ(side.probe, side.twin) else ""
 
 
 def _first_step(result: Result) -> tuple[float, tuple[int, int]]:

@@ -30,7 +30,7 @@ class Probed:
     own: Attempt | None
     twin: Attempt | None
     is_pending: bool
-    is_script: bool = False
+    repeats_itself: bool = True
 
     @classmethod
     def of(cls, row: Row, plan: Plan, stand_in: bool = False) -> "Probed | None":
@@ -43,15 +43,15 @@ class Probed:
         ended = {is_twin: attempts.get(job.id) for is_twin, job in jobs.items()}
         point = jobs[False].stand_in or row.point
         own = ended[False]
-        ranks = (len(own.result.ranks) if own and point.attachment else 0) or point.ranks
+        ranks = row.program.rank_count([own.result] if own else [])
         return cls(
             row.label,
-            point.settings,
+            point.settings | point.shadowed,
             ranks,
             own,
             ended.get(True),
             not all(ended.values()),
-            bool(point.attachment),
+            row.program.repeats_itself,
         )
 
     @property
@@ -70,18 +70,15 @@ class Probed:
             if self.twin and self.twin.result.status == "ok"
             else None
         )
-        kind = (
-            ARITHMETIC[self.own.result.ranks[0].precision or ""]
-            if self.is_script
-            else arithmetic(self.settings)
-        )
+        seen = self.own.result.ranks[0].precision if self.own.result.ranks else None
+        kind = ARITHMETIC[seen] if seen else arithmetic(self.settings)
         return Side(probe, twin if isinstance(twin, Probe) else None, kind)
 
 
 def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> Parity | None:
     """None while a pass has yet to run."""
     for each in (point, reference):
-        if each.is_script and each.failure.startswith("unsupported"):
+        if not each.repeats_itself and each.failure.startswith("unsupported"):
             return Parity("not checked", f"the parity pass of '{each.label}' is {each.failure}")
         if each.failure:
             return Parity("error", f"the parity pass of '{each.label}' is {each.failure}")
@@ -98,7 +95,9 @@ def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> P
             return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
         if isinstance(ours, Side) and isinstance(theirs, Side):
             found = (
-                scripts.compare(ours, theirs, *results) if point.is_script else verdict.compare(ours, theirs)
+                verdict.compare(ours, theirs)
+                if point.repeats_itself
+                else scripts.compare(ours, theirs, *results)
             )
             if found.state == "fail" and excuse and (why := excuse(ours.probe, theirs.probe)):
                 return Parity("not checked", why)

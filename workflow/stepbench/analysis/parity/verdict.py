@@ -45,7 +45,7 @@ def compare(point: Side, reference: Side) -> Parity:
         pairs.append((point.twin, reference.twin, noise_of_twins(point, reference), FP32))
     if found := [(miss, pair) for pair in pairs if (miss := misses.first(*pair))]:
         miss, (probe, other, *_) = min(found, key=lambda each: (each[0].step, each[0].order))
-        detail = dropout or miss.text + " when both run in fp32" * (probe is not point.probe)
+        detail = dropout or miss.text + (" when both run in fp32" if probe is not point.probe else "")
         return _measured(Parity("fail", detail, worst=miss.tensor, step=miss.step), probe, other)
     if dropout:
         return _measured(Parity("fail", dropout), point.probe, reference.probe)
@@ -53,7 +53,7 @@ def compare(point: Side, reference: Side) -> Parity:
     limits = (
         f"what {kind.name} rounding does to this model" if is_measured else f"the fixed limits of {kind.name}"
     )
-    detail = f"{steps} step{'s' * (steps > 1)} within {limits}"
+    detail = f"{steps} step{'s' if steps > 1 else ''} within {limits}"
     return _measured(Parity("pass", detail), point.probe, reference.probe)
 
 

@@ -90,7 +90,7 @@ class Explorer:
         leanest = min(memory, key=memory.__getitem__, default=BASELINE)
         is_lean = bool(memory) and memory[leanest] < LESS_MEMORY * memory.get(BASELINE, 0)
         for change in sorted(self._seen - sound):
-            homes = [self.best, *[leanest] * is_lean]
+            homes = [self.best, *([leanest] if is_lean else [])]
             if sum(change in each for each in history.failed) <= len(homes):
                 wanted = (with_change(home, change) for home in homes)
                 found += [each for each in wanted if each in self._terms.places and each not in self._tried]

@@ -41,7 +41,7 @@ class Model:
         level, together = 1 + self._kernel(seen, seen), rounds[:, None] == rounds
         later = np.array([trial.is_split for trial in trials])
         # After an interrupt, the rest of a round may have had a level of its own.
-        jumps = [0 * together, *[_JUMP**2 * (together & later & later[:, None])] * bool(later.any())]
+        jumps = [0 * together, *([_JUMP**2 * (together & later & later[:, None])] if later.any() else [])]
         fits = {
             (noise, drift, jumped): level
             + drift**2 * together

@@ -15,6 +15,7 @@ from stepbench.analysis.statistics import (
     last_look,
     paired,
 )
+from stepbench.analysis.stopping import needs_another_round
 from stepbench.records import Stage
 
 WEIGHINGS, NOISY_WEIGHINGS = LOOKS[2], LOOKS[4]
@@ -166,7 +167,7 @@ def _needs_weighing(ratios: list[float], space: SearchSpace) -> bool:
     if len(ratios) >= (NOISY_WEIGHINGS if error > space.resolution / 2 else WEIGHINGS):
         return False
     # Three rounds are too few to give up a change that is ahead at all.
-    least = space.resolution / 2 * (len(ratios) > LOOKS[0])
+    least = space.resolution / 2 if len(ratios) > LOOKS[0] else 0
     return found.verdict != "faster" and (mean > least or mean + 2 * error > space.resolution)
 
 
@@ -193,11 +194,10 @@ def _confirm(found: SearchDecision, space: SearchSpace, history: History) -> Non
         goes_on = len(ratios) < space.fixed_rounds
     else:
         looked = _judged(ratios[: last_look(len(ratios))], space, rounding)
-        # Where both print one rounded rate throughout, further rounds would print it again.
-        is_constant = history.rounding.get(found.finalist) and history.rounding.get(BASELINE)
-        is_settled = looked and looked.rounds > LOOKS[0] and (looked.is_settled or is_constant)
-        has_time = history.spent_s < space.budget_s
-        goes_on = len(ratios) < LOOKS[0] or (has_time and not is_settled and len(ratios) < space.most_rounds)
+        is_constant = bool(history.rounding.get(found.finalist) and history.rounding.get(BASELINE))
+        most = space.most_rounds if history.spent_s < space.budget_s else LOOKS[0]
+        # A finalist was picked for looking fast, so it takes a second look to settle it.
+        goes_on = needs_another_round(looked, len(ratios), most, is_constant, least=LOOKS[1])
     found.step = SearchStep("confirm", [found.finalist]) if goes_on else None
 
 

@@ -8,10 +8,11 @@ import msgspec
 from stepbench.analysis import costs
 from stepbench.analysis.advice.cures import of_a_point, products_of
 from stepbench.analysis.advice.roofline import Product
+from stepbench.analysis.findings import Gain
+from stepbench.analysis.profile_diff import Change
 from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.statistics import Speedup
-from stepbench.analysis.summary import Gain
-from stepbench.analysis.why import Term, Why, why
+from stepbench.analysis.why import Why, why
 from stepbench.plan.expansion import as_text
 from stepbench.records import Figures, Profile
 
@@ -127,12 +128,11 @@ def runs(row: Row) -> Iterator[Record]:
 
 
 def steps(row: Row) -> Iterator[Record]:
-    """One record for each rank of each run, with a list in each of the series' columns."""
     for job, attempt in row.runs:
         ranks: list[tuple[int | None, Record]] = []
         if (log := attempt.result.log) and log.steps:
-            names = ("step", "step_ms", "loss", "lr")
-            ranks.append((None, {name: [getattr(step, name) for step in log.steps] for name in names}))
+            logged = ("step", "step_ms", "loss", "lr")
+            ranks.append((None, {name: [getattr(step, name) for step in log.steps] for name in logged}))
         for rank in attempt.result.ranks:
             if (steps := rank.steps) and (count := len(steps.step_ms or steps.samples_per_s)):
                 places = {
@@ -141,8 +141,10 @@ def steps(row: Row) -> Iterator[Record]:
                 }
                 ranks.append((rank.rank, msgspec.structs.asdict(steps) | places))
         for number, series in ranks:
-            lists = {name: series.get(name) or [None] * len(series["step"]) for name in SERIES}
-            yield {"repeat": job.repeat, "run_id": job.id, "rank": number} | lists
+            place = {"repeat": job.repeat, "run_id": job.id, "rank": number}
+            names = tuple(name for name in SERIES if series.get(name))
+            for cells in zip(*(series[name] for name in names), strict=True):
+                yield place | dict(zip(names, cells, strict=True))
 
 
 def _profiles(row: Row) -> Iterator[tuple[Record, Profile]]:
@@ -186,14 +188,22 @@ def differences(row: Row) -> Iterator[Record]:
 
 
 def terms(found: Why) -> Iterator[Record]:
-    kinds: dict[str, list[Term]] = {
+    kinds: dict[str, list[Change]] = {
         "total": [found.total],
         "category": found.categories,
         "rest": found.rest,
         "kernel": found.kernels,
     }
     for kind, own in kinds.items():
-        yield from ({"kind": kind, **vars(term), "change_ms": term.change_ms} for term in own)
+        for change in own:
+            yield {
+                "kind": kind,
+                "name": change.name,
+                "before_ms": change.before_ms,
+                "after_ms": change.after_ms,
+                "category": change.category if kind == "kernel" else "",
+                "change_ms": change.change_ms,
+            }
 
 
 def of_gain(gain: Gain) -> Record:

@@ -12,9 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from stepbench.switches.attention import Attention
+from stepbench.switches.attention import Attention, select
 from stepbench.switches.base import BaseSwitch
-from stepbench.worker.attention import select
 
 _WIDENED = ("layer_norm", "group_norm", "softmax", "log_softmax")
 """A GPU's autocast runs these in fp32, and a CPU's does not."""

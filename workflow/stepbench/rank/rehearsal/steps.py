@@ -27,10 +27,11 @@ from stepbench.errors import Unsupported
 from stepbench.rank.rehearsal import gpu
 from stepbench.rank.rehearsal.memory_tracker import MemoryTracker, Placing
 from stepbench.records.rehearsal import Rehearsal, RehearsalRequest
-from stepbench.training.context import Context
+from stepbench.settings.spec import of_point
 from stepbench.training.trainer import Trainer
 from stepbench.training.workload import Workload
-from stepbench.workloads.own import OwnWorkload, is_own
+from stepbench.worker.context import Context
+from stepbench.workloads.own import OwnWorkload
 
 MOST_MICRO_BATCHES = 3
 """Further ones take the same memory."""
@@ -63,23 +64,19 @@ class _FirstRank:
         loss.backward()
 
 
-def rehearse(cue: RehearsalRequest) -> Rehearsal:
+def rehearse(request: RehearsalRequest) -> Rehearsal:
     """It changes the process for good, unless the workload is built in."""
-    own, device = None, torch.device("cuda:0" if cue.on_gpu and cue.fakes_cuda else "cpu")
+    own, device = None, torch.device("cuda:0" if request.on_gpu and request.fakes_cuda else "cpu")
     tracker = MemoryTracker(device.type)
     try:
         with ExitStack() as patches, warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            patches.enter_context(patch.dict(os.environ, cue.point.env))
+            patches.enter_context(patch.dict(os.environ, request.point.env))
             # Before a user's file imports any of it by name.
-            _stand_in(cue, device, patches)
-            own = (
-                OwnWorkload.named(cue.point.workload, Path(cue.folder))
-                if is_own(cue.point.workload)
-                else None
-            )
-            task = own.load() if own else pkgutil.resolve_name(str(cue.point.program))
-            return _measured(cue, task, device, tracker, patches)
+            _stand_in(request, device, patches)
+            own = OwnWorkload.of(request.point, Path(request.folder))
+            task = own.load() if own else pkgutil.resolve_name(request.point.task)
+            return _measured(request, task, device, tracker, patches)
     except Unsupported as error:
         return Rehearsal("unsupported", str(error))
     except SystemExit as error:
@@ -97,28 +94,28 @@ def rehearse(cue: RehearsalRequest) -> Rehearsal:
         return Rehearsal("crashed", text)
 
 
-def _stand_in(cue: RehearsalRequest, device: torch.device, patches: ExitStack) -> None:
+def _stand_in(request: RehearsalRequest, device: torch.device, patches: ExitStack) -> None:
     patches.enter_context(torch.compiler.set_stance("force_eager"))
     patches.enter_context(patch.object(F, "ctc_loss", _ctc_loss))
     patches.enter_context(patch.object(nn.Module, "to", _moved))
     patches.enter_context(
         patch.object(device_mesh, "init_device_mesh", _with_values(device_mesh.init_device_mesh))
     )
-    if cue.on_gpu:
-        gpu.stand_in(patches, device, cue.has_flash)
+    if request.on_gpu:
+        gpu.stand_in(patches, device, request.has_flash)
 
 
 def _measured(
-    cue: RehearsalRequest, task: Any, device: torch.device, tracker: MemoryTracker, patches: ExitStack
+    request: RehearsalRequest, task: Any, device: torch.device, tracker: MemoryTracker, patches: ExitStack
 ) -> Rehearsal:
-    settings, ranks = task.Settings.model_validate(cue.point.settings), cue.point.ranks
-    context = Context(0, ranks, device, Path(cue.features) if cue.features else None)
+    settings, ranks = of_point(task.Settings, request.point).settings, request.point.ranks
+    context = Context(0, ranks, device, Path(request.features) if request.features else None)
     if ranks > 1:
         dist.init_process_group("fake", store=FakeStore(), rank=0, world_size=ranks)
         patches.callback(dist.destroy_process_group)
     # A workload may load and prepare its data as it starts, and that needs values.
     is_real = device.type == "cpu" and issubclass(task, Workload)
-    with Placing(tracker, device) if cue.on_gpu else nullcontext():
+    with Placing(tracker, device) if request.on_gpu else nullcontext():
         made = task(settings, context) if is_real else None
     # Its fallback for an operator without a fake form would make real tensors of the same size.
     patches.enter_context(
@@ -131,11 +128,11 @@ def _measured(
     tracker.peak, tracker.reads = tracker.held, []
     for _ in range(2):  # the first makes the optimiser's state
         step()
-    base = 0 if cue.on_gpu else psutil.Process().memory_info().rss
+    base = 0 if request.on_gpu else psutil.Process().memory_info().rss
     doubt = f"{tracker.made_up} was given a made-up value; if a shape follows from it, the peak is too low"
     return Rehearsal(
         "ok",
-        doubt * bool(tracker.made_up),
+        doubt if tracker.made_up else "",
         (base + tracker.peak) / 2**20,
         (base + tracker.held) / 2**20,
         tracker.reads,
@@ -157,7 +154,7 @@ def _training(workload: Any, device: torch.device, ranks: int) -> Any:
     )
 
     def step() -> None:
-        with switches.refusals_as_unsupported(trainer.settings):
+        with switches.refusals_as_unsupported(trainer.setup):
             taken = trainer.accumulate(min(trainer.settings.accumulation, MOST_MICRO_BATCHES))
             if ranks > 1 and trainer.settings.sharding in ("none", None):
                 for name in _without_gradient(trainer.model):

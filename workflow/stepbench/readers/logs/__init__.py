@@ -65,7 +65,7 @@ def _formats_in(path: Path, candidates: list[str]) -> list[str]:
         starts = {name: each.start() for name in candidates if (each := FORMATS[name].TELLING.search(text))}
         found += sorted(starts, key=starts.__getitem__)
         candidates = [name for name in candidates if name not in starts]
-        further += len(text) * bool(found)
+        further += len(text) if found else 0
     return found
 
 

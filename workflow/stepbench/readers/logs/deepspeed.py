@@ -35,7 +35,8 @@ def read(lines: Iterable[str]) -> TrainingLog:
     own = log.steps[-1].logged_rate if log.steps else None
     if log.steps_per_s and not counts_updates:
         log.steps_per_s /= settings.get("gradient_accumulation_steps") or 1
-        log.notes += ["a step is a micro-batch"] * ("gradient_accumulation_steps" not in settings)
+        if "gradient_accumulation_steps" not in settings:
+            log.notes.append("a step is a micro-batch")
     if log.steps_per_s and (batch := settings.get("train_batch_size")):
         log.samples_per_s = batch * log.steps_per_s
         set_beside(log, "RunningAvgSamplesPerSec", own, "samples_per_s", INSIDE_OTHERS)

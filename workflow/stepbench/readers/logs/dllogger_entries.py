@@ -40,7 +40,7 @@ def parse(line: str) -> Entry | None:
         place = (step[0] if len(step) == 2 else NO_EPOCH, step[-1]) if is_step else None
         return Entry(float(entry["timestamp"]), place, entry.get("data", {}))
     # A blank follows each value. An editor may strip the last, and only decimals can then be missing.
-    ending = " " * bool(re.search(r"\.\d+$", text))
+    ending = " " if re.search(r"\.\d+$", text) else ""
     values: dict[str, Any] = {name: float(value) for name, value in _VALUE.findall(text + ending)}
     values |= {"Config": text} if text.startswith("PARAMETER Config") else {}
     step = _STEP.match(text)

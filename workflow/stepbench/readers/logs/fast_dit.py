@@ -31,7 +31,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
         rates := [step.logged_rate for step in log.steps[1:] or log.steps if step.logged_rate]
     ):
         log.steps_per_s = len(rates) / sum(1 / rate for rate in rates)
-        log.basis = "the logged rates" + ", with the warm-up in them" * (len(log.steps) == 1)
+        log.basis = "the logged rates" + (", with the warm-up in them" if len(log.steps) == 1 else "")
     if summaries:
         ranks, batch, closing = summaries[-1].groups()
         log.samples_per_s, log.basis = finite(closing), "the log's own closing rate"

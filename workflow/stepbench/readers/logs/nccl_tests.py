@@ -29,7 +29,8 @@ def read(lines: Iterable[str]) -> TrainingLog:
         elif (found := _MEAN.search(line)) and "peak_at_bytes" in test:
             tests.append(test | {"mean_bus_gb_per_s": float(found[1])})
             test = {}
-    tests += [test] * ("peak_at_bytes" in test)
+    if "peak_at_bytes" in test:
+        tests.append(test)
     for number, each in enumerate(tests, 1):
         names = [other.get("collective") for other in tests]
         name = (

@@ -59,7 +59,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
         log.samples_per_s = finite(min(closing))
         log.ranks = len(closing) if len(set(closing)) == len(closing) > 1 else None
         log.steps_per_s = min(closing) / stated_batch if stated_batch else None
-        log.basis = f"the log's own {'stabilised ' * ('StabilizedThroughput' in summaries)}throughput"
+        log.basis = f"the log's own {'stabilised ' if 'StabilizedThroughput' in summaries else ''}throughput"
     else:
         timed = [steps[number].step_ms for number in sorted(steps)[1:][-STABILISED_STEPS:]]
         log.steps_per_s = 1000 * len(timed) / sum(timed) if any(timed) else None

@@ -52,7 +52,7 @@ class Pace:
         """A stretch in which the clock was put back is left out."""
         if not (steps > 0 and 0 <= seconds < math.inf):
             return
-        stretch = Stretch(steps, seconds, samples, 1, seconds * bool(samples))
+        stretch = Stretch(steps, seconds, samples, 1, (seconds if samples else 0))
         if len(self._first) < START_UP_STRETCHES:
             self._first.append(stretch)
         else:

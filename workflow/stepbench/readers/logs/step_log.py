@@ -121,7 +121,7 @@ class StepLog:
     def close(self, log: TrainingLog, tokens_per_step: float | None = None) -> Stretch | None:
         """Puts the last run's steps and rates into the log."""
         if self._runs > 1:
-            before = f"; before it: {', '.join(self._earlier)}" * bool(self._earlier)
+            before = f"; before it: {', '.join(self._earlier)}" if self._earlier else ""
             log.notes.append(f"it holds {self._runs} runs, and the last one counts{before}")
         self.steps.put_in(log)
         if steady := self._pace.steady(log.notes):

@@ -39,7 +39,7 @@ def read(path: Path, builder: ProfileBuilder) -> str:
                 return "rocprofv3 sqlite"
     except (sqlite3.Error, TypeError) as error:
         raise InputError(f"is a damaged database: {error}") from None
-    cure = "; export it with `nvprof -i FILE --csv --print-gpu-trace`" * ("StringTable" in tables)
+    cure = "; export it with `nvprof -i FILE --csv --print-gpu-trace`" if "StringTable" in tables else ""
     raise UnknownFormat(f"is in no known format: a database from neither nsys nor rocprofv3{cure}")
 
 

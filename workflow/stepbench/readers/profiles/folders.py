@@ -63,7 +63,7 @@ def read_ranks(
             profile.rank = int(found[1]) if (found := _RANK.search(name)) else place
     profiles = list(best.values())
     if unread:
-        more = f" and {len(unread) - _SHOWN} more" * (len(unread) > _SHOWN)
+        more = f" and {len(unread) - _SHOWN} more" if len(unread) > _SHOWN else ""
         profiles[0].notes.append(
             f"only its {profiles[0].format} files count, not {', '.join(unread[:_SHOWN])}{more}"
         )

@@ -65,9 +65,8 @@ def read(path: Path, builder: ProfileBuilder) -> str:
     counted = [row for row in table.rows if not _RANGE.match(row.name)] if builder.on_cpu else table.kernels()
     if not (builder.on_cpu or counted):
         counted = [row for row in table.rows if row.on_host and row.device_ns and not _RANGE.match(row.name)]
-        builder.notes += ["it lists no kernels, so operators stand in, each with its self time"] * bool(
-            counted
-        )
+        if counted:
+            builder.notes.append("it lists no kernels, so operators stand in, each with its self time")
     for row in counted:
         is_copy = bool(_COPY.match(row.name))
         builder.add(row.name, row.host_ns if builder.on_cpu else row.device_ns, row.calls, is_copy)

@@ -188,7 +188,7 @@ def _self_times(operators: list[Event], updates: list[Event]) -> Iterator[tuple[
 
     def named(event: Event) -> str:
         before = bisect.bisect_right(spans, (event.ts, math.inf))
-        return event.name + " in Optimizer.step" * bool(before and event.ts < spans[before - 1][1])
+        return event.name + (" in Optimizer.step" if before and event.ts < spans[before - 1][1] else "")
 
     stack: list[Event] = []
     own: list[float] = []

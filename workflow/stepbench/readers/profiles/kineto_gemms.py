@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from stepbench.readers.categories import Categories
 from stepbench.readers.profiles.kineto_events import Event
 from stepbench.records import Gemm
-from stepbench.worker.protocol import TYPE_NAMES
+from stepbench.switches.trace import TYPE_NAMES
 
 # The place of the left matrix among the operator's inputs.
 _LEFT = {

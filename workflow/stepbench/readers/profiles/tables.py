@@ -108,7 +108,7 @@ def reading(line: int, is_ended: bool) -> Iterator[None]:
 def account_for(tables: list[Table], unread: list[int], is_ended: bool, notes: list[str]) -> None:
     """Tells of the lines that were passed over, and of every sign that rows are missing."""
     if unread:
-        shown = ", ".join(map(str, unread[:_FIRST_LINES])) + ", ..." * (len(unread) > _FIRST_LINES)
+        shown = ", ".join(map(str, unread[:_FIRST_LINES])) + (", ..." if len(unread) > _FIRST_LINES else "")
         notes.append(f"lines among its rows were not read, as they are no kernel's row: {shown}")
     for table in tables:
         table.check_whole(is_ended, notes)
@@ -165,7 +165,8 @@ def read_csv(
         elif 2 * sum(map(bool, cells)) < min(len(table.columns), 8):
             if not is_ended and (is_numeric or text.startswith('"')):
                 raise Truncated(f"line {line} breaks off")
-            unread += [line] * any(map(str.isdecimal, text))
+            if any(map(str.isdecimal, text)):
+                unread.append(line)
             after_row = False
         else:
             with reading(line, is_ended):

@@ -48,7 +48,7 @@ def intervals(given: Iterable[tuple[str, Speedup, str]]) -> Bars | None:
     rows = [
         Bar(
             label,
-            f"{ratio(each.ratio)}x{f' ({interval(each)})' * bool(each.low)}, {flaw or each.verdict}",
+            f"{ratio(each.ratio)}x{f' ({interval(each)})' if each.low else ''}, {flaw or each.verdict}",
             "fail" if flaw else each.verdict,
             *(place(value or each.ratio) for value in (each.low, each.high, each.ratio)),
         )

@@ -41,7 +41,7 @@ class Comparing:
 
     def unknown(self) -> list[str]:
         count = sum(SAME_RUNS in each.notes for each in self.matches)
-        said = [f"For {count} of {len(self.matches)} points, {SAME_RUNS}."] * bool(count) + [
+        said = ([f"For {count} of {len(self.matches)} points, {SAME_RUNS}."] if count else []) + [
             f"'{each.name}' cannot be judged: {'; '.join(each.notes)}."
             for each in self.matches
             if each.finding in ("unjudged", "not_ok") and not _is_mended(each)
@@ -52,7 +52,7 @@ class Comparing:
 
     def intervals(self) -> bars.Bars | None:
         return bars.intervals(
-            (each.name, each.speedup, "but its mathematics changed" * _has_parted(each))
+            (each.name, each.speedup, "but its mathematics changed" if _has_parted(each) else "")
             for each in self.matches
             if each.speedup
         )
@@ -110,14 +110,16 @@ class Comparing:
         if speedup.low <= 1 <= speedup.high:
             return f"'{match.name}': {match.notes[0]}."
         tolerance = self._found.tolerance
-        within = f" That may be within the tolerance of {100 * tolerance:g}%." * (
-            1 - tolerance <= speedup.high < 1
+        within = (
+            f" That may be within the tolerance of {100 * tolerance:g}%."
+            if 1 - tolerance <= speedup.high < 1
+            else ""
         )
         rates = f"from {number(old.samples_per_s)} to {number(new.samples_per_s)} samples/s"
         maths = (
             f" And {match.notes[0]}."
             if _has_parted(match)
-            else " But it fails parity in the new sweep." * new.is_wrong
+            else (" But it fails parity in the new sweep." if new.is_wrong else "")
         )
         change = f"{abs(speedup.ratio - 1):.1%} {'faster' if speedup.ratio > 1 else 'slower'}"
         return (

@@ -1,15 +1,13 @@
 """The first screen: what to switch on, its gain and cost, how sure that is, and what was not checked."""
 
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stepbench.analysis import costs
+from stepbench.analysis.findings import Conclusion, Findings
 from stepbench.analysis.row import Row, groups
 from stepbench.analysis.search.state import SearchState, gain
-from stepbench.analysis.summary import STANDS_IN, Findings
 from stepbench.plan.expansion import describe
-from stepbench.records import RUN_DIR, Script
 from stepbench.report import phrases, searching, unsettled, wording
 from stepbench.report.numbers import number, ratio
 
@@ -30,17 +28,15 @@ class Decision:
 
 
 def decisions(findings: Findings) -> list[Decision]:
-    """One for each recommended point or search, or else one that says why there is none."""
-    made = [_for(row, findings) for row in findings.rows if row.recommended]
-    made += [_of_a_search(state, findings) for state in findings.searches if not state.winner]
-    if made:
-        return made
-    if judged := [row for row in findings.rows if row.speedup and not row.is_wrong]:
-        best = max(
-            judged, key=lambda row: (row.verdict == "faster", row.verdict == "inconclusive", gain(row))
-        )
-        return [_against(best, findings)]
-    return [_without_a_verdict(findings)]
+    return [_decision(each, findings) for each in findings.conclusions]
+
+
+def _decision(conclusion: Conclusion, findings: Findings) -> Decision:
+    if conclusion.search:
+        return _of_a_search(conclusion.search, findings)
+    if not conclusion.row:
+        return _without_a_verdict(findings)
+    return (_for if conclusion.kind == "recommended" else _against)(conclusion.row, findings)
 
 
 def _of_a_search(state: SearchState, findings: Findings) -> Decision:
@@ -85,7 +81,7 @@ def featured(findings: Findings) -> Row | None:
 def _for(row: Row, findings: Findings) -> Decision:
     assert row.speedup and row.baseline
     return Decision(
-        f"That is '{row.label}'." * (" ".join(changes := _changes(row, row.baseline)) != row.label),
+        f"That is '{row.label}'." if " ".join(changes := _changes(row, row.baseline)) != row.label else "",
         changes,
         f"{ratio(row.speedup.ratio)}x",
         [f"the speed of {_called(row.baseline, row)}, in {_share(1 - 1 / row.speedup.ratio)} less time."],
@@ -114,13 +110,13 @@ def _against(row: Row, findings: Findings) -> Decision:
 
 def _called(row: Row, other: Row) -> str:
     """With its command, where that tells the two apart."""
-    is_apart = row.point.settings.get("command") != other.point.settings.get("command") and _command(other)
-    return f"'{row.label}'" + f", `{_command(row)}`" * bool(is_apart and _command(row))
-
-
-def _command(row: Row) -> str:
-    program = row.point.program
-    return shlex.join(program.argv).replace(RUN_DIR, "{run_dir}") if isinstance(program, Script) else ""
+    is_apart = (
+        row.point.settings.get("command") != other.point.settings.get("command")
+        and other.program.command_line()
+    )
+    return f"'{row.label}'" + (
+        f", `{row.program.command_line()}`" if is_apart and row.program.command_line() else ""
+    )
 
 
 def _slower(row: Row, findings: Findings) -> str:
@@ -131,7 +127,7 @@ def _slower(row: Row, findings: Findings) -> str:
         )
     ):
         return ""
-    more = f", and {len(slower) - 1} more" * (len(slower) > 1)
+    more = f", and {len(slower) - 1} more" if len(slower) > 1 else ""
     return f"Slower: '{slower[0].label}', at {ratio(gain(slower[0]))}x{more}.{phrases.emulated(slower[0])}"
 
 
@@ -141,8 +137,8 @@ def _changes(row: Row, baseline: Row) -> list[str]:
     idle = {name for name, seen in row.changes_seen.items() if seen.state == "nothing_to_act_on"}
     names = [name for name in row.point.asked | baseline.point.asked if mine.get(name) != theirs.get(name)]
     return [
-        _command(row)
-        if name == "command" and _command(row)
+        row.program.command_line()
+        if name == "command" and row.program.command_line()
         else describe(name, row.point.asked.get(name, mine.get(name)))
         for name in names
         if name not in idle
@@ -157,7 +153,7 @@ def _costs(row: Row, baseline: Row) -> Iterator[str]:
     else:
         yield "Memory was not measured."
     if compile_s := row.mean("compile_s"):
-        payback = f", paid back after {row.payback_steps or 0:,} steps" * bool(row.payback_steps)
+        payback = f", paid back after {row.payback_steps or 0:,} steps" if row.payback_steps else ""
         yield f"{compile_s:,.0f} s of compiling{payback}."
     if (ours := costs.per_million_samples(row)) and (theirs := costs.per_million_samples(baseline)):
         yield f"A million samples cost {number(ours)} in the price's currency, against {number(theirs)}."
@@ -173,7 +169,7 @@ def _sureness(row: Row, findings: Findings) -> Iterator[str]:
         yield f"It is {unsettled.explained(speedup, row, row.baseline, findings)}"
     else:
         basis = (
-            f"{speedup.rounds}{' fresh' * speedup.is_fresh} rounds"
+            f"{speedup.rounds}{' fresh' if speedup.is_fresh else ''} rounds"
             if speedup.rounds
             else "runs that are not paired"
         )
@@ -193,13 +189,13 @@ def _does_other_work(row: Row) -> bool:
 def _doubts(row: Row, findings: Findings) -> list[str]:
     said, baseline = [], row.baseline if row.baseline is not row else None
     first = next(group[0] for group in groups(findings.rows) if row in group)
-    if baseline and any(note.startswith(STANDS_IN) for note in baseline.notes):
+    if baseline and baseline.notes_of("stands_in"):
         speed = (
             f" That ran at {number(first.samples_per_s)} samples/s, and this at {number(row.samples_per_s)}."
         )
         said.append(
             f"It is not set against '{first.label}', which cannot be judged."
-            + speed * bool(first.samples_per_s)
+            + (speed if first.samples_per_s else "")
         )
     if row.speedup and not (row.parity and row.parity.state == "pass"):
         said.append(phrases.held(row).strip() or "Its mathematics was not checked.")
@@ -220,11 +216,12 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
         said.append(f"{count} other point{'s are' if count > 1 else ' is'} inconclusive.")
     for state in (each for each in findings.searches if each.winner is row):
         said += searching.cut_short(state, findings)
-    notes = [_sentence(note) for note in row.notes if note != str(row.leak)]
-    for note in baseline.notes if baseline else ():
-        notes += [f"Of the baseline: {note}."] * (note not in row.notes and not note.startswith(STANDS_IN))
+    notes = [_sentence(note.text) for note in row.typed_notes if note.kind != "leak"]
+    for note in baseline.typed_notes if baseline else ():
+        if note not in row.typed_notes and note.kind != "stands_in":
+            notes.append(f"Of the baseline: {note.text}.")
     more = len(notes) - _MOST_NOTES
-    return said + notes[:_MOST_NOTES] + [f"And {more} more, below its table."] * (more > 0)
+    return said + notes[:_MOST_NOTES] + ([f"And {more} more, below its table."] if more > 0 else [])
 
 
 def _share(share: float) -> str:

@@ -3,9 +3,9 @@
 import re
 from functools import cached_property
 
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
-from stepbench.analysis.summary import Findings
 from stepbench.analysis.tables import records
 from stepbench.analysis.tables.records import Record
 from stepbench.report import phrases, unsettled
@@ -68,11 +68,11 @@ class Points:
         several = len({row.baseline for row in self._rows if row.speedup}) > 1
         return bars.intervals(
             (
-                row.label + f", against {row.baseline.label}" * several,
+                row.label + (f", against {row.baseline.label}" if several else ""),
                 row.speedup,
                 f"but parity: {row.parity.state}"
                 if row.parity and row.is_wrong
-                else "ruled out" * bool(row.flaw),
+                else ("ruled out" if row.flaw else ""),
             )
             for row in self._findings.main_rows
             if row.speedup and row.baseline
@@ -81,9 +81,9 @@ class Points:
     def intervals_of_changes(self) -> bars.Bars | None:
         return bars.intervals(
             (
-                each.pair.change + ", added last" * (each.pair.kind == "left_out"),
+                each.pair.change + (", added last" if each.pair.kind == "left_out" else ""),
                 each.speedup,
-                "but a point fails parity" * (each.with_it.is_wrong or each.without_it.is_wrong),
+                "but a point fails parity" if each.with_it.is_wrong or each.without_it.is_wrong else "",
             )
             for each in self._findings.gains
             if each.speedup
@@ -107,11 +107,11 @@ class Points:
         is_ok = all(row.status == "ok" for row in self._rows)
         shown = [
             "point",
-            *["status"] * (not is_ok),
+            *(["status"] if not is_ok else []),
             "verdict",
             "search",
             "parity",
-            *["baseline"] * several,
+            *(["baseline"] if several else []),
             "speedup",
             "speedup_low",
         ]
@@ -148,7 +148,9 @@ class Points:
         ]:
             if found := row.parity:
                 errors = {
-                    name: Cell(found.errors.get(key), "not finite" * (found.errors.get(key, 0) is None))
+                    name: Cell(
+                        found.errors.get(key), "not finite" if found.errors.get(key, 0) is None else ""
+                    )
                     for name, key in _ERRORS.items()
                 }
                 own = self._some(
@@ -234,8 +236,10 @@ class Points:
         ]
         label = Cell(
             row.label,
-            notes=[note[:_LONGEST_NOTE] + "…" * (len(note) > _LONGEST_NOTE) for note in notes if note],
-            tag="recommended" * row.recommended,
+            notes=[
+                note[:_LONGEST_NOTE] + ("…" if len(note) > _LONGEST_NOTE else "") for note in notes if note
+            ],
+            tag=("recommended" if row.recommended else ""),
             link=self.failures[row][0].anchor if row in self.failures else "",
         )
         return (

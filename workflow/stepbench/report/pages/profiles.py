@@ -53,7 +53,7 @@ def ranks(found: Breakdown, name: str) -> Table:
     for place, (times, profile) in enumerate(zip(found.timelines(), found.profiles, strict=False)):
         rank = place if profile.rank is None else profile.rank
         lines.append(
-            {"rank": Cell(rank, f"{rank} (slowest)" * (place == found.slowest_rank))}
+            {"rank": Cell(rank, f"{rank} (slowest)" if place == found.slowest_rank else "")}
             | {f"{part.replace(' ', '_')}_ms": ms for part, ms in times.items()}
             | {"overlap_share": profile.timeline and profile.timeline.overlap_share}
         )
@@ -90,7 +90,7 @@ def changed_kernels(changes: list[Change]) -> Table:
     for each in changes:
         sides = {"old": each.old_names, "new": each.new_names}
         notes = [
-            f"{side}: {names[0][:160]}" + f" and {len(names) - 1} more" * (len(names) > 1)
+            f"{side}: {names[0][:160]}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
             for side, names in sides.items()
             if names
         ]

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.machines import machines
 from stepbench.analysis.problems import gate
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.analysis.summary import Findings
 from stepbench.analysis.tables.columns import layouts
 from stepbench.data.shards import part_folder, whole_shard
 from stepbench.passes import of

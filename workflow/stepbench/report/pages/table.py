@@ -51,7 +51,10 @@ class Download(NamedTuple):
         marked, kind = b"\xef\xbb\xbf" + csv, "text/csv"
         if is_large := len(marked) > _PLAIN_BYTES:
             marked, kind = gzip.compress(marked, 5, mtime=0), "application/gzip"
-        return cls(f"{name}.csv{'.gz' * is_large}", f"data:{kind};base64,{base64.b64encode(marked).decode()}")
+        return cls(
+            f"{name}.csv{'.gz' if is_large else ''}",
+            f"data:{kind};base64,{base64.b64encode(marked).decode()}",
+        )
 
 
 @dataclass

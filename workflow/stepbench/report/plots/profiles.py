@@ -77,7 +77,9 @@ def products(rows: list[Row]) -> Iterator[Plot]:
             axis.set_minor_locator(NullLocator())
             axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         sheet.legend(dots)
-        crosses = " A cross misses the tensor cores' alignment." * any(each.misaligned for each in shown)
+        crosses = (
+            " A cross misses the tensor cores' alignment." if any(each.misaligned for each in shown) else ""
+        )
         caption = (
             f"Matrix products of '{row.label}' as M x N x K, under the roofs of {advice.roofs.source}."
             + crosses

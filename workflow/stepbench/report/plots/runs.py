@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 from matplotlib.ticker import MaxNLocator, NullFormatter, StrMethodFormatter
 
+from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.row import Row
 from stepbench.analysis.scaling import scaling_series
 from stepbench.analysis.search.state import SearchState
 from stepbench.analysis.search.state import gain as gain_of
-from stepbench.analysis.summary import Findings, Gain
 from stepbench.records import Steps
 from stepbench.report.numbers import number
 from stepbench.report.plots import profiles
@@ -60,7 +60,7 @@ def _gains(gains: list[Gain]) -> Iterator[Plot]:
         return
     shown = measured[:MAX_BARS]
     sheet = Canvas.of_bars(
-        [f"{gain.pair.change}{', added last' * (gain.pair.kind == 'left_out')}" for gain, _ in shown]
+        [f"{gain.pair.change}{', added last' if gain.pair.kind == 'left_out' else ''}" for gain, _ in shown]
     )
     figure, axes = sheet.figure, sheet.axes
     axes.axvline(1, color=GREY, alpha=0.5)
@@ -84,7 +84,9 @@ def _trade_offs(searches: list[SearchState]) -> Iterator[Plot]:
         if len(rows) < 2:
             continue
         named = [row for row in rows if row in (state.winner, state.baseline, *state.leaner)][:MAX_CURVES]
-        axes = (sheet := Canvas(2.4, [row.label + " (winner)" * (row is state.winner) for row in named])).axes
+        axes = (
+            sheet := Canvas(2.4, [row.label + (" (winner)" if row is state.winner else "") for row in named])
+        ).axes
         axes.plot([row.peak_memory_mb or 0 for row in rows], list(map(gain_of, rows)), "o", color="#bbbbbb")
         sheet.legend(
             [

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from torch import Tensor, nn
 
+from stepbench.switches.layers import unwrapped
+
 _DEEPEST = 4
 _SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention, nn.Transformer)
 
@@ -26,16 +28,6 @@ def first_batch(args: tuple[object, ...], kwargs: object) -> Tensor | None:
     if args and isinstance(args[0], Tensor) and args[0].ndim:
         return args[0]
     return next((each for each in tensors((args, kwargs)) if each.ndim), None)
-
-
-def unwrapped(module: nn.Module) -> nn.Module:
-    """Without the shells of DDP, `torch.compile` and trainers, which hold one model and no weight."""
-    while next(module.parameters(recurse=False), None) is None:
-        weighty = [child for child in module.children() if next(child.parameters(), None) is not None]
-        if len(weighty) != 1 or not any(True for _ in weighty[0].children()):
-            break
-        module = weighty[0]
-    return module
 
 
 def name_of(callee: object) -> str:

@@ -10,54 +10,70 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from stepbench.worker import guard_client
+from stepbench.switches.base import Run
+from stepbench.worker import guard_client, ranks, tasks
 from stepbench.worker.attach import hooks
-from stepbench.worker.attach.imports import Imports, Run, replace
+from stepbench.worker.attach.imports import Imports, replace
 from stepbench.worker.attach.injector import SwitchInjector
+from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import WorkerRequest
-from stepbench.worker.tasks import Tasks
+from stepbench.worker.worker import Worker
 
 
 class Session:
-    def __init__(self, orders: WorkerRequest, line: LauncherChannel, seed: int, imports: Imports) -> None:
-        self._line, self._seed, self._watcher = line, seed, Watcher(line, orders.startup_timeout_s)
-        self._rank_pid = 0
+    def __init__(self, channel: LauncherChannel, seed: int, imports: Imports) -> None:
+        self._channel, self._seed, self._rank_pid = channel, seed, 0
+        self._watcher = watcher = Watcher(channel, channel.request.startup_timeout_s)
         torch.manual_seed(seed)
-        hooks.install(self._watcher, imports)
+        hooks.install(watcher, imports)
         for owner, name in (
             (torch.profiler.profile, "__enter__"),
             (torch.profiler.profile, "start"),
             (torch.autograd.profiler.profile, "__enter__"),
         ):
             replace(owner, name)(self._refusing)
-        self._outside = SwitchInjector(orders, self._watcher, line)
-        self._watcher.on_first_optimizer, self._watcher.on_step = (
-            self._part_from_other_ranks,
-            self._step_ended,
-        )
-        self._task = getattr(Tasks(orders, self._watcher, line), orders.task)()
+        self._injector = SwitchInjector(watcher, channel)
+        watcher.on_first_optimizer, watcher.on_step = self._part_from_other_ranks, self._step_ended
+        worker = Worker(channel, ScriptLoop(watcher, channel, self._injector.setup), watcher.recorder)
+        self._task = getattr(tasks, channel.request.task)(worker)
         next(self._task)
         atexit.register(self._exits)
 
     def _exits(self) -> None:
-        """One that ends after the window has been timed. Our profiler may be running, and would crash."""
+        """Ends a script that exits after its window. Our profiler may be running, and would crash."""
         is_a_rank = self._rank_pid == os.getpid()
-        if is_a_rank and self._line.account.is_whole and not hasattr(sys, "last_value"):
-            self._line.end()
+        if is_a_rank and self._channel.report.is_whole and not hasattr(sys, "last_value"):
+            self._channel.end()
 
     def _step_ended(self) -> None:
-        if (steps := len(self._watcher.tally.taken)) == 1:
-            self._line.claim(*_place())
-            self._rank_pid = os.getpid()
-            guard_client.ask(guard_client.TRAINING_BEGINS)
-            self._outside.check()
-        self._line.count(steps)
+        if (steps := self._watcher.recorder.count) == 1:
+            self._become_a_rank()
+        self._channel.count(steps)
         try:
             next(self._task)
         except StopIteration:
-            self._line.end()
+            self._channel.end()
+
+    def _become_a_rank(self) -> None:
+        """Only its first update shows that a process is a rank, and not a launcher or a loader's worker."""
+        channel, (rank, count) = self._channel, _place()
+        try:
+            channel.claim(rank, count)
+        except FileExistsError:
+            channel.fail(
+                "crashed",
+                f"a second process trains as rank {rank}; let the command start one training, "
+                "and let that last for `warmup_steps` and `steps`",
+            )
+        if int(os.environ.get("LOCAL_WORLD_SIZE") or count) < count:
+            channel.fail(
+                "unsupported", f"its {count} ranks span several hosts, and a script's must be on one"
+            )
+        self._rank_pid = os.getpid()
+        guard_client.ask(guard_client.TRAINING_BEGINS)
+        has_loss_scale = self._watcher.finder.last.skipped is not None
+        self._injector.check_first_step(self._watcher.recorder.device, has_loss_scale)
 
     def _part_from_other_ranks(self) -> None:
         """All ranks have made the same model. Now they draw other batches, as they would have without us."""
@@ -72,7 +88,7 @@ class Session:
             is_ours = caller.f_globals.get("__name__", "").startswith(("torch.", "stepbench."))
             if not is_ours and getattr(profiler, "enabled", True):
                 place = f"{os.path.basename(caller.f_code.co_filename)}:{caller.f_lineno}"
-                self._line.fail("crashed", f"it runs a profiler of its own, at {place}; switch that off")
+                self._channel.fail("crashed", f"it runs a profiler of its own, at {place}; switch that off")
             return start(profiler)
 
         return refused
@@ -80,7 +96,7 @@ class Session:
 
 def _place() -> tuple[int, int]:
     """This process's rank, and the number of ranks."""
-    if dist.is_available() and dist.is_initialized():
+    if ranks.are_joined():
         return dist.get_rank(), dist.get_world_size()
     is_launched = "TORCHELASTIC_RUN_ID" in os.environ
     return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if is_launched else (0, 1)

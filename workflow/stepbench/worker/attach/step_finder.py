@@ -6,8 +6,6 @@ of each, the first tensor that a model was given.
 
 from __future__ import annotations
 
-import math
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,7 +16,8 @@ from torch import Tensor, nn
 
 from stepbench.worker.attach import batches
 from stepbench.worker.compiling import compiled_graphs
-from stepbench.worker.protocol import Step, WorkerReport
+from stepbench.worker.protocol import BatchSource, Step
+from stepbench.worker.recorder import StepRecorder, read_update
 
 _REMEMBERED = 16
 _LEADER_PATIENCE = 64
@@ -41,32 +40,37 @@ class _Pass(NamedTuple):
     fingerprint: Tensor | None
 
 
-class _Taken(NamedTuple):
+class _FoundStep(NamedTuple):
     step: Step
-    marks: tuple[Any, Any]
     passes: list[_Pass]
     lr: Any
     skipped: Any
+    source: BatchSource
+
+    def read(self) -> Step:
+        step, counted = self.step, _counted(self.passes)
+        step.samples = sum(each.shape[min(self.source.axis, len(each.shape) - 1)] for each in counted)
+        step.micro_batches, step.shape = len(counted), list(counted[0].shape) if counted else []
+        return read_update(step, (each.loss for each in self.passes), self.lr, self.skipped)
 
 
 class StepFinder:
-    def __init__(self, account: WorkerReport) -> None:
-        self.device, self.is_on_gpu = torch.device("cpu"), False
-        self.taken: list[_Taken] = []
+    def __init__(self, recorder: StepRecorder, source: BatchSource) -> None:
+        self.step = Step()
+        """This is the step under way."""
+        self.last: _FoundStep
         self.pending: Call | None = None
-        """The first of the weightiest calls since the last backward pass."""
+        """This is the first of the weightiest calls since the last backward pass."""
         self.fingerprint: Callable[[Tensor], Tensor] | None = None
-        self.loader_batch: int | None = None
         self.waited_s = 0.0
-        """For a loader, since the last call."""
-        self._account, self.step = account, Step()
+        """Adds up the wait for a loader since the last call."""
+        self._recorder, self._source = recorder, source
         self._passes: list[_Pass] = []
         self._made_up: list[weakref.ref[torch.UntypedStorage]] = []
         self._are_spent = False
         self._leader: Callable[[], object] = lambda: None
         self._others = self._graphs = 0
         self._evaluated_at: float | None = None
-        self._start: Any = None
 
     def called(self, callee: object, args: tuple[object, ...], kwargs: object) -> Call | None:
         """Gives the call, if it is now the pending one and has gradients."""
@@ -78,7 +82,7 @@ class StepFinder:
             return None
         self.pending = Call(callee, batches.first_batch(args, kwargs), weight)
         if weight:
-            self._start = self._start or time.perf_counter()
+            self._recorder.begin()
         return self.pending if weight else None
 
     def returned(self, call: Call, output: object) -> None:
@@ -93,7 +97,7 @@ class StepFinder:
                 self.pending = None
 
     def made_up(self, output: object) -> None:
-        """By a trained model without gradients, as a GAN's fakes may be."""
+        """Notes what a trained model made without gradients, as a GAN's fakes may be."""
         self._made_up += (
             weakref.ref(each.untyped_storage()) for each in batches.tensors(output) if _is_plain(each)
         )
@@ -114,11 +118,11 @@ class StepFinder:
     def evaluated(self, started: float) -> None:
         """What lies between two such calls is evaluation too."""
         self.step.spare_calls += 1
-        self.step.evaluation_s += (now := self.now()) - (self._evaluated_at or started)
+        self.step.evaluation_s += (now := self._recorder.now()) - (self._evaluated_at or started)
         self._evaluated_at, self.waited_s = now, 0
 
     def saved(self, started: float) -> None:
-        self.step.saves_s.append(self.now() - started)
+        self.step.saves_s.append(self._recorder.now() - started)
         self._evaluated_at = None
 
     def backward(self, loss: Tensor | None) -> int:
@@ -127,27 +131,24 @@ class StepFinder:
             self._passes, self._are_spent = [], False
         callee, batch, weight = self.pending or (None, None, 1)
         self.step.spare_calls -= not (weight and getattr(callee, "training", True))
-        self._start, self.pending = self._start or time.perf_counter(), None
-        # A CUDA graph writes each step's loss to the same place.
-        self._passes.append(
-            _Pass(
-                callee,
-                () if batch is None else (len(batch),) if batch.is_nested else batch.shape,
-                batch is not None
-                and (batch.grad_fn is not None or (bool(self._made_up) and self._is_made_up(batch))),
-                None
-                if loss is None
-                else loss.data.clone()
-                if self.is_on_gpu or not self.taken
-                else loss.data,
-                self.fingerprint(batch) if self.fingerprint and batch is not None and batch.numel() else None,
-            )
-        )
+        self._recorder.begin()
+        self.pending = None
+        if loss is not None:
+            # A CUDA graph writes each step's loss to the same place.
+            may_be_overwritten = self._recorder.is_on_gpu or not self._recorder.count
+            loss = loss.data.clone() if may_be_overwritten else loss.data
+        if batch is None:
+            self._passes.append(_Pass(callee, (), False, loss, None))
+        else:
+            shape = (len(batch),) if batch.is_nested else batch.shape
+            is_derived = batch.grad_fn is not None or (bool(self._made_up) and self._is_made_up(batch))
+            fingerprint = self.fingerprint(batch) if self.fingerprint and batch.numel() else None
+            self._passes.append(_Pass(callee, shape, is_derived, loss, fingerprint))
         return len(self._passes)
 
     def is_training(self) -> bool:
         """Some scripts step once at the start, to quieten a scheduler."""
-        return bool(self.taken or self._passes or (self.pending and self.pending.weight))
+        return bool(self._recorder.count or self._passes or (self.pending and self.pending.weight))
 
     def updated(self, optimizer: torch.optim.Optimizer, skipped: Any) -> bool:
         """Gives whether that ended a step."""
@@ -159,62 +160,31 @@ class StepFinder:
             return False
         if not self._passes and self.pending:  # its gradients came from `autograd.grad`
             self.backward(None)
-        if not self.taken:
-            self.device = _device_of(optimizer)
-            self.is_on_gpu = self.device.type != "cpu"
+        if not self._recorder.count:
+            self._recorder.device = _device_of(optimizer)
         self.step.graphs = compiled_graphs() - self._graphs
         self._graphs += self.step.graphs
-        if not self._account.counted:  # while the loader that fed it is the latest
-            self._count_samples(self.step, self._passes)
+        if not self._source.callee:  # It is done now, while the loader that fed the step is the latest.
+            self._find_source()
         self._count_wait()
-        lr, end = optimizer.param_groups[0].get("lr"), self._mark() if self.taken else self.now()
+        lr = optimizer.param_groups[0].get("lr")
         lr = lr.clone() if isinstance(lr, Tensor) else lr
-        self.taken.append(_Taken(self.step, (self._start or end, end), self._passes, lr, skipped))
+        self.last = _FoundStep(self.step, self._passes, lr, skipped, self._source)
+        self._recorder.end_step(self.last)
         self.step, self._passes, self._others, self._are_spent = Step(), [], 0, False
         self.pending = self.pending if self.pending and self.pending.weight else None
-        self._start = end if len(self.taken) > 1 else self._mark()
         return True
 
-    def restart(self) -> None:
-        """After work of our own between two steps."""
-        self.now()
-        self._start = self._mark()
-
-    def now(self) -> float:
-        """Once the device has caught up."""
-        if self.is_on_gpu:
-            getattr(torch, self.device.type).synchronize(self.device)
-        return time.perf_counter()
-
-    def read(self, first: int = 0) -> list[Step]:
-        """The steps from that one on, filled in now so that taking them cost little."""
-        self.now()
-        for step, (start, end), passes, lr, skipped in self.taken[first:]:
-            self._count_samples(step, passes)
-            losses = [each.loss for each in passes if each.loss is not None]
-            step.ms = 1000 * (end - start) if isinstance(end, float) else start.elapsed_time(end)
-            loss = sum(float(getattr(each, "_local_tensor", each)) for each in losses)
-            step.loss = loss if losses and math.isfinite(loss) else None
-            step.has_loss = bool(losses)
-            step.lr = None if lr is None else float(lr)
-            step.skipped = None if skipped is None else bool(skipped)
-        return [each.step for each in self.taken[first:]]
-
     def fingerprints(self) -> list[Tensor]:
-        """Of the batches of the last step."""
-        return [each.fingerprint for each in _counted(self.taken[-1].passes) if each.fingerprint is not None]
+        """Gives those of the last step's batches."""
+        return [each.fingerprint for each in _counted(self.last.passes) if each.fingerprint is not None]
 
-    def _count_samples(self, step: Step, passes: list[_Pass]) -> None:
-        counted = _counted(passes)
-        account = self._account
-        if counted and not account.counted:
-            callee = counted[0].callee
-            account.counted = batches.name_of(callee)
-            account.batch_axis = batches.batch_axis(callee, list(counted[0].shape), self.loader_batch)
-            account.may_be_sequence_first = not account.batch_axis and batches.may_be_sequence_first(callee)
-            account.loader_batch = self.loader_batch
-        step.samples = sum(each.shape[min(account.batch_axis, len(each.shape) - 1)] for each in counted)
-        step.micro_batches, step.shape = len(counted), list(counted[0].shape) if counted else []
+    def _find_source(self) -> None:
+        if counted := _counted(self._passes):
+            source, callee = self._source, counted[0].callee
+            source.callee = batches.name_of(callee)
+            source.axis = batches.batch_axis(callee, list(counted[0].shape), source.loader_batch)
+            source.may_be_sequence_first = not source.axis and batches.may_be_sequence_first(callee)
 
     def _is_made_up(self, batch: Tensor) -> bool:
         return _is_plain(batch) and any(each() is batch.untyped_storage() for each in self._made_up)
@@ -222,13 +192,6 @@ class StepFinder:
     def _count_wait(self) -> None:
         self.step.data_wait_s += self.waited_s
         self.waited_s, self._evaluated_at = 0, None
-
-    def _mark(self) -> Any:
-        if not self.is_on_gpu:
-            return time.perf_counter()
-        gpu = getattr(torch, self.device.type)
-        (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))
-        return event
 
 
 def _counted(passes: list[_Pass]) -> list[_Pass]:

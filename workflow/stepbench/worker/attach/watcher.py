@@ -23,6 +23,7 @@ from stepbench.worker.attach.step_finder import StepFinder
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.compiling import compile_seconds
 from stepbench.worker.protocol import BEGAN
+from stepbench.worker.recorder import StepRecorder
 
 _MOST_PASSES, _MOST_UNAIDED = 2048, 50
 """Before the first update, and before any optimiser is made."""
@@ -30,8 +31,9 @@ _HOW = "stepbench times the steps of a `torch.optim.Optimizer`; for any other pr
 
 
 class Watcher:
-    def __init__(self, line: LauncherChannel, patience_s: float) -> None:
-        self.tally = StepFinder(line.account)
+    def __init__(self, channel: LauncherChannel, patience_s: float) -> None:
+        self.recorder = StepRecorder()
+        self.finder = StepFinder(self.recorder, channel.report.batches)
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, None] = weakref.WeakKeyDictionary()
         """In the order in which they were made."""
         self.wrappers: list[Callable[[object, Run], Run]] = []
@@ -44,7 +46,7 @@ class Watcher:
         self.before_update: Callable[[Optimizer], None] = _nothing
         self.after_update: Callable[[Optimizer], None] = _nothing
         self.is_busy = self.needs_every_update = False
-        self._line, self._thread = line, threading.get_ident()
+        self._channel, self._thread = channel, threading.get_ident()
         self._models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._is_trained: dict[int, bool] = {}
         self._patience_s = patience_s
@@ -61,13 +63,13 @@ class Watcher:
             is_idle = not torch.is_grad_enabled() and self.trains(module)
             if not is_idle:
                 return self._called(module, run, args, kwargs)
-            if module.training or self.tally.is_under_way:
-                self.tally.step.is_idle_too = True
-                self._ours(self.tally.made_up, output := self._called(module, run, args, kwargs))
+            if module.training or self.finder.is_under_way:
+                self.finder.step.is_idle_too = True
+                self._ours(self.finder.made_up, output := self._called(module, run, args, kwargs))
                 return output
-            started = self.tally.now()
+            started = self.recorder.now()
             output = self._wrapped(module, run, args, kwargs)
-            self.tally.evaluated(started)
+            self.finder.evaluated(started)
             return output
         finally:
             self.is_busy = False
@@ -91,7 +93,7 @@ class Watcher:
         if self._is_in_backward or threading.get_ident() != self._thread:
             return run(*args, **kwargs)
         scalar = loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
-        self._check(self._ours(self.tally.backward, scalar))
+        self._check(self._ours(self.finder.backward, scalar))
         was_busy, self.is_busy, self._is_in_backward = self.is_busy, True, True
         try:
             return self._guarded(run, args, kwargs)
@@ -99,7 +101,7 @@ class Watcher:
             self.is_busy, self._is_in_backward = was_busy, False
 
     def made(self, optimizer: Optimizer) -> None:
-        if not self.optimizers and not self.tally.taken:
+        if not self.optimizers and not self.recorder.count:
             self._thread = threading.get_ident()
             self.on_first_optimizer()
         self.optimizers[optimizer] = None
@@ -109,7 +111,7 @@ class Watcher:
         """An optimiser may call its parent's `step` or another's, and with a closure it runs the model."""
         if self._is_updating:
             return run(optimizer, *args, **kwargs)
-        if not self.tally.taken:  # one that was unpickled never ran `__init__`
+        if not self.recorder.count:  # one that was unpickled never ran `__init__`
             self.optimizers[optimizer] = None
         was_busy, self.is_busy, self._is_updating = self.is_busy, True, True
         if callable(closure := kwargs.get("closure", args[0] if args else None)):
@@ -117,7 +119,7 @@ class Watcher:
             args, kwargs = (
                 (args, {**kwargs, "closure": ours}) if "closure" in kwargs else ((ours, *args[1:]), kwargs)
             )
-        elif self.tally.is_training():
+        elif self.finder.is_training():
             self.before_update(optimizer)
         # A fused optimiser is called even after an overflow, and skips the update on the device.
         skipped = getattr(optimizer, "found_inf", False) if self._is_scaled else None
@@ -140,11 +142,13 @@ class Watcher:
 
     def waited(self, seconds: float, loader: Any) -> None:
         """`loader` may be its iterator."""
-        self.tally.waited_s += seconds
-        if not (self._line.account.has_loader and self._line.account.counted):
-            self.tally.loader_batch = getattr(loader._index_sampler, "batch_size", None)
-            self._line.account.has_loader = True
-            self._line.account.workers = getattr(loader, "num_workers", 0) or getattr(
+        self.finder.waited_s += seconds
+        report = self._channel.report
+        if not report.batches.callee:
+            report.batches.loader_batch = getattr(loader._index_sampler, "batch_size", None)
+        if not (report.has_loader and report.batches.callee):
+            report.has_loader = True
+            report.batches.loader_workers = getattr(loader, "num_workers", 0) or getattr(
                 loader, "_num_workers", 0
             )
 
@@ -152,12 +156,12 @@ class Watcher:
         is_pickling = bool(args) and isinstance(args[0], (torch.TypedStorage, torch.UntypedStorage))
         if self.is_busy or self._is_saving or is_pickling or threading.get_ident() != self._thread:
             return run(*args, **kwargs)
-        started, self._is_saving = self.tally.now(), True
+        started, self._is_saving = self.recorder.now(), True
         try:
             return run(*args, **kwargs)
         finally:
             self._is_saving = False
-            self.tally.saved(started)
+            self.finder.saved(started)
 
     def compiles(self) -> None:
         if not self._compiles:
@@ -167,16 +171,16 @@ class Watcher:
             )
             self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
             for name in ("called", "returned", "backward", "made_up"):
-                setattr(self.tally, name, torch.compiler.disable(getattr(self.tally, name)))
+                setattr(self.finder, name, torch.compiler.disable(getattr(self.finder, name)))
             self.on_compile()
 
     def _called(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
-        call = self._ours(self.tally.called, callee, args, kwargs)
-        if not self.tally.taken and torch.is_grad_enabled():
+        call = self._ours(self.finder.called, callee, args, kwargs)
+        if not self.recorder.count and torch.is_grad_enabled():
             self._check(0)
         output = self._wrapped(callee, run, args, kwargs)
         if call:
-            self._ours(self.tally.returned, call, output)
+            self._ours(self.finder.returned, call, output)
         return output
 
     def _wrapped(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
@@ -188,7 +192,7 @@ class Watcher:
         try:
             return work(*args)
         except Exception as error:
-            self._line.fail_with(error)
+            self._channel.fail_with(error)
 
     def _guarded(self, run: Run, args: Any, kwargs: Any) -> Any:
         try:
@@ -203,7 +207,7 @@ class Watcher:
     ) -> Any:
         self.is_busy, is_repeat = was_busy, next(calls) > 0
         try:
-            with self.tally.uncounted() if is_repeat else nullcontext():
+            with self.finder.uncounted() if is_repeat else nullcontext():
                 loss = closure(*args)
         finally:
             self.is_busy = True
@@ -213,22 +217,22 @@ class Watcher:
 
     def _updated(self, optimizer: Optimizer, skipped: Any) -> None:
         self._updates += 1
-        if not self.tally.is_training():
+        if not self.finder.is_training():
             return
         try:
             if (
-                self.tally.is_on_gpu
+                self.recorder.is_on_gpu
                 and torch.cuda.is_initialized()
                 and torch.cuda.is_current_stream_capturing()
             ):
-                self._line.fail(
+                self._channel.fail(
                     "unsupported", "it records its step in a CUDA graph, whose replays cannot be seen"
                 )
             self.after_update(optimizer)
-            if self.tally.updated(optimizer, skipped):
+            if self.finder.updated(optimizer, skipped):
                 self.on_step()
         except Exception as error:
-            self._line.fail_with(error)
+            self._channel.fail_with(error)
 
     def _is_model(self, module: nn.Module) -> bool:
         if id(module) in self._models:
@@ -239,6 +243,12 @@ class Watcher:
         self._models[id(module)] = module
         self._is_trained.pop(id(module), None)
         return True
+
+    def trained_parameters(self) -> dict[int, Tensor]:
+        """Gives the weights of all optimisers, by their `id`."""
+        groups = (group for each in self.optimizers for group in each.param_groups)
+        weights = (each for group in groups for each in group["params"])
+        return {id(each): each for each in weights if each.requires_grad and each.numel()}
 
     def trains(self, module: nn.Module) -> bool:
         """A frozen teacher or encoder is part of the step."""
@@ -251,19 +261,19 @@ class Watcher:
 
     def _check(self, passes: int) -> None:
         """That the first update is still to be expected. The launcher waits only for training to begin."""
-        if self.tally.taken:
+        if self.recorder.count:
             return
         if self._began is None:
             self._began = time.monotonic()
-            self._line.say(BEGAN)
+            self._channel.say(BEGAN)
         most, patience_s = (
             (_MOST_PASSES, self._patience_s) if self.optimizers else (_MOST_UNAIDED, self._patience_s / 10)
         )
         if passes >= most:
-            self._line.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
+            self._channel.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
         if time.monotonic() - self._began - (compile_seconds() or 0) > patience_s:
             why = f"no optimiser step was seen in {patience_s:g} s of training"
-            self._line.fail("timeout", f"{why}; raise `startup_timeout` if one takes longer. {_HOW}")
+            self._channel.fail("timeout", f"{why}; raise `startup_timeout` if one takes longer. {_HOW}")
 
     def _forked(self) -> None:
         """A child of a process that trains is a loader's worker. Before that, it may become a rank."""

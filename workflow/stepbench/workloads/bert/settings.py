@@ -4,6 +4,8 @@ from pydantic import Field, model_validator
 
 from stepbench.records import Values
 from stepbench.settings.base import Count, Fraction, NonNegative, Positive, Switch, setting
+from stepbench.settings.spec import spec
+from stepbench.settings.training import TrainingSpec
 from stepbench.training.workload import Workload
 
 
@@ -40,15 +42,13 @@ class Settings(Workload.Settings):
             raise ValueError(f"predictions must be at most {self.seq_len - 3}: seq_len less 3 special tokens")
         return self
 
-    @property
-    def revision(self) -> int:  # type: ignore[override]
-        """In the first, a GPU's attention saw padded rows under `unpad`."""
-        return 2 if self.unpad and self.device != "cpu" else 1
 
+@spec.register(Settings)
+class BertSpec(TrainingSpec):
     def shapes_vary(self) -> bool:
-        return self.unpad and self.data != "synthetic"
+        return self.ours.unpad and self.ours.data != "synthetic"
 
     def features(self) -> tuple[str, str, Values] | None:
-        if self.data == "synthetic":
+        if self.ours.data == "synthetic":
             return None
-        return self.data, "text", {"seq_len": self.seq_len, "predictions": self.predictions}
+        return self.ours.data, "text", {"seq_len": self.ours.seq_len, "predictions": self.ours.predictions}

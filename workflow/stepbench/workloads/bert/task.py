@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Columns, Features, Rows, RowsInMemory
 from stepbench.training import packed_attention
-from stepbench.training.context import Context
 from stepbench.training.workload import Workload
+from stepbench.worker.context import Context
 from stepbench.workloads.bert import settings
 from stepbench.workloads.bert.model import NO_LABEL, Bert, training_flops
 

@@ -12,8 +12,8 @@ from PIL import Image
 from stepbench.data.filter_banks import MELS, Frames, subsampled
 from stepbench.data.order import micro_batches
 from stepbench.data.utterances import Utterances
-from stepbench.training.context import Context
 from stepbench.training.workload import Batch
+from stepbench.worker.context import Context
 from stepbench.workloads.conformer.model import NO_LABEL
 from stepbench.workloads.conformer.settings import Settings
 

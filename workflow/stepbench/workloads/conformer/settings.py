@@ -4,7 +4,8 @@ from pydantic import Field, model_validator
 
 from stepbench.records import Values
 from stepbench.settings.base import CountOrZero, Fraction, NonNegative, Switch, setting
-from stepbench.settings.training import LrSchedule, Optimizer
+from stepbench.settings.spec import spec
+from stepbench.settings.training import LrSchedule, Optimizer, TrainingSpec
 from stepbench.training.workload import Workload
 
 
@@ -58,8 +59,11 @@ class Settings(Workload.Settings):
             raise ValueError("synthetic_seconds belongs to `data: synthetic`")
         return self
 
+
+@spec.register(Settings)
+class ConformerSpec(TrainingSpec):
     def shapes_vary(self) -> bool:
-        return self.data != "synthetic"
+        return self.ours.data != "synthetic"
 
     def features(self) -> tuple[str, str, Values] | None:
-        return None if self.data == "synthetic" else (self.data, "speech", {})
+        return None if self.ours.data == "synthetic" else (self.ours.data, "speech", {})

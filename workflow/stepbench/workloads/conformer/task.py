@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from stepbench.data.filter_banks import FRAMES_PER_S, subsampled
 from stepbench.data.utterances import RandomUtterances, StoredUtterances, Utterances
-from stepbench.settings.names import hooks
-from stepbench.training.context import Context
+from stepbench.settings.training import device_spec
 from stepbench.training.workload import Batch, Workload
+from stepbench.worker.context import Context
 from stepbench.workloads.conformer import settings
 from stepbench.workloads.conformer.batches import Batches, batch_rows
 from stepbench.workloads.conformer.model import U2, joint_loss, training_flops
@@ -28,7 +28,7 @@ class Task(Workload):
         )
 
     def model(self) -> nn.Module:
-        if self.settings.compile and hooks(self.settings).shapes_vary():
+        if self.settings.compile and device_spec(self.settings).shapes_vary():
             _keep_inductor_from_guarding_on_lengths()
         return U2(self.size, self.utterances.vocabulary, self.settings.encoder, self.settings.dropout)
 
@@ -51,7 +51,7 @@ class Task(Workload):
         return (batches[number, np.resize(longest, self.settings.batch)] for number in itertools.count())
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        if self.settings.compile and hooks(self.settings).shapes_vary():
+        if self.settings.compile and device_spec(self.settings).shapes_vary():
             for name in ("features", "prompts"):
                 torch._dynamo.maybe_mark_dynamic(batch[name], 1)
         ctc, decoded = model(batch["features"], batch["lengths"], batch["prompts"])

@@ -4,6 +4,8 @@ from pydantic import model_validator
 
 from stepbench.records import Values
 from stepbench.settings.base import Fraction, NonNegative, setting
+from stepbench.settings.spec import spec
+from stepbench.settings.training import TrainingSpec
 from stepbench.training.workload import Workload
 
 
@@ -31,9 +33,7 @@ class Settings(Workload.Settings):
     image_size: Literal[256, 512] = setting("shape", 256, "pixels; the latent has an eighth of that")
     dropout: Fraction = setting("work", 0.1, "of class labels; the blocks have none")
     ema: bool = setting("work", True, "update a moving average of the weights in every step")
-    residual_dtype: Literal["fp32", "bf16"] = setting(
-        "switch", "fp32", "of the stream between the blocks", added=True
-    )
+    residual_dtype: Literal["fp32", "bf16"] = setting("switch", "fp32", "of the stream between the blocks")
 
     lr: NonNegative = 1e-4
 
@@ -43,5 +43,12 @@ class Settings(Workload.Settings):
             raise ValueError("residual_dtype: bf16 needs `precision` bf16 or fp8")
         return self
 
+
+@spec.register(Settings)
+class DitSpec(TrainingSpec):
     def features(self) -> tuple[str, str, Values] | None:
-        return None if self.data == "synthetic" else (self.data, "images", {"image_size": self.image_size})
+        return (
+            None
+            if self.ours.data == "synthetic"
+            else (self.ours.data, "images", {"image_size": self.ours.image_size})
+        )

@@ -7,8 +7,8 @@ from torch import Tensor, nn
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Features, Rows, RowsInMemory
 from stepbench.switches.precision import half_type
-from stepbench.training.context import Context
 from stepbench.training.workload import Batch, Workload
+from stepbench.worker.context import Context
 from stepbench.workloads.dit import settings
 from stepbench.workloads.dit.diffusion import TIMES, Diffusion
 from stepbench.workloads.dit.model import CHANNELS, DiT, training_flops

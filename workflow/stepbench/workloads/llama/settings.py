@@ -4,6 +4,9 @@ from pydantic import Field
 
 from stepbench.records import Values
 from stepbench.settings.base import Count, Fraction, NonNegative, Switch, setting
+from stepbench.settings.spec import spec
+from stepbench.settings.training import TrainingSpec
+from stepbench.switches.base import Place
 from stepbench.training.workload import Workload
 
 
@@ -39,12 +42,15 @@ class Settings(Workload.Settings):
     weight_decay: NonNegative = 0.1
     clip_norm: NonNegative | None = 1.0
 
-    def worth_trying(self, name: str) -> list[Any]:
-        return [1, 8] if name == "loss_chunks" else super().worth_trying(name)
+
+@spec.register(Settings)
+class LlamaSpec(TrainingSpec):
+    def worth_trying(self, name: str, place: Place) -> list[Any]:
+        return [1, 8] if name == "loss_chunks" else super().worth_trying(name, place)
 
     def features(self) -> tuple[str, str, Values] | None:
         return (
             None
-            if self.data == "synthetic"
-            else (self.data, "text", {"seq_len": self.seq_len, "packed": True})
+            if self.ours.data == "synthetic"
+            else (self.ours.data, "text", {"seq_len": self.ours.seq_len, "packed": True})
         )

@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from stepbench.data.order import micro_batches
 from stepbench.data.shards import Features, Rows, RowsInMemory
 from stepbench.errors import InputError
-from stepbench.training.context import Context
 from stepbench.training.workload import Batch, Workload
+from stepbench.worker.context import Context
 from stepbench.workloads.llama import settings
 from stepbench.workloads.llama.model import Llama, training_flops
 

@@ -3,8 +3,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from stepbench.settings.base import Count, Switch, setting
-from stepbench.settings.training import DeviceSettings
-from stepbench.switches.precision import Autocast
+from stepbench.settings.spec import spec
+from stepbench.settings.training import DeviceSettings, DeviceSpec
+from stepbench.switches.base import Place
+from stepbench.switches.precision import AUTOCAST_CHOICES
 
 
 class Size(NamedTuple):
@@ -41,7 +43,7 @@ class Settings(DeviceSettings):
     )
 
     devices: Annotated[int, Field(ge=2, le=256)] = 2
-    precision: Autocast = "bf16"
+    precision: Literal[AUTOCAST_CHOICES] = "bf16"  # type: ignore[valid-type]
     warmup_steps: Count = 10
 
     @model_validator(mode="after")
@@ -52,7 +54,7 @@ class Settings(DeviceSettings):
 
         if self.transport == "peer_copy" and self.nodes > 1:
             raise ValueError("transport: peer_copy reaches only the devices of one node")
-        ranks = self.ranks()
+        ranks = self.devices * self.nodes
         needs = [("batch x seq_len", self.tokens, ranks, f"{ranks} ranks")]
         if not self.is_bulk:
             needs.append(("ffn", self.ffn, ranks, f"{ranks} ranks"))
@@ -83,17 +85,20 @@ class Settings(DeviceSettings):
     def is_bulk(self) -> bool:
         return self.schedule.startswith("bulk")
 
+
+@spec.register(Settings)
+class OverlapSpec(DeviceSpec):
     def environment(self) -> dict[str, str]:
         # As the stream of `peer_copy` has. Without it, a collective's kernel queues behind the next GEMM's.
         return {"TORCH_NCCL_HIGH_PRIORITY": "1"} | super().environment()
 
     def family(self) -> str:
         # A bulk GEMM is not divided among the ranks, so it is several times the work of the others.
-        return f"{self.collective} {'bulk' if self.is_bulk else 'split'}"
+        return f"{self.ours.collective} {'bulk' if self.ours.is_bulk else 'split'}"
 
-    def worth_trying(self, name: str) -> list[Any]:
-        values = super().worth_trying(name)
-        return [each for each in values if name != "schedule" or each.startswith("bulk") == self.is_bulk]
+    def worth_trying(self, name: str, place: Place) -> list[Any]:
+        values = super().worth_trying(name, place)
+        return [each for each in values if name != "schedule" or each.startswith("bulk") == self.ours.is_bulk]
 
     def leads_family(self) -> bool:
-        return self.schedule == "bulk_serial"
+        return self.ours.schedule == "bulk_serial"

@@ -1,18 +1,21 @@
 import math
+import statistics
 from collections.abc import Callable
 from unittest.mock import patch
 
+import msgspec
 import torch
 import torch.distributed as dist
 
 from stepbench import switches
-from stepbench.records import Evidence, RankReport
-from stepbench.switches.base import verdict
+from stepbench.settings.training import device_spec
 from stepbench.switches.precision import half_type
-from stepbench.training import evidence
-from stepbench.training.context import Context
-from stepbench.training.loop import Step, run_window
+from stepbench.switches.trace import Evidence, OperatorTrace, verdict
+from stepbench.training.engine import Engine, StepOutput
 from stepbench.training.trainer import seed_all
+from stepbench.worker.context import Context
+from stepbench.worker.protocol import WorkerReport
+from stepbench.worker.recorder import StepRecorder, Steps
 from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait
 
@@ -20,14 +23,15 @@ OPERAND_DEVIATION = 0.023
 MOST_STEPS_OF_A_PART = 50
 
 
-class Task:
+class Task(Engine):
     """It does not train, so it is its own engine. A sample is one sequence of the batch."""
 
     Settings = settings.Settings
 
     def __init__(self, given: settings.Settings, context: Context) -> None:
         self.settings, self.device = given, context.device
-        switches.configure_torch(given, self.device)
+        self.setup = device_spec(given).setup()
+        switches.configure_torch(self.setup, self.device)
         transport = PeerCopies if given.transport == "peer_copy" else Collectives
         self.problem = schedules.pose(
             given, transport(self.device, half_type(given.precision) or torch.float32)
@@ -43,7 +47,7 @@ class Task:
         self._flops = (
             2 * given.tokens * given.hidden * given.ffn / (1 if given.is_bulk else context.world_size)
         )
-        self._step = Step({"samples": given.batch / context.world_size, "flops": self._flops})
+        self._step = StepOutput({"samples": given.batch / context.world_size, "flops": self._flops})
 
     def draw_operands(self) -> None:
         """Also spoils the results, so that none can be left over from an earlier step."""
@@ -55,47 +59,51 @@ class Task:
             if result is not None:
                 result.fill_(math.nan)
 
-    def step(self) -> Step:
+    def step(self) -> StepOutput:
         self.run()
         return self._step
 
-    def is_settled(self, last: Step) -> bool:
-        return True
-
-    def open_window(self) -> None:
-        pass
-
-    def describe(self, report: RankReport) -> None:
+    def close_window(self, report: WorkerReport) -> None:
+        report.has_loader = True
         # The last timed step, then one on new operands: with unchanging ones, a race reads the right values.
         timed = numerics.check(self.problem)
         self.draw_operands()
         self.run()
         fresh = numerics.check(self.problem)
-        report.parity = timed if timed.state == "fail" else fresh
+        self._parity = timed if timed.state == "fail" else fresh
 
-        assert report.window_s and report.steps
-        counted = self.settings.steps - sum(report.steps.disturbed)
-        report.metrics = self._metrics(1000 * report.window_s / counted)
-        report.evidence = self._evidence()
+    def observed_step(self) -> Steps:
+        self.run()
+        yield from ()
+
+    def add_evidence(self, trace: OperatorTrace, report: WorkerReport) -> None:
+        steps = zip(report.timed, report.disturbed_steps(), strict=True)
+        step_ms = statistics.fmean(step.ms for step, is_disturbed in steps if not is_disturbed)
+        report.further |= {"parity": msgspec.to_builtins(self._parity), "metrics": self._metrics(step_ms)}
+        report.evidence |= self._evidence(trace)
         if self.device.type == "cpu":
             report.warnings.append(
                 "on CPUs this proves the schedule right, and says nothing of its gain on a GPU"
             )
-        report.warnings += switches.timing_warnings(self.settings, self.device)
+
+    def _step_ms(self, steps: int) -> float:
+        recorder = StepRecorder(self.device)
+        self.drive(recorder.time(self.settings.warmup_steps), recorder)
+        self.drive(recorder.time(steps), recorder)
+        return statistics.fmean(step.ms for step in recorder.read(-steps))
 
     def _metrics(self, overlapped_ms: float) -> dict[str, float]:
-        """Each on the slowest rank, over as many steps as the run itself, up to a limit."""
+        """Times the parts alone, each on the slowest rank, over at most as many steps as the run."""
         gemm, start = schedules.halves(self.problem)
         own, times, steps = self.run, [], min(self.settings.steps, MOST_STEPS_OF_A_PART)
         for self.run in (gemm, lambda: start()(), schedules.serial(self.problem)):  # noqa: B020
-            run_window(self, self.settings.warmup_steps, self.device)
-            times.append(1000 * run_window(self, steps, self.device).seconds / steps)
+            times.append(self._step_ms(steps))
         self.run = own
         slowest = torch.tensor([*times, overlapped_ms], device=self.device)
         dist.all_reduce(slowest, dist.ReduceOp.MAX)
         gemm_ms, comm_ms, serial_ms, overlapped_ms = slowest.tolist()
 
-        ranks = self.settings.ranks()
+        ranks = self.setup.ranks
         # As nccl-tests counts it: the bytes that one rank must receive.
         bus_bytes = (
             self.settings.tokens * self.settings.hidden * self.problem.x.itemsize * (ranks - 1) / ranks
@@ -112,12 +120,11 @@ class Task:
             "bus_gb_per_s": bus_bytes / comm_ms / 1e6,
         }
 
-    def _evidence(self) -> dict[str, Evidence]:
-        seen = evidence.observe(self.run, self.device, switches.step_options(self.settings))
+    def _evidence(self, trace: OperatorTrace) -> dict[str, Evidence]:
         beside = self._transfers_beside_each_gemm()
         overlaps = not self.settings.schedule.endswith("serial")
-        collectives = seen.count(r"c10d::(_?allgather|_?reduce_scatter|send|recv)")
-        found = switches.step_evidence(self.settings, seen) | {
+        collectives = trace.count(r"c10d::(_?allgather|_?reduce_scatter|send|recv)")
+        found = {
             "schedule": verdict(
                 any(beside) == overlaps,
                 f"{sum(map(bool, beside))} of {len(beside)} GEMMs began beside a transfer",

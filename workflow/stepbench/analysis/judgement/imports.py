@@ -1,0 +1,30 @@
+"""Sets each imported run against the point that it names, which may be in any experiment."""
+
+from stepbench.analysis.findings import Findings
+from stepbench.analysis.judgement.notes import why_unfit
+from stepbench.analysis.judgement.steps import add_notes, settle
+from stepbench.analysis.row import Row
+from stepbench.analysis.statistics import Speedup
+
+
+def judge_imports(findings: list[Findings]) -> None:
+    by_name = {(each.experiment.name, row.label): row for each in findings for row in each.rows}
+    for row in by_name.values():
+        if row.member.against and row.can_be_judged:
+            _judge(row, by_name[row.member.against])
+
+
+def _judge(row: Row, other: Row) -> None:
+    if not other.can_be_judged:
+        add_notes(row, "caveat", [f"not compared, since '{other.label}' is {why_unfit(other)}"])
+        return
+    settle(row, baseline=other)
+    if other.point.source and not other.member.against:
+        settle(other, baseline=other)
+    if row.rates and other.rates:
+        settle(row, speedup=row.speedup_over(other))
+        add_notes(row, "caveat", ["a log is one run, and nothing checks that its samples are the same work"])
+    elif row.step_ms and other.step_ms:
+        settle(row, speedup=Speedup(other.step_ms / row.step_ms))
+        note = "its speed-up is in steps per second, and holds only if both steps do the same work"
+        add_notes(row, "caveat", [note])

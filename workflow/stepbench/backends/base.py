@@ -1,0 +1,175 @@
+"""What stepbench must know about one kind of device. Each kind is a subclass in `backends/`.
+
+Planning uses back ends without torch, so a rank passes the module in, as `torch`, with its `device`. The
+worker uses them inside a script, so they import only the standard library at the top.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple, TypeVar
+
+from stepbench.backends.tool import Tool
+
+Value = TypeVar("Value")
+
+
+class Card(NamedTuple):
+    name: str
+    uuid: str
+    id: str
+    """What its sensors know it by."""
+    architecture: str
+
+
+class Found(NamedTuple):
+    cards: list[Card]
+    driver: str
+
+
+class SensorReading(NamedTuple):
+    seconds: float
+    joules: float | None
+    ticks: float | None
+    throttled_ticks: dict[str, float | None]
+    """By cause, on the same clock as `ticks`."""
+
+
+class Sheet(NamedTuple):
+    """What a vendor promises of one device."""
+
+    name: str
+    pattern: str
+    """For the name that the driver gives it."""
+    memory_gb: float
+    gb_per_s: float
+    tflops: Mapping[str, float]
+    """Dense, by precision, with sums in fp32."""
+    source: str
+
+
+def tflops(
+    fp32: float, tf32: float, half: float, fp8: float = 0, bf16: float | None = None
+) -> dict[str, float]:
+    """0 stands for a type that it lacks."""
+    peaks = {"fp32": fp32, "tf32": tf32, "fp16": half, "bf16": half if bf16 is None else bf16, "fp8": fp8}
+    return {name: peak for name, peak in peaks.items() if peak}
+
+
+class Backend:
+    """Only `vendor`, `device_type` and `collectives` are needed. The rest defaults to "has none"."""
+
+    vendor: str | None
+    device_type: str
+    """Torch's name for it, and a value of the setting `device`."""
+    collectives: str
+    """The back end of `torch.distributed`."""
+
+    driver_files: tuple[str, ...] = ()
+    """Device files that a process holds open only once it has initialised the GPU's runtime."""
+    visibility_variables: tuple[str, ...] = ()
+    tuning_variables: tuple[str, ...] = ()
+    """Patterns for the names of the shell's variables that can change a run's speed. They enter run ids."""
+    default_variables: Mapping[str, str] = {}
+    """For every run, unless the shell sets them."""
+    deterministic_variables: Mapping[str, str] = {}
+    out_of_memory: tuple[str, ...] = ()
+    """Patterns for its libraries' ways of saying so."""
+    sheets: tuple[Sheet, ...] = ()
+    """The first whose pattern matches a card's name counts."""
+
+    blas_variables: Mapping[str, Mapping[str, str]] = {}
+    """Its libraries for matrix products, each with the variables that select it."""
+    has_tunable_op = False
+
+    tools: tuple[Tool, ...] = ()
+    automatic_tool: str | None = None
+    """What `profile: auto` takes."""
+    tool_refusals: tuple[str, ...] = ()
+    """Patterns for what a tool prints when it meets a GPU that it may not or cannot profile."""
+    profiler_activity: str | None = None
+    """The member of `torch.profiler.ProfilerActivity` that records its kernels."""
+
+    def find(self, env: Mapping[str, str]) -> Found | None:
+        """The cards that a process with these variables would see."""
+        return None
+
+    def is_built_in(self, build: Mapping[str, Any]) -> bool:
+        """Whether torch is built for its cards. `build` holds the names of `torch.version`."""
+        return False
+
+    def serves(self, torch: Any, device: Any) -> bool:
+        return bool(device.type == self.device_type)
+
+    def libraries(self, torch: Any) -> dict[str, str]:
+        """Their versions."""
+        return {}
+
+    def peak_memory_mb(self, torch: Any, device: Any) -> float:
+        """Gives the tensors' peak on a GPU, and the process's on a CPU."""
+        return getattr(torch, device.type).max_memory_allocated(device) / 2**20
+
+    def lacks(self, torch: Any, device: Any, precision: str) -> str | None:
+        """Why this card cannot compute in a precision."""
+        return None
+
+    def emulates(self, precision: str) -> bool:
+        return False
+
+    def set_precision(self, torch: Any, precision: str) -> None:
+        """Sets the flags that decide what a product of fp32 tensors is computed in."""
+
+    def uses_tf32(self, torch: Any) -> bool | None:
+        """None where there is no such mode."""
+        return None
+
+    def convolves_in_tf32(self, torch: Any) -> bool:
+        return False
+
+    def prefer_blas(self, torch: Any, library: str) -> None:
+        """`library` is one of `blas_variables`."""
+
+    def blas_in_effect(self, torch: Any) -> str | None:
+        return None
+
+    def sensor_id(self, torch: Any, device: Any) -> str | None:
+        """The `Card.id` of a rank's device."""
+        return None
+
+    def read(self, gpu_id: str) -> SensorReading:
+        return SensorReading(0, None, None, {})
+
+    def is_in_use(self, gpu_id: str) -> bool:
+        return False
+
+    def recording(self, torch: Any, device: Any, meet: Callable[[], None]) -> AbstractContextManager[None]:
+        """Marks the steps that its tools should record. `meet` waits for the other ranks' tools to start."""
+        return nullcontext()
+
+
+def visible(cards: list[Card], selection: str | None) -> list[Card]:
+    """Those that a visibility variable's value selects, up to its first invalid entry."""
+    if selection is None:
+        return cards
+    selected = []
+    for entry in map(str.strip, selection.split(",")):
+        if entry.startswith("MIG-") and cards:
+            return [cards[0]._replace(name=f"{cards[0].name} {entry}", id=entry)]
+        chosen = [
+            card
+            for index, card in enumerate(cards)
+            if entry == str(index) or (entry.startswith("GPU-") and card.uuid.startswith(entry))
+        ]
+        if not chosen:
+            break
+        selected.append(chosen[0])
+    return selected
+
+
+def or_none(ask: Callable[..., Value], *arguments: object) -> Value | None:
+    # Each sensor library has its own errors for a missing driver, permission or counter.
+    try:
+        return ask(*arguments)
+    except Exception:
+        return None

@@ -1,0 +1,60 @@
+"""What the back ends that torch drives through `torch.cuda` have in common."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from stepbench.backends.base import Backend
+
+
+class TorchCuda(Backend):
+    device_type = "cuda"
+    collectives = "nccl"
+    profiler_activity = "CUDA"
+    has_tunable_op = True
+
+    library_names: tuple[str, str, str]
+    """Of the runtime, of what torch calls cuDNN, and of what it calls NCCL."""
+    torch_blas_names: dict[str, str]
+    """What torch calls each of `blas_variables`."""
+
+    def libraries(self, torch: Any) -> dict[str, str]:
+        runtime, convolutions, collectives = self.library_names
+        versions = {
+            runtime: torch.version.hip or torch.version.cuda,
+            convolutions: torch.backends.cudnn.version(),
+        }
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            versions[collectives] = ".".join(map(str, torch.cuda.nccl.version()))
+        return {library: str(version) for library, version in versions.items()}
+
+    def set_precision(self, torch: Any, precision: str) -> None:
+        """`fp32` holds for convolutions too, where PyTorch would use TF32 and so pass the fp32 peak.
+
+        These older flags set the newer ones as well, so a user's code may go on to read either.
+        """
+        torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+        torch.backends.cudnn.allow_tf32 = precision != "fp32"
+
+    def uses_tf32(self, torch: Any) -> bool:
+        return _allows_tf32(torch.backends.cuda.matmul, torch)
+
+    def convolves_in_tf32(self, torch: Any) -> bool:
+        return _allows_tf32(getattr(torch.backends.cudnn, "conv", torch.backends.cudnn), torch)
+
+    def prefer_blas(self, torch: Any, library: str) -> None:
+        torch.backends.cuda.preferred_blas_library(self.torch_blas_names[library])
+
+    def blas_in_effect(self, torch: Any) -> str:
+        name = str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2].lower()
+        return next((ours for ours, theirs in self.torch_blas_names.items() if theirs == name), name)
+
+
+def _allows_tf32(flags: Any, torch: Any) -> bool:
+    """Torch has two flags for TF32, and reading the older one raises once the newer one has been set."""
+    if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    if hasattr(torch.backends, "fp32_precision"):
+        return bool(flags.fp32_precision == "tf32")
+    return bool(flags.allow_tf32)

@@ -1,0 +1,142 @@
+"""A script's processes. We start one, and learn from its hooks which of its descendants are the ranks."""
+
+import os
+import signal
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from stepbench.guard import lifetime
+from stepbench.processes.ranks import Ending, Launch, Process, Ranks, spawn
+from stepbench.worker import protocol
+
+_UNHOOKED_S = 4
+"""For which a process may hold torch without our hook. A launcher may ask torch for its version."""
+_LOOK_EVERY_S = 0.5
+
+
+class AttachedRanks(Ranks):
+    def __init__(
+        self,
+        launch: Launch,
+        pipes: Path,
+        timeout_s: float,
+        startup_s: float,
+        cap_mb: float | None,
+        is_profiled: bool,
+    ) -> None:
+        """With `is_profiled`, the launch is a vendor's tool, which must be left to write its files."""
+        super().__init__({0: launch}, timeout_s, cap_mb, pipes)
+        self._startup_s, self._is_profiled = startup_s, is_profiled
+        self._check_every_s = min(self._check_every_s, _LOOK_EVERY_S)
+        self._hooked: set[int] = set()
+        self._unhooked_since: dict[int, float] = {}
+        self._said: dict[str, set[int]] = {protocol.WAITS: set(), protocol.DONE: set()}
+        self._groups: set[int] = set()
+        self._has_begun = self._is_done = False
+        self._started = self._looked = time.monotonic()
+
+    def start(self, start: Callable[[Launch, str], Process] = spawn) -> None:
+        self._started = time.monotonic()
+        super().start(start)
+
+    def __exit__(self, *details: Any) -> Any:
+        """A process that outlived another for a moment could save, or start the next command."""
+        self._signal_all(signal.SIGSTOP)
+        self._signal_all(signal.SIGKILL)
+        self._groups.clear()
+        self._running.clear()
+        return super().__exit__(*details)
+
+    def _hear(self, what: str, pid: int, rank: int, ranks: int) -> None:
+        if what == protocol.HELLO:
+            self._hooked.add(pid)
+            return
+        self._has_begun = True
+        self._groups.update(process.pid for process in list(self._running.values()))
+        with suppress(ProcessLookupError):
+            self._groups.add(os.getpgid(pid))  # torchrun gives each rank a session.
+        if what == protocol.FAILED:
+            self._finish(at_once=True)
+        elif what in self._said:
+            self._workers[rank] = pid
+            self._said[what].add(rank)
+            if len(self._said[what]) == ranks and what == protocol.DONE:
+                self._finish(at_once=not self._is_profiled)
+            elif len(self._said[what]) == ranks:
+                self._said[what].clear()
+                self._news.put((0, None))
+
+    def _finish(self, at_once: bool) -> None:
+        if not at_once:
+            self._let_the_tool_end()
+        self._is_done = True
+        self._news.put((0, 0))
+
+    def _let_the_tool_end(self) -> None:
+        """The ranks exit, and what started them never learns of it."""
+        self._is_done, ranks = True, list(self._workers.values())
+        others = [
+            pid for pid in lifetime.carrying(self._mark, f"{protocol.WORKER_REQUEST}=") if pid not in ranks
+        ]
+        _signal_each(others, signal.SIGSTOP)
+        self._let_go(protocol.GO)
+        self._wait_for(ranks)
+        _signal_each(others, signal.SIGKILL)
+        self._wait_for([process.pid for process in list(self._running.values())])
+
+    def _wait_for(self, pids: list[int]) -> None:
+        for pid in pids:
+            with suppress(psutil.Error):
+                while not self.ending and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.02)
+
+    def _report_exit(self, rank: int, process: Process) -> None:
+        code = process.wait()
+        if not self._is_done:
+            self._news.put((rank, code))
+
+    def _signal_all(self, number: int) -> None:
+        for group in {*self._groups, *(process.pid for process in self._running.values())}:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, number)
+
+    def _check(self, deadline: float) -> None:
+        super()._check(deadline)
+        if self.ending or self._has_begun or (now := time.monotonic()) - self._looked < _LOOK_EVERY_S:
+            return
+        self._looked = now
+        self._unhooked_since = {pid: self._unhooked_since.get(pid, now) for pid in self._unhooked()}
+        if now - min(self._unhooked_since.values(), default=now) > _UNHOOKED_S:
+            why = (
+                "no optimiser step can be seen, since its Python runs with `-I`, `-E` or `-S`, or with "
+                "PYTHONPATH "
+                "replaced; add to that variable, as in PYTHONPATH=$PYTHONPATH:src"
+            )
+            self._end(Ending(0, cannot_start=why))
+        elif now - self._started > self._startup_s:
+            why = (
+                f"no optimiser step was seen, and no model was trained within {self._startup_s:g} s; "
+                "raise `startup_timeout` if it needs longer to start"
+            )
+            self._end(Ending(0, timed_out=True, cannot_start=why))
+
+    def _unhooked(self) -> list[int]:
+        """Gives the processes that have loaded torch, and that no process with our hook has started."""
+        found = []
+        for pid in set(lifetime.carrying(self._mark)) - self._hooked:
+            with suppress(OSError, psutil.Error):
+                is_helper = any(parent.pid in self._hooked for parent in psutil.Process(pid).parents())
+                if not is_helper and b"libtorch_python" in Path(f"/proc/{pid}/maps").read_bytes():
+                    found.append(pid)
+        return found
+
+
+def _signal_each(pids: list[int], number: int) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)

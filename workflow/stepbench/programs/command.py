@@ -1,0 +1,79 @@
+"""Any program that prints its own throughput."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+
+from stepbench.errors import InputError
+from stepbench.processes.ranks import Launch
+from stepbench.programs.base import NodeResources, Outcome, Program
+from stepbench.readers import figures, imports, log_lines, log_warnings, metric
+from stepbench.readers.files import UnknownFormat
+from stepbench.readers.logs import read_log
+from stepbench.records import RUN_DIR, Failure, Point, Printed, RankReport, Request, Result
+from stepbench.store import log_path, reads_path
+from stepbench.store.installation import PACKAGE
+from stepbench.worker.attach.file_reads import TRACE
+from stepbench.workloads.command_line import placeholders
+
+_SITE = PACKAGE / "worker" / "attach" / "site"
+
+
+class CommandLineProgram(Program):
+    """Holds what a command and a script share: the user gives the command line."""
+
+    runs_users_code = starts_own_ranks = True
+    repeats_itself = False
+
+    def launches(
+        self, request: Request, env: dict[str, str], by_rank: dict[int, dict[str, str]], given: NodeResources
+    ) -> dict[int, Launch]:
+        folder, point = Path(request.folder), self.point
+        if any(RUN_DIR in text for text in (*point.argv, *point.env.values())):
+            (folder / "run_dir").mkdir(exist_ok=True)
+        argv = [text.replace(RUN_DIR, str(folder / "run_dir")) for text in point.argv]
+        env = env | {name: text.replace(RUN_DIR, str(folder / "run_dir")) for name, text in point.env.items()}
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))
+        if python := point.interpreter:
+            argv[0] = python.path if re.fullmatch(r"python[\d.]*", argv[0]) else argv[0]
+            env["PATH"] = os.pathsep.join([str(Path(python.path).parent), env.get("PATH", os.defpath)])
+        return {
+            0: Launch(argv, env | {TRACE: str(reads_path(folder))}, Path(request.cwd), log_path(folder, 0))
+        }
+
+    def opaque_settings(self) -> set[str]:
+        settings = self.point.settings
+        return {"env", *placeholders([*settings.get("command", []), *settings.get("env", {}).values()])}
+
+    def lines_to_keep(self, before: Point, device_type: str) -> list[str]:
+        if (self.point.argv, self.point.env) == (before.argv, before.env):
+            return []
+        variables = (f"{name}={shlex.quote(text)}" for name, text in self.point.env.items())
+        typed = " ".join([*variables, self.command_line()]).replace(RUN_DIR, "{run_dir}")
+        return ["# start it as: " + " ".join(typed.splitlines())]
+
+
+class CommandProgram(CommandLineProgram):
+    def add_figures(self, request: Request, outcome: Outcome) -> None:
+        readout, log = self.point.readout, log_path(Path(request.folder), 0)
+        assert readout
+        if readout.log_format:
+            try:
+                outcome.log, printed = read_log(log, readout.log_format), Printed()
+            except UnknownFormat as error:
+                raise InputError(f"{error}. `metric` reads any other output") from None
+            found = imports.of_command(outcome.log, readout)
+        else:
+            steps, printed = metric.read(log_lines.lines(log), readout)
+            outcome.ranks, found = [RankReport(0, steps=steps)], figures.of_command(steps, readout)
+        outcome.printed = log_warnings.with_signs(printed, log_lines.lines(log))
+        if outcome.printed.loss_is_nan:
+            outcome.failure = Failure("diverged", log_warnings.NAN_LOSS)
+        else:
+            outcome.figures = found
+
+    def paid_devices(self, results: list[Result]) -> int | None:
+        if str(given := self.point.settings.get("devices")).isdecimal():
+            return int(given or 0)
+        return 1 if len(results[0].hardware.gpus) <= 1 else None

@@ -1,0 +1,154 @@
+"""A user's PyTorch script as it is. Our worker attaches to it, times its optimiser's steps, and ends it."""
+
+import os
+from contextlib import suppress
+from itertools import compress
+from pathlib import Path
+
+import msgspec
+
+from stepbench import switches
+from stepbench.errors import InputError
+from stepbench.hardware import variables
+from stepbench.hardware.machine import automatic_device
+from stepbench.processes.attached import AttachedRanks
+from stepbench.processes.ranks import Launch, Ranks, free_port
+from stepbench.programs import worker_reports
+from stepbench.programs.base import NodeResources, Outcome
+from stepbench.programs.command import CommandLineProgram
+from stepbench.programs.script_samples import describe_samples
+from stepbench.programs.window import window_of
+from stepbench.records import Evidence, Machine, Point, RankReport, Request, Result, Values
+from stepbench.switches.base import BaseSwitch
+from stepbench.worker.protocol import WORKER_REQUEST, Step, WorkerReport
+
+_NO_TRACKERS = {
+    "WANDB_MODE": "disabled",
+    "SWANLAB_MODE": "disabled",
+    "COMET_AUTO_LOG_DISABLE": "1",
+    "COMET_START_ONLINE": "0",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "DISABLE_MLFLOW_INTEGRATION": "TRUE",
+}
+
+
+class ScriptProgram(CommandLineProgram):
+    has_worker = True
+
+    def card_settings(self, here: Machine) -> Values:
+        """A script chooses its own devices. Its card is that of one device here, if our torch can use it."""
+        with suppress(InputError):
+            return {} if self.point.is_remote else {"device": automatic_device(here), "devices": 1}
+        return {}
+
+    def launches(
+        self, request: Request, env: dict[str, str], by_rank: dict[int, dict[str, str]], given: NodeResources
+    ) -> dict[int, Launch]:
+        asked = worker_reports.worker_request(request, given.scratch, given.profiler)
+        asked.seed, asked.startup_timeout_s = self.point.ours("seed"), self.point.ours("startup_timeout")
+        asked.switches = self.switches()
+        for switch in self.offered_switches():
+            if switch.coarsens_rounding and request.task == "twin":
+                asked.switches.pop(switch.name, None)
+        if given.threads == len(os.sched_getaffinity(0)):
+            # The script and its launcher choose, as they do without us.
+            unasked = set(variables.THREAD_COUNTS) - self.point.threads.keys()
+            env = {name: value for name, value in env.items() if name not in unasked}
+        # The points of a round are loaded side by side, and torchrun's usual port serves only one.
+        defaults = {"PYTHONHASHSEED": str(asked.seed % 2**32), "PET_MASTER_PORT": str(free_port())}
+        trackers = _NO_TRACKERS | {"MLFLOW_TRACKING_URI": f"sqlite:///{given.scratch}/mlflow.db"}
+        env = defaults | env | trackers | {WORKER_REQUEST: msgspec.json.encode(asked).decode()}
+        return super().launches(request, env, by_rank, given)
+
+    def supervised(self, launches: dict[int, Launch], given: NodeResources, cap_mb: float | None) -> Ranks:
+        point, has_tool = self.point, given.profiler not in (None, "torch")
+        return AttachedRanks(
+            launches[0], given.scratch, point.timeout_s, point.ours("startup_timeout"), cap_mb, has_tool
+        )
+
+    def collect(self, request: Request, outcome: Outcome) -> None:
+        reports = outcome.workers
+        if failed := worker_reports.failures(reports):
+            outcome.failure = failed[0].failure
+            return
+        if not (reports and len(reports) == reports[0].ranks and all(each.is_whole for each in reports)):
+            raise InputError(_why_it_ended(request, outcome.steps_taken))
+        if len({(each.warmup, len(each.steps)) for each in reports}) > 1:
+            raise InputError("its ranks did not take the same steps")
+        given, kept = self.point.ours("samples_per_step"), window_of(reports).kept
+        outcome.ranks = worker_reports.rank_reports(
+            reports, given or (None if reports[0].batches.callee else 1)
+        )
+        samples = describe_samples(reports, kept, given)
+        for stored, report in zip(outcome.ranks, reports, strict=True):
+            stored.samples = samples
+            stored.warnings += _warnings(report, list(compress(report.timed, kept)))
+            if request.task == "timing":
+                self._complete_evidence(stored)
+
+    def _complete_evidence(self, stored: RankReport) -> None:
+        own = [name for name, role in self.point.own_settings.items() if role == "switch"]
+        if stored.step_digest:
+            stored.evidence |= dict.fromkeys(own, Evidence("acted", "the script was given it"))
+            return
+        defaults = {switch.name: switch.default for switch in self.offered_switches()}
+        asked = [name for name, value in self.switches().items() if value != defaults[name]]
+        why = "the script ended with the timed window, and one more step would show what ran"
+        stored.evidence = dict.fromkeys([*asked, *own], Evidence("unverified", why))
+        stored.warnings.append(
+            "it ended with the timed window, so it has no evidence or FLOPs; let it take 3 more steps"
+        )
+
+    def offered_switches(self) -> tuple[BaseSwitch, ...]:
+        return switches.of_scripts()
+
+    def lines_to_keep(self, before: Point, device_type: str) -> list[str]:
+        lines, now = super().lines_to_keep(before, device_type), self.switches()
+        for switch in self.offered_switches():
+            value = now.get(switch.name, switch.default)
+            if value in (switch.default, before.ours(switch.name)) or not (
+                edit := switch.edit(value, device_type)
+            ):
+                continue
+            in_a_trainer = f"; in a Trainer's arguments, {edit.for_a_trainer}" if edit.for_a_trainer else ""
+            lines += [f"# {edit.place}{in_a_trainer}", *edit.lines]
+        return lines
+
+    def rank_count(self, results: list[Result]) -> int:
+        """A script's ranks are known only once it has run."""
+        return max((len(result.ranks) for result in results), default=0) or 1
+
+
+def _why_it_ended(request: Request, taken: int) -> str:
+    if not taken:
+        return (
+            "it ended, and no optimiser step was seen. stepbench times the steps of a "
+            "`torch.optim.Optimizer`, in a Python that runs without `-I` and keeps our PYTHONPATH; for any "
+            "other program use `workload: command`"
+        )
+    asked = worker_reports.worker_request(request, Path(), None)
+    return (
+        f"it ended after {taken} {'steps' if taken > 1 else 'step'}, and {asked.warmup_steps + asked.steps} "
+        "are needed; let it train for longer, or lower `warmup_steps` and `steps`"
+    )
+
+
+def _warnings(report: WorkerReport, kept: list[Step]) -> list[str]:
+    found = []
+    if count := sum(bool(step.graphs) for step in kept):
+        found.append(f"it compiled in {count} of its timed steps, and that is timed; raise `warmup_steps`")
+    # Evaluation is compiled when it first comes, which is no news.
+    elif count := sum(bool(step.graphs and not step.evaluation_s) for step in report.timed):
+        found.append(f"it compiled again in {count} of its timed steps, which are left out")
+    if report.gpus > 1:
+        found.append(
+            f"it uses {report.gpus} GPUs in one process, so it has no MFU, "
+            "and its memory is that of the first"
+        )
+    if all(step.is_idle_too and step.spare_calls for step in kept):
+        found.append(
+            "its step time includes calls of its model without gradients; "
+            "if they evaluate, call `eval()` first"
+        )
+    return found

@@ -1,0 +1,39 @@
+"""Finds the blocks of a model, for the switches that act on each."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def blocks(model: nn.Module) -> list[nn.Module]:
+    """The repeated layers: the members of the outermost `ModuleList`s or `Sequential`s, by weight."""
+    from torch import nn
+
+    found = [list(_members(model, container)) for container in (nn.ModuleList, nn.Sequential)]
+    return max(found, key=lambda members: sum(p.numel() for each in members for p in each.parameters()))
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """Gives the model without the shells of DDP, `torch.compile` and trainers, which hold no weight."""
+    while next(module.parameters(recurse=False), None) is None:
+        weighty = [child for child in module.children() if next(child.parameters(), None) is not None]
+        if len(weighty) != 1 or not any(True for _ in weighty[0].children()):
+            break
+        module = weighty[0]
+    return module
+
+
+def _members(module: nn.Module, container: type[nn.Module]) -> Iterator[nn.Module]:
+    from torch import nn
+
+    for child in module.children():
+        if not isinstance(module, container):
+            yield from _members(child, container)
+        elif isinstance(child, nn.ModuleList):  # a stage, which is never called itself
+            yield from _members(child, nn.ModuleList)
+        elif any(True for _ in child.parameters()):
+            yield child

@@ -1,0 +1,131 @@
+"""How a step is timed, for our trainer and for scripts alike.
+
+On a GPU each step ends with an event in the device's stream. So nothing waits for the device, or reads a
+value from it, until the window has closed.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+import torch
+
+from stepbench import backends
+from stepbench.backends import sensors
+from stepbench.backends.base import SensorReading, or_none
+from stepbench.worker import ranks
+from stepbench.worker.guard_client import Delay
+from stepbench.worker.protocol import Step
+
+Steps = Iterator[None]
+"""In such a generator, each `yield` lets the training loop take one step."""
+
+
+class TakenStep(Protocol):
+    """Holds what a step did, with its tensors still on the device."""
+
+    def read(self) -> Step: ...
+
+
+class StepRecorder:
+    def __init__(self, device: torch.device | None = None) -> None:
+        self.device = device or torch.device("cpu")
+        """A script's device is known only at its first update."""
+        self._taken: list[tuple[TakenStep, Any, Any]] = []
+        self._start: Any = None
+        """Marks the start of the step under way, as a time on the host's clock or as a device's event."""
+        self._guard_delay = Delay()
+        self._readings: list[tuple[SensorReading, SensorReading]] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._taken)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.device.type != "cpu"
+
+    def begin(self) -> None:
+        """Starts the clock for a script's first step, unless it is running."""
+        if self._start is None:
+            self._start = time.perf_counter()
+
+    def end_step(self, taken: TakenStep) -> None:
+        self.begin()
+        start, end = self._start, self._mark()
+        self._start = end
+        if isinstance(start, float) and not isinstance(end, float):
+            end = self.now()
+        self._taken.append((taken, start, end))
+
+    def restart(self) -> None:
+        """Leaves out the time since the last step, which was spent on work of our own."""
+        self.now()
+        self._start = self._mark()
+
+    def restart_together(self) -> None:
+        """Also waits for the other ranks, whose lateness would otherwise count in the next step."""
+        ranks.largest(0, self.device)
+        self.restart()
+
+    def now(self) -> float:
+        """Gives the host's time, once the device has caught up."""
+        if self.is_on_gpu:
+            getattr(torch, self.device.type).synchronize(self.device)
+        return time.perf_counter()
+
+    def time(self, count: int) -> Steps:
+        """Takes one unbroken stretch of timed steps, between two synchronisations."""
+        before = self._read_sensors()
+        self.restart_together()
+        self._guard_delay.start()
+        for _ in range(count):
+            yield
+        self.now()
+        self._guard_delay.stop()
+        if before and (after := self._read_sensors()):
+            self._readings.append((before, after))
+
+    def read(self, first: int = 0) -> list[Step]:
+        """Gives the steps from that one on. They are filled in only now, so that taking them cost little."""
+        self.now()
+        steps = []
+        for taken, start, end in self._taken[first:]:
+            step = taken.read()
+            step.ms = 1000 * (end - start) if isinstance(end, float) else start.elapsed_time(end)
+            steps.append(step)
+        return steps
+
+    def power_w(self) -> float | None:
+        powers = [power for pair in self._readings if (power := sensors.power_w(*pair)) is not None]
+        return sum(powers) / len(powers) if powers else None
+
+    def warnings(self, timed_s: float) -> list[str]:
+        """Says what else than the training may have slowed the timed steps."""
+        throttled = dict.fromkeys(text for pair in self._readings for text in sensors.throttling(*pair))
+        return [*self._guard_delay.warnings(timed_s), *throttled]
+
+    def _mark(self) -> Any:
+        if not self.is_on_gpu:
+            return time.perf_counter()
+        gpu = getattr(torch, self.device.type)
+        (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))
+        return event
+
+    def _read_sensors(self) -> SensorReading | None:
+        backend = backends.of_device(torch, self.device)
+        gpu_id = or_none(backend.sensor_id, torch, self.device)  # An old torch does not give it.
+        return backend.read(gpu_id) if gpu_id else None
+
+
+def read_update(step: Step, losses: Iterable[Any], lr: Any, skipped: Any) -> Step:
+    """Fills in what a step left as tensors: its micro-batches' losses, its learning rate and any overflow."""
+    values = [float(getattr(each, "_local_tensor", each)) for each in losses if each is not None]
+    step.has_loss = bool(values)
+    step.loss = sum(values) if values and math.isfinite(sum(values)) else None
+    step.lr = None if lr is None else float(lr)
+    step.skipped = None if skipped is None else bool(skipped)
+    return step
