@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ import threadpoolctl
 import torch
 
 from stepbench.store import results_folder
+from stepbench.workloads import own
 
 # Two test workers share two cores, and the threads of OpenMP and BLAS spin while they wait for each other.
 torch.set_num_threads(1)
@@ -39,6 +41,12 @@ def corpus():
     if "STEPBENCH_CORPUS" not in os.environ:
         pytest.skip("STEPBENCH_CORPUS names no folder of real profiler files")
     return Path(os.environ["STEPBENCH_CORPUS"])
+
+
+def pytest_collection_finish():
+    """A class is planned in a fork of this process, where both of these would be paid for each time."""
+    own._distributions()
+    gc.freeze()
 
 
 def pytest_collection_modifyitems(items):

@@ -1,7 +1,10 @@
 """Short ways to plan and run sweeps in the current folder."""
 
+import atexit
 import contextlib
 import csv
+import dataclasses
+import functools
 import itertools
 import os
 import shlex
@@ -21,6 +24,7 @@ from stepbench.analysis.problems import problems
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.data.extraction import extract_part
 from stepbench.hardware import variables
+from stepbench.launch import forks
 from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
 from stepbench.measure.runner import Runner
@@ -80,10 +84,33 @@ def extract_all(plan):
     return [Store().features(name) for name in plan.features]
 
 
+@functools.cache
+def _fork_servers():
+    atexit.register((lasting := contextlib.ExitStack()).close)
+    return lasting.enter_context(forks.fork_server_pool())
+
+
+@contextlib.contextmanager
+def launcher_for(plan, points):
+    """All tests of a process share fork servers, as a sweep's jobs do, since each takes seconds to start."""
+    servers, start = _fork_servers(), forks.Forks.start
+
+    def start_from_the_pool(self, launch, mark):
+        env = {name: text for name, text in launch.env.items() if name not in ("PWD", "PYTEST_CURRENT_TEST")}
+        return start(self, dataclasses.replace(launch, env=env, cwd=Path(servers.folder)), mark)
+
+    with (
+        mock.patch.object(forks.Forks, "start", start_from_the_pool),
+        mock.patch.object(forks, "RENEWAL", 1000),
+        Launcher(plan.machine, points, servers) as launcher,
+    ):
+        yield launcher
+
+
 def supervise(plan, job):
     """Runs one job, and parses what it captured."""
     progress = StoredResults.read(plan, Store())
-    with Launcher(plan.machine, [plan.points[job.point]]) as launcher:
+    with launcher_for(plan, [plan.points[job.point]]) as launcher:
         runner = Runner(progress, launcher)
         if profile.is_unread(runner.run(job), plan):
             work.parse(runner, job)
@@ -94,7 +121,7 @@ def measure(plan):
     """What the rule `measure` does, in this process. Gives the findings of the first experiment."""
     extract_all(plan)
     progress = StoredResults.read(plan, Store())
-    with Launcher(plan.machine, list(plan.points.values())) as launcher:
+    with launcher_for(plan, list(plan.points.values())) as launcher:
         for comparison in plan.comparisons:
             list(work.run_rounds(Runner(progress, launcher), comparison, work.Clock()))
     return judge(StoredResults.read(plan, Store()))[0]
@@ -103,7 +130,7 @@ def measure(plan):
 def sweep(plan):
     """What all rules that measure do, in this process. Gives the first experiment's rows, by label."""
     measure(plan)
-    with Launcher(plan.machine, list(plan.points.values())) as launcher:
+    with launcher_for(plan, list(plan.points.values())) as launcher:
         runner = Runner(StoredResults.read(plan, Store()), launcher)
         for rule, comparison in itertools.product(
             ("prepare", "parity", "profile", "parse"), plan.comparisons

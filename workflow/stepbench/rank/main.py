@@ -33,6 +33,7 @@ def main(request_file: Path) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, all_threads=False)
     request, own = records.load(request_file, Request), None
+    os.chdir(request.cwd)
     channel = LauncherChannel(WorkerRequest.from_environment())
     channel.claim(int(os.environ.get("RANK", 0)), request.point.ranks)
     try:
