@@ -18,11 +18,11 @@ def every() -> tuple[Backend, ...]:
 
 
 def of_vendor(vendor: str | None) -> Backend:
-    """The CPU's for none, and for one that this release does not know."""
+    """Gives a vendor's back end, or the CPU's for None and for a vendor that this release does not know."""
     by_vendor = {backend.vendor: backend for backend in every()}
     return by_vendor.get(vendor, by_vendor[None])
 
 
 def of_device(torch: Any, device: Any) -> Backend:
-    """A script may use a device that has no back end here, and then gets one that knows nothing."""
+    """Gives a device's back end, or the bare `Backend` where a script uses a device that has none here."""
     return next((backend for backend in every() if backend.serves(torch, device)), Backend())

@@ -19,7 +19,7 @@ class Card(NamedTuple):
     name: str
     uuid: str
     id: str
-    """What its sensors know it by."""
+    """The id by which the vendor's sensor library finds the card."""
     architecture: str
 
 
@@ -33,36 +33,36 @@ class SensorReading(NamedTuple):
     joules: float | None
     ticks: float | None
     throttled_ticks: dict[str, float | None]
-    """By cause, on the same clock as `ticks`."""
+    """The time spent throttled for each cause, on the same clock as `ticks`."""
 
 
 class Sheet(NamedTuple):
-    """What a vendor promises of one device."""
+    """Holds the figures of one device's datasheet."""
 
     name: str
     pattern: str
-    """For the name that the driver gives it."""
+    """A regular expression for the name that the driver gives the device."""
     memory_gb: float
     gb_per_s: float
     tflops: Mapping[str, float]
-    """Dense, by precision, with sums in fp32."""
+    """The dense peak for each precision, with accumulation in fp32."""
     source: str
 
 
 def tflops(
     fp32: float, tf32: float, half: float, fp8: float = 0, bf16: float | None = None
 ) -> dict[str, float]:
-    """0 stands for a type that it lacks."""
+    """Builds a datasheet's peaks by precision. 0 stands for a type that the device lacks."""
     peaks = {"fp32": fp32, "tf32": tf32, "fp16": half, "bf16": half if bf16 is None else bf16, "fp8": fp8}
     return {name: peak for name, peak in peaks.items() if peak}
 
 
 class Backend:
-    """Only `vendor`, `device_type` and `collectives` are needed. The rest defaults to "has none"."""
+    """Describes one kind of device. All but `vendor`, `device_type` and `collectives` is optional."""
 
     vendor: str | None
     device_type: str
-    """Torch's name for it, and a value of the setting `device`."""
+    """Torch's name for the device type, and a value of the setting `device`."""
     collectives: str
     """The back end of `torch.distributed`."""
 
@@ -72,38 +72,38 @@ class Backend:
     tuning_variables: tuple[str, ...] = ()
     """Patterns for the names of the shell's variables that can change a run's speed. They enter run ids."""
     default_variables: Mapping[str, str] = {}
-    """For every run, unless the shell sets them."""
+    """Environment variables for every run, unless the shell sets them."""
     deterministic_variables: Mapping[str, str] = {}
     out_of_memory: tuple[str, ...] = ()
-    """Patterns for its libraries' ways of saying so."""
+    """Patterns for the out-of-memory messages of the vendor's libraries."""
     sheets: tuple[Sheet, ...] = ()
-    """The first whose pattern matches a card's name counts."""
+    """The datasheets. A card gets the first one whose pattern matches its name."""
 
     blas_variables: Mapping[str, Mapping[str, str]] = {}
-    """Its libraries for matrix products, each with the variables that select it."""
+    """The BLAS libraries, each with the variables that select it."""
     has_tunable_op = False
 
     tools: tuple[Tool, ...] = ()
     automatic_tool: str | None = None
-    """What `profile: auto` takes."""
+    """The name of the profiler that `profile: auto` chooses."""
     tool_refusals: tuple[str, ...] = ()
     """Patterns for what a tool prints when it meets a GPU that it may not or cannot profile."""
     profiler_activity: str | None = None
     """The member of `torch.profiler.ProfilerActivity` that records its kernels."""
 
     def find(self, env: Mapping[str, str]) -> Found | None:
-        """The cards that a process with these variables would see."""
+        """Finds the cards that a process with these variables would see."""
         return None
 
     def is_built_in(self, build: Mapping[str, Any]) -> bool:
-        """Whether torch is built for its cards. `build` holds the names of `torch.version`."""
+        """Says whether torch is built for this vendor's cards. `build` holds the names of `torch.version`."""
         return False
 
     def serves(self, torch: Any, device: Any) -> bool:
         return bool(device.type == self.device_type)
 
     def libraries(self, torch: Any) -> dict[str, str]:
-        """Their versions."""
+        """Gives the version of each library that torch uses for this device."""
         return {}
 
     def peak_memory_mb(self, torch: Any, device: Any) -> float:
@@ -111,7 +111,7 @@ class Backend:
         return getattr(torch, device.type).max_memory_allocated(device) / 2**20
 
     def lacks(self, torch: Any, device: Any, precision: str) -> str | None:
-        """Why this card cannot compute in a precision."""
+        """Says why this card cannot compute in a precision, or gives None if it can."""
         return None
 
     def emulates(self, precision: str) -> bool:
@@ -121,20 +121,20 @@ class Backend:
         """Sets the flags that decide what a product of fp32 tensors is computed in."""
 
     def uses_tf32(self, torch: Any) -> bool | None:
-        """None where there is no such mode."""
+        """Says whether fp32 matrix products use TF32, or gives None if the device has no such mode."""
         return None
 
     def convolves_in_tf32(self, torch: Any) -> bool:
         return False
 
     def prefer_blas(self, torch: Any, library: str) -> None:
-        """`library` is one of `blas_variables`."""
+        """Makes torch prefer a BLAS library, which is a key of `blas_variables`."""
 
     def blas_in_effect(self, torch: Any) -> str | None:
         return None
 
     def sensor_id(self, torch: Any, device: Any) -> str | None:
-        """The `Card.id` of a rank's device."""
+        """Gives the `Card.id` of a rank's device."""
         return None
 
     def read(self, gpu_id: str) -> SensorReading:
@@ -149,7 +149,7 @@ class Backend:
 
 
 def visible(cards: list[Card], selection: str | None) -> list[Card]:
-    """Those that a visibility variable's value selects, up to its first invalid entry."""
+    """Gives the cards that a value of, say, CUDA_VISIBLE_DEVICES selects, up to its first invalid entry."""
     if selection is None:
         return cards
     selected = []

@@ -34,7 +34,7 @@ class Cuda(TorchCuda):
     driver_files = ("/dev/nvidia-uvm",)
     visibility_variables = ("CUDA_VISIBLE_DEVICES",)
     tuning_variables = ("(NCCL|CUDA|CUBLAS|CUBLASLT|CUDNN|NVTE|DISABLE_ADDMM)_.*", "NVIDIA_TF32_OVERRIDE")
-    # As NVML numbers the GPUs that are recorded and locked.
+    # This makes CUDA number the GPUs as NVML does, by which they are recorded and locked.
     default_variables = {"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
     # cuBLAS is deterministic only with a fixed workspace.
     deterministic_variables = {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}

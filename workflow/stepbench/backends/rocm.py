@@ -19,9 +19,9 @@ from stepbench.backends.tool import Tool
 from stepbench.backends.torch_cuda import TorchCuda
 
 MARK_KERNEL = "spin_kernel"
-"""What `torch.cuda._sleep` launches."""
+"""The kernel that `torch.cuda._sleep` launches."""
 ROCTX = "STEPBENCH_ROCTX"
-"""Names the library through which a rank resumes and pauses rocprofv3."""
+"""The variable that names the library through which a rank resumes and pauses rocprofv3."""
 _KFD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
@@ -30,7 +30,7 @@ class _Rocprof(Tool):
         return None if re.fullmatch(r"gfx(8..|90[068a]|94.)", architecture) else "use rocprofv3"
 
     def target(self, argv: list[str], out: Path) -> list[str]:
-        """It joins its arguments, and has a shell split them again."""
+        """Wraps the command in a script, as rocprof joins its arguments and has a shell re-split them."""
         (script := out.with_name(f"{out.name}.sh")).write_text(f"exec {shlex.join(argv)}\n")
         return ["/bin/sh", str(script)]
 
@@ -192,5 +192,5 @@ class _AmdSmi(NamedTuple):
         return {key: count for key, count in self._ask("violation_status").items() if isinstance(count, int)}
 
     def processes(self) -> list[Any]:
-        """A process is listed for every GPU that it can see."""
+        """Lists the processes with memory on this GPU. AMD SMI lists all that can see it."""
         return [each for each in self._ask("gpu_process_list") if each["memory_usage"]["vram_mem"]]

@@ -6,12 +6,12 @@ from stepbench import backends
 from stepbench.backends.base import SensorReading
 
 SHORTEST_S = 1
-"""The counters move about ten times a second."""
+"""The shortest interval that gives a power figure: the counters move about ten times a second."""
 THROTTLED_SHARE = 0.05
 
 
 def read(vendor: str, gpu_id: str) -> SensorReading:
-    """The counters accumulate, so nothing needs to poll while a run is timed."""
+    """Reads a GPU's counters. They accumulate, so nothing needs to poll while a run is timed."""
     return backends.of_vendor(vendor).read(gpu_id)
 
 
@@ -35,5 +35,5 @@ def throttling(start: SensorReading, end: SensorReading) -> list[str]:
 
 
 def is_in_use(vendor: str, gpu_id: str) -> bool:
-    """Asked while no rank of ours lives: in a container, process ids would not tell ours from others'."""
+    """Says whether the GPU is busy. Ask while no rank of ours lives: a container's pids can't tell whose."""
     return backends.of_vendor(vendor).is_in_use(gpu_id)

@@ -14,27 +14,27 @@ class Tool:
     name: str
     vendor: str
     arguments: str
-    """`OUT` stands for the folder of one rank's files."""
+    """The profiler's arguments. `OUT` stands for the folder of one rank's files."""
     output: str
     """A glob for the files that hold the kernels."""
     for_steps: str = ""
-    """Arguments with which it records only what the rank marks."""
+    """Further arguments, with which the profiler records only what the rank marks."""
     mark: str | None = None
     """The kernel that a rank on a GPU runs before and after the profiled steps."""
     note: str = ""
-    """What the reader of its profiles must be told."""
+    """A caveat that is shown with this tool's profiles."""
 
     def limit(self, architecture: str) -> str | None:
-        """Why it cannot profile such a card, and the cure."""
+        """Says why the tool cannot profile this GPU architecture and what to do, or gives None."""
         return None
 
     def command(self, out: Path, steps_are_marked: bool) -> tuple[list[str], dict[str, str]]:
-        """What goes before the program's own arguments, and variables for the program."""
+        """Gives the profiler's part of the command line, and environment variables for the program."""
         arguments = [word.replace("OUT", str(out)) for word in self.arguments.split()]
         return [str(self.program()), *arguments, *(self.for_steps.split() if steps_are_marked else [])], {}
 
     def target(self, argv: list[str], out: Path) -> list[str]:
-        """The program's own arguments, in a form that the tool hands on unharmed."""
+        """Gives the program's own arguments, in a form that the tool hands on unharmed."""
         return argv
 
     def program(self) -> Path:

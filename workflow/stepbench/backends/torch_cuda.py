@@ -15,9 +15,9 @@ class TorchCuda(Backend):
     has_tunable_op = True
 
     library_names: tuple[str, str, str]
-    """Of the runtime, of what torch calls cuDNN, and of what it calls NCCL."""
+    """The vendor's names for its runtime, and for its counterparts of cuDNN and NCCL."""
     torch_blas_names: dict[str, str]
-    """What torch calls each of `blas_variables`."""
+    """Torch's name for each library in `blas_variables`."""
 
     def libraries(self, torch: Any) -> dict[str, str]:
         runtime, convolutions, collectives = self.library_names
@@ -30,7 +30,7 @@ class TorchCuda(Backend):
         return {library: str(version) for library, version in versions.items()}
 
     def set_precision(self, torch: Any, precision: str) -> None:
-        """`fp32` holds for convolutions too, where PyTorch would use TF32 and so pass the fp32 peak.
+        """Sets the TF32 flags. `fp32` covers convolutions too, which would use TF32 and pass the fp32 peak.
 
         These older flags set the newer ones as well, so a user's code may go on to read either.
         """
@@ -52,7 +52,7 @@ class TorchCuda(Backend):
 
 
 def _allows_tf32(flags: Any, torch: Any) -> bool:
-    """Torch has two flags for TF32, and reading the older one raises once the newer one has been set."""
+    """Says whether TF32 is on. Torch has two flags, and reading the older raises once the newer is set."""
     if os.environ.get("NVIDIA_TF32_OVERRIDE") == "0":
         return False
     if hasattr(torch.backends, "fp32_precision"):

@@ -1,1 +1,1 @@
-"""Raw files -> features -> batches."""
+"""Turns raw files into features, and features into batches."""

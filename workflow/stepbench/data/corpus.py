@@ -1,4 +1,4 @@
-"""Text files -> documents."""
+"""Reads text files as documents."""
 
 import io
 import json
@@ -16,7 +16,7 @@ _JSON_LINES = (".jsonl", ".ndjson", ".json")
 
 
 def documents(path: Path, progress: Callable[[int], None] = lambda bytes_read: None) -> Iterator[str]:
-    """Plain text, with blank lines between documents, or JSON Lines with a `text` field."""
+    """Yields the documents of plain text (split at blank lines) or of JSON Lines (the `text` field)."""
     try:
         with path.open("rb") as raw, io.TextIOWrapper(raw, "utf-8-sig") as file:
             # WikiExtractor and others write JSON Lines without an extension.

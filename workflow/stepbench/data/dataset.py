@@ -18,7 +18,7 @@ KINDS = ("text", "images", "speech")
 
 @dataclass
 class Extraction:
-    """One part of a feature set, while it is being extracted."""
+    """Holds the state of the job that extracts one part of a feature set."""
 
     folder: Path
     """The config's folder."""
@@ -42,15 +42,15 @@ class Dataset(Schema):
     @classmethod
     @abstractmethod
     def sample(cls) -> "Dataset":
-        """The built-in dataset of this kind, which needs no network."""
+        """Gives the built-in dataset of this kind, which needs no network."""
 
     @abstractmethod
     def survey(self, folder: Path) -> tuple[Values, int]:
-        """All that decides the features, free of paths, and the number of parts to extract."""
+        """Gives all that decides the features, free of paths, and the number of parts to extract."""
 
     @abstractmethod
     def extract(self, job: Extraction) -> Iterator[Columns]:
-        """One part's rows, in blocks of bounded size."""
+        """Yields one part's rows, in blocks of bounded size."""
 
 
 def dataset_class(kind: str) -> type[Dataset]:

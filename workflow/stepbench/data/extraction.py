@@ -21,7 +21,7 @@ Show = Callable[[list[str]], None]
 def extract_or_record_failure(
     plan: Plan, features: FeatureSet, part: int, store: Store, say: Say, show: Show
 ) -> None:
-    """A bad dataset fails the runs that need it, and leaves the rest of the sweep to go on."""
+    """Extracts one part. A bad dataset fails only the runs that need it, and the sweep goes on."""
     failure = store.extraction_failure_file(features.name, part)
     failure.unlink(missing_ok=True)
     try:

@@ -20,7 +20,7 @@ def has_label(name: str) -> bool:
 
 
 def features_folder(root: Path) -> Path | None:
-    """`root` or the one `*_features` folder in it, if that holds numbered `.npy` files."""
+    """Gives `root` or the one `*_features` folder in it, if that holds numbered `.npy` files."""
     found = [folder for folder in [root, *sorted(root.glob("*_features"))] if any(folder.glob("[0-9]*.npy"))]
     if len(found) > 1:
         raise InputError(f"{root} holds several sets of features; set `path` to one, such as {found[-1]}")
@@ -33,7 +33,7 @@ def labels_folder(features: Path) -> Path:
 
 
 def read(path: Path, image_size: int) -> Columns:
-    """A file that cannot be read raises OSError, EOFError or ValueError; one of another size, InputError."""
+    """Reads latents and labels. Raises InputError on a wrong size, else OSError, EOFError or ValueError."""
     latents = np.load(path, allow_pickle=False).astype(np.float32)
     if latents.shape[-3:] != (wanted := (4, image_size // 8, image_size // 8)):
         raise InputError(f"{path} has the shape {latents.shape}, and image_size {image_size} needs {wanted}")

@@ -15,12 +15,12 @@ _BLOCK_BYTES = 2**14
 
 class File(NamedTuple):
     name: str
-    """Relative to the dataset's folder; empty when the dataset is a single file."""
+    """The path relative to the dataset's folder; empty when the dataset is a single file."""
     size: int
 
 
 def list_files(root: Path, wanted: Callable[[str], bool] = lambda name: True) -> list[File]:
-    """The files under `root`, or `root` itself, in an order that survives a copy. Hidden ones stay out."""
+    """Lists the files under `root`, or `root` itself, in an order that survives a copy. Skips hidden ones."""
     if root.is_file():
         return [File("", root.stat().st_size)]
     if not root.is_dir():
@@ -40,7 +40,7 @@ def _walk(folder: Path, prefix: str, ancestors: set[Path]) -> Iterator[File]:
 
 
 def fingerprint(root: Path, files: Sequence[File], by_name: bool = True) -> str:
-    """A digest of every name and size, and of the content: all of it when small, else an even sample."""
+    """Hashes every name and size, and of the content: all of it when small, else an even sample."""
     digest = hashlib.sha256()
     for file in files:
         digest.update(os.fsencode(f"{file.name if by_name else None}\0{file.size}\0"))

@@ -1,4 +1,4 @@
-"""An audio file -> Kaldi's 80-bin log filter banks."""
+"""Turns an audio file into Kaldi's 80-bin log filter banks."""
 
 import zlib
 from pathlib import Path
@@ -16,12 +16,12 @@ Frames = NDArray[np.float32]
 
 
 def subsampled(length: int) -> int:
-    """What two 3-wide convolutions of stride 2 leave of it."""
+    """Gives the length that is left after two 3-wide convolutions of stride 2."""
     return ((length - 1) // 2 - 1) // 2
 
 
 def from_file(path: Path, max_seconds: float) -> Frames | str:
-    """The features, or why the file gives none."""
+    """Gives an audio file's filter banks, or the reason why it has none."""
     import soundfile
     import soxr
 
@@ -43,12 +43,12 @@ def from_file(path: Path, max_seconds: float) -> Frames | str:
 
 
 def from_samples(samples: NDArray[np.float32]) -> Frames:
-    """samples: 16 kHz, from -1 to 1. The library's defaults are Kaldi's, which the recipe keeps."""
+    """Gives the filter banks of 16 kHz samples in [-1, 1]. Like the recipe, it keeps Kaldi's defaults."""
     import kaldi_native_fbank
 
     options = kaldi_native_fbank.FbankOptions()
     options.mel_opts.num_bins = MELS
-    # Dithered here, where it can be seeded.
+    # The dither is added here instead, where it can be seeded.
     options.frame_opts.dither = 0
     noise = np.random.default_rng(zlib.crc32(samples.tobytes())).standard_normal(len(samples), np.float32)
     bank = kaldi_native_fbank.OnlineFbank(options)

@@ -1,4 +1,4 @@
-"""NVIDIA's HDF5 shards of masked sentence pairs -> the rows of `stepbench.data.sentence_pairs`."""
+"""Reads NVIDIA's HDF5 shards of masked sentence pairs as the rows of `stepbench.data.sentence_pairs`."""
 
 import importlib.util
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from stepbench.data.shards import Columns
 from stepbench.errors import InputError
 
 VOCABULARY = 30522
-"""Of the tokenizer that the recipe uses. A file with larger ids raises it."""
+"""The vocabulary size of the recipe's tokenizer. A file with larger ids increases it."""
 
 _ARRAYS = (
     "input_ids",
@@ -26,7 +26,7 @@ _BLOCK_ROWS = 8192
 
 
 def shards_among(root: Path, files: list[File]) -> list[File]:
-    """As in the recipe, only those with `training` in their name count where there are any."""
+    """Picks the HDF5 files. As in the recipe, if any has `training` in its name, only those count."""
     shards = [file for file in files if (root / file.name).suffix.lower() in (".hdf5", ".h5")]
     if shards and not importlib.util.find_spec("h5py"):
         raise InputError("HDF5 shards need h5py: install the extra `hdf5`")

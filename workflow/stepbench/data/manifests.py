@@ -1,4 +1,4 @@
-"""A manifest, or a folder of audio with transcripts -> each utterance's file and text."""
+"""Reads each utterance's file and text from a manifest, or from a folder of audio with transcripts."""
 
 import csv
 import itertools
@@ -39,7 +39,7 @@ class Entry(NamedTuple):
 
 
 def entries(source: Path, config_folder: Path) -> Iterator[Entry]:
-    """A manifest's relative paths start from its own folder, or else from the config's."""
+    """Yields the utterances. A manifest's relative paths start from its folder, or else from the config's."""
     if not source.is_file():
         yield from (Entry(name, source / name, _tidy(text)) for name, text in _folder(source))
         return
@@ -125,7 +125,7 @@ def _tab_separated(line: str) -> list[str]:
 
 
 def _layout(rows: list[list[str]], mark: str) -> tuple[str, int, int, int, int] | None:
-    """The delimiter, the rows before the data, the path's and the text's column, and the width."""
+    """Finds a table's delimiter, its number of leading rows, its path and text columns, and its width."""
     for number, row in enumerate(rows):
         cells = [cell.strip().lower() for cell in row]
         found = [
@@ -141,7 +141,7 @@ def _layout(rows: list[list[str]], mark: str) -> tuple[str, int, int, int, int] 
 
 
 def _folder(root: Path) -> Iterator[tuple[str, str]]:
-    """A transcript is a text file of the same name, or a line with the audio file's stem in another.
+    """Yields each audio file's transcript: a text file of the same name, or a line with its stem in another.
 
     It may lie in another folder than the audio only if no other audio file has that stem.
     """

@@ -11,7 +11,7 @@ from stepbench.worker.context import Context
 
 
 def micro_batches(rows: int, batch: int, seed: int, context: Context) -> Iterator[NDArray[np.int64]]:
-    """Row indices for this rank, without end.
+    """Yields row indices for this rank, without end.
 
     All ranks cut their micro-batches from one shuffled stream. A step therefore holds the same rows however
     it is divided among ranks and micro-batches.
@@ -27,7 +27,7 @@ def micro_batches(rows: int, batch: int, seed: int, context: Context) -> Iterato
 
 
 def _shuffle(rows: int, seed: int, epoch: int) -> tuple[int, int]:
-    """A permutation that needs no memory: position -> (stride x position + offset) mod rows."""
+    """Picks an affine permutation, (stride x position + offset) mod rows, which needs no memory."""
     random = np.random.default_rng([seed % 2**64, epoch])
     # Near the golden ratio, any run of positions spreads evenly over the rows.
     stride = int(rows * random.uniform(0.61, 0.63))

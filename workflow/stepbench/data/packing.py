@@ -1,4 +1,4 @@
-"""Documents -> full rows of tokens, for a model that predicts the next one."""
+"""Packs documents into full rows of tokens, for a model that predicts the next one."""
 
 import functools
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ _tokenizer = functools.cache(Tokenizer.from_str)
 
 @dataclass(frozen=True)
 class Encoding:
-    """It is sent to worker processes."""
+    """Tokenises documents into one stream, with `end` after each. It is sent to worker processes."""
 
     tokenizer: str
     end: int
@@ -28,7 +28,7 @@ class Encoding:
 
 
 def packed(streams: Iterable[NDArray[Any]], seq_len: int) -> Iterator[Columns]:
-    """`tokens` is [rows, seq_len + 1]: a row's last label starts the next. What fills no row is dropped."""
+    """Cuts `tokens` [rows, seq_len + 1]; a row's last label starts the next. What fills no row is dropped."""
     rest = np.zeros(0, np.int32)
     for stream in streams:
         rest = np.concatenate([rest, stream])

@@ -16,7 +16,7 @@ Outcome = TypeVar("Outcome")
 def ordered_map(
     function: Callable[[Item], Outcome], items: Iterable[Item], workers: int
 ) -> Iterator[Outcome]:
-    """`Executor.map` would read all of `items` first; this keeps two per worker in flight."""
+    """Maps in order, with two items per worker in flight. `Executor.map` would read all `items` first."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(workers, context, initializer=die_with_parent, initargs=(os.getpid(),)) as pool:
         in_flight: deque[Future[Outcome]] = deque()

@@ -1,4 +1,4 @@
-"""Image files -> square RGB pixels, and the built-in sample."""
+"""Reads image files as square RGB pixels, and draws the built-in sample."""
 
 import random
 from pathlib import Path
@@ -15,7 +15,7 @@ SAMPLE_IMAGES = 256
 
 
 def read_square(path: Path, side: int) -> Pixels:
-    """The centre of the picture as a viewer shows it: upright, and on white where it is transparent."""
+    """Reads the centre of the picture as a viewer shows it: upright, and on white where it is transparent."""
     with Image.open(path) as file:
         file.draft(None, (2 * side, 2 * side))
         image = ImageOps.exif_transpose(file)
@@ -28,7 +28,7 @@ def read_square(path: Path, side: int) -> Pixels:
 
 
 def drawn_sample(number: int, side: int) -> Pixels:
-    """Polygons on a plain ground. The class, `number % SAMPLE_CLASSES`, sets their corners and hue."""
+    """Draws polygons on a plain ground. The class, `number % SAMPLE_CLASSES`, sets their corners and hue."""
     rng, label = random.Random(number), number % SAMPLE_CLASSES
     image = Image.new("RGB", (side, side), f"hsv({rng.randrange(360)}, 30%, {rng.randint(10, 100)}%)")
     for _ in range(3):

@@ -1,4 +1,4 @@
-"""Documents -> masked sentence pairs, by the recipe of BERT's pre-training.
+"""Turns documents into masked sentence pairs, by the recipe of BERT's pre-training.
 
 A row is [CLS] A [SEP] B [SEP], padded with zeros. Its columns:
 
@@ -38,7 +38,7 @@ class Pairing:
     predictions: int
 
     def __call__(self, chunk: tuple[str, list[str]]) -> Columns:
-        """Takes a seed and some documents. Random second segments come from the same documents."""
+        """Makes rows from a seed and some documents, which also supply the random second segments."""
         seed, texts = chunk
         rng = random.Random(seed)
         documents = [sentences for text in texts if (sentences := self._sentences(text))]
@@ -59,7 +59,7 @@ class Pairing:
         return rows
 
     def _sentences(self, text: str) -> list[Sentence]:
-        """A sentence over half a row long is cut in pieces, where truncating it would lose text."""
+        """Tokenises each sentence. One over half a row long is split, as truncating it would lose text."""
         tokenizer, most = _tokenizer(self.tokenizer_json), (self.seq_len - 3) // 2
         encoded = (tokenizer.encode(part, add_special_tokens=False).ids for part in _SENTENCE_END.split(text))
         return [ids[start : start + most] for ids in encoded for start in range(0, len(ids), most)]
@@ -114,7 +114,7 @@ def _tokenizer(serialised: str) -> Any:
 
 
 def _fill(document: list[Sentence], start: int, target: int) -> int:
-    """The end of the shortest run of sentences, one at least, that reaches `target` tokens."""
+    """Gives the end of the shortest run of sentences, one at least, that reaches `target` tokens."""
     stop, tokens = start + 1, len(document[start])
     while stop < len(document) and tokens < target:
         tokens += len(document[stop])

@@ -57,7 +57,7 @@ def write_shard(folder: Path, blocks: Iterable[Columns], facts: Values, skipped:
 
 
 def whole_shard(folder: Path) -> Shard | None:
-    """The shard's description, unless it is missing or one of its arrays is cut short."""
+    """Loads the shard's description, or gives None if it is missing or one of its arrays is cut short."""
     try:
         shard = records.load(folder / "shard.json", Shard)
         for name, (dtype, shape) in shard.columns.items():
@@ -72,7 +72,7 @@ def whole_shard(folder: Path) -> Shard | None:
 
 
 class Features:
-    """All parts of a feature set, memory-mapped, as one table."""
+    """Presents all parts of a feature set, memory-mapped, as one table."""
 
     def __init__(self, folder: Path) -> None:
         self._parts: list[tuple[Path, Shard]] = []

@@ -91,7 +91,7 @@ class Source(Dataset):
         return entries(locate(folder, self.path) if self.path else SAMPLE, folder)
 
     def _tokenizer(self, job: Extraction) -> Any:
-        """The first part fits it to all transcripts. Byte-pair merges come out the same every time."""
+        """Loads the tokenizer, which the first part fits to all transcripts. BPE is deterministic."""
         from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
         if not (saved := job.home / "tokenizer.json").exists():

@@ -65,7 +65,7 @@ class Source(Dataset):
             job.progress(number / len(files))
 
     def _text(self, job: Extraction) -> tuple[Iterable[str], Any]:
-        """The documents, and their tokenizer."""
+        """Gives the documents, and their tokenizer."""
         if self.path:
             return self._documents(job), tokenizer.load(self.tokenizer, job.folder)
         return _sample_documents(), tokenizer.fitted(_sample_documents())

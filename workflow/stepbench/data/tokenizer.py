@@ -1,4 +1,4 @@
-"""A hub name, a folder, a vocab.txt or a tokenizer.json -> a tokenizer, and its special tokens."""
+"""Loads a tokenizer and its special tokens from a hub name, a folder, a vocab.txt or a tokenizer.json."""
 
 import json
 import re
@@ -23,7 +23,7 @@ class Specials(NamedTuple):
 
 
 def local_files(name: str, folder: Path) -> list[Path]:
-    """The files that define the tokenizer; none for a hub name."""
+    """Lists the files that define the tokenizer. A hub name has none."""
     path = locate(folder, name)
     if path.is_file():
         return [path]
@@ -52,7 +52,7 @@ def load(name: str, folder: Path) -> Any:
 
 
 def wordpiece(vocabulary: list[str], lowercase: bool | None = None) -> Any:
-    """Without `lowercase`, text is lower-cased when the vocabulary has no capital letter."""
+    """Builds a WordPiece tokenizer. By default it lower-cases if the vocabulary has no capital letter."""
     if "[UNK]" not in vocabulary:
         raise ValueError("a vocab.txt has one token per line, and [UNK] among them")
     if lowercase is None:
@@ -65,7 +65,7 @@ def wordpiece(vocabulary: list[str], lowercase: bool | None = None) -> Any:
 
 
 def fitted(documents: Iterable[str]) -> Any:
-    """Every repeated word, and every letter. The library's trainer gives another vocabulary on each call."""
+    """Builds a tokenizer of all letters and repeated words. The library's trainer is not deterministic."""
     normalizer, splitter = normalizers.BertNormalizer(), pre_tokenizers.BertPreTokenizer()
     words = Counter(
         word for text in documents for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))

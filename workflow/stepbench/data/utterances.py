@@ -13,7 +13,7 @@ from stepbench.data.shards import Features
 class Utterances(Protocol):
     vocabulary: int
     lengths: NDArray[Any]
-    """In frames."""
+    """Each utterance's length in frames."""
     token_counts: NDArray[Any]
 
     def __getitem__(self, row: int) -> tuple[Frames, list[int]]: ...
@@ -36,11 +36,9 @@ class StoredUtterances:
         self._mean, self._scale = mean.astype(np.float32), (1 / deviation).astype(np.float32)
 
     def __getitem__(self, row: int) -> tuple[Frames, list[int]]:
-        part, frame_end, token_end = (
-            self._features.part(int(self._parts[row])),
-            self._frame_ends[row],
-            self._token_ends[row],
-        )
+        part = self._features.part(int(self._parts[row]))
+        frame_end = self._frame_ends[row]
+        token_end = self._token_ends[row]
         frames = part["frames"][frame_end - self.lengths[row] : frame_end]
         return (frames - self._mean) * self._scale, part["tokens"][
             token_end - self.token_counts[row] : token_end
@@ -48,7 +46,7 @@ class StoredUtterances:
 
 
 class RandomUtterances:
-    """All of one length, with about three tokens a second, as in AISHELL."""
+    """Holds synthetic utterances of one length, with about three tokens a second, as in AISHELL."""
 
     def __init__(self, seconds: float, vocabulary: int, seed: int) -> None:
         random, rows, frames = np.random.default_rng(seed % 2**64), 128, round(seconds * FRAMES_PER_S)

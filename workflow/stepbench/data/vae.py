@@ -9,7 +9,7 @@ from stepbench.errors import InputError
 
 class VaeEncoder:
     def __init__(self, name: str, seed: int) -> None:
-        """`name` is a folder or a hub name."""
+        """Loads the VAE from `name`, which is a folder or a hub name."""
         from diffusers import AutoencoderKL
 
         self._device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

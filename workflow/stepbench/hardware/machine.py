@@ -17,7 +17,7 @@ from stepbench.records import Machine
 
 
 def probe(cores: int | None = None, env: Mapping[str, str] = os.environ) -> Machine:
-    """`cores` is Snakemake's limit, which runs keep to."""
+    """Describes this machine's CPU and GPUs. `cores` is Snakemake's limit, which runs keep to."""
     available = len(os.sched_getaffinity(0))
     machine = Machine(cpu=_cpu_model(), threads=min(cores or available, available))
     for backend in backends.every():
@@ -41,7 +41,7 @@ def automatic_device(machine: Machine) -> str:
 
 
 def touched_gpu() -> bool:
-    """Whether this process has initialised a GPU's runtime, which a forked child could then not use."""
+    """Says whether this process has initialised a GPU's runtime, which a forked child could then not use."""
     held = set()
     for descriptor in Path("/proc/self/fd").iterdir():
         with suppress(OSError):  # closed since it was listed

@@ -1,4 +1,4 @@
-"""A device's datasheet, by its name."""
+"""Finds a device's datasheet, by its name."""
 
 import re
 
@@ -7,7 +7,7 @@ from stepbench.backends.base import Sheet
 from stepbench.errors import InputError, suggest
 
 _UNCLEAR = re.compile(r"MIG|MI250X ?/ ?MI250|Laptop|A100.*64GB", re.IGNORECASE)
-"""A part of a device, one of several, or a special make of one."""
+"""Matches names that no datasheet fits: a part of a device, one of several models, or a special make."""
 
 
 def sheets() -> list[Sheet]:
@@ -20,7 +20,7 @@ def sheet_of(device: str) -> Sheet | None:
 
 
 def sheet_as_typed(name: str) -> Sheet | None:
-    """By a user or for Slurm, or as the driver gives it."""
+    """Finds the datasheet for a name as a user types it, or as Slurm or the driver gives it."""
     by_name = {re.sub(r"\W", "", sheet.name).lower(): sheet for sheet in sheets()}
     return by_name.get(re.sub(r"[\W_]", "", name).lower()) or sheet_of(name.replace("_", " "))
 

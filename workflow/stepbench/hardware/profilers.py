@@ -17,7 +17,7 @@ else:
 
 
 def choose(machine: Machine, on_gpu: bool) -> tuple[str, str]:
-    """What `auto` stands for, and why."""
+    """Gives the profiler that `auto` stands for here, and the reason."""
     if not on_gpu or not machine.gpu_vendor:
         return "torch", "auto took torch, as this runs on a CPU"
     if not (name := backends.of_vendor(machine.gpu_vendor).automatic_tool):
@@ -28,7 +28,7 @@ def choose(machine: Machine, on_gpu: bool) -> tuple[str, str]:
 
 
 def objection(name: str, machine: Machine) -> str | None:
-    """Why this tool cannot be used here."""
+    """Says why this tool cannot be used here, or gives None if it can."""
     if machine.gpus and machine.gpu_vendor != TOOLS[name].vendor:
         return f"{name} cannot profile the {machine.gpus[0]}, which is another vendor's"
     if machine.architecture and (limit := TOOLS[name].limit(machine.architecture)):
@@ -41,17 +41,17 @@ def version(name: str) -> str:
 
 
 def command(name: str, out: Path, steps_are_marked: bool) -> tuple[list[str], dict[str, str]]:
-    """What goes before the program's own arguments, and variables for the program."""
+    """Gives the profiler's part of the command line, and environment variables for the program."""
     return TOOLS[name].command(out, steps_are_marked)
 
 
 def wrap(name: str, argv: list[str], out: Path, steps_are_marked: bool) -> tuple[list[str], dict[str, str]]:
-    """The program under the tool, and variables for it. `out` is an empty folder, whose parent is scratch."""
+    """Gives the profiled command and its variables. `out` is an empty folder, whose parent is scratch."""
     words, variables = command(name, out, steps_are_marked)
     return [*words, *TOOLS[name].target(argv, out)], variables
 
 
 def refusal(lines: list[str]) -> str | None:
-    """The line of a log in which a tool refuses. Some refusals show only once it meets the GPU."""
+    """Finds the log line in which a tool refuses. Some refusals show only once it meets the GPU."""
     signs = [sign for backend in backends.every() for sign in backend.tool_refusals]
     return next((line.strip() for line in lines if any(re.search(sign, line) for sign in signs)), None)

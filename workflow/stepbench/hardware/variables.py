@@ -28,7 +28,7 @@ _WATCHED = re.compile(
 
 
 def thread_counts(environ: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
-    """Those that the shell or a point's `env` gives. The rest follow OpenMP's, since torch prefers MKL's."""
+    """Gives the thread counts of the shell or `env`. Unset ones follow OpenMP's, as torch prefers MKL's."""
     counts: dict[str, str] = {}
     for layer in (environ, own):
         given = {name: layer[name] for name in THREAD_COUNTS if layer.get(name)}
@@ -39,13 +39,13 @@ def thread_counts(environ: Mapping[str, str], own: Mapping[str, str]) -> dict[st
 
 
 def telling(counts: Mapping[str, str]) -> dict[str, str]:
-    """Without those that only follow OpenMP's."""
+    """Drops the thread counts that only repeat OpenMP's."""
     openmp = counts.get("OMP_NUM_THREADS")
     return {name: count for name, count in counts.items() if name == "OMP_NUM_THREADS" or count != openmp}
 
 
 def watched(environ: Mapping[str, str], own: Mapping[str, str], is_users_code: bool) -> dict[str, str]:
-    """Further variables whose change makes new runs. They stay out of first ids, as released."""
+    """Gives further variables whose change makes new runs. They stay out of first ids, as released."""
     counts = thread_counts(environ, own)
     return masked_by_name(
         {
@@ -63,7 +63,7 @@ def watched(environ: Mapping[str, str], own: Mapping[str, str], is_users_code: b
 
 
 def inherited(environ: Mapping[str, str]) -> dict[str, str]:
-    """The variables of the user's shell that can change a run's speed. They enter first ids and records."""
+    """Gives the shell's variables that can change a run's speed. They enter first ids and records."""
     return masked_by_name(
         {
             name: PurePath(value).name if value.startswith("/") else value
@@ -74,5 +74,5 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def defaults() -> dict[str, str]:
-    """The variables that every run gets, unless the shell sets them."""
+    """Gives the variables that every run gets, unless the shell sets them."""
     return {name: value for backend in backends.every() for name, value in backend.default_variables.items()}

@@ -22,7 +22,7 @@ _PLAIN = re.compile(r"elementwise|elemwise|^triton_|at::native|tensor", re.IGNOR
 
 
 def parse_rules(given: Any) -> Rules:
-    """From `category: [patterns]` entries, as a mapping or as a list of them."""
+    """Parses rules from `category: [patterns]` entries, as a mapping or as a list of them."""
     rules = []
     for entry in given if isinstance(given, list) else [given or {}]:
         if not isinstance(entry, dict):
@@ -57,14 +57,14 @@ class Categories:
         self.of = functools.cache(self._first_match)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Its cache cannot be sent to another process."""
+        """Pickles only the user's rules, since the cache cannot be sent to another process."""
         return Categories, (self._given,)
 
     def _first_match(self, kernel: str) -> str:
         return next((name for name, pattern in self._patterns if pattern.search(kernel)), OTHER)
 
     def is_doubtful(self, kernel: str) -> bool:
-        """A new matrix product may be named only for the activation that is fused into it."""
+        """Says whether the name may mislead: a new GEMM may be named only for its fused activation."""
         is_own = any(pattern.search(kernel) for _, pattern in self._patterns[: len(self._given or [])])
         category = self.of(kernel)
         return not is_own and (
@@ -79,7 +79,7 @@ class Categories:
         )
 
     def of_all(self, profile: Profile) -> list[tuple[Kernel, str]]:
-        """Kernels and copies, each with its category."""
+        """Lists a profile's kernels and copies, each with its category."""
         kernels = [(kernel, self.of_kernel(kernel)) for kernel in profile.kernels]
         return [*kernels, *((copy, "copy") for copy in profile.copies)]
 

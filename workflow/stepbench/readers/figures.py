@@ -1,4 +1,4 @@
-"""The ranks' reports -> one run's figures, status and warnings."""
+"""Turns the ranks' reports into one run's figures, status and warnings."""
 
 import math
 import statistics
@@ -13,13 +13,13 @@ DATA_WAIT_LIMIT = 0.05
 
 
 def of_command(steps: Steps, readout: Readout) -> Figures:
-    """Total work over total time, on the assumption that every rate covers equal work."""
+    """Gives total work over total time, on the assumption that every rate covers equal work."""
     rate = statistics.harmonic_mean(steps.samples_per_s[steps.warmup :])
     return Figures(rate, 1000 * (readout.samples_per_step or 1) / rate if readout.counts_steps else None)
 
 
 def of_ranks(ranks: list[RankReport]) -> Figures:
-    """All ranks' work over the slowest rank's time."""
+    """Gives a run's figures. The throughput is all ranks' work over the slowest rank's time."""
     window_s = max(rank.window_s or 0 for rank in ranks)
     work = [rank.work for rank in ranks if rank.work]
     steps = [rank.steps for rank in ranks if rank.steps]
@@ -52,7 +52,7 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
 
 
 def evidence(ranks: list[RankReport]) -> dict[str, Evidence]:
-    """The first rank's, unless a switch failed to act on another."""
+    """Gives the first rank's evidence for each switch, unless the switch failed to act on another."""
     missed = {
         name: seen for rank in ranks for name, seen in rank.evidence.items() if seen.state == "no_effect"
     }
@@ -68,7 +68,7 @@ def worst_parity(checks: Iterable[Parity | None]) -> Parity | None:
 
 
 def finding(ranks: list[RankReport]) -> Failure | None:
-    """Why a run that reached its end is not `ok`."""
+    """Says why a run that reached its end is not `ok`, or gives None if it is."""
     for rank in ranks:
         if rank.steps and (why := rank.steps.divergence()):
             return Failure("diverged", why)

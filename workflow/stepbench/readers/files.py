@@ -55,7 +55,7 @@ def open_unpacked(path: Path) -> gzip.GzipFile | io.BufferedReader:
 
 
 def refuse_if_no_file(path: Path, wanted: str) -> None:
-    """The readers open a file several times, and a pipe would lose its start."""
+    """Refuses a folder, device or pipe. Readers open a file several times, so a pipe would lose its start."""
     if path.is_dir():
         raise InputError(f"is a folder; name {wanted} in it")
     if path.exists() and not path.is_file():
@@ -80,7 +80,7 @@ def refuse_if_huge(path: Path, limit_mb: int) -> None:
 
 
 def _unpacked_size(path: Path, limit: int) -> int:
-    """Any number above the limit, once that is passed."""
+    """Measures a gzip file against the limit: gives any number above it if too large, else one within it."""
     with path.open("rb") as file:
         packed = file.seek(0, os.SEEK_END)
         file.seek(max(0, packed - 4))

@@ -1,4 +1,4 @@
-"""Someone else's log and profiles -> figures, for an import or a `command`."""
+"""Turns someone else's log and profiles into figures, for an import or a `command`."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from stepbench.records import Figures, Import, Plan, Profile, Readout, TrainingL
 
 
 def read(source: Import, plan: Plan) -> tuple[TrainingLog | None, list[Profile], Figures | None]:
-    """There are figures only where the throughput over all ranks is known."""
+    """Reads an import's log and profiles. It gives figures only if the throughput of all ranks is known."""
     categories, limit_mb = Categories(plan.categories), plan.max_unpacked_mb
     profiles = [
         read_profile(Path(plan.folder, name), categories, limit_mb, steps_only=True)
@@ -61,7 +61,7 @@ def of_command(log: TrainingLog, readout: Readout) -> Figures:
 
 
 def unit_of(log: TrainingLog, readout: Readout) -> str | None:
-    """What stands in for a sample, where neither a command's log nor its config counts them."""
+    """Gives the unit that stands in for a sample, if neither a command's log nor its config counts them."""
     if readout.log_format != ANY_FORMAT or readout.log_batch or log.samples_per_s or not log.steps_per_s:
         return None
     return "token" if log.tokens_per_s else "step"

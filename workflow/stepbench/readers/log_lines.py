@@ -13,12 +13,12 @@ _TAIL_BYTES = 2**16
 
 
 def lines(path: Path) -> Iterator[str]:
-    """Without line ends or terminal colours. A progress bar's carriage return ends a line too."""
+    """Yields lines without line ends or terminal colours. A progress bar's carriage return ends one too."""
     return (line.rstrip("\n") for line in ended_lines(path))
 
 
 def ended_lines(path: Path) -> Iterator[str]:
-    """With their line ends, so that a last line without one can be told. A page's fixed blanks are plain."""
+    """Yields lines with their ends, so that a cut last line shows. Non-breaking spaces become plain ones."""
     with io.TextIOWrapper(open_unpacked(path), "utf-8-sig", errors="replace") as file:
         while line := file.readline(_LINE_CHARS):
             yield (_COLOURS.sub("", line) if "\x1b" in line else line).replace("\xa0", " ")

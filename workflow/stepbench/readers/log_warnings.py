@@ -25,7 +25,7 @@ _RESUMED = re.compile(
     r"|load(ed|ing) (the )?(checkpoint|ckpt|snapshot)(?! shards))"
 )
 _STEMS = ("resum", "continuing", "restor", "load")
-"""Far quicker to look for than the pattern."""
+"""Substrings that are tried before `_RESUMED`, as they are far quicker to look for."""
 _PLACE = re.compile(r"\b(?:step|epoch|iter|iteration|checkpoint)\W{0,3}\d+")
 _LAST_LOSSES = 10
 _LINE_CHARS = 4000
@@ -46,6 +46,6 @@ def with_signs(printed: Printed, lines: Iterable[str]) -> Printed:
 
 
 def _training_losses(line: str) -> list[str]:
-    """The plain loss first: a part of it may be NaN and left out of the sum."""
+    """Lists a line's training losses, plain `loss` first: a term may be NaN and left out of the sum."""
     found = [each for each in _LOSS.finditer(line) if not _NOT_TRAINING.search(each["name"])]
     return [each["value"].rstrip(".") for each in sorted(found, key=lambda each: each["name"] != "loss")]

@@ -22,11 +22,11 @@ _CONTEXT_CHARS = 200
 class _Reading:
     text: str
     problem: str
-    """Why it is not the whole of a number."""
+    """The error message if the match is only a part of a number, and else empty."""
     bar_unit: str | None
     """`steps/s` or `s`, where a progress bar printed it."""
     time_unit: str | None
-    """The one that follows it."""
+    """The unit of time that follows the number, if any."""
     looks_like_time: bool
     rank: int | None
     bar_share: float | None
@@ -42,7 +42,7 @@ class _Reading:
 
 
 def read(lines: Iterable[str], readout: Readout) -> tuple[Steps, Printed]:
-    """Every match as global samples per second, warm-up included. Those after it must be positive numbers."""
+    """Reads each match as global samples/s, warm-up included. Matches after the warm-up must be positive."""
     readings = list(_readings(lines, readout))
     printed = _printed(readings)
     warmup = readout.warmup_steps * (ranks := printed.printing_ranks(readout))
@@ -62,7 +62,7 @@ def read(lines: Iterable[str], readout: Readout) -> tuple[Steps, Printed]:
 
 
 def survey(lines: Iterable[str], readout: Readout) -> Printed:
-    """Of a part of an output, which need not hold a match."""
+    """Summarises the matches in a part of an output, which need not hold a match."""
     return _printed(list(_readings(lines, readout)))
 
 
@@ -113,7 +113,7 @@ def _problem(match: re.Match[str], before: str, after: str) -> str:
 
 
 def _rank_by_rank(readings: list[_Reading]) -> list[_Reading]:
-    """Each rank's first reading, then each one's second: a buffered rank prints all of its own at once."""
+    """Orders readings round-robin by rank, since a buffered rank prints all of its own at once."""
     counts: dict[int | None, int] = {}
     places: list[tuple[int, int]] = []
     for reading in readings:
@@ -123,7 +123,7 @@ def _rank_by_rank(readings: list[_Reading]) -> list[_Reading]:
 
 
 def _samples_per_s(reading: _Reading, readout: Readout) -> float:
-    """A unit that is printed beside the number wins, since tqdm and Keras change theirs with its size."""
+    """Converts a reading to samples/s. A printed unit wins: tqdm and Keras change theirs with the value."""
     if not 0 < (value := reading.value) < math.inf:
         return 0
     unit = reading.bar_unit or (readout.unit in units.SECONDS and reading.time_unit) or readout.unit

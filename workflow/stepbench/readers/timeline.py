@@ -10,7 +10,7 @@ Intervals = NDArray[np.int64]
 
 
 def gaps(*groups: Intervals) -> Intervals:
-    """What lies between them."""
+    """Gives the gaps between the intervals of all groups."""
     intervals = np.concatenate(groups)
     starts, ends = intervals[np.argsort(intervals[:, 0], kind="stable")].T
     between = np.column_stack([np.maximum.accumulate(ends)[:-1], starts[1:]])
@@ -18,7 +18,7 @@ def gaps(*groups: Intervals) -> Intervals:
 
 
 def covered_ns(*groups: Intervals) -> int:
-    """The length of the union."""
+    """Gives the length of the union of all intervals."""
     intervals = np.concatenate(groups)
     return int(intervals.max() - intervals.min() - np.diff(gaps(intervals)).sum()) if len(intervals) else 0
 

@@ -24,7 +24,7 @@ _OF_BAR = re.compile(r" ?(?:(?P<rate>it/s\b)|s/it\b)| ?(?:(?P<other_rate>[a-zA-Z
 
 
 def of_time(after: str) -> str | None:
-    """The key of SECONDS for the unit that this text starts with."""
+    """Gives the key of SECONDS for the unit that this text starts with."""
     return found.lastgroup if (found := _TIME_AFTER.match(after)) else None
 
 
@@ -33,17 +33,17 @@ def is_bar(line: str) -> bool:
 
 
 def done_share(line: str) -> float | None:
-    """Of a progress bar, from its `3/40`."""
+    """Gives the share of a progress bar that is done, from its `3/40`."""
     return int(found[1]) / int(found[2]) if (found := _BAR_COUNT.search(line)) else None
 
 
 def of_bar(after: str) -> str | None:
-    """tqdm prints `2.00it/s` above one step a second, and `2.00s/it` below."""
+    """Gives a progress bar's unit. tqdm prints `2.00it/s` above one step a second, and `2.00s/it` below."""
     return ("steps/s" if found.lastgroup else "s") if (found := _OF_BAR.match(after)) else None
 
 
 def flipped(line: str) -> str:
-    """A progress bar's line with its other unit, and the same number."""
+    """Gives a progress bar's line with its other unit, and the same number."""
 
     def other(found: re.Match[str]) -> str:
         return found["gap"] + (f"s/{found['thing']}" if found["thing"] else f"{found['each']}/s")
@@ -52,7 +52,7 @@ def flipped(line: str) -> str:
 
 
 def looks_like_time(before: str, after: str) -> bool:
-    """A unit after the number decides, or else the last telling word of its label."""
+    """Says whether a number is a time, by the unit after it, or else by its label's last telling word."""
     if _RATE_AFTER.match(after):
         return False
     label = re.split(r"\d[^\s,;|]*(?: [^\s,;|:=]+(?=[,;|]))?|[,;|]", before)[-1]
@@ -61,7 +61,7 @@ def looks_like_time(before: str, after: str) -> bool:
 
 
 def pattern_looks_like_time(metric: str) -> bool:
-    """For a pattern with one group. One that takes both of tqdm's units is a rate's."""
+    """Says whether a pattern's one group captures a time. One that takes both of tqdm's units is a rate."""
     plain = re.sub(r"\\[sb][*+?]?", " ", metric)
     if "it/s" in plain or not (group := re.search(r"(?<!\\)\((\?P<\w+>|(?!\?))([^()]|\([^()]*\))*\)", plain)):
         return False

@@ -13,9 +13,9 @@ from stepbench.training.devices import synchronise
 
 ROUND_S = 0.05
 ROUNDS = 3
-"""The best one counts."""
+"""How often a measurement is repeated. The fastest round counts."""
 LONGEST_CALL_S = 0.02
-"""Past this, no larger product is tried."""
+"""Once a call takes longer than this, no larger product is tried."""
 
 
 def measure(device: torch.device) -> Peaks:
@@ -26,7 +26,7 @@ def measure(device: torch.device) -> Peaks:
             gemm_tflops[precision] = _gemm_tflops(half_type(precision) or torch.float32, device)
 
     ranks = dist.get_world_size() if dist.is_initialized() else 1
-    # Larger than any cache.
+    # The buffer is larger than any cache.
     source = torch.ones(2**28 if device.type != "cpu" else max(2**22, 2**27 // ranks), device=device)
     target = torch.empty_like(source)
     peaks = Peaks(gemm_tflops, 2 * source.nbytes / _seconds(lambda: target.copy_(source), device) / 1e9)
@@ -38,7 +38,7 @@ def measure(device: torch.device) -> Peaks:
 
 
 def _gemm_tflops(dtype: torch.dtype, device: torch.device) -> float:
-    """The best over square sizes, on random numbers: zeros draw less power and run faster."""
+    """Gives the best rate over square sizes, on random numbers: zeros draw less power and run faster."""
     best = 0.0
     for size in (128, 512, 1024, 2048) if device.type == "cpu" else (2048, 4096, 8192):
         x, weight, out = torch.randn(3, size, size, device=device).to(dtype)
@@ -50,7 +50,7 @@ def _gemm_tflops(dtype: torch.dtype, device: torch.device) -> float:
 
 
 def _seconds(call: Callable[[], object], device: torch.device) -> float:
-    """Per call, on the slowest rank, so that all ranks take the same decisions."""
+    """Gives the time per call on the slowest rank, so that all ranks take the same decisions."""
 
     def timed(calls: int) -> float:
         synchronise(device)

@@ -16,9 +16,9 @@ _MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def save(path: Path | None, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    """Every rank calls it, since sharded tensors are gathered. Only one has a `path`."""
+    """Saves a checkpoint. Every rank calls it, since sharded tensors are gathered. Only one has a `path`."""
     gathered = ((name, whole(tensor.detach())) for name, tensor in _tensors(model, optimizer).items())
-    # A copy of each, since safetensors refuses tied weights.
+    # Each is copied, since safetensors refuses tied weights.
     tensors = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in gathered if path}
     if not path:
         return
@@ -32,7 +32,7 @@ def save(path: Path | None, model: nn.Module, optimizer: torch.optim.Optimizer) 
 
 @torch.no_grad()
 def load(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> None:
-    """The optimiser's state must exist already. Its step counts stay as they are."""
+    """Loads a checkpoint in place. The optimiser's state must exist already, and keeps its step counts."""
     with safe_open(path, "pt") as file:
         stored = set(file.keys())
         for name, tensor in _tensors(model, optimizer).items():

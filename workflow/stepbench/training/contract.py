@@ -20,7 +20,7 @@ def model(workload: Workload) -> nn.Module:
 
 
 def batches(workload: Workload, given: Any) -> Iterator[Batch]:
-    """`given` is what `batches()` returned."""
+    """Checks and yields each batch of `given`, which is what `batches()` returned."""
     if given is None or isinstance(given, Mapping):
         raise _mistake(workload.batches, "should yield one batch after another")
     count = 0

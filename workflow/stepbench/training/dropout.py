@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from stepbench.switches.attention import MATH_ATTENTION
 
 _LEVELS = 2**16
-"""The rate is rounded to one of these."""
+"""The dropout rate is rounded to a multiple of 1 / _LEVELS."""
 
 
 class Dropout(nn.Dropout):
@@ -28,7 +28,7 @@ class Dropout(nn.Dropout):
 
 
 def attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout: Dropout) -> Tensor:
-    """With dropout on the weights. A CPU has only the `math` back end for that, which is spelt out here."""
+    """Attends with dropout on the weights. A CPU has only the `math` back end for that, spelt out here."""
     rate = dropout.p if dropout.training else 0.0
     if not (q.is_cpu and rate and _math_is_allowed()):
         return F.scaled_dot_product_attention(q, k, v, mask, rate)

@@ -12,7 +12,7 @@ _SETTINGS_OF_MOMENTS = ("betas", "eps", "bias_correction")
 def of_settings(
     spec: Spec, trace: OperatorTrace, own: dict[str, tuple[bool | None, str]], has_own_optimizer: bool
 ) -> dict[str, Evidence]:
-    """`own` is what the workload says of its own switches."""
+    """Gives the evidence by setting. `own` is what the workload says of its own switches."""
     fields = type(spec.settings).model_fields
     changed = [name for name, field in fields.items() if getattr(spec.settings, name) != field.default]
     evidence = {}

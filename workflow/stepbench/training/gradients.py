@@ -22,7 +22,7 @@ class Gradients:
             model.register_comm_hook(self, _narrow_all_reduce)
 
     def set_aside(self, is_first: bool) -> None:
-        """After any micro-batch but the last: moves its gradients into the narrow sums."""
+        """Moves the gradients of any micro-batch but the last into the low-precision sums."""
         if not self._sum_type and not (self._replays_graphs and is_first):
             return
         fresh = {parameter: parameter.grad for parameter in self._parameters if parameter.grad is not None}
@@ -40,7 +40,7 @@ class Gradients:
             parameter.grad = None
 
     def take_back(self) -> None:
-        """Before the last micro-batch, whose backward pass adds to the sums and averages them over ranks."""
+        """Puts the sums back in `.grad`, for the last backward pass to add to and average over ranks."""
         while self._sums:
             parameter, total = self._sums.popitem()
             parameter.grad = total.to(parameter.dtype)

@@ -94,7 +94,7 @@ class Lamb(torch.optim.Optimizer):
 
 
 def initial_state(param: Tensor, bias_correction: bool, step_on_device: bool) -> dict[str, Tensor]:
-    """As torch's Adam lays it out."""
+    """Gives a parameter's first optimiser state, as torch's Adam lays it out."""
     first_step = 0.0 if bias_correction else UNCORRECTED_STEP
     return {
         "step": torch.full((), first_step, device=param.device if step_on_device else "cpu"),
@@ -104,7 +104,7 @@ def initial_state(param: Tensor, bias_correction: bool, step_on_device: bool) ->
 
 
 def _norms(parts: Any, like: Any) -> Tensor:
-    """Of the whole tensors, where these are one rank's parts of tensors that are sharded as `like` is."""
+    """Gives the norms of whole tensors from this rank's `parts`, which are sharded as `like` is."""
     if parts[0].is_cpu:
         # A CPU's norm kernel uses one thread and adds up in sequence; BLAS is faster and loses fewer digits.
         norms = torch.stack([torch.dot(flat := part.reshape(-1), flat) for part in parts]).sqrt()

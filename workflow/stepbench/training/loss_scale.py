@@ -9,7 +9,7 @@ LARGEST = 2.0**24
 
 
 class LossScale:
-    """Halves on overflow and doubles after 2,000 good updates, unless it is static. Inert outside fp16."""
+    """Scales an fp16 loss. Unless static, it halves on overflow and doubles after 2,000 good updates."""
 
     def __init__(self, options: StepOptions, device: torch.device) -> None:
         self.static = options.static_loss_scale

@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def kernel(qkv: Tensor) -> Literal["flash", "efficient"] | None:
-    """None where `attention` allows neither, and on a CPU."""
+    """Names the kernel for packed rows. Gives None on a CPU, or if the setting `attention` allows neither."""
     return None if qkv.is_cpu else _allowed(qkv.dtype != torch.float32)
 
 

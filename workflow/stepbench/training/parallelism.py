@@ -27,7 +27,7 @@ class Replicated:
         return self._accelerator.no_sync(self.model)
 
     def outside_a_step(self) -> AbstractContextManager[object]:
-        """For calls of the plain model that no backward pass follows."""
+        """Gives a context for calls of the plain model that no backward pass follows."""
         return nullcontext()
 
     def describe(self, seen: OperatorTrace) -> None:
@@ -35,7 +35,7 @@ class Replicated:
 
 
 class Sharded(Replicated):
-    """Each block is gathered as it runs. What lies outside the blocks stays gathered through a step."""
+    """Applies FSDP2. Each block is gathered as it runs; what lies outside them stays gathered for a step."""
 
     def __init__(self, model: nn.Module, device: torch.device, options: StepOptions, replicas: int) -> None:
         from torch.distributed.device_mesh import init_device_mesh
@@ -104,26 +104,26 @@ def spread(
 
 @torch.no_grad()
 def _start_alike(model: nn.Module, device: torch.device) -> None:
-    """From the first rank's weights, as under DDP. One at a time, since the device may not hold them all."""
+    """Broadcasts rank 0's weights, as DDP does, but one at a time, as the device may not hold them all."""
     for tensor in (*model.parameters(), *model.buffers()):
         dist.broadcast(sent := tensor.detach().to(device).contiguous(), 0)
         tensor.copy_(sent)
 
 
 def _needs_fp32(layer: nn.Module, device: torch.device) -> bool:
-    """A batch norm's weights go with its statistics. Only a GPU's autocast widens those of other norms."""
+    """Picks norms to keep in fp32: a batch norm matches its statistics; only GPU autocast widens others."""
     is_bare = device.type == "cpu" and isinstance(layer, nn.LayerNorm | nn.GroupNorm)
     return (is_bare or hasattr(layer, "running_mean")) and getattr(layer, "weight", None) is not None
 
 
 @torch.compiler.disable  # type: ignore[untyped-decorator]
 def _without_views(block: nn.Module, inputs: object, output: Any) -> Any:
-    """A view that is changed in place loses the hook that would gather its block for the backward pass."""
+    """Clones an output that is a view. Changed in place, it would lose FSDP2's hook for the backward pass."""
     return output.clone() if isinstance(output, Tensor) and output._base is not None else output
 
 
 def _own_blocks(model: nn.Module) -> list[nn.Module]:
-    """Without those that share a weight with another part of the model."""
+    """Lists the model's blocks, without those that share a weight with another part of the model."""
     uses: dict[int, int] = {}
     for _, weight in model.named_parameters(remove_duplicate=False):
         uses[id(weight)] = uses.get(id(weight), 0) + 1

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from stepbench.settings.training import TrainingSettings, device_spec
 
-# Of the share x of the schedule that has passed, and the warm-up's share w.
+# Each gives the rate's factor from the share x of the schedule that has passed, and the warm-up's share w.
 _AFTER_WARM_UP: dict[str, Callable[[float, float], float]] = {
     "constant": lambda x, w: 1,
     "linear": lambda x, w: (1 - x) / (1 - w) if w < 1 else 0,

@@ -38,7 +38,7 @@ class Trainer(Engine):
     flops_advice = "; give `flops` in work()"
 
     def __init__(self, workload: Workload, accelerator: Accelerator, **instead: object) -> None:
-        """`instead` holds switches that are applied in place of the workload's, which it does not see."""
+        """Builds the step. `instead` overrides switches without the workload's seeing it."""
         self.workload, self._spec = workload, device_spec(workload.settings)
         self.setup = self._spec.setup(**instead)
         self.settings: TrainingSettings = self._spec.ours.model_copy(update=instead)
@@ -104,7 +104,7 @@ class Trainer(Engine):
         return StepOutput(dict(work), sum(losses[1:], losses[0]), data_wait_s=data_wait_s)
 
     def _end_preparation(self) -> None:
-        """What a user's class has written up to its first batch is kept for the point's later launches."""
+        """Tells the guard to keep what a user's class has written so far, for the point's later launches."""
         self._is_preparing = False
         self.accelerator.wait_for_everyone()
         guard_client.ask(guard_client.TRAINING_BEGINS)
@@ -152,7 +152,7 @@ class Trainer(Engine):
         return self.parameters
 
     def observed_step(self) -> Steps:
-        """It has a second micro-batch only where a switch acts between two."""
+        """Takes the step that is traced. It has a second micro-batch only if a switch acts between two."""
         acts_between = self._options.averages_every_micro_batch or self._options.sum_type is not None
         self.update(self.accumulate(min(self.settings.accumulation, 2 if acts_between else 1)))
         yield from ()
@@ -168,7 +168,7 @@ class Trainer(Engine):
         report.warnings += evidence.taken_names(self._spec)
 
     def count_flops(self, count: flops.FlopCount) -> Steps:
-        """It takes only forward passes, without gradients."""
+        """Counts FLOPs from forward passes, without gradients."""
         count.has_frozen_layers = not all(each.requires_grad for each in self.model.parameters())
         layers = set(self.model.modules())
 
@@ -179,10 +179,8 @@ class Trainer(Engine):
         try:
             with self._ranks.outside_a_step(), flops.uncompiled():
                 for batch in itertools.islice(self.batches, flops.COUNTED_BATCHES):
-                    samples, on_device = (
-                        contract.work(self.workload, batch)["samples"],
-                        self._on_device(batch),
-                    )
+                    samples = contract.work(self.workload, batch)["samples"]
+                    on_device = self._on_device(batch)
                     with (
                         torch.no_grad(),
                         self._around_forward(),

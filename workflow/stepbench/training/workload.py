@@ -28,18 +28,18 @@ class Workload(ABC):
 
     @abstractmethod
     def model(self) -> torch.nn.Module:
-        """A plain single-device model."""
+        """Builds a plain single-device model."""
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]:
-        """This rank's micro-batches, without end."""
+        """Yields this rank's micro-batches, without end."""
 
     @abstractmethod
     def loss(self, model: torch.nn.Module, batch: Batch) -> torch.Tensor:
-        """The micro-batch's mean loss."""
+        """Gives the micro-batch's mean loss."""
 
     def work(self, batch: Batch) -> dict[str, float]:
-        """What a micro-batch holds: `samples`, `flops` (forward and backward), and units such as `tokens`.
+        """Counts a micro-batch's `samples`, `flops` (forward and backward), and units such as `tokens`.
 
         It is called inside the timed window, before the batch moves to the device. `samples` defaults to
         `settings.batch`. Without `flops`, the harness counts them after the window.
@@ -47,15 +47,15 @@ class Workload(ABC):
         return {}
 
     def largest_batches(self) -> Iterator[Batch]:
-        """What `batch: max` must fit. Override it where some batches need more memory than others."""
+        """Yields what `batch: max` must fit. Override it where some batches need more memory than others."""
         return self.batches()
 
     def optimizer(self, model: torch.nn.Module) -> torch.optim.Optimizer | None:
-        """An optimiser in place of the one that the settings name. `lr_schedule` scales its rates."""
+        """May give an optimiser in place of the one in the settings. `lr_schedule` scales its rates."""
         return None
 
     def decays(self, name: str, parameter: torch.Tensor) -> bool:
-        """Whether weight decay applies to a parameter."""
+        """Says whether weight decay applies to a parameter."""
         return True
 
     def before_training(self, model: torch.nn.Module) -> None:  # noqa: B027 (optional)
@@ -65,7 +65,7 @@ class Workload(ABC):
         """Runs after every update, inside the timed step."""
 
     def evidence(self, model: torch.nn.Module, batch: Batch) -> dict[str, tuple[bool | None, str]]:
-        """For each of the workload's own switches that is on: whether it acted, and what was seen.
+        """Says, for each of the workload's own switches that is on, whether it acted, and what was seen.
 
         None means that it had nothing to act on. It is called once, after the timed window.
         """

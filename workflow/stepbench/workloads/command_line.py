@@ -66,7 +66,7 @@ class CommandLineSettings(TaskSettings):
 @spec.register(CommandLineSettings)
 class CommandLineSpec(Spec):
     def check(self, used: set[str]) -> None:
-        """`used` names the placeholders."""
+        """Checks that the settings and the placeholders, which `used` names, fit each other."""
         values = self._fillings()
         for name in sorted(set(self.settings.model_extra) - used):
             hint = suggest(name, [*self.base.model_fields, *used])

@@ -46,7 +46,7 @@ class OwnWorkload:
 
     @staticmethod
     def is_loaded() -> bool:
-        """Whether this process has run any user's file."""
+        """Says whether this process has run any user's file."""
         return _MODULE in sys.modules
 
     @property
@@ -55,7 +55,7 @@ class OwnWorkload:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Its own, and those beside it that it imports, directly or not."""
+        """Lists the workload's file, and those beside it that it imports, directly or not."""
         files = [self.path]
         for file in files:
             for name in _imports(file):
@@ -64,7 +64,7 @@ class OwnWorkload:
 
     @cached_property
     def packages(self) -> list[str]:
-        """The installed distributions that those files import."""
+        """Lists the installed distributions that the workload's files import."""
         names = {name for file in self.files for name in _imports(file) if not self._beside(name)}
         return sorted({found for name in names - {"stepbench"} for found in _distributions().get(name, [])})
 
@@ -81,7 +81,7 @@ class OwnWorkload:
         return self._checked(vars(module))
 
     def settings_class(self) -> type[TrainingSettings]:
-        """Loads it, and leaves nothing behind that could shadow another workload's modules."""
+        """Loads the class's Settings, and leaves nothing behind to shadow another workload's modules."""
         path, known = list(sys.path), set(sys.modules)
         try:
             with redirect_stdout(sys.stderr):
@@ -93,7 +93,7 @@ class OwnWorkload:
                     del sys.modules[name]
 
     def explain(self, error: BaseException) -> str:
-        """The error, after the last place in the user's files that it passed."""
+        """Words an error, starting with the last place in the user's files that it passed."""
         places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
         text = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
         if isinstance(error, SyntaxError):
@@ -131,7 +131,7 @@ class OwnWorkload:
         return task
 
     def _config_as_setting(self, error: BaseException) -> str | None:
-        """Pydantic trips over a setting called `model_config` before a class exists, and does not name it."""
+        """Explains the error if a setting is called `model_config`, as pydantic fails without naming it."""
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if Path(frame.filename) in self.files]
         if not own or "pydantic" not in Path(frames[-1].filename).parts:
@@ -153,7 +153,7 @@ class OwnWorkload:
         return ":".join([self.path.name, *map(str, lines[-1:])])
 
     def _beside(self, module: str) -> list[Path]:
-        """The files of a top-level module or package in its folder."""
+        """Lists the files of a top-level module or package in the workload's folder."""
         place = self.path.parent / module
         if (file := place.with_name(f"{module}.py")).is_file():
             return [file]

@@ -26,7 +26,7 @@ FORMATS: dict[str, ModuleType] = {
 ANY_FORMAT = "auto"
 _BLOCK_LINES = 1000
 _FURTHER_CHARS = 2**22
-"""After the first telling line, this much is searched for another format's."""
+"""After the first line that identifies a format, this much more is searched for another format."""
 
 
 def read_log(path: Path, format: str | None = None, limit_mb: int = MAX_UNPACKED_MB) -> TrainingLog:

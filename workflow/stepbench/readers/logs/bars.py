@@ -26,14 +26,14 @@ class Draw(NamedTuple):
 
 
 class Bar:
-    """Its clock has whole seconds, so only the first draw in each is taken, which is nearly exact."""
+    """Times steps by a tqdm bar. Its clock has whole seconds, so each one's first draw is nearly exact."""
 
     def __init__(self) -> None:
         self.step_log = StepLog("stopwatch", ANY_PAUSE)
         self._last: tuple[int, Draw] | None = None
         self._firsts, self._is_adrift = Recent(), True
         self._is_fresh = False
-        """It has stood at zero since the last draw that was new."""
+        """Whether the bar has stood at zero since its last new draw."""
         self._before = 0
         """The steps of earlier epochs."""
 
@@ -61,10 +61,8 @@ class Bar:
         if not (gap_s := draw.elapsed_s - last.elapsed_s if epoch == last_epoch else -1):
             return
         # After the start or a pause, the last draw lay anywhere in its second.
-        is_adrift, self._is_adrift = (
-            self._is_adrift,
-            self.step_log.is_paused or not 0 < gap_s <= ANY_PAUSE.seconds,
-        )
+        is_adrift = self._is_adrift
+        self._is_adrift = self.step_log.is_paused or not 0 < gap_s <= ANY_PAUSE.seconds
         if gap_s == 1 and is_adrift:
             self.step_log.pause((epoch, draw))
         self.step_log.add(LogStep(self._before + draw.done, draw.elapsed_s), epoch=epoch, done=draw.done)

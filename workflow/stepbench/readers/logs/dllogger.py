@@ -20,13 +20,11 @@ _OVERFLOW_S = 0.25
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, run, earlier, broken, seen = (
-        TrainingLog("dllogger", "global"),
-        _Run(),
-        deque[str](maxlen=8),
-        0,
-        Recent(),
-    )
+    log = TrainingLog("dllogger", "global")
+    run = _Run()
+    earlier = deque[str](maxlen=8)
+    broken = 0
+    seen = Recent()
     for line in lines:
         if "DLL" not in line or not START.search(line):
             continue
@@ -55,7 +53,7 @@ class _Run:
         self._has_epochs = False
 
     def lies_before(self, time: float) -> bool:
-        """Another rank's parameters may be printed late, but were made before the first step."""
+        """Says whether parameters of `time` start a new run. A late rank's predate the first step."""
         return self._began is not None and not self._began - _START_UP_S < time < self._began
 
     def take(self, entry: Entry) -> None:

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
 
 
 def parse(line: str) -> Entry | None:
-    """Of a line that was cut and continued by another, the last entry. None where it is not whole."""
+    """Parses a line's last entry, as a cut line may run into another. Gives None if it is not whole."""
     *_, found = None, *START.finditer(line)
     if not found:
         return None

@@ -23,5 +23,5 @@ def seconds(time: str) -> float:
 
 
 def stamp(before: str) -> float | None:
-    """The last time in a line's start. A launcher puts its own before the program's."""
+    """Gives the last timestamp in a line's start, since a launcher puts its own before the program's."""
     return seconds(times[-1]) if (times := _TIME.findall(before)) else None

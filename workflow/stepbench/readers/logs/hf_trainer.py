@@ -53,12 +53,12 @@ def read(lines: Iterable[str]) -> TrainingLog:
 class _Reader:
     def __init__(self) -> None:
         self.bars: dict[int, Bar] = {}
-        """By their totals."""
+        """The progress bars, keyed by their total number of steps."""
         self.known: dict[str, float | None] = {}
         self.records = StepLog()
         self.earlier_runs = 0
         self._has_advanced = False
-        """Whether a bar has, since the last summary."""
+        """Whether a bar has advanced since the last summary."""
         self._titled, self._among_losses = set[int](), set[int]()
         self._evaluations, self._losses = Recent(), Recent()
         self._drawn: Bar | None = None
@@ -94,7 +94,7 @@ class _Reader:
             self._drawn.note(self.known.pop("loss"), self.known.get("learning_rate"))
 
     def training_total(self) -> int | None:
-        """With a summary, the bar that agrees with it. Else the longest that is no other work's."""
+        """Finds training's bar: the one that fits the summary, else the longest that is no other work's."""
         totals = [
             total for total in self.bars if not any(abs(total - n) <= by for n, by in self._evaluations)
         ]
@@ -133,7 +133,7 @@ class _Reader:
         (self._titled.add if has_title else self._titled.discard)(draw.total)
 
     def _evaluated(self, runtime: float | None, steps_per_s: float) -> None:
-        """Notes its bar's total, with how far the rounded rate may be off."""
+        """Notes the total of an evaluation's bar, and how far the rounded rate may put it off."""
         if runtime and math.isfinite(steps_per_s):
             doubt = round(0.0005 * runtime * max(1, steps_per_s))
             self._evaluations[round(runtime * steps_per_s), doubt] = True

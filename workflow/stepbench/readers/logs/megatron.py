@@ -43,7 +43,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
 
 
 def _without_the_first(step: LogStep, step_log: StepLog) -> None:
-    """Versions with timestamps print their first iteration and let the timer run on."""
+    """Takes iteration 1 out of the next step time: versions with timestamps print it and keep timing."""
     first, origin = step_log.steps.last, step_log.origin
     if first and first.seconds == 0 and origin and step.seconds and step.step > first.step:
         by_the_clock = 1000 * (step.seconds - origin) / (step.step - first.step)

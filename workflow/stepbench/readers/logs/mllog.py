@@ -17,11 +17,9 @@ _SETTINGS = ("global_batch_size", "max_sequence_length", "overall_throughput")
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, blocks, seen = (
-        TrainingLog("mllog", "global", basis="its blocks, after the first"),
-        _Blocks(),
-        Recent(),
-    )
+    log = TrainingLog("mllog", "global", basis="its blocks, after the first")
+    blocks = _Blocks()
+    seen = Recent()
     for line in lines:
         if ":::MLLOG {" not in line:
             continue
@@ -40,11 +38,9 @@ def read(lines: Iterable[str]) -> TrainingLog:
     batch, length, overall = map(blocks.settings.get, _SETTINGS)
     blocks.step_log.close(log, batch and length and batch * length)
     if not log.has_rate and len(log.steps) == 1 and (step_ms := log.steps[0].step_ms):
-        log.steps_per_s, log.samples_per_s, log.basis = (
-            1000 / step_ms,
-            1000 * (batch or 1) / step_ms,
-            "its one block",
-        )
+        log.steps_per_s = 1000 / step_ms
+        log.samples_per_s = 1000 * (batch or 1) / step_ms
+        log.basis = "its one block"
         log.notes.append("its only block holds the start-up too")
     log.steps_per_s = log.steps_per_s if batch else None
     set_beside(log, "overall_throughput", overall, "samples_per_s", "that counts evaluation and start-up")
@@ -78,7 +74,7 @@ class _Blocks:
 
 
 def _steps(start: dict[str, Any], stop: dict[str, Any], batch: float | None) -> float:
-    """`samples_count` adds up in some logs, and is the block's size in others."""
+    """Counts a block's steps. `samples_count` is cumulative in some logs, and the block's size in others."""
     if batch and "step" in start and "step" in stop:
         return stop["step"] - start["step"]
     if "samples_count" not in start or "samples_count" not in stop:

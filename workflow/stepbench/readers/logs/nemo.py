@@ -14,15 +14,13 @@ _HEAD = re.compile(r"Training epoch (\d+), iteration (\d+)/\d+ ")
 _FIELD = re.compile(rf"\| ([\w ]+): ({NUMBER})(?= \||\s*$)")
 _TIMING = "train_step_timing in s"
 _WINDOW = 5
-"""Its timing may be the mean of so many steps, and then holds the first one that long."""
+"""NeMo's timing may be a mean over this many steps, and then includes the slow first step for as long."""
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
-    log, stamped, timed = (
-        TrainingLog("nemo", "global", basis=FROM_COUNTERS),
-        StepLog(pause=ANY_PAUSE),
-        _Timed(),
-    )
+    log = TrainingLog("nemo", "global", basis=FROM_COUNTERS)
+    stamped = StepLog(pause=ANY_PAUSE)
+    timed = _Timed()
     before: tuple[float, float] | None = None
     for line in lines:
         if entry := "DLL" in line and dllogger_entries.parse(line):
@@ -47,11 +45,13 @@ def read(lines: Iterable[str]) -> TrainingLog:
 
 
 class _Timed:
+    """Collects NeMo 2's step lines, which give a step time and no timestamp."""
+
     def __init__(self) -> None:
         self._course = StepLog()
         self._first: tuple[int, int, float] | None = None
         self._last: tuple[int, int, float] | None = None
-        """Each has the epoch, the iteration and the update."""
+        """`_first` and `_last` each hold the epoch, the iteration and the update."""
 
     def take(self, head: re.Match[str], fields: dict[str, float | None]) -> None:
         if (update := fields.get("global_step")) is None:

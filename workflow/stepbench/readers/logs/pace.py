@@ -6,25 +6,27 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 START_UP_STRETCHES, START_UP_FACTOR = 5, 2
-"""As many as this are start-up, as long as each is that many times slower than usual."""
+"""Up to this many first stretches count as start-up, while each is that many times slower than usual."""
 SLOW_FACTOR, SLOW_SHARE = 3, 0.1
 _BINS_PER_OCTAVE = 8
 
 
 class Pause(NamedTuple):
-    """A stretch that lasts this long, and that many times as long as usual, is not training."""
+    """Defines a pause: a stretch that lasts over `seconds`, and is over `factor` times as slow as usual."""
 
     seconds: float
     factor: float
 
 
 ONLY_LONG_PAUSES = Pause(600, 5)
-"""For a timer that stops for evaluation and saving, or lines that lie far apart."""
+"""This suits a timer that stops for evaluation and saving, or lines that lie far apart."""
 ANY_PAUSE = Pause(3, 3)
 
 
 @dataclass
 class Stretch:
+    """Holds the steps, time and samples between two log lines, or the sum of `count` such stretches."""
+
     steps: float = 0
     seconds: float = 0
     samples: float = 0
@@ -42,14 +44,16 @@ class Stretch:
 
 
 class Pace:
+    """Collects stretches in a histogram with logarithmic bins, from which it finds the steady rate."""
+
     def __init__(self, pause: Pause = ONLY_LONG_PAUSES) -> None:
         self._pause = pause
         self._first: list[Stretch] = []
         self._bins: dict[tuple[int, int], Stretch] = defaultdict(Stretch)
-        """The later ones, added up where both their pace and their length are alike."""
+        """The later stretches, added up where both their pace and their length are alike."""
 
     def add(self, steps: float, seconds: float, samples: float = 0) -> None:
-        """A stretch in which the clock was put back is left out."""
+        """Records a stretch. One in which the clock was put back is left out."""
         if not (steps > 0 and 0 <= seconds < math.inf):
             return
         stretch = Stretch(steps, seconds, samples, 1, (seconds if samples else 0))
@@ -59,7 +63,7 @@ class Pace:
             self._bins[_bin(seconds / steps), _bin(seconds)].add(stretch)
 
     def steady(self, notes: list[str]) -> Stretch | None:
-        """All of the training, without start-up and pauses."""
+        """Gives the sum of all stretches, without start-up and pauses."""
         found = [*self._first, *self._bins.values()]
         usual = _median_step_s(found)
 

@@ -16,7 +16,7 @@ from stepbench.records import LogStep, TrainingLog
 TELLING = re.compile(r"Train: Rank: \d+, epoch: ")
 _FIELD = re.compile(rf"(\w+) ?: ({NUMBER})(?=[,/ ]|$)")
 _NEEDED = {"Rank", "epoch", "step", "batch_size", "accum", "step_cost"}
-"""A line that is cut short may end inside any number, but these are never its last."""
+"""The fields that a line must have. A cut line may end inside any number, but these never come last."""
 
 
 def read(lines: Iterable[str]) -> TrainingLog:

@@ -11,7 +11,7 @@ from stepbench.records import LogStep, TrainingLog
 FROM_COUNTERS = "step counters and timestamps, from the first logged step on"
 FROM_TIMES = "the step times that it prints, after the first"
 MOST_STEPS = 10_000
-"""Of a longer log, an even selection is kept. The rate is that of all."""
+"""Of a longer log, an even selection of steps is kept. The rate still covers all of them."""
 CLAIM_TOLERANCE = 0.02
 _REMEMBERED = 4096
 """One rank's lines may come this many steps after another's."""
@@ -19,7 +19,7 @@ _SKEW_S = 1
 
 
 class Recent(dict[Any, Any]):
-    """Forgets its oldest entries."""
+    """A dict that forgets its oldest entries."""
 
     def __setitem__(self, key: Any, value: Any) -> None:
         super().__setitem__(key, value)
@@ -34,7 +34,7 @@ class Recent(dict[Any, Any]):
 
 
 class Selection:
-    """Every step, or every second, fourth and so on, and always the last."""
+    """Keeps every step, or in a long log every second, fourth and so on, and always the last."""
 
     def __init__(self) -> None:
         self.last: LogStep | None = None
@@ -49,7 +49,9 @@ class Selection:
         self.last, self._count = step, self._count + 1
 
     def put_in(self, log: TrainingLog) -> None:
-        log.steps = self._kept + ([self.last] if self.last and self._kept[-1] is not self.last else [])
+        log.steps = list(self._kept)
+        if self.last and self._kept[-1] is not self.last:
+            log.steps.append(self.last)
         log.thinned_steps = self._count - len(log.steps)
 
 
@@ -60,7 +62,7 @@ class _Mark(NamedTuple):
 
 
 class StepLog:
-    """A step's time is its own `step_ms`, or else the change of its `seconds`. The first has none."""
+    """Collects steps, timed by their own `step_ms` or else the change in `seconds`. The first is untimed."""
 
     def __init__(
         self,
@@ -81,7 +83,7 @@ class StepLog:
         self.is_paused = False
 
     def add(self, step: LogStep, batch: float = 0, epoch: float = 0, done: float | None = None) -> None:
-        """`done` counts the steps within the epoch, where `step.step` does not."""
+        """Records a step. `done` counts the steps within the epoch, where `step.step` does not."""
         mark = _Mark((epoch, step.step if done is None else done), step.seconds)
         content = step.loss, step.step_ms, step.seconds
         if self._last and mark.place <= self._last.place and not self._stood_still(mark):
@@ -104,7 +106,7 @@ class StepLog:
         self.steps.add(step)
 
     def pause(self, sign: Hashable, time: float | None = None) -> None:
-        """The next step's time holds an evaluation or a checkpoint.
+        """Notes that the next step's time includes an evaluation or a checkpoint.
 
         A `sign` that comes again is another rank's, and so is one whose `time` lies before the last step.
         """
@@ -136,7 +138,7 @@ class StepLog:
         return bool(least_s and mark.place == last.place and (mark.clock or 0) - (last.clock or 0) > least_s)
 
     def _is_repeat(self, mark: _Mark, content: object) -> bool:
-        """Another rank's line, or the same one again, and not the start of another run."""
+        """Says whether a line is another rank's or a duplicate, and not the start of another run."""
         first, last = self._first, self._last
         assert first and last
         if mark.place == last.place or self._seen.get(mark.place) == content:

@@ -1,4 +1,4 @@
-"""Any profiler's file -> one `Profile`. The format is told from the content."""
+"""Reads any profiler's file into one `Profile`. The format is told from the content."""
 
 import re
 from collections.abc import Callable
@@ -34,7 +34,7 @@ from stepbench.records import MAX_UNPACKED_MB, Profile
 EMPTY = "the profile is empty: no kernel was recorded"
 
 _Reader = Callable[[Path, ProfileBuilder], str]
-"""Fills the tally, and gives the format's name."""
+"""A reader fills the `ProfileBuilder`, and gives the format's name."""
 
 _JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
 _BY_TELLING_LINE = (nvprof, ncu, nsys, rocprof, ncu_text, key_averages)
@@ -48,7 +48,7 @@ def read_profile(
     steps_only: bool = False,
     with_launchers: bool = False,
 ) -> Profile:
-    """With `between`, only what ran between the two calls of that kernel counts.
+    """Reads a profiler's file. With `between`, only what ran between the two calls of that kernel counts.
 
     `steps_only` leaves out kernels that were launched before a trace's first step.
     """
@@ -60,8 +60,8 @@ def read_profile(
         profile = builder.profile(_reader(path)(path, builder), between)
     if not profile.kernels:
         profile.notes.insert(0, "it holds copies and no kernel" if profile.copies else EMPTY)
-    # The calls are those of the whole file.
-    profile.notes += gaps.missing_kernels(profile, builder.launch_calls) if not between else []
+    if not between:  # the launch calls are those of the whole file
+        profile.notes += gaps.missing_kernels(profile, builder.launch_calls)
     profile.notes += gaps.unclassified(profile, builder.categories)
     return profile
 

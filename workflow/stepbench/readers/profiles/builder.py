@@ -32,16 +32,16 @@ class ProfileBuilder:
         self.stalls: Stalls | None = None
         self.launched: list[Launched] = []
         self.launch_calls = Counter[str]()
-        """The host's, by the name of the call."""
+        """The number of the host's launch calls, by the name of the call."""
         self.device_name = ""
         self.devices: set[Hashable] = set()
-        """Those that a summary names."""
+        """The devices that a summary names."""
         self._totals: dict[tuple[str, bool], Kernel] = {}
         self._names: dict[tuple[str, bool], int] = {}
         self._launches: dict[Hashable, array[int]] = defaultdict(lambda: array("q"))
 
     def add(self, name: str, total_ns: float, calls: int = 1, is_copy: bool = False) -> None:
-        """Time that has no place on a timeline."""
+        """Adds kernel or copy time that has no place on a timeline."""
         if (kernel := self._totals.get((name, is_copy))) is None:
             kernel = self._totals[name, is_copy] = Kernel(name, 0, 0)
         kernel.calls += calls

@@ -54,7 +54,7 @@ def _check_length(path: Path) -> None:
 
 
 def _read_nsys(database: sqlite3.Connection, tables: set[str], builder: ProfileBuilder) -> None:
-    """A table is absent when it would have no row."""
+    """Reads the kernels and copies of an nsys database. A table is absent when it would have no row."""
     if "CUPTI_ACTIVITY_KIND_KERNEL" in tables:
         for name, start, end, device in database.execute(
             "SELECT coalesce(value, 'unnamed'), start, end, deviceId FROM CUPTI_ACTIVITY_KIND_KERNEL "
@@ -86,7 +86,7 @@ def _read_nsys(database: sqlite3.Connection, tables: set[str], builder: ProfileB
 
 
 def _read_rocpd(database: sqlite3.Connection, tables: set[str], builder: ProfileBuilder) -> None:
-    """The tables' names end in a UUID, so these are views. Their schemas differ in how they name a device."""
+    """Reads rocprofv3's views, as its tables' names end in a UUID. Schemas name a device differently."""
     columns = {column[0] for column in database.execute("SELECT * FROM kernels LIMIT 0").description}
     agent = "agent_abs_index" if "agent_abs_index" in columns else "agent_absolute_index"
     gpus = set()

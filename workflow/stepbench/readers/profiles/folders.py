@@ -1,4 +1,4 @@
-"""A profiler's file, or a folder with those of several ranks."""
+"""Reads a profiler's file, or a folder with those of several ranks."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ _SHOWN = 3
 def read_ranks(
     path: Path, categories: Categories, limit_mb: int, steps: int | None, devices: int | None
 ) -> list[Profile]:
-    """Each has its rank. A tool writes several files of the same kernels, so only one format counts."""
+    """Reads one profile per rank. A tool writes the same kernels in several formats, so only one counts."""
 
     def read(file: Path) -> Profile:
         found = read_profile(

@@ -9,7 +9,7 @@ from stepbench.records import Profile
 _DIRECT = re.compile(r"(?P<api>cuda|cu|hip)(Ext|Module|ExtModule)?Launch(Cooperative)?Kernel")
 _GRAPH = re.compile(r"(cuda|cu|hip)GraphLaunch")
 MOST_MISSING = 0.1
-"""Of the launches. A few of the last have not run when a profiler stops."""
+"""The share of launches that may lack a kernel. A few of the last have not run when a profiler stops."""
 MOST_UNCLASSIFIED = 0.25
 
 

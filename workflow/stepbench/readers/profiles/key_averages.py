@@ -39,14 +39,14 @@ class _Table:
     columns: list[str]
     rows: list[_Row] = field(default_factory=list)
     totals_ns: dict[bool, int] = field(default_factory=dict)
-    """By whether they are the CPU's."""
+    """The footer's totals: the CPU's under True, and the device's under False."""
 
     @property
     def device_column(self) -> str | None:
         return next((name for name in self.columns if re.fullmatch(r"self (?!cpu)\w+", name)), None)
 
     def kernels(self) -> list[_Row]:
-        """A range that a user marked has a row on the device too, and one on the host that ran no kernel."""
+        """Gives the kernels' rows. A user's range has a device row too, and a host row with no kernel."""
         ranges = {row.name for row in self.rows if row.on_host and not row.device_ns}
         on_device = (row for row in self.rows if row.device_ns and not row.on_host)
         return [row for row in on_device if row.name not in ranges and not _RANGE.match(row.name)]

@@ -101,7 +101,7 @@ def _decode(path: Path, builder: ProfileBuilder) -> list[Event]:
 
 
 def _find_backlog(events: dict[str, list[Event]], steps: list[Event], builder: ProfileBuilder) -> None:
-    """A host that runs ahead of its GPU starts recording while an earlier step's kernels are still queued."""
+    """Notes, or drops, an earlier step's kernels that were still queued when the host began recording."""
     began = min(step.ts for step in steps)
     launches = (launch for launch in events["launch"] if launch.ts >= began)
     first = min(launches, key=_START, default=None)
@@ -161,7 +161,7 @@ def _overrun_us(kernels: list[Event]) -> float:
 
 
 def _count_steps(steps: list[Event], work: list[Event], builder: ProfileBuilder) -> None:
-    """A profiler that is stopped by hand leaves a last step with nothing in it."""
+    """Counts and times the steps that hold work. A profiler stopped by hand leaves an empty last step."""
     starts = sorted(event.ts for event in work)
     durations = {
         step.name: step.dur
@@ -173,14 +173,14 @@ def _count_steps(steps: list[Event], work: list[Event], builder: ProfileBuilder)
 
 
 def _self_times(operators: list[Event], updates: list[Event]) -> Iterator[tuple[str, float]]:
-    """Each operator's time less that of the operators it called.
+    """Yields each operator's self time: its time less that of the operators it called.
 
     An unfused optimiser is made of common operators, so those inside `updates` get a name of their own.
     """
     passes = sorted(each.ts + each.dur for each in operators if each.name.startswith("autograd::engine"))
 
     def span(update: Event) -> tuple[float, float]:
-        """With a closure, as in Lightning, the forward and backward passes come first."""
+        """Gives an update's span, after the forward and backward passes of a closure, as in Lightning."""
         before = bisect.bisect_right(passes, end := update.ts + update.dur)
         return max(update.ts, passes[before - 1]) if before else update.ts, end
 

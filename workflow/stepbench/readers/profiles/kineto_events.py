@@ -29,7 +29,7 @@ class Event(msgspec.Struct, gc=False):
     pid: int | str = 0
     tid: int | str = 0
     args: msgspec.Raw = _NO_ARGUMENTS
-    """Most of a trace's bytes, and few are needed, so they are decoded on demand."""
+    """The raw `args`, decoded on demand: they are most of a trace's bytes, and few are needed."""
 
     def arguments(self) -> Arguments:
         try:
@@ -38,6 +38,6 @@ class Event(msgspec.Struct, gc=False):
             raise InputError(f"is not a valid trace: the `args` of {self.name[:80]}: {error}") from None
 
     def device(self) -> int | str:
-        """In the earliest traces, whose categories are capitalised, `pid` is the process's."""
+        """Gives the device: `pid`, but that is the process in early traces, with capitalised categories."""
         named = self.arguments().device if self.cat[0].isupper() else None
         return self.pid if named is None else named

@@ -23,7 +23,7 @@ def gemms_on_cpu(operators: list[Event]) -> list[Gemm]:
 def gemms_on_gpu(
     operators: list[Event], launches: list[Event], kernels: list[Event], categories: Categories
 ) -> list[Gemm]:
-    """An operator's time is that of the kernels it launched, without those that only rearrange its inputs.
+    """Gives the GEMMs by shape, timed by the kernels they launched, less those that only rearrange inputs.
 
     `External id` is missing from some AMD kernels, and names no operator in some NVIDIA traces, so a kernel
     is followed to its launch call, and that is placed by its time.

@@ -8,7 +8,7 @@ from stepbench.records import Launched
 
 
 def launched(operators: list[Event], launches: list[Event], kernels: list[Event]) -> list[Launched]:
-    """The time of each kernel under each operator and shape, longest first."""
+    """Gives the time of each kernel under each operator and shape, longest first."""
     arguments = [kernel.arguments() for kernel in kernels]
     wanted = {each.correlation for each in arguments} - {None}
     calls = [(id_, launch) for launch in launches if (id_ := launch.arguments().correlation) in wanted]
@@ -26,7 +26,7 @@ def launched(operators: list[Event], launches: list[Event], kernels: list[Event]
 
 
 def _innermost(operators: list[Event], calls: Sequence[tuple[object, Event]]) -> dict[object, Event]:
-    """By time on the same thread, since `External id` is missing or wrong in some traces."""
+    """Finds each call's innermost operator by time and thread, as `External id` may be missing or wrong."""
     waiting = defaultdict[int | str, list[Event]](list)
     for operator in sorted(operators, key=lambda each: (-each.ts, each.dur)):
         waiting[operator.tid].append(operator)

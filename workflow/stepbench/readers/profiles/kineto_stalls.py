@@ -17,7 +17,7 @@ _COPY_TO_HOST = re.compile(r"DtoH.*Pageable")
 
 
 def stalls_on_gpu(events: dict[str, list[Event]], operators: list[Event]) -> Stalls | None:
-    """Of the device with the most work. None where the trace has nothing of the host."""
+    """Splits the busiest device's idle time by cause. Gives None if the trace has nothing of the host."""
     work = [event for event in (*events["kernel"], *events["copy"]) if event.ts]
     if not (work and events["launch"]):
         return None
@@ -84,7 +84,7 @@ def stalls_on_cpu(
 
 
 def _of_the_loader(events: dict[str, list[Event]]) -> list[Event]:
-    """A thread that fetches ahead runs no model, and makes nobody wait."""
+    """Gives the training threads' DataLoader fetches. A thread that only prefetches makes nobody wait."""
     fetches = [event for event in events["host"] if event.name.startswith(_LOADER)]
     steps = (event for event in events["host"] if event.name.startswith(("ProfilerStep#", "Optimizer.step#")))
     training = {event.tid for event in steps} if fetches else set()

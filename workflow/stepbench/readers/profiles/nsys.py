@@ -34,7 +34,7 @@ class _Entry(NamedTuple):
     total_ns: int
     calls: int = 1
     place: tuple[int, str] | None = None
-    """In a trace: the start, and the device."""
+    """The start and the device, which only a trace gives."""
 
 
 def read(path: Path, builder: ProfileBuilder) -> str:
@@ -81,7 +81,7 @@ def _entry(row: Row) -> _Entry | None:
 
 
 def _without_repeats(found: dict[Table, list[_Entry]]) -> list[list[_Entry]]:
-    """Several reports list the same work, so one kind of table counts. A trace has the most to tell.
+    """Keeps one kind of table, a trace if there is one, since several reports list the same work.
 
     Tables of that kind with the same sums are one report under other names, as with `:base`.
     """
@@ -95,7 +95,7 @@ def _without_repeats(found: dict[Table, list[_Entry]]) -> list[list[_Entry]]:
 
 
 def _count_column(table: Table) -> str | None:
-    """Of a table that lists kernels or copies. Those of API calls, NVTX ranges and MPI events look alike."""
+    """Names the count column of a table of kernels or copies. API, NVTX and MPI tables look alike."""
     if table.has("%", "total time") and table.first_of("name", "operation") and not table.has("source"):
         return table.first_of("instances", "operations", "count")
     return None

@@ -18,7 +18,7 @@ _BLANKS = str.maketrans("", "", " '\u00a0\u202f\u2019")
 
 
 def number(cell: str, is_whole: bool = False, decimal_comma: bool = False) -> float:
-    """`is_whole` is for counts and nanoseconds, in which 1,234 and 1.234 can only be 1234."""
+    """Parses a number. `is_whole` is for counts and nanoseconds, where 1,234 and 1.234 can only be 1234."""
     if cell.isdecimal():
         return int(cell)
     text = cell.strip().removesuffix("%").translate(_BLANKS)
@@ -41,7 +41,7 @@ def count(cell: str) -> int:
 
 
 def time_ns(cell: str, unit: str = "", decimal_comma: bool = False) -> int:
-    """A unit in the cell itself comes before the column's."""
+    """Parses a time into nanoseconds. A unit in the cell itself overrides the column's."""
     digits = cell.rstrip("abcdefghijklmnopqrstuvwxyz\u00b5\u03bc ")
     unit = cell[len(digits) :].strip() if digits and digits != cell.rstrip() else unit
     if not any(map(str.isdecimal, cell)):

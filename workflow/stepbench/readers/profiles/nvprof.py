@@ -118,7 +118,7 @@ def _summary_cells(text: str, block: str) -> dict[str, str]:
 
 
 def _trace_cells(text: str, titles: str, table: Table) -> dict[str, str]:
-    """A device's name has single blanks in it, and may end in a number."""
+    """Splits a trace's row into cells. A device's name has single blanks in it, and may end in a number."""
     before = table.columns.index("device") - 2
     rest = r"(?P<device>.+?)\s\s+(?P<context>\d+|-)\s+(?P<stream>\d+|-)\s+(?P<name>\S.*)"
     if not (

@@ -62,7 +62,7 @@ def _dispatch(row: Row, name: str, builder: ProfileBuilder, seen: set[tuple[int,
 
 
 def _add_statistics(rows: list[tuple[str, int, int]], path: Path, builder: ProfileBuilder) -> None:
-    """Kernels, API calls, copies and domains all have the same header."""
+    """Adds the rows if they are kernels or copies. Tables of API calls and domains have the same header."""
     if rows and all(_DOMAIN.fullmatch(name) for name, _, _ in rows):
         builder.notes.append("it holds totals by domain; the kernels are in *_kernel_stats.csv")
     elif 2 * sum(bool(_API.fullmatch(row[0])) for row in rows) > len(rows) or "marker_api_stats" in path.name:

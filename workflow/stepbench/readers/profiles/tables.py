@@ -30,7 +30,7 @@ def header(usual: str, *kinds: tuple[str, ...]) -> re.Pattern[str]:
 
 @dataclass(eq=False)
 class Table:
-    """Columns go by their names in lower case, without a unit. `Time (%)` is `%`."""
+    """Describes one table. Columns go by their names in lower case, without a unit; `Time (%)` is `%`."""
 
     columns: list[str]
     units: dict[str, str]
@@ -57,7 +57,7 @@ class Table:
         return next((name for name in names if name in self.units), None)
 
     def check_whole(self, is_ended: bool, notes: list[str]) -> None:
-        """A summary's percentages show whether rows are missing."""
+        """Reports missing rows, which show where a summary's percentages fall short of 100."""
         if self.shares and 0 < (total := sum(self.shares)) < 99 - 0.05 * len(self.shares):
             sign = f"its rows hold only {total:.0f}% of the time"
             if not is_ended:

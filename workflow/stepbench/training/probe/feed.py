@@ -32,7 +32,7 @@ class Feed(Iterator[Batch]):
         self._rows = np.zeros((TENSORS, BINS))
         self._generators: bytes | None = None
         self._loaders = _global_generators(trainer.device)
-        """The loader's own stream. Seeding each step anew would change a batch that is drawn ahead."""
+        """The loader's own random state. Seeding each step anew would change a batch that is drawn ahead."""
 
     def __next__(self) -> Batch:
         self._look_for_draws()
@@ -46,17 +46,17 @@ class Feed(Iterator[Batch]):
         self._count(batch)
         if self._widens:
             batch = tree_map_only(Tensor, lambda x: x.float() if x.dtype in HALVES else x, dict(batch))
-        # A loader may fill the same tensors again.
-        self._kept += [copy.deepcopy(batch)] if self._may_repeat else []
+        if self._may_repeat:
+            self._kept.append(copy.deepcopy(batch))  # a loader may fill the same tensors again
         self._generators = self._state()
         return batch
 
     def rewind(self) -> None:
-        """The step's micro-batches come once more."""
+        """Makes the step's micro-batches come once more."""
         self._again, self._generators = list(self._kept), None
 
     def end_step(self) -> NDArray[Any]:
-        """[TENSORS, BINS]. The counts add up over micro-batches and ranks, and padding fills one bin."""
+        """Gives histograms [TENSORS, BINS], which add up over micro-batches and ranks. Padding is one bin."""
         self._look_for_draws()
         rows, self._rows, self._kept = self._rows, np.zeros_like(self._rows), []
         return rows

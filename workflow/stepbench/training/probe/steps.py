@@ -19,12 +19,12 @@ from stepbench.worker.parity import ParityRecorder
 from stepbench.worker.sketch import local
 
 TRIES = 40
-"""A step is taken at most so often, while a loss scale falls far enough."""
+"""The most attempts at one step, while the loss scale falls far enough."""
 
 
 class ProbedTrainer(Engine):
     def __init__(self, build: Callable[..., Trainer], is_twin: bool) -> None:
-        """A twin's workload still sees its own settings, so a fault that hangs on one is in the twin too."""
+        """Builds the trainer. A twin's workload keeps its settings, so it shares a fault that one causes."""
         if is_twin:
             exact = {switch.name: switch.default for switch in switches.every() if switch.coarsens_rounding}
             with torch.compiler.set_stance("force_eager"), stand_ins.Widened():
@@ -87,7 +87,7 @@ def _with_fixed_dropout(attend: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _without_overflow(trainer: Trainer, feed: Feed, number: int) -> StepOutput:
-    """Where fp16 would skip an update, the step is taken again at a lower scale, to stay in line."""
+    """Accumulates gradients. If fp16 would skip the update, it retries at a lower scale, to stay in line."""
     scaler, workload = trainer.loss_scale.scaler, trainer.workload
     counters = {name: value for name, value in vars(workload).items() if isinstance(value, int | float)}
     for tries_left in reversed(range(TRIES)):

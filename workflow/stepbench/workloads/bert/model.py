@@ -19,9 +19,9 @@ NO_LABEL = -100
 
 class Packing(NamedTuple):
     places: Tensor
-    """Of the real tokens in the padded rows."""
+    """The indices of the real tokens in the padded rows."""
     starts: Tensor
-    """[batch + 1]: of each row among the real tokens."""
+    """[batch + 1]: where each row starts among the real tokens."""
 
 
 class Block(nn.Module):
@@ -94,7 +94,7 @@ class Bert(nn.Module):
         places: Tensor | None = None,
         token_weight: Tensor | None = None,
     ) -> Tensor:
-        """The mean masked-token loss plus the mean next-sentence loss.
+        """Gives the mean masked-token loss plus the mean next-sentence loss.
 
         tokens, segments and real (absent when no row is padded): [batch, length]. masked_at (indices into
         the flattened tokens) and labels (NO_LABEL in unused slots): [slots]. is_random: [batch].
@@ -131,7 +131,7 @@ class Bert(nn.Module):
 
 
 def training_flops(size: Size, vocabulary: int, lengths: list[int], predictions: int) -> int:
-    """Forward and backward, for rows of these real lengths with this many masked tokens in all."""
+    """Counts forward and backward FLOPs for rows of these real lengths, with `predictions` masks in all."""
     width = size.width
     block = sum(12 * length * width**2 + 2 * length**2 * width for length in lengths)
     heads = predictions * (width**2 + width * vocabulary) + len(lengths) * (width**2 + 2 * width)

@@ -49,7 +49,7 @@ class Task(Workload):
             yield batch
 
     def _mean_masked(self) -> Iterator[float]:
-        """For each micro-batch of a step that is split: the masked tokens in one of that step's, on average.
+        """Yields, for each micro-batch of a split step, that step's mean masked tokens per micro-batch.
 
         A mean of means would give the tokens of short rows more weight. Every rank knows the order of all
         rows, so none has to wait for another's count.
@@ -63,7 +63,7 @@ class Task(Workload):
             yield from [masked / parts] * self.settings.accumulation
 
     def largest_batches(self) -> Iterator[dict[str, Tensor]]:
-        """Full rows, whether or not the data's first batches have any."""
+        """Yields full rows, whether or not the data's first batches have any."""
         rows = RowsInMemory(synthetic_rows(self.settings, self.vocabulary))
         for indices in micro_batches(len(rows), self.settings.batch, self.settings.seed, self.context):
             yield collate(rows.take(indices), self.padded, self.padded and self.settings.unpad)
@@ -108,7 +108,7 @@ class Task(Workload):
 
 
 def collate(rows: Columns, padded: bool, packed: bool) -> dict[str, Tensor]:
-    """Stored rows, as `stepbench.data.sentence_pairs` describes them, to the model's arguments."""
+    """Converts stored rows, as `stepbench.data.sentence_pairs` describes them, to the model's arguments."""
     count, seq_len = rows["tokens"].shape
     position = np.arange(seq_len)
     real = position < rows["length"][:, None]
@@ -122,16 +122,14 @@ def collate(rows: Columns, padded: bool, packed: bool) -> dict[str, Tensor]:
     if packed:
         used, starts = rows["masked_at"] > 0, rows["length"].cumsum() - rows["length"]
         batch["places"] = np.flatnonzero(real)
-        batch["masked_at"], batch["labels"] = (
-            (rows["masked_at"] + starts[:, None])[used],
-            rows["labels"][used],
-        )
+        batch["masked_at"] = (rows["masked_at"] + starts[:, None])[used]
+        batch["labels"] = rows["labels"][used]
     tensors = {name: torch.from_numpy(array.astype(np.int64)) for name, array in batch.items()}
     return tensors | ({"real": torch.from_numpy(real)} if padded else {})
 
 
 def synthetic_rows(settings: settings.Settings, vocabulary: int = SYNTHETIC_VOCABULARY) -> Columns:
-    """Random full-length rows, with every prediction slot in use."""
+    """Makes random full-length rows, with every prediction slot in use."""
     random = np.random.default_rng(settings.seed % 2**64)
     rows, seq_len, predictions = SYNTHETIC_ROWS, settings.seq_len, settings.predictions or 0
     return {

@@ -1,4 +1,4 @@
-"""Utterances -> augmented, padded batches."""
+"""Turns utterances into augmented, padded batches."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -19,9 +19,9 @@ from stepbench.workloads.conformer.settings import Settings
 
 WARP_FRAMES = 5
 MASK_WIDTHS = (40, 30)
-"""Of time and of frequency, exclusive. Each axis gets two masks."""
+"""The exclusive limits on a mask's width in time and in frequency. Each axis gets two masks."""
 TIME_MULTIPLE = 8
-"""Attention kernels branch on whether the length divides by 8, and a compiled graph would recompile on it."""
+"""Lengths are padded to this: attention kernels branch on it, which would make a graph recompile."""
 
 
 def batch_rows(lengths: NDArray[Any], settings: Settings, context: Context) -> Iterator[NDArray[np.int64]]:
@@ -39,7 +39,7 @@ def batch_rows(lengths: NDArray[Any], settings: Settings, context: Context) -> I
 
 @dataclass
 class Batches(torch.utils.data.Dataset[Batch]):
-    """Indexed by a batch's number and rows. Its randomness depends on neither the worker nor their count."""
+    """Makes a batch from its number and rows. Its randomness does not depend on the loader's workers."""
 
     utterances: Utterances
     settings: Settings
@@ -54,10 +54,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         time = -(-subsampled(max(frames)) // TIME_MULTIPLE) * TIME_MULTIPLE
         features = np.zeros((len(rows), 4 * time + 6, MELS), np.float32)
         end = self.utterances.vocabulary - 1
-        prompts, labels = (
-            np.full((len(rows), max(tokens) + 1), end),
-            np.full((len(rows), max(tokens) + 1), NO_LABEL),
-        )
+        prompts = np.full((len(rows), max(tokens) + 1), end)
+        labels = np.full((len(rows), max(tokens) + 1), NO_LABEL)
         for row, (spectrum, transcript) in enumerate(utterances):
             features[row, : len(spectrum)] = (
                 augmented(spectrum, random) if self.settings.spec_augment else spectrum
@@ -78,7 +76,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
 
 
 def augmented(spectrum: Frames, random: np.random.Generator) -> Frames:
-    """SpecAugment (Park et al., 2019) as the recipe has it: a bicubic time warp, then masks of the mean."""
+    """Applies the recipe's SpecAugment (Park et al., 2019): a bicubic time warp, then masks of the mean."""
     count = len(spectrum)
     if count > 2 * WARP_FRAMES:
         centre = int(random.integers(WARP_FRAMES, count - WARP_FRAMES))

@@ -19,7 +19,7 @@ def sinusoids(positions: Tensor, width: int) -> Tensor:
 
 
 def convolve(layer: nn.Module, x: Tensor) -> Tensor:
-    """Compiled, it calls torch's own kernels, forward and backward, whatever the length.
+    """Convolves. Compiled, it calls torch's own kernels, forward and backward, whatever the length.
 
     Inductor's lowering of a convolution's backward pass guards on the exact strides, and so on the length.
     Torch 2.11 does not know the annotation, and keeps to one graph without it.
@@ -64,7 +64,7 @@ class Attention(nn.Module):
 
 
 class RelativeAttention(nn.Module):
-    """Transformer-XL's form (Dai et al., 2019). The position scores reach the kernel as a bias."""
+    """Attends by relative position, as Transformer-XL (Dai et al., 2019), with those scores as a bias."""
 
     def __init__(self, size: Size, dropout: float) -> None:
         super().__init__()

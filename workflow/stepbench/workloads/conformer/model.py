@@ -79,7 +79,7 @@ class U2(nn.Module):
 
 
 def joint_loss(ctc: Tensor, decoded: Tensor, labels: Tensor, times: list[int], tokens: list[int]) -> Tensor:
-    """Both terms are summed and divided by the batch size, not by length.
+    """Gives the weighted CTC and decoder loss. Both are summed and divided by batch size, not by length.
 
     labels: [batch, tokens + 1]: the transcript, the end token, then NO_LABEL.
     """
@@ -96,7 +96,7 @@ def joint_loss(ctc: Tensor, decoded: Tensor, labels: Tensor, times: list[int], t
 
 
 def training_flops(size: Size, vocabulary: int, encoder: str, frames: list[int], tokens: list[int]) -> int:
-    """Forward and backward, for utterances of these real lengths."""
+    """Counts forward and backward FLOPs for utterances of these real lengths."""
     width, is_conformer = size.width, encoder == "conformer"
     feed_forward = 2 * width * size.feed_forward
     # All utterances of a batch share the projection of the distances.

@@ -45,7 +45,7 @@ class Task(Workload):
         return iter(loader)
 
     def largest_batches(self) -> Iterator[Batch]:
-        """The longest utterance and the longest transcript, to which a batch is padded."""
+        """Yields batches of the longest utterance and the longest transcript, to which a batch is padded."""
         longest = [self.utterances.lengths.argmax(), self.utterances.token_counts.argmax()]
         batches = Batches(self.utterances, self.settings, self.context.rank)
         return (batches[number, np.resize(longest, self.settings.batch)] for number in itertools.count())

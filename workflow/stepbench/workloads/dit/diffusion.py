@@ -46,7 +46,7 @@ class Diffusion:
 
 
 def _binned_nll(clean: Tensor, gap: Tensor, log_variance: Tensor) -> Tensor:
-    """Of a Gaussian cut into 256 bins over [-1, 1], the outer two open."""
+    """Gives the negative log-likelihood of a Gaussian cut into 256 bins over [-1, 1], the outer two open."""
     per_deviation = torch.exp(-log_variance / 2)
     upper = torch.where(clean > 0.999, 1, _normal_cdf((gap + _HALF_BIN) * per_deviation))
     lower = torch.where(clean < -0.999, 0, _normal_cdf((gap - _HALF_BIN) * per_deviation))

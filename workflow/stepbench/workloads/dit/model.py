@@ -98,7 +98,7 @@ def _frequencies(count: int, device: torch.device | None = None) -> Tensor:
 
 
 def training_flops(size: Size, latent_size: int) -> int:
-    """Forward and backward, for one image."""
+    """Counts forward and backward FLOPs for one image."""
     tokens, width = (latent_size // size.patch) ** 2, size.width
     block = 12 * tokens * width**2 + 2 * tokens**2 * width + 6 * width**2
     ends = 3 * CHANNELS * tokens * size.patch**2 * width + TIME_FEATURES * width + 3 * width**2

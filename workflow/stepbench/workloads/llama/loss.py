@@ -18,7 +18,7 @@ def token_loss(x: Tensor, weight: Tensor, labels: Tensor, chunks: int) -> Tensor
 
 
 class _InChunks(torch.autograd.Function):
-    """A chunk's gradients are made while its logits are there, so that no product is computed twice."""
+    """Computes the loss and its gradients chunk by chunk, so that no logits are computed twice."""
 
     @staticmethod
     def forward(

@@ -12,11 +12,11 @@ from stepbench.workloads.llama.settings import Size
 NORM_EPS = 1e-5
 ROPE_BASE = 500_000
 FIRST_CONTEXT = 8192
-"""The length that the model had before its wavelengths were stretched."""
+"""The context length that the model had before its RoPE wavelengths were stretched."""
 
 
 def rotations(size: Size, length: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """Cosines and sines, [length, 1, half a head]."""
+    """Gives RoPE's cosines and sines, [length, 1, half a head]."""
     half = size.width // size.heads // 2
     frequencies = ROPE_BASE ** -(torch.arange(half, device=device) / half)
     # A wave that fits that length four times stays, and one that does not fit once is stretched in full.
@@ -59,7 +59,7 @@ class Block(nn.Module):
 
 
 def _attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    """A GPU's efficient kernel takes no groups, so torch would fall back from it to `math`."""
+    """Attends causally. For a GPU's efficient kernel it repeats k and v, as GQA would fall back to `math`."""
     if not q.is_cpu and _efficient_is_best(q.dtype != torch.float32):
         k, v = (each.repeat_interleave(q.shape[1] // each.shape[1], 1) for each in (k, v))
     return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=q.shape[1] != k.shape[1])
@@ -101,7 +101,7 @@ class Llama(nn.Module):
 
 
 def training_flops(size: Size, length: int) -> int:
-    """Forward and backward, for one row. Attention counts whole, as in PaLM's MFU, though half is masked."""
+    """Counts one row's forward and backward FLOPs. As in PaLM's MFU, attention's masked half counts too."""
     head = size.width // size.heads
     block = size.width * (2 * size.width + 2 * size.key_heads * head + 3 * size.feed_forward + 2 * length)
     return 3 * 2 * length * (size.layers * block + size.width * size.vocabulary)

@@ -19,7 +19,7 @@ class Size(NamedTuple):
     vocabulary: int
     is_tied: bool
     rope_factor: float
-    """By which the longest wavelengths are stretched."""
+    """The factor by which RoPE's longest wavelengths are stretched."""
 
 
 SIZES = {

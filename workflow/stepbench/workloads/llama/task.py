@@ -70,6 +70,8 @@ class Task(Workload):
 
 
 class _Logits(TorchDispatchMode):
+    """Records the largest number of tokens whose logits one operator computed."""
+
     def __init__(self, vocabulary: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.most, self._vocabulary = 0, vocabulary

@@ -48,7 +48,7 @@ class ScriptSpec(CommandLineSpec):
 
     @classmethod
     def follows(cls, name: str, value: Any) -> bool:
-        """No setting is shared with a script, which would then get it both from its argument and from us."""
+        """Shares no setting with a script, which would then get it both from its argument and from us."""
         return False
 
     def check(self, used: set[str]) -> None:
@@ -71,7 +71,7 @@ class ScriptSpec(CommandLineSpec):
         return self.ours.profile_steps or usual_profiled_steps(self.ours.warmup_steps, self.ours.steps)
 
     def probed_steps(self) -> int:
-        """Gives no more than a run takes, since the script may have no more."""
+        """Gives how many steps parity follows. `auto` stays within a run's: the script may have no more."""
         ours, given = self.ours, self.ours.parity_steps
         steps = usual_probed_steps(ours.warmup_steps, ours.steps) if given == "auto" else given
         return past_the_first_replay(steps, ours.compile)

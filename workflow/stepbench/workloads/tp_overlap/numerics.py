@@ -15,7 +15,7 @@ TOLERANCES = {"fp32": 1e-4, "tf32": 5e-3, "fp16": 5e-3, "bf16": 4e-2}
 
 
 def check(p: Problem) -> Parity:
-    """All ranks must call it together."""
+    """Compares this rank's results with the reference. All ranks must call it together."""
     with_tf32, torch.backends.cuda.matmul.allow_tf32 = torch.backends.cuda.matmul.allow_tf32, False
     errors = {name: _error(found, expected) for name, found, expected in _references(p)}
     torch.backends.cuda.matmul.allow_tf32 = with_tf32

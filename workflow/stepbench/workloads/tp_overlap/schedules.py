@@ -59,7 +59,7 @@ def pose(settings: Settings, link: Transport) -> Problem:
 
 
 def halves(p: Problem) -> tuple[Run, Callable[[], Wait]]:
-    """The whole GEMM, and the start of the whole collective."""
+    """Gives two functions: one runs the whole GEMM, and one starts the whole collective."""
     if (sent := p.sent) is not None and (received := p.received) is not None:
         return lambda: p.gemm(p.x, p.weight, p.out), lambda: p.collective(received, sent)
     if p.settings.collective == "all_gather":
@@ -70,7 +70,7 @@ def halves(p: Problem) -> tuple[Run, Callable[[], Wait]]:
 
 
 def serial(p: Problem) -> Run:
-    """No overlap, and no host synchronisation either, which would flatter the others."""
+    """Runs the two in turn, with no host synchronisation, which would flatter the other schedules."""
     gemm, start = halves(p)
     if p.settings.collective == "all_gather":
         return lambda: (start()(), gemm())

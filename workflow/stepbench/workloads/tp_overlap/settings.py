@@ -89,7 +89,7 @@ class Settings(DeviceSettings):
 @spec.register(Settings)
 class OverlapSpec(DeviceSpec):
     def environment(self) -> dict[str, str]:
-        # As the stream of `peer_copy` has. Without it, a collective's kernel queues behind the next GEMM's.
+        # NCCL gets the priority of `peer_copy`'s stream, or its kernels would queue behind the next GEMM.
         return {"TORCH_NCCL_HIGH_PRIORITY": "1"} | super().environment()
 
     def family(self) -> str:

@@ -24,7 +24,7 @@ MOST_STEPS_OF_A_PART = 50
 
 
 class Task(Engine):
-    """It does not train, so it is its own engine. A sample is one sequence of the batch."""
+    """Times a GEMM and its collective. It does not train, so it is its own engine. A sample is a sequence."""
 
     Settings = settings.Settings
 
@@ -50,7 +50,7 @@ class Task(Engine):
         self._step = StepOutput({"samples": given.batch / context.world_size, "flops": self._flops})
 
     def draw_operands(self) -> None:
-        """Also spoils the results, so that none can be left over from an earlier step."""
+        """Draws new operands, and fills the results with NaN so that none is left from an earlier step."""
         p = self.problem
         for operand in (p.x, p.weight, p.sent):
             if operand is not None:
@@ -144,7 +144,7 @@ class Task(Engine):
         return found
 
     def _transfers_beside_each_gemm(self) -> list[int]:
-        """For one step: how many transfers had been started and not awaited when each GEMM was launched."""
+        """Runs a step, and counts at each GEMM's launch the transfers that are started and not awaited."""
         p, pending, beside = self.problem, list[Wait](), list[int]()
         link, gemm = p.link, p.gemm
 

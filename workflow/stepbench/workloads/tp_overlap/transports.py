@@ -34,7 +34,7 @@ class Transport(ABC):
         return torch.empty(shape, dtype=self.dtype, device=self.device)
 
     def sendable(self, *shape: int) -> Tensor:
-        """A buffer that transfers may read. All ranks must ask for the same ones, in the same order."""
+        """Allocates a buffer that transfers may read. All ranks must ask for the same ones, in order."""
         return self.local(*shape)
 
     @abstractmethod
@@ -50,7 +50,7 @@ class Transport(ABC):
 
 
 class Collectives(Transport):
-    """NCCL, RCCL or gloo."""
+    """Moves data through the collectives of NCCL, RCCL or gloo."""
 
     def all_gather(self, whole: Tensor, part: Tensor) -> Wait:
         return _all_gather(whole.flatten(0, 1), part, async_op=True).wait
@@ -92,11 +92,11 @@ class PeerCopies(Transport):
         return self._start([(received, self._on((self.rank - distance) % self.ranks, sent))])
 
     def _from_here(self) -> list[int]:
-        """Each rank starts at itself, so that they do not all read the same peer at once."""
+        """Lists the ranks, starting at this one, so that they do not all read the same peer at once."""
         return [(self.rank + step) % self.ranks for step in range(self.ranks)]
 
     def _on(self, peer: int, mine: Tensor) -> Tensor:
-        """The same view of the peer's buffer."""
+        """Gives the view of the peer's buffer that corresponds to `mine`."""
         buffers = self._peers[mine.untyped_storage().data_ptr()]
         start = mine.storage_offset() - buffers[self.rank].storage_offset()
         return buffers[peer][start : start + mine.numel()].view(mine.shape)
@@ -136,7 +136,7 @@ class _SharedMemory:
 
 
 class _SymmetricMemory:
-    """A copy between contiguous buffers of two GPUs runs on a copy engine, and takes no multiprocessor."""
+    """Shares buffers between GPUs. A contiguous copy runs on a copy engine, and takes no multiprocessor."""
 
     def __init__(self, device: torch.device) -> None:
         for peer in range(dist.get_world_size()):
