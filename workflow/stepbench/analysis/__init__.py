@@ -1,1 +1,1 @@
-"""Stored results -> figures, intervals and verdicts."""
+"""Turns stored results into figures, intervals and verdicts."""

@@ -1,4 +1,4 @@
-"""A point's profile, in milliseconds per step."""
+"""Breaks a point's profile down into milliseconds per step."""
 
 from __future__ import annotations
 
@@ -26,12 +26,12 @@ class KernelTime:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """Means over ranks and steps. Where the number of steps is unknown, the whole capture stands for one."""
+    """Holds kernel times as means over ranks and steps. If steps are unknown, the capture counts as one."""
 
     profiler: str
     profiles: list[Profile]
     kernels: list[KernelTime]
-    """Longest first."""
+    """The longest kernel comes first."""
     ranks: int
 
     @property
@@ -52,7 +52,7 @@ class Breakdown:
 
     @property
     def step_ms(self) -> float | None:
-        """Under the profiler."""
+        """Gives the mean step time under the profiler, if every profile has one."""
         times = [profile.step_ms for profile in self.profiles if profile.step_ms]
         return statistics.fmean(times) if len(times) == len(self.profiles) else None
 
@@ -63,7 +63,7 @@ class Breakdown:
         return dict(totals)
 
     def timelines(self) -> list[dict[str, float]]:
-        """Each rank's parts of its span, in milliseconds. Empty unless every rank has them."""
+        """Gives the parts of each rank's span, in milliseconds. It is empty unless all ranks have them."""
         found = [
             {part: time_ns / 1e6 / self._steps(profile) for part, time_ns in profile.timeline.parts().items()}
             for profile in self.profiles
@@ -72,7 +72,7 @@ class Breakdown:
         return found if len(found) == len(self.profiles) else []
 
     def stalls(self) -> dict[str, float]:
-        """Means over the ranks, in milliseconds. Empty unless every rank has them."""
+        """Gives the stalls' mean milliseconds over the ranks. It is empty unless all ranks have them."""
         if not all(profile.stalls for profile in self.profiles):
             return {}
         return {
@@ -84,18 +84,18 @@ class Breakdown:
 
     @property
     def copies_ms(self) -> float:
-        """Those that no kernel made."""
+        """Gives the time of the memory copies that no kernel made."""
         total_ns = sum(copy.total_ns / self._steps(each) for each in self.profiles for copy in each.copies)
         return total_ns / 1e6 / sum(each.devices for each in self.profiles)
 
     @property
     def calls(self) -> int:
-        """In all its files."""
+        """Counts the kernel calls in all its profiles."""
         return sum(kernel.calls for profile in self.profiles for kernel in profile.kernels)
 
     @property
     def slowest_rank(self) -> int | None:
-        """The one that computes longest: the others wait for it inside their communication kernels."""
+        """Gives the rank that computes longest. The others wait for it in their communication kernels."""
         compute = [parts["compute"] for parts in self.timelines()]
         return compute.index(max(compute)) if len(compute) > 1 else None
 
@@ -117,11 +117,11 @@ class Breakdown:
 
 
 _MADE: weakref.WeakKeyDictionary[Row, dict[str, Breakdown]] = weakref.WeakKeyDictionary()
-"""Tables, sentences and pictures ask for each a dozen times."""
+"""Caches the breakdowns, since tables, sentences and pictures ask for each a dozen times."""
 
 
 def breakdown(row: Row, profiler: str | None = None) -> Breakdown | None:
-    """By default, from the first profiler."""
+    """Gives the breakdown of a point's profile, by default from its first profiler."""
     if not (profiler := profiler or next(iter(row.profiles), None)):
         return None
     made = _MADE.setdefault(row, {})
@@ -144,7 +144,7 @@ def of_profiles(profiler: str, profiles: list[Profile], categories: Categories, 
 
 
 def tuned_by_solution(ranks: list[RankReport]) -> dict[tuple[str, str, str], dict[int, float | None]]:
-    """For each operator, shape and solution, the ranks that chose it and their time per call."""
+    """Gives, for each operator, shape and solution, the ranks that chose it and their time per call."""
     uses: dict[tuple[str, str, str], dict[int, float | None]] = defaultdict(dict)
     for rank in ranks:
         for gemm in rank.tuned:

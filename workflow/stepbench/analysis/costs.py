@@ -1,4 +1,4 @@
-"""What a point's samples cost, and which point is the cheapest."""
+"""Works out what a point's samples cost, and which point is the cheapest."""
 
 from dataclasses import dataclass, replace
 
@@ -15,7 +15,7 @@ class Cheapest:
     rival: Row | None
     """The fastest of the points that do the same work, or else the next cheapest."""
     advantage: Speedup | None
-    """In samples for one price, over the rival."""
+    """The ratio of its samples to the rival's, for the same money."""
 
 
 def hourly(row: Row) -> float | None:
@@ -34,7 +34,7 @@ def notes(row: Row) -> list[str]:
 
 
 def cheapest(rows: list[Row]) -> list[Cheapest]:
-    """One for each kind of sample. The number of devices does not change what a sample is."""
+    """Gives the cheapest point for each kind of sample. A sample is the same on any number of devices."""
     kinds: dict[str, list[Row]] = {}
     for row in rows:
         if per_million_samples(row) and row.can_be_judged and not (row.is_wrong or row.awaits_parity):

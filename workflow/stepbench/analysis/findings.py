@@ -1,4 +1,4 @@
-"""What a sweep found. `analysis.judgement` makes it once, and everything for people is written from it."""
+"""Holds what a sweep found. `analysis.judgement` makes it once, and all output for people comes from it."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,7 +12,7 @@ from stepbench.records import Experiment, Pair, Plan
 
 @dataclass(frozen=True)
 class Gain:
-    """What one change of a ladder is worth."""
+    """Holds the speed-up that one change of a ladder or a search is worth."""
 
     pair: Pair
     with_it: Row
@@ -47,7 +47,7 @@ class Findings:
 
     @cached_property
     def conclusions(self) -> list[Conclusion]:
-        """Has one for each recommended point or search, or else one that says why there is none."""
+        """Gives one for each recommended point or search, or else one that says why there is none."""
         found = [Conclusion("recommended", row) for row in self.rows if row.recommended]
         found += [
             Conclusion("search_without_a_winner", search=each) for each in self.searches if not each.winner

@@ -1,4 +1,4 @@
-"""Whether a rehearsed point would run on its device."""
+"""Predicts whether a rehearsed point would run on its device."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,13 @@ from stepbench.records import Machine, Point
 from stepbench.records.rehearsal import Rehearsal
 
 FOR_TENSORS = 0.9
-"""Of a GPU's memory. The driver, the libraries and the allocator's slack take the rest."""
+"""Tensors get this share of a GPU's memory. The driver, libraries and allocator's slack take the rest."""
 
 
 @dataclass(frozen=True)
 class Room:
+    """Holds the device that a point would run on, and the memory that it may use there."""
+
     on_gpu: bool
     sheet: Sheet | None = None
     limit_mb: float | None = None
@@ -59,7 +61,7 @@ class Forecast:
 
 
 def room_for(point: Point, here: Machine, named: Sheet | None) -> Room:
-    """Without a named device: that of its Slurm `gpu_type`, or this machine's."""
+    """Gives a point's memory limit on the named device, or else on its Slurm `gpu_type` or this machine."""
     on_gpu = bool(named) or point.uses_gpus(here)
     sheet, remark = named, ""
     if on_gpu and not named and point.allocation and (kind := point.allocation.gpu_type):

@@ -1,4 +1,4 @@
-"""What stored runs say of the hardware and software that they ran on."""
+"""Collects what stored runs say of the hardware and software that they ran on."""
 
 from collections import Counter
 
@@ -28,7 +28,7 @@ def merged_facts(results: list[Result]) -> dict[str, str]:
 
 
 def machines(progress: StoredResults) -> list[dict[str, str]]:
-    """One for each kind of hardware. Imports ran elsewhere, and failures may not have started."""
+    """Describes each kind of hardware. It skips imports, which ran elsewhere, and possible failed starts."""
     kinds: dict[tuple[str, ...], list[Result]] = {}
     for job, attempt in progress.attempts.items():
         result, is_ours = attempt.result, not progress.plan.points[progress.jobs[job].point].source

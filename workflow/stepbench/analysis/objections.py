@@ -1,4 +1,4 @@
-"""Why a point that ran well gets no verdict. It rests on stored runs alone."""
+"""Finds why a point that ran well gets no verdict. It rests on stored runs alone."""
 
 from collections.abc import Iterator
 

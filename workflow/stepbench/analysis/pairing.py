@@ -1,4 +1,4 @@
-"""Which runs of two points are set against each other, and which point is the best."""
+"""Decides which runs of two points are set against each other, and which point is the best."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ LEAST_ROUNDS = LOOKS[0]
 
 
 def ratios(row: Row, other: Row, fresh: bool = False) -> list[float]:
-    """One for each round that both ran in, or with `fresh`, each since the point was picked as the best."""
+    """Gives the throughput ratio of each shared round; with `fresh`, only since it was picked as the best."""
     return unbroken(
         [
             (rate / other.rounds[key][1], round.is_split or other.rounds[key][0].is_split)
@@ -30,7 +30,7 @@ def ratios(row: Row, other: Row, fresh: bool = False) -> list[float]:
 
 
 def left_out(row: Row, other: Row) -> int:
-    """The rounds of both that an interrupt split, and that do not count."""
+    """Counts the shared rounds that are left out because an interrupt split them."""
     return len(row.rounds.keys() & other.rounds.keys()) - len(ratios(row, other))
 
 
@@ -39,7 +39,7 @@ def is_confirmed(row: Row, baseline: Row) -> bool:
 
 
 def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -> Speedup:
-    """Paired where the two shared enough rounds. `rivals` counts the points that are set against `other`."""
+    """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
     if not (row.rounds or other.rounds):
         return row.speedup_over(other)
     alpha = ALPHA_OF_A_LOOK if row.effort.is_auto else ALPHA
@@ -61,7 +61,7 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
 
 
 def best(speedups: dict[Row, Speedup], baseline: Row) -> Row | None:
-    """Of those that are faster. One that fresh rounds confirmed stays, unless another is clearly ahead."""
+    """Picks the fastest `faster` point. One that fresh rounds confirmed stays unless clearly overtaken."""
     faster = sorted(
         (row for row in speedups if speedups[row].verdict == "faster"), key=lambda row: -speedups[row].ratio
     )
@@ -72,7 +72,7 @@ def best(speedups: dict[Row, Speedup], baseline: Row) -> Row | None:
 
 
 def may_be_luck(row: Row, speedups: dict[Row, Speedup]) -> bool:
-    """Whether it owes its lead to being picked from several, whose intervals reach its own."""
+    """Says whether it may owe its lead to being picked from several, whose intervals reach its own."""
     return any(other is not row and _overlap(speedups[row], speedups[other]) for other in speedups)
 
 

@@ -1,4 +1,4 @@
-"""Why a sweep should exit non-zero."""
+"""Finds the reasons why a sweep should exit non-zero."""
 
 from stepbench import passes
 from stepbench.analysis.findings import Findings
@@ -26,7 +26,7 @@ def problems(progress: StoredResults, findings: list[Findings]) -> list[str]:
 
 
 def parity_failures(findings: Findings) -> list[str]:
-    """What a search has ruled out is a finding, and fails nothing."""
+    """Lists the points that failed parity. What a search has ruled out is a finding, and fails nothing."""
     return [
         f"{row.label}: parity: {row.parity.state}: {row.parity.detail}"
         for row in findings.rows
@@ -35,7 +35,7 @@ def parity_failures(findings: Findings) -> list[str]:
 
 
 def gate(findings: Findings) -> list[str]:
-    """What `fail_on: slower` holds against an experiment. A point that cannot be judged must not pass."""
+    """Lists what `fail_on: slower` holds against an experiment. A point that cannot be judged fails it."""
     found = []
     for row in findings.rows if findings.experiment.fails_on_slower else ():
         if row.verdict == "slower" and row.speedup and row.baseline:

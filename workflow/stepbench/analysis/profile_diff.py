@@ -1,4 +1,4 @@
-"""What changed between any two profiles, whose kernels need not have the same names."""
+"""Finds what changed between any two profiles, whose kernels need not have the same names."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -21,7 +21,7 @@ class Change(NamedTuple):
     matched_by: Literal["name", "operator", "category", "nothing"] = "name"
     old_names: tuple[str, ...] = ()
     new_names: tuple[str, ...] = ()
-    """The kernels behind it, where it is not one."""
+    """These two name the kernels behind a change that groups several."""
 
     @property
     def change_ns(self) -> float:
@@ -57,7 +57,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Diff:
-    """Means over the devices, and over the steps if both sides have them. Largest changes come first."""
+    """Holds mean changes over devices, and over steps if both sides have them. The largest come first."""
 
     old: Side
     new: Side
@@ -65,7 +65,7 @@ class Diff:
     kernels: list[Change]
     categories: list[Change]
     timeline: list[Change]
-    """The span and its parts. Empty unless both sides have one."""
+    """The changes of the span and its parts. It is empty unless both sides have a timeline."""
     warnings: list[str]
 
     @property
@@ -75,12 +75,12 @@ class Diff:
 
 
 class _Times:
-    """One side's nanoseconds."""
+    """Holds one side's times, in nanoseconds."""
 
     def __init__(self, profiles: list[Profile], categories: Categories, is_per_step: bool) -> None:
         self.parts = defaultdict[str, float](float)
         self.launched = defaultdict[str, defaultdict[str, float]](lambda: defaultdict(float))
-        """By operator and shape, and then by kernel."""
+        """Holds the time by operator and shape, and then by kernel."""
         whole = profiles if is_per_step else [replace(each, steps=None) for each in profiles]
         self.breakdown = of_profiles("", whole, categories)
         self.category = {kernel.name: kernel.category for kernel in self.breakdown.kernels}
@@ -157,7 +157,7 @@ def _without_copies(profile: Profile) -> Profile:
 
 
 def _matched(old: _Times, new: _Times) -> Iterator[Change]:
-    """Each nanosecond is in one change: by an operator whose kernels differ, by name, or by category."""
+    """Matches kernels by an operator whose kernels differ, by name, or by category. No time counts twice."""
     left = dict(old.kernels), dict(new.kernels)
     for operator in (operator for operator in old.launched if operator in new.launched):
         ran = old.launched[operator], new.launched[operator]

@@ -1,4 +1,4 @@
-"""Where what a `command` printed is not its speed, or not comparable with what another printed."""
+"""Finds where what a `command` printed is not its speed, or not comparable with what another printed."""
 
 import math
 import re
@@ -44,7 +44,7 @@ def objections(row: Row) -> Iterator[Objection]:
 
 
 def notes(row: Row) -> Iterator[str]:
-    """What is worth knowing, and leaves the verdict standing."""
+    """Yields what is worth knowing about its readings, but leaves the verdict standing."""
     if not (readout := row.point.readout) or not row.can_be_judged:
         return
     if readout.counts_steps and not readout.samples_per_step:
@@ -90,7 +90,7 @@ def _resumed(rows: list[Row]) -> Found:
 
 
 def _of_unlike_steps(rows: list[Row]) -> Found:
-    """Steps per second say which is faster only where the steps do the same work."""
+    """Objects where steps may do unlike work, since steps per second then do not say which is faster."""
     for baseline, row in _against_the_first(rows):
         units, cure = {each: _unit(each) for each in (baseline, row)}, _count_setting(row)
         if len(set(units.values())) > 1:
@@ -102,7 +102,7 @@ def _of_unlike_steps(rows: list[Row]) -> Found:
 
 
 def _printed_by_each_rank(rows: list[Row]) -> Found:
-    """Twice the ranks print twice the readings, where no line names its rank."""
+    """Objects where twice the ranks print twice the readings, though no line names its rank."""
     for pair in _against_the_first(rows):
         for few, many in (pair, pair[::-1]):
             readout, ratio = _readout(many), _typical_count(many) / _typical_count(few)
@@ -139,7 +139,7 @@ def _ended_early(rows: list[Row]) -> Found:
 
 
 def _with_warm_up_left_in(rows: list[Row]) -> Found:
-    """A slow start that all points share cancels. One that moves the ratio by a good part of it does not."""
+    """Objects to a slow start that moves the ratio by a good part of it. One that all share cancels."""
     pulls = {row: _pull(row) for row in _commands(rows) if _has_enough_runs(row) and _series(row)}
     ranked = sorted(pulls, key=pulls.__getitem__)
     for row in ranked[1:]:
@@ -169,13 +169,13 @@ def _is_short(row: Row, other: Row) -> bool:
 
 
 def _longest(other: Row, row: Row) -> Result:
-    """Of another point, a typical run."""
+    """Gives the run to measure `row` against: another point's median run, or else its own longest."""
     runs = sorted(other.results, key=lambda result: _count(other, result))
     return runs[-1 if other is row else len(runs) // 2]
 
 
 def _count(row: Row, result: Result) -> float:
-    """Of one rank's readings."""
+    """Counts one rank's readings in a run."""
     if result.log:
         return result.log.logged_steps or 1
     readings = sum(len(rank.steps.samples_per_s) for rank in result.ranks if rank.steps)
@@ -191,7 +191,7 @@ def _typical_count(row: Row) -> float:
 
 
 def _factors(row: Row, other: Row, names: re.Pattern[str]) -> dict[str, float]:
-    """For the numbers with such a name in which the two differ: the first one's over the other's."""
+    """Gives `row`'s value over `other`'s, for each numeric setting that matches `names` and differs."""
     factors = {}  # a count that is not given is 1
     for name, value in row.point.settings.items():
         with suppress(TypeError, ValueError, ZeroDivisionError):
@@ -214,7 +214,7 @@ def _series(row: Row) -> list[list[float]]:
 
 
 def _pull(row: Row) -> float:
-    """The log of the factor by which the first readings move the figure, in every run."""
+    """Gives the log of the factor by which the first readings move the figure, at least, in every run."""
     pulls = (_mean(rates[settling.warm_up(rates) :]) / _mean(rates) for rates in _series(row))
     return min((abs(math.log(pull)) for pull in pulls), default=0)
 
@@ -224,7 +224,7 @@ def _settled_rate(row: Row) -> float:
 
 
 def _mean(rates: list[float]) -> float:
-    """Harmonic, in floats: the exact one takes a hundred times as long, and this runs after every round."""
+    """Gives the harmonic mean in floats. The exact one is 100 times slower, and this runs every round."""
     return len(rates) / sum(1 / rate for rate in rates)
 
 
@@ -237,12 +237,12 @@ def _warm_up_advice(row: Row, pull: float) -> str:
 
 
 def _has_enough_runs(row: Row) -> bool:
-    """An objection ends a point's rounds, so one that noise could raise waits for the first look."""
+    """Says whether it reached the first look. An objection ends its rounds, so a noise-prone one waits."""
     return not row.effort.is_auto or len(row.runs) >= LOOKS[0]
 
 
 def _unit(row: Row) -> str:
-    """What its samples/s count."""
+    """Names what its samples/s really count, such as steps."""
     is_bare = _readout(row).counts_steps and not _readout(row).samples_per_step
     return "step" if is_bare else _log_unit(row) or "sample"
 

@@ -1,4 +1,4 @@
-"""Two sweeps, point by point: did anything get slower, compute something else, or stop working?"""
+"""Compares two sweeps point by point: did anything get slower, compute something else, or stop working?"""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -27,7 +27,7 @@ class Sweep:
     path: Path
     plan: Plan
     names: dict[Row, str]
-    """Each point once, under its first name."""
+    """Holds each point once, under its first name."""
     keys: dict[str, str]
     """Gives what each point is matched by, from its id."""
     damaged: list[str]
@@ -35,7 +35,7 @@ class Sweep:
 
     @classmethod
     def open(cls, path: Path) -> "Sweep":
-        """A results folder, for its latest plan, or one of the plans in it."""
+        """Opens the latest plan of a results folder, or one of the plans in it."""
         if not path.exists():
             raise InputError(f"there is no {path}; name a results folder, or a plan in its sweeps/")
         if path.is_dir():
@@ -76,7 +76,7 @@ class Sweep:
         )
 
     def files(self, rows: list[Row]) -> dict[str, str]:
-        """Those that the runs read, as they were then."""
+        """Gives the files that the runs read, each with the state that it had then."""
         return {
             f"file {name}": state
             for row in rows
@@ -103,7 +103,7 @@ class Regressions:
     matches: list[Match]
 
     def changes(self) -> dict[str, tuple[str, str]]:
-        """In the environment of the matched points."""
+        """Gives what changed in the environment of the matched points, with the old and the new value."""
         old = self.old.facts([match.old for match in self.matches])
         new = self.new.facts([match.new for match in self.matches])
         pairs = {name: (old.get(name) or "none", new.get(name) or "none") for name in old | new}
@@ -123,7 +123,7 @@ class Regressions:
         return [name for row, name in sweep.names.items() if row not in matched]
 
     def outcome(self) -> tuple[int, str]:
-        """The exit status, and a sentence."""
+        """Gives the exit status, and a sentence that explains it."""
         found = [match.finding for match in self.matches]
         maths = [match.maths.state for match in self.matches if match.maths]
         of_all = f"of {len(found)} matched point{'s' if len(found) > 1 else ''}"
@@ -169,7 +169,7 @@ def _judge_maths(match: Match, found: Parity) -> None:
 
 
 def _pairs(befores: list[Row], afters: list[Row], names: dict[Row, str]) -> list[tuple[Row, Row]]:
-    """Of points with the same settings. Of several, the first trait that tells them apart counts."""
+    """Pairs old and new points of the same settings. Among several, the first trait that differs decides."""
     if len(befores) == len(afters) == 1:
         return [(befores[0], afters[0])]
     pairs: dict[Row, Row] = {}

@@ -1,4 +1,4 @@
-"""One point, with all that is stored for it."""
+"""Defines `Row`: one point, with all that is stored for it."""
 
 import math
 import statistics
@@ -44,7 +44,7 @@ _WORST_FIRST = ("crashed", "timeout", "diverged", "oom", "unsupported", "no_effe
 
 @dataclass(frozen=True)
 class Objection:
-    """Why a point that ran well gets no verdict, and no further rounds."""
+    """Says why a point that ran well gets no verdict, and no further rounds."""
 
     why: str
     voids_figure: bool = False
@@ -58,7 +58,7 @@ NoteKind = Literal[
 
 @dataclass(frozen=True)
 class Note:
-    """Something that a reader must know of a point. Code goes by its kind, and never by its words."""
+    """Holds something that a reader must know of a point. Code goes by its kind, and never by its words."""
 
     kind: NoteKind
     text: str
@@ -121,7 +121,7 @@ class Row:
 
     @cached_property
     def status(self) -> str:
-        """The worst of its runs: a point that fails one time in three is not `ok`."""
+        """Gives the worst status of its runs: a point that fails one time in three is not `ok`."""
         return min((result.status for result in self.results), key=_WORST_FIRST.index, default="pending")
 
     @property
@@ -145,7 +145,7 @@ class Row:
 
     @property
     def mfu(self) -> float | None:
-        """Against the dense peak of the device and precision."""
+        """Gives the model FLOPs utilisation, against the dense peak of the device and precision."""
         flops = self.mean("flops_per_sample")
         if not flops or not self.samples_per_s:
             return None
@@ -155,7 +155,7 @@ class Row:
 
     @property
     def report(self) -> RankReport | None:
-        """Of rank 0 in the first run that gave a figure."""
+        """Gives rank 0's report from the first run that gave a figure."""
         return next((result.ranks[0] for result in self.results if result.figures and result.ranks), None)
 
     @property
@@ -185,13 +185,13 @@ class Row:
 
     @property
     def leak(self) -> Leak | None:
-        """That of the rank which would run out first."""
+        """Gives the memory leak of the rank that would run out first."""
         leaks = (rank.leak for result in self.results for rank in result.ranks if rank.leak)
         return min(leaks, key=lambda leak: leak.runs_out_at, default=None)
 
     @property
     def mfu_measured(self) -> float | None:
-        """Against the GEMM peak on the machine card."""
+        """Gives the model FLOPs utilisation, against the GEMM peak on the machine card."""
         flops = self.mean("flops_per_sample")
         peak = self.peaks.gemm_tflops.get(self.precision) if self.peaks else None
         if not (flops and peak and self.samples_per_s):
@@ -203,7 +203,7 @@ class Row:
 
     @property
     def payback_steps(self) -> int | None:
-        """After which a faster point has made up for compiling for longer than its baseline."""
+        """Counts the steps after which a faster point has made up for its longer compiling."""
         if not (self.baseline and self.speedup and self.verdict == "faster" and self.step_ms):
             return None
         extra_s = (self.mean("compile_s") or 0) - (self.baseline.mean("compile_s") or 0)
@@ -235,7 +235,7 @@ class Row:
 
     @cached_property
     def profiles(self) -> dict[str, list[Profile]]:
-        """By profiler. ncu comes last, since its times are not those of training."""
+        """Gives its profiles by profiler. ncu comes last, since its times are not those of training."""
         results = [
             attempt.result for _, attempt in (*self.runs, *self.passes) if attempt.result.status == "ok"
         ]
@@ -244,7 +244,7 @@ class Row:
 
     @property
     def changes_seen(self) -> dict[str, Evidence]:
-        """The evidence for the settings in which it differs from its baseline."""
+        """Gives the evidence for the settings in which it differs from its baseline."""
         if not self.baseline:
             return {}
         mine, theirs = self.point.settings, self.baseline.point.settings
@@ -257,7 +257,7 @@ class Row:
 
     @property
     def is_wrong(self) -> bool:
-        """Its mathematics did not hold, or a check that was planned could not be made."""
+        """Says whether its mathematics did not hold, or a check that was planned could not be made."""
         return self.parity is not None and self.parity.state in ("fail", "error")
 
     @property
@@ -278,7 +278,7 @@ class Row:
         return self.status == "ok" and not self.objection
 
     def speedup_over(self, other: "Row") -> Speedup:
-        """Unpaired, as for points of two sweeps."""
+        """Gives its unpaired speed-up over another point, as is needed for points of two sweeps."""
         return speedup(
             self.rates,
             other.rates,
@@ -287,7 +287,7 @@ class Row:
 
     @cached_property
     def rounds(self) -> dict[str, tuple[Round, float]]:
-        """Each of its rounds that gave a throughput, in order."""
+        """Gives each of its rounds that has a throughput, with that throughput, in order."""
         return {
             result.round.id: (result.round, result.figures.samples_per_s)
             for result in self.results
@@ -296,7 +296,7 @@ class Row:
 
     @property
     def way(self) -> str:
-        """How its rounds were run."""
+        """Says how its rounds were run: in turns, alone, or both."""
         ways = {"in turns" if round.in_turns else "alone" for round, _ in self.rounds.values()}
         return " and ".join(sorted(ways))
 
@@ -306,12 +306,12 @@ class Row:
 
     @property
     def planned_passes(self) -> list[tuple[Job, Attempt]]:
-        """Without the pilot, whose failure the first run repeats."""
+        """Gives its passes without the pilot, whose failure the first run repeats."""
         return [(job, attempt) for job, attempt in self.passes if of(job).rule]
 
     @property
     def tuned(self) -> list[list[RankReport]]:
-        """The ranks of each pass that tuned GEMMs."""
+        """Gives the rank reports of each pass that tuned GEMMs."""
         results = (attempt.result for _, attempt in self.passes)
         return [result.ranks for result in results if any(rank.tuned for rank in result.ranks)]
 
@@ -322,7 +322,7 @@ class Row:
 
     @cached_property
     def rounding(self) -> float:
-        """Where a script printed the same rate throughout: the log of what its last digit may hide."""
+        """Gives the log of what the last digit may hide if a script always printed one rate, or else 0."""
         steps = [rank.steps for result in self.results for rank in result.ranks if rank.steps]
         printed = {rate for each in steps for rate in each.samples_per_s[each.warmup :]}
         if len(printed) != 1:
@@ -332,7 +332,7 @@ class Row:
         return -math.log(1 - last_digit / 2 / rate)
 
     def mean(self, figure: str) -> float | None:
-        """Of a field of `Figures`, over the runs. Compiling counts only where the cache was empty."""
+        """Averages a field of `Figures` over the runs. Compiling counts only where the cache was empty."""
         sources = self.figures
         if figure in ("compile_s", "first_step_s") and any(figures.compile_s for figures in sources):
             launches = [*self.results, *filter(None, [self.pilot])]
@@ -356,7 +356,7 @@ def row_of(progress: StoredResults, experiment: Experiment, member: Member, cate
 
 
 def groups(rows: list[Row]) -> list[list[Row]]:
-    """The rows that share a baseline, with that one first."""
+    """Groups the rows that share a baseline, with the baseline first."""
     found: dict[int, list[Row]] = {}
     for row in sorted(rows, key=lambda row: not row.member.leads):
         found.setdefault(row.member.group, []).append(row)
@@ -364,7 +364,7 @@ def groups(rows: list[Row]) -> list[list[Row]]:
 
 
 def varying_settings(rows: Iterable[Row]) -> list[str]:
-    """Those that differ among the points that have them."""
+    """Names the settings that differ among the points that have them."""
     seen: dict[str, set[str]] = {}
     for row in rows:
         for name, value in row.point.settings.items():

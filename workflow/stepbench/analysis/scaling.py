@@ -1,4 +1,4 @@
-"""Throughput against the number of ranks."""
+"""Sets throughput against the number of ranks."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ _RANK_COUNTS = ("devices", "nodes")
 
 @dataclass(frozen=True)
 class Series:
-    """Points that were asked for alike but for their rank count, fewest ranks first."""
+    """Holds points that were asked for alike but for their rank count, fewest ranks first."""
 
     rows: list[Row]
 
@@ -22,7 +22,7 @@ class Series:
         return " ".join(shared) or "measured"
 
     def ideal(self, row: Row) -> float:
-        """The first point's throughput per rank, on this point's ranks."""
+        """Gives the throughput of linear scaling from the first point to this point's ranks."""
         return (self.rows[0].samples_per_s or 0) * row.ranks / self.rows[0].ranks
 
     def efficiency(self, row: Row) -> float:

@@ -1,4 +1,4 @@
-"""What a reader must know of a `script`'s figures, and where two counts of samples cannot be compared."""
+"""Writes the notes on a `script`'s figures, and finds where two counts of samples cannot be compared."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _CURE = "give each point's `samples_per_step`"
 
 
 def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
-    """Flattened or sequence-first input would make equal work look unequal, or the other way round."""
+    """Objects where samples may be counted unlike, as flattened or sequence-first input makes them."""
     counted = [(row, row.samples) for row in rows if row.samples]
     for row, ours in counted[1:]:
         baseline, theirs = counted[0]
@@ -40,7 +40,7 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
 
 
 def miscounted(row: Row, baseline: Row) -> Objection | None:
-    """Steps that compute the same hold the same samples, whatever was counted. It needs their parity."""
+    """Objects where parity, which must be set, shows the same steps but the counts of samples differ."""
     has_held = row.parity and row.parity.state == "pass" and row.parity_against is baseline
     if not (row.samples and has_held and _counts_differ(row, baseline)):
         return None
@@ -54,8 +54,10 @@ def notes(row: Row) -> Iterator[str]:
     if samples.doubt:
         yield f"{samples.doubt}; `samples_per_step` overrules that"
     evaluation_s, save_s = row.mean("evaluation_s"), row.mean("checkpoint_s")
-    aside = [f"evaluation ({evaluation_s or 0:.3g} s a run)"] if evaluation_s else []
-    if aside := aside + ([f"saving ({save_s or 0:.3g} s each time)"] if save_s else []):
+    aside = [f"evaluation ({evaluation_s:.3g} s a run)"] if evaluation_s else []
+    if save_s:
+        aside.append(f"saving ({save_s:.3g} s each time)")
+    if aside:
         yield f"its step time leaves out {' and '.join(aside)}"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read"
@@ -76,5 +78,5 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
 
 
 def _counts_differ(row: Row, other: Row) -> bool:
-    """A short last batch may fall among the steps that one of them leaves out."""
+    """Says whether the samples per step differ by over 10%. One side may leave out a short last batch."""
     return not math.isclose(row.samples_per_step or 0, other.samples_per_step or 0, rel_tol=0.1)

@@ -1,23 +1,23 @@
-"""Whether the readings of one run had settled. They are rates, after `warmup_steps`."""
+"""Tells whether the readings of one run had settled. They are rates, after `warmup_steps`."""
 
 import itertools
 import math
 import statistics
 
 LEAST_CHANGE = 0.05
-"""From the first third of the readings to the last."""
+"""A trend must change the rate by this much from the first third of the readings to the last."""
 LEAST_LATE_CHANGE = 0.01
-"""From the second third to the last."""
+"""A trend must also change it by this much from the second third to the last."""
 _STANDARD_ERRORS = 3
 _LEAST_FOR_NOISE = 9
 _CHANGE_OF_FEW = 2.7
-"""Over their number: the fewer there are, the likelier that noise lines them up."""
+"""Few readings must change by this over their number: the fewer, the likelier that noise lines them up."""
 _CHANGE_OF_TWO = 0.4
 _OUTLIER = 0.1
 
 
 def trend(rates: list[float]) -> int:
-    """1 if they still rise at the end, -1 if they still fall, and else 0."""
+    """Gives 1 if the rates still rise at the end, -1 if they still fall, and else 0."""
     logs = [math.log(rate) for rate in rates]
     if len(logs) < 3:
         change = logs[-1] - logs[0] if logs else 0
@@ -35,7 +35,7 @@ def trend(rates: list[float]) -> int:
 
 
 def warm_up(rates: list[float]) -> int:
-    """How many of the first readings are unlike the second half."""
+    """Counts the first readings that are unlike the second half."""
     if len(rates) < 3:
         return 0
     late = [math.log(rate) for rate in rates[len(rates) // 2 :]]
@@ -46,6 +46,6 @@ def warm_up(rates: list[float]) -> int:
 
 
 def _noise(logs: list[float]) -> float:
-    """One reading's deviation, from second differences, to which a smooth trend adds nothing."""
+    """Estimates a reading's standard deviation by the median second difference, which ignores a trend."""
     bends = [abs(a - 2 * b + c) for a, b, c in zip(logs, logs[1:], logs[2:], strict=False)]
     return 1.4826 * statistics.median(bends) / math.sqrt(6)

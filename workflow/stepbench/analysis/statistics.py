@@ -1,4 +1,4 @@
-"""Speed-ups and their intervals. One run is one sample: the steps inside it are correlated."""
+"""Computes speed-ups and their intervals. One run is one sample: the steps inside it are correlated."""
 
 import bisect
 import math
@@ -11,7 +11,7 @@ ALPHA = 0.05
 SAME_WITHIN = 0.02
 MOST_REPEATS = 1000
 MOST_ROUNDS = 20
-"""Where no `budget` is given."""
+"""Rounds stop at this number where no `budget` is given."""
 LOOKS = (3, 5, 8, 12, 20, 32, 50, 80, 128, 200, 320, 500, MOST_REPEATS)
 """The group-sequential test of `repeats: auto` looks at the interval only after these numbers of rounds."""
 ALPHA_OF_A_LOOK = 0.0125
@@ -27,12 +27,12 @@ class Speedup:
     low: float | None = None
     high: float | None = None
     more_repeats: int | None = None
-    """Where it is inconclusive: about how many more of each point would settle it, if the spread stays."""
+    """If inconclusive, about this many more runs of each point would settle it, if the spread stays."""
     resolution: float = SAME_WITHIN
     rounds: int = 0
-    """The pairs that it rests on. With none, it is unpaired."""
+    """Counts the paired rounds that it rests on. With none, it is unpaired."""
     is_fresh: bool = False
-    """Those rounds came after the ones that picked the point as the best."""
+    """Says whether those rounds came after the ones that picked the point as the best."""
 
     @property
     def verdict(self) -> Verdict:
@@ -44,7 +44,7 @@ class Speedup:
 
     @property
     def is_settled(self) -> bool:
-        """Stopping as soon as the interval left 1 would overstate every small effect."""
+        """Says whether the interval is narrow enough. Stopping once it left 1 overstates small effects."""
         if not (self.low and self.high) or self.verdict == "inconclusive":
             return False
         margin = math.log(self.high / self.low) / 2
@@ -66,12 +66,12 @@ class TestConfig:
 
 
 def throughput(rates: Sequence[float]) -> float:
-    """Total work over total time, for runs of equal work."""
+    """Gives total work over total time, which for runs of equal work is the harmonic mean."""
     return statistics.harmonic_mean(rates)
 
 
 def speedup(rates: Sequence[float], baseline: Sequence[float], test: TestConfig | None = None) -> Speedup:
-    """Unpaired: the ratio of throughputs, with Welch's t interval on its logarithm."""
+    """Gives the unpaired ratio of throughputs, with Welch's t interval on its logarithm."""
     ratio, test = throughput(rates) / throughput(baseline), test or TestConfig()
     if min(len(rates), len(baseline)) < 2:
         return Speedup(ratio, resolution=test.resolution)
@@ -79,13 +79,13 @@ def speedup(rates: Sequence[float], baseline: Sequence[float], test: TestConfig 
 
 
 def paired(ratios: Sequence[float], test: TestConfig) -> Speedup:
-    """The geometric mean of two or more rounds' ratios, with a t interval on its logarithm."""
+    """Gives the geometric mean of two or more rounds' ratios, with a paired t interval on its logarithm."""
     ratio = float(f"{statistics.geometric_mean(ratios):.14g}")
     return replace(_judged(ratio, [_spread(ratios)], test), rounds=len(ratios))
 
 
 def unbroken(ratios: Sequence[tuple[float, bool]]) -> list[float]:
-    """Each round's ratio comes with whether an interrupt split it, across which the machine may have changed.
+    """Drops the ratios of rounds marked as split by an interrupt, across which the machine may have changed.
 
     Such a round counts only where it makes no difference, since all ratios agree. Dropping just those that
     stand out would make every interval too narrow.
@@ -107,7 +107,7 @@ def last_look(rounds: int) -> int:
 
 
 def is_precise(rates: Sequence[float], resolution: float) -> bool:
-    """Whether a point's own throughput was known to half the resolution at the last look."""
+    """Says whether a point's own throughput was known to half the resolution at the last look."""
     look = last_look(len(rates))
     return bool(look) and _margin([_spread(rates[:look])], ALPHA_OF_A_LOOK) < resolution / 2
 
@@ -135,7 +135,7 @@ def _spread(values: Sequence[float]) -> tuple[float, int]:
 
 
 def _margin(sides: list[tuple[float, int]], alpha: float) -> float:
-    """Half the interval's width, from each side's variance and number of runs."""
+    """Gives half the width of Welch's t interval, from each side's variance and number of runs."""
     from scipy.special import stdtrit  # a third of a second, which a call with nothing to judge is spared
 
     variance = sum(spread / runs for spread, runs in sides)

@@ -1,4 +1,4 @@
-"""What the store holds for a plan."""
+"""Reads what the store holds for a plan."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
@@ -21,16 +21,16 @@ class StoredResults:
     plan: Plan
     store: Store
     jobs: dict[str, Job] = field(default_factory=dict)
-    """The plan's, and the pilots and further runs that were added to them."""
+    """The plan's jobs, and the pilots and further runs that were added to them."""
     attempts: dict[str, Attempt] = field(default_factory=dict)
-    """By job, for those that have ended."""
+    """The attempt of each job that has ended, by the job's id."""
     damaged: dict[str, Damage] = field(default_factory=dict)
     _added: dict[str, list[Job]] = field(default_factory=dict)
-    """By point."""
+    """The jobs that were added to the plan's, by their point's id."""
 
     @classmethod
     def read(cls, plan: Plan, store: Store, points: Collection[str] | None = None) -> "StoredResults":
-        """Of all points, unless some are named."""
+        """Reads the results of all points, unless some are named."""
         jobs = {job.id: job for job in plan.jobs.values() if points is None or job.point in points}
         progress, begun = cls(plan, store, jobs), store.repeats()
         open_ended = {
@@ -59,16 +59,16 @@ class StoredResults:
         return self.attempts[job_id].result if job_id in self.attempts else None
 
     def begun(self) -> set[str]:
-        """The points of which a job has ended."""
+        """Gives the points of which a job has ended."""
         return {self.jobs[job].point for job in self.attempts}
 
     def in_play(self, members: list[Member]) -> list[Member]:
-        """Without those that a search has not come to."""
+        """Gives the members without those that a search has not come to."""
         begun = self.begun()
         return [member for member in members if not member.is_on_demand or member.point in begun]
 
     def failures(self) -> list[tuple[Job, Attempt]]:
-        """Those of a set-up that a search tried are findings, and are not among them."""
+        """Lists the failed jobs, except those of a set-up that a search tried, which are findings."""
         members = [member for each in self.plan.experiments for member in each.members]
         tentative = {each.point for each in members} - {
             each.point for each in members if not each.is_on_demand
@@ -82,7 +82,7 @@ class StoredResults:
         ]
 
     def jobs_of(self, experiment: Experiment, member: Member) -> list[Job]:
-        """Those of the plan, and those that have ended since or are damaged."""
+        """Gives a member's planned jobs, and the added ones that have ended or are damaged."""
         planned = [self.plan.jobs[job] for job in member.jobs]
         further = self._added.get(member.point, [])
         if not experiment.effort.is_auto:
@@ -92,22 +92,22 @@ class StoredResults:
         return sorted([*planned, *listed, *further], key=lambda job: job.repeat)
 
     def due(self, retry_failed: bool = False) -> list[Job]:
-        """The jobs that it knows of and that lack a result which stands."""
+        """Gives the known jobs that lack a result which still stands."""
         return [job for job in self.jobs.values() if self._is_due(job, retry_failed)]
 
     def without(self, folders: Collection[str]) -> "StoredResults":
-        """As if these attempts had never ended."""
+        """Gives a copy in which the attempts in these folders never ended."""
         kept = {job: last for job, last in self.attempts.items() if str(last.folder) not in folders}
         return replace(self, attempts=kept)
 
     def stale(self, retry_failed: bool = False) -> set[str]:
-        """The folders of the attempts that are to be made again."""
+        """Gives the folders of the attempts that are to be made again."""
         return {
             str(self.attempts[job.id].folder) for job in self.due(retry_failed) if job.id in self.attempts
         }
 
     def for_people(self) -> "StoredResults":
-        """Every table, plot and page is made from such a copy, which holds only what may be forwarded."""
+        """Gives a copy with only what may be forwarded. Every table, plot and page is made from one."""
         secrets = Secrets(self.plan, [last.result for last in self.attempts.values()])
         forwarding = Forwarding(secrets.mask(self.plan))
         attempts = {
@@ -121,7 +121,7 @@ class StoredResults:
         return f"{self._names[job.point]}, {title}" if job.point in self._names else f"{title}, {job.note}"
 
     def manifest(self) -> str:
-        """Changes whenever the report would."""
+        """Gives a digest that changes whenever the report would."""
         ended = {
             job: [last.folder.name, last.result.finished, last.reader] for job, last in self.attempts.items()
         }

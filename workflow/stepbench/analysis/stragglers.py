@@ -1,4 +1,4 @@
-"""The rank that the others wait for."""
+"""Finds the rank that the others wait for."""
 
 import statistics
 from collections import defaultdict
@@ -8,19 +8,19 @@ from stepbench.readers.categories import COMMUNICATION, Categories
 from stepbench.records import Profile
 
 LEAST_SHARE = 0.02
-"""Of the usual rank's kernels. A shorter wait is noise."""
+"""A wait shorter than this share of the median rank's kernel time is noise."""
 
 
 class Straggler(NamedTuple):
     rank: int
     wait_ms: float
-    """Of the median other rank."""
+    """How long the median other rank waits for it."""
     compute_ms: float
     """How much longer it computes than that one. The rest of the wait comes from its host."""
 
 
 def straggler(profiles: list[Profile], categories: Categories) -> Straggler | None:
-    """The others wait inside their collectives, so the last to arrive spends least time in them."""
+    """Finds the last rank to arrive. The others wait inside their collectives, so it spends least there."""
     per_step, times = all(each.steps for each in profiles), defaultdict[int, list[tuple[float, float]]](list)
     for profile in profiles:
         kernels = [(each.total_ns, kind == COMMUNICATION) for each, kind in categories.of_all(profile)]

@@ -1,4 +1,4 @@
-"""Why one point's step takes another time than another's: a diff of their profiles that adds up."""
+"""Explains the difference between two points' step times, by a diff of their profiles that adds up."""
 
 import statistics
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ SLOW_DOWN = "less the profiler's slow-down"
 
 @dataclass(frozen=True)
 class Why:
-    """`categories` and `rest` add up to `total`, and `kernels` to `categories`. Largest first."""
+    """Holds changes, largest first. `categories` and `rest` add up to `total`, `kernels` to `categories`."""
 
     unit: str
     categories: list[Change]
@@ -27,7 +27,7 @@ class Why:
 
     @property
     def is_telling(self) -> bool:
-        """Whether the kernels account for much of a measured difference."""
+        """Says whether the kernels account for much of a measured difference."""
         in_kernels = sum(
             term.change_ms
             for term in (*self.categories, *self.rest)
@@ -39,7 +39,7 @@ class Why:
 
 
 def why(after: Row, before: Row) -> Why | str | None:
-    """None unless both have a profile, and the reason where those cannot be compared."""
+    """Gives the diff of two points' profiles, the reason why there can be none, or None if one is missing."""
     shared = next((profiler for profiler in after.profiles if profiler in before.profiles), None)
     old, new = breakdown(before, shared), breakdown(after, shared)
     if not (old and new):
@@ -81,7 +81,7 @@ def why(after: Row, before: Row) -> Why | str | None:
 
 
 def _span_ms(found: Breakdown, idle: bool) -> float | None:
-    """A file of several devices has the timeline of only one."""
+    """Gives the ranks' mean span, or None if a file has several devices, as it has only one's timeline."""
     if not (timelines := found.timelines()) or any(profile.devices > 1 for profile in found.profiles):
         return None
     return statistics.fmean(sum(parts.values()) - (0 if idle else parts["idle"]) for parts in timelines)

@@ -1,1 +1,1 @@
-"""Tables, plots and the HTML page."""
+"""Writes what people read: tables, plots and the HTML page."""

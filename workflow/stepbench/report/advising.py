@@ -1,4 +1,4 @@
-"""What bounds a step, in words."""
+"""Says in words what bounds a step."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def sentences(advice: Advice) -> list[str]:
 
 
 def next_steps(findings: Findings) -> list[str]:
-    """For the points that a reader will go on with: the recommended ones, or else the baselines."""
+    """Advises on the points that a reader will go on with: the recommended ones, or else the baselines."""
     rows = [row for row in findings.rows if row.recommended]
     rows = rows or [row for row in findings.rows if row.baseline in (row, None) or row.point.source]
     advised = [(row, advice) for row in rows if (advice := of_a_point(row)).bounds]

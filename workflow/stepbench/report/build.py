@@ -1,4 +1,4 @@
-"""The three stages that write for people: tables, plots and the page."""
+"""Runs the three stages that write for people: tables, plots and the page."""
 
 import os
 import re
@@ -22,13 +22,13 @@ from stepbench.store.masking import masked
 
 CAPTIONS = "captions.json"
 _MOST_PLOTS, _FURTHER_PLOTS = 30, 5
-"""Each takes a fifth of a second. All experiments get their first, and the first few their others."""
+"""A plot takes a fifth of a second. All experiments get their main plots, and the first few the rest."""
 _POINTS_PER_WORKER = 18
-"""Fewer are drawn sooner than a process starts. An experiment itself counts as two."""
+"""Fewer points than this are drawn sooner than a process starts. An experiment itself counts as two."""
 
 
 class Writer:
-    """Each stage imports only its own library, which takes about a second."""
+    """Writes the tables, plots and page. Each stage imports only its own library, which takes about 1 s."""
 
     def __init__(self, progress: StoredResults, judges: bool = False) -> None:
         """With `judges` it makes the findings, and otherwise it reads those that `tables` has stored."""
@@ -40,7 +40,7 @@ class Writer:
 
     @property
     def _detailed(self) -> int:
-        """The number of experiments that get all their plots."""
+        """Counts the experiments that get all their plots."""
         return (_MOST_PLOTS - len(self.findings)) // _FURTHER_PLOTS
 
     def tables(self) -> None:
@@ -73,14 +73,14 @@ class Writer:
         write_whole(self._plots / CAPTIONS, msgspec.json.encode(drawn))
 
     def _remove_old_plots(self) -> None:
-        """Only those that the captions list are ours."""
+        """Removes the plots that the captions list, since only those are ours."""
         with suppress(FileNotFoundError, msgspec.DecodeError):
             for name in (name for each in self._captions() for name in each):
                 for suffix in (".svg", ".png"):
                     (self._plots / Path(name).name).with_suffix(suffix).unlink(missing_ok=True)
 
     def _captions(self) -> list[dict[str, str]]:
-        """For each experiment, the caption of each SVG file."""
+        """Reads, for each experiment, the caption of each SVG file."""
         return msgspec.json.decode((self._plots / CAPTIONS).read_bytes(), type=list[dict[str, str]])
 
     def page(self) -> None:
@@ -99,7 +99,7 @@ class Writer:
 
 
 def write_report(plan: Plan, store: Store) -> Writer:
-    """All three, outside Snakemake."""
+    """Runs all three stages, outside Snakemake."""
     writer = Writer(StoredResults.read(plan, store), judges=True)
     writer.tables()
     writer.plots()
@@ -108,7 +108,7 @@ def write_report(plan: Plan, store: Store) -> Writer:
 
 
 def _draw(job: tuple[Findings, Path, str, bool]) -> dict[str, str]:
-    """Gives each SVG file's caption."""
+    """Draws one experiment's plots, and gives each SVG file's caption."""
     from stepbench.report.plots import figure, runs
 
     findings, folder, prefix, in_detail = job

@@ -1,4 +1,4 @@
-"""The look of the terminal's tables."""
+"""Sets the look of the terminal's tables."""
 
 from rich import box
 from rich.console import Console
@@ -6,7 +6,7 @@ from rich.table import Column, Table
 
 
 def console() -> Console:
-    """Prints users' text as it is, and wraps nothing in a file or a pipe."""
+    """Gives a console that prints users' text as it is, and wraps nothing in a file or a pipe."""
     plain = Console(markup=False, highlight=False, emoji=False)
     if not plain.is_terminal:
         plain.width = 200

@@ -1,4 +1,4 @@
-"""What `stepbench diff` says, in the terminal and as JSON."""
+"""Writes what `stepbench diff` says: in the terminal, as JSON or as a page."""
 
 from pathlib import Path
 from typing import Any

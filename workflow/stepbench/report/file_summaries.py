@@ -1,4 +1,4 @@
-"""What `stepbench kernels` and `stepbench log` print."""
+"""Prints the output of `stepbench kernels` and `stepbench log`."""
 
 import sys
 from collections import Counter

@@ -1,4 +1,4 @@
-"""How to keep what a search found: a config that runs its winner, and the edits to a script."""
+"""Helps to keep what a search found, with a config that runs its winner and the edits to a script."""
 
 import os
 from pathlib import Path
@@ -23,7 +23,10 @@ def config_path(findings: Findings, store: Store) -> Path:
 
 
 def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
-    """`plan` has the values that the findings withhold. Other experiments' files stay, as their runs do."""
+    """Writes each search's winner as a config. `plan` has the values that the findings withhold.
+
+    Other experiments' files stay, as their runs do.
+    """
     for findings in (each for each in every if each.searches):
         experiment, path = findings.experiment, config_path(findings, store)
         assert experiment.search
@@ -54,7 +57,7 @@ def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
 
 
 def lines_to_keep(state: SearchState) -> list[str]:
-    """Python, with a comment on where each part goes. Empty unless the winner is a script or a command."""
+    """Gives Python lines, with comments on where they go, if the winner is a script or a command."""
     if not (winner := state.winner):
         return []
     device_type = "cpu" if winner.report and winner.report.device == "cpu" else "cuda"

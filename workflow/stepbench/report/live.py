@@ -1,4 +1,4 @@
-"""The terminal while a sweep runs: one live display, or a line for each event that matters."""
+"""Shows a running sweep in the terminal: one live display, or a line for each event that matters."""
 
 import os
 import statistics
@@ -16,14 +16,14 @@ from rich.text import Text
 from stepbench.report.numbers import duration
 
 _PASS_S = 5
-"""A guess, until a job of the same rule has ended."""
+"""A job is guessed to take this long, until one of the same rule has ended."""
 
 
 class Event(Struct, omit_defaults=True):
     job: str
-    """Its rule and name, as in `measure bert`."""
+    """The job's rule and name, as in `measure bert`."""
     line: str = ""
-    """To be printed, and stay."""
+    """A line that is printed, and stays on the screen."""
     status: list[str] = []
     """What the live display shows of the job from now on."""
     left_s: float | None = None
@@ -35,7 +35,7 @@ class Display:
         self._waiting = set(jobs)
         self._total = len(self._waiting)
         self._running: dict[str, tuple[float, float, Event]] = {}
-        """Each job's start, and the time of its last status with that status."""
+        """Holds each job's start, the time of its last status, and the event with that status."""
         self._took: dict[str, list[float]] = {}
         self._console, self._lock = Console(markup=False, highlight=False, emoji=False), threading.RLock()
         # It is drawn only when told to, so that it takes no time from a run.

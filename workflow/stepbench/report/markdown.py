@@ -1,4 +1,4 @@
-"""The conclusions as Markdown, for a pull request's comment."""
+"""Writes the conclusions as Markdown, for a pull request's comment."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -11,17 +11,15 @@ from stepbench.report.wording import conclusions, kernels_moved, remarks, shorte
 
 _ROWS, _DIFFS = 30, 4
 _MOST_CHARACTERS = 60_000
-"""GitHub takes 65,536 in a comment."""
+"""GitHub takes 65,536 characters in a comment."""
 
 
 def summary(title: str, findings: list[Findings], pending: int, problems: list[str]) -> str:
-    """`problems` are all that makes the sweep exit non-zero."""
+    """Gives the whole comment. `problems` are all that makes the sweep exit non-zero."""
+    blocks = [f"## {text(title)}"]
     if pending:
         problems = [*problems, "the sweep is unfinished"]
-    blocks = [
-        f"## {text(title)}",
-        *([f"This sweep is unfinished: {pending} or more runs and passes are missing."] if pending else []),
-    ]
+        blocks.append(f"This sweep is unfinished: {pending} or more runs and passes are missing.")
     for each in findings:
         if len("\n\n".join([*blocks, *(further := list(_experiment(each, problems)))])) > _MOST_CHARACTERS:
             blocks.append("The report has the other experiments.")
@@ -31,7 +29,7 @@ def summary(title: str, findings: list[Findings], pending: int, problems: list[s
 
 
 def text(words: object) -> str:
-    """Nothing in it becomes markup, a link, a mention or a formula."""
+    """Escapes text, so that nothing in it becomes markup, a link, a mention or a formula."""
     plain = " ".join(str(words).split())
     escaped = re.sub(
         r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#]", r"\\\g<0>", plain.replace("&", "&amp;")
@@ -82,7 +80,7 @@ def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
 
 
 def _gate(findings: Findings, problems: list[str]) -> str:
-    """It passes only where the sweep exits with 0, for that is what blocks a pull request."""
+    """Words the gate's result. It passes only if the sweep exits with 0, since that gates a pull request."""
     if problems:
         own = [each.removeprefix(f"{findings.experiment.name} / ") for each in problems]
         return f"**The gate fails**: {text('; '.join(own[:_ROWS]))}."

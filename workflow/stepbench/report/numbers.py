@@ -1,10 +1,10 @@
-"""Numbers as text."""
+"""Formats numbers as text."""
 
 import math
 
 
 def number(value: float | None) -> str:
-    """Four significant digits at least, and never an exponent for a large figure."""
+    """Formats a number with at least four significant digits, and never an exponent for a large one."""
     if value is None:
         return ""
     if abs(value) < 1e-4:
@@ -25,7 +25,7 @@ def signed(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    """As `budget` takes it."""
+    """Formats a duration in the form that `budget` takes."""
     if seconds < 100:
         return f"{max(1, math.ceil(seconds))}s"
     return f"{math.ceil(seconds / 60)}m" if seconds < 6000 else f"{math.ceil(seconds / 360) / 10:g}h"

@@ -1,4 +1,4 @@
-"""Parts that several kinds of conclusion share. Those that follow a sentence start with a blank."""
+"""Builds phrases that several kinds of conclusion share. Those that follow a sentence start with a blank."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -13,10 +13,10 @@ Item = TypeVar("Item")
 
 
 def first_few(items: list[Item], sentence: Callable[[Item], str], most: int = 4) -> list[str]:
-    return [
-        *map(sentence, items[:most]),
-        *([f"The table has {len(items) - most} more."] if len(items) > most else []),
-    ]
+    said = [sentence(item) for item in items[:most]]
+    if len(items) > most:
+        said.append(f"The table has {len(items) - most} more.")
+    return said
 
 
 def interval(speedup: Speedup | None) -> str:

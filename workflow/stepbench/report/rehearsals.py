@@ -1,4 +1,4 @@
-"""What `stepbench rehearse` prints."""
+"""Prints the output of `stepbench rehearse`."""
 
 import itertools
 
@@ -41,14 +41,12 @@ def print_forecasts(forecasts: list[Forecast], fakes_cuda: bool) -> None:
 
 def _footnotes(forecasts: list[Forecast], fakes_cuda: bool) -> list[str]:
     rooms = [each.room for each in forecasts if each.rehearsal.peak_mb]
-    said = (
-        [
+    said = []
+    if rooms:
+        said.append(
             "\nThe peak is for one rank, and leaves out compiling, kernels' workspaces, loaders and parity "
             "passes."
-        ]
-        if rooms
-        else []
-    )
+        )
     if gpus := [room for room in rooms if room.on_gpu]:
         said.append(
             f"On a GPU it counts tensors. They get {FOR_TENSORS:.0%} of its memory; the driver, NCCL and the "
@@ -61,10 +59,8 @@ def _footnotes(forecasts: list[Forecast], fakes_cuda: bool) -> list[str]:
                 "This torch cannot fake a GPU, so fake CPU tensors stood in: "
                 "one on the wrong device goes unseen."
             )
-    failing, unknown = (
-        sum(each.fails for each in forecasts),
-        sum(each.status == "unknown" for each in forecasts),
-    )
+    failing = sum(each.fails for each in forecasts)
+    unknown = sum(each.status == "unknown" for each in forecasts)
     return [
         *said,
         f"{failing} of {len(forecasts)} points would fail or not "

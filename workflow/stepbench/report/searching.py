@@ -1,4 +1,4 @@
-"""A search in words."""
+"""Describes a search in words."""
 
 from collections.abc import Iterator
 
@@ -37,7 +37,7 @@ def conclusions(findings: Findings) -> list[str]:
 
 
 def outcome(state: SearchState, findings: Findings) -> list[str]:
-    """The first sentence says how it ended."""
+    """Describes one search. The first sentence says how it ended."""
     first, *rest = _about(state, findings)
     return [
         (f"For {state.baseline.label.removesuffix(' baseline')}: " if len(findings.searches) > 1 else "")
@@ -162,7 +162,7 @@ def _more(state: SearchState, findings: Findings) -> str:
 
 
 def _ruled_out(state: SearchState) -> Iterator[str]:
-    """A set-up is not named where a part of it is."""
+    """Says which set-ups were ruled out, and why. A set-up is not named where a part of it is."""
     flaws = {setup: row for setup, row in state.rows.items() if setup and row.flaw}
     rows = [row for setup, row in flaws.items() if not any(other < setup for other in flaws)]
     for row in rows[:_MOST_RULED_OUT]:

@@ -1,4 +1,4 @@
-"""CSV that a spreadsheet can open safely."""
+"""Writes CSV that a spreadsheet can open safely."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 _FORMULA = re.compile(r"(?![+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$)(?:\s*[=+\-@]|[\t\r])")
-"""How text starts that a spreadsheet would run. A signed number is none."""
+"""Matches the start of text that a spreadsheet would run as a formula, but not a signed number."""
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> bytes:

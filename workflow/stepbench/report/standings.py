@@ -1,4 +1,4 @@
-"""How a comparison stands between two of its rounds."""
+"""Says how a comparison stands between two of its rounds."""
 
 from stepbench.analysis import pairing
 from stepbench.analysis.row import Row, groups
@@ -21,12 +21,10 @@ class Standings:
         self._ended: list[str] = []
 
     def status(self) -> tuple[list[str], float | None]:
-        """A heading and the verdicts so far, and the seconds that it may still take."""
+        """Gives a heading and the verdicts so far, and the seconds that it may still take."""
         plan, comparison = self._progress.plan, self._comparison
-        rows, left = (
-            rounds.rows_of(self._progress, comparison),
-            work.left(self._progress, comparison, "measure"),
-        )
+        rows = rounds.rows_of(self._progress, comparison)
+        left = work.left(self._progress, comparison, "measure")
         was_open, self._open = self._open, {job.point for job in left}
         texts = {row: f"{row.label}: {brief(found)}" for row, found in _speedups(rows).items()}
         self._ended = [
@@ -36,10 +34,8 @@ class Standings:
         ]
         last_s = {row.point.id: seconds_of(row.results[-1]) for row in rows if row.runs}
         done, spent_s = max(len(row.runs) for row in rows), rounds.spent_s(plan, comparison, rows)
-        left_s, heading = (
-            sum(last_s.get(job.point, 0) for job in left),
-            f"round {done + 1}, after {duration(spent_s)}",
-        )
+        left_s = sum(last_s.get(job.point, 0) for job in left)
+        heading = f"round {done + 1}, after {duration(spent_s)}"
         if rows[0].effort.is_auto:  # a guess: as far as the next look but one
             further = [look - done for look in LOOKS if look > done][:2] or [0]
             spare_s = rounds.budget_s(plan, comparison) - spent_s + left_s
@@ -48,16 +44,15 @@ class Standings:
         return [heading, *(texts[row] for row in shown)], left_s or None
 
     def news(self) -> list[str]:
-        """The points that the last `status` found to have ended."""
-        return self._ended[:_SHOWN] + (
-            [f"{self._comparison.name}: and {len(self._ended) - _SHOWN} more"]
-            if len(self._ended) > _SHOWN
-            else []
-        )
+        """Gives a line for each point that the last `status` found to have ended."""
+        lines = self._ended[:_SHOWN]
+        if len(self._ended) > _SHOWN:
+            lines.append(f"{self._comparison.name}: and {len(self._ended) - _SHOWN} more")
+        return lines
 
 
 class SearchStandings:
-    """The same, for a search."""
+    """Says how a search stands, as `Standings` does for listed points."""
 
     def __init__(self, progress: StoredResults, comparison: Comparison) -> None:
         self._progress, self._comparison = progress, comparison
@@ -70,10 +65,8 @@ class SearchStandings:
         now = list(map(doing, going_on))
         self._news = [f"{self._comparison.name}: {text}" for text in now if text not in self._doing]
         self._doing = now
-        tried, spent_s = (
-            sum(len(each.history.tried) for each in searches),
-            sum(each.history.spent_s for each in searches),
-        )
+        tried = sum(len(each.history.tried) for each in searches)
+        spent_s = sum(each.history.spent_s for each in searches)
         leaders = [f"best so far: {each.members[each.decision.finalist].label}" for each in going_on]
         heading = f"{now[0] if now else 'ended'}; {tried} tried in {duration(spent_s)}"
         return [heading, *leaders[:_SHOWN]], None

@@ -1,4 +1,4 @@
-"""What the terminal shows of a plan and of its outcome."""
+"""Shows a plan and its outcome in the terminal."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
@@ -79,7 +79,7 @@ def _counted(counts: Mapping[Any, int]) -> str:
 
 
 def summary(findings: list[Findings], report: Path) -> str:
-    """Laid out for this terminal."""
+    """Gives the summary of a sweep, laid out for this terminal."""
     out = console()
     with out.capture() as text:
         for each in findings:
@@ -87,10 +87,8 @@ def summary(findings: list[Findings], report: Path) -> str:
             verdicts = table(each.experiment.name, *columns, numeric=("samples/s", "speed-up"))
             verdicts.show_edge = False
             for row in (shown := each.main_rows[:_ROWS]):
-                gain, parity = (
-                    ratio(row.speedup.ratio) if row.speedup else "",
-                    row.parity.state if row.parity else "",
-                )
+                gain = ratio(row.speedup.ratio) if row.speedup else ""
+                parity = row.parity.state if row.parity else ""
                 verdicts.add_row(
                     row.label,
                     row.status,

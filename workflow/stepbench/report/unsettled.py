@@ -1,4 +1,4 @@
-"""For a verdict that was not reached: what is known, why, and what may settle it."""
+"""Explains a verdict that was not reached: what is known, why, and what may settle it."""
 
 import math
 import statistics
@@ -26,13 +26,13 @@ def what_settles(speedup: Speedup) -> str:
 
 
 def known(speedup: Speedup) -> str:
-    """As in "between 1% slower and 4% faster"."""
+    """Puts an interval in words, as in "between 1% slower and 4% faster"."""
     assert speedup.low is not None and speedup.high is not None
     return f"between {_change(speedup.low)} and {_change(speedup.high)}"
 
 
 def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
-    """It continues "It is"."""
+    """Explains an inconclusive speed-up, in words that follow "It is"."""
     wider = math.ceil(100 * max(1 - (speedup.low or 0), (speedup.high or 0) - 1))
     coarser = f" With `resolution={wider}%` it is `same`." if wider <= 10 else ""
     if row.rounding and other.rounding:

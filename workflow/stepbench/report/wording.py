@@ -1,4 +1,4 @@
-"""Figures and verdicts in words, for the page and the terminal."""
+"""Puts figures and verdicts in words, for the page and the terminal."""
 
 import re
 import statistics
@@ -46,7 +46,7 @@ def how_measured(findings: Findings) -> str:
 
 
 def remarks(findings: Findings) -> list[str]:
-    """What holds for a whole experiment, each thing once."""
+    """Says what holds for a whole experiment, each thing once."""
     counted: dict[str, list[str]] = {}
     for row in findings.rows:
         if row.samples:
@@ -153,16 +153,15 @@ def _sentence(row: Row, findings: Findings) -> str:
             known = explained(row.speedup, row, row.baseline, findings)
             said = f"{this} cannot be told from {other}: it is {known}"
         return said + unsure + idle
-    doubts = ([UNPAIRED] if is_unpaired(row) and not row.point.source else []) + list(
-        caveats(row, row.baseline)
-    )
+    doubts = [UNPAIRED] if is_unpaired(row) and not row.point.source else []
+    doubts += caveats(row, row.baseline)
     doubt = (f" But {', and '.join(doubts)}." if doubts else "") + phrases.emulated(row)
     held, cause = phrases.held(row), phrases.cause(row, row.baseline)
     return f"{this} is {row.verdict} than {other}: {speed}.{doubt}{held}{idle}{cause}"
 
 
 def kernels_moved(row: Row) -> tuple[list[Change], str]:
-    """The few that changed most, and what their reader must know."""
+    """Gives the few kernels that changed most, and what their reader must know."""
     if not (row.baseline and row.speedup and isinstance(found := why(row, row.baseline), Why)):
         return [], ""
     caveat = "These do not account for the measured difference." if not found.is_telling else ""

@@ -1,1 +1,1 @@
-"""What bounds a step, and what to try next."""
+"""Finds what bounds a step's speed, and what to try next."""

@@ -23,31 +23,31 @@ LEAST_SHARE = 0.15
 LEAST_KERNELS = 20
 MOST_UNCLASSIFIED = 0.25
 LEAST_EXPLAINED = 0.6
-"""Below this, something unseen may bound the step, and kernels are not blamed."""
+"""If less of the step is explained, something unseen may bound it, and kernels are not blamed."""
 PRODUCTS = ("gemm", "attention", "convolution")
 TRAFFIC = ("normalisation", "softmax", "element-wise", "reduction", "optimiser", "embedding", "copy")
 SMALL_OPERATOR_MS = 0.02
-"""On a CPU, calling a shorter one costs as much as its work."""
+"""On a CPU, calling an operator that is shorter than this costs as much as its work."""
 _LONGEST_GAP_MS = 0.005
-"""Per call. A CPU that spends more than this between its operators is not merely calling them."""
+"""A CPU that spends more than this per call between its operators is not merely calling them."""
 
 
 @dataclass(frozen=True)
 class Bound:
     kind: Kind
     share: float
-    """Of the step."""
+    """The share of the step's time that it takes."""
 
     @property
     def most_gain(self) -> float:
-        """The speed-up if it took no time, by Amdahl's law."""
+        """Gives the speed-up if it took no time, by Amdahl's law."""
         return 1 / max(0.01, 1 - self.share)
 
 
 def bounds(
     found: Breakdown | None, step_ms: float | None = None, data_wait: float | None = None
 ) -> list[Bound]:
-    """Largest first, and then what is `unknown` if that is larger still.
+    """Gives what bounds the step, largest first, and then the `unknown` share if that is larger still.
 
     `step_ms` and `data_wait` were measured without the profiler, which slows the host.
     """
@@ -131,7 +131,7 @@ def _on_a_cpu(found: Breakdown, step_ms: float | None, data_wait: float | None) 
 
 
 def _kernel_times(found: Breakdown, least_ms: float) -> tuple[float, float]:
-    """Of the matrix products, and of the kernels that do little with each byte."""
+    """Gives the milliseconds of the matrix products, and of the kernels that do little with each byte."""
     kernels = [each for each in found.kernels if each.ms >= least_ms * each.calls]
     return (
         sum(each.ms for each in kernels if each.category in PRODUCTS),

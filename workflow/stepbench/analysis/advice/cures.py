@@ -1,4 +1,4 @@
-"""A profile -> what bounds its step, each with the setting to try."""
+"""Finds in a profile what bounds its step, and names a setting to try for each bound."""
 
 from __future__ import annotations
 
@@ -22,16 +22,16 @@ _NEAR_THE_ROOF = 0.7
 @dataclass(frozen=True)
 class Advice:
     bounds: list[Bound] = field(default_factory=list)
-    """Largest first."""
+    """The largest bound comes first."""
     found: Breakdown | None = None
     products: list[Product] = field(default_factory=list)
-    """Of the first rank."""
+    """The matrix products of the first rank."""
     roofs: Roofs | None = None
     settings: Values = field(default_factory=dict)
-    """Those that stepbench can change. There are none for someone else's trace."""
+    """The settings that stepbench can change. There are none for someone else's trace."""
 
     def cure(self, bound: Bound) -> str:
-        """It continues "Try"."""
+        """Gives the remedy for a bound, as words that follow "Try"."""
         match bound.kind:
             case "loader":
                 return (
@@ -137,7 +137,7 @@ def of_a_file(found: Breakdown) -> Advice:
 
 
 def of_a_point(row: Row) -> Advice:
-    """Only torch's profiler sees the host."""
+    """Gives the advice for a point. It prefers torch's profiler, the only one that sees the host."""
     found, wait = breakdown(row, "torch" if "torch" in row.profiles else None), row.mean("data_wait_share")
     if row.point.source:
         return of_a_file(found) if found else Advice()

@@ -1,4 +1,4 @@
-"""Matrix products against what their device can do."""
+"""Sets matrix products against what their device can do, by the roofline model."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from stepbench.records import Gemm, Peaks, Profile
 
 TOP = 8
 LEAST_SHARE = 0.02
-"""Of all kernels' time, for a shape to be named as misaligned."""
+"""A misaligned shape is named only if it takes this share of all kernels' time."""
 ALIGNMENT_BYTES = 16
 _BYTES = {"fp64": 8, "fp32": 4, "tf32": 4, "bf16": 2, "fp16": 2, "fp8": 1, "signed char": 1}
 
@@ -22,13 +22,13 @@ class Roofs:
 class Product:
     gemm: Gemm
     share: float
-    """Of all kernels' time."""
+    """Its share of all kernels' time."""
     arithmetic: str
     flops_per_byte: float
-    """If each of its three matrices crosses the memory bus once."""
+    """Its arithmetic intensity, if each of its three matrices crosses the memory bus once."""
     roof_tflops: float | None
     is_under_memory: bool
-    """The memory's bandwidth gives its roof."""
+    """Says whether its roof comes from the memory's bandwidth."""
     misaligned: list[int]
     """Those of its sizes that are no multiple of `multiple`."""
 
@@ -51,7 +51,7 @@ def roofs(card: Peaks | None, device: str) -> Roofs | None:
 
 
 def products(profile: Profile, limits: Roofs | None, uses_tf32: bool = False) -> list[Product]:
-    """Longest first. A trace gives the type of the inputs, and not whether TF32 was on."""
+    """Rates each product, longest first. A trace gives the inputs' type, and not whether TF32 was on."""
     peaks = limits.peaks.gemm_tflops if limits else {}
     uses_tf32 |= any(
         "tf32" in kernel.name
@@ -96,5 +96,5 @@ def products(profile: Profile, limits: Roofs | None, uses_tf32: bool = False) ->
 
 
 def misaligned(found: list[Product]) -> list[Product]:
-    """Those that take long enough to matter."""
+    """Gives the misaligned products that take long enough to matter."""
     return [each for each in found if each.misaligned and each.share >= LEAST_SHARE]

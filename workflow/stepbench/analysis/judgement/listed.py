@@ -14,7 +14,7 @@ from stepbench.records import Experiment, Pair
 
 
 def judge_listed_points(stored: StoredResults, experiment: Experiment, categories: Categories) -> Findings:
-    """Each step uses what those before it have found, and changes none of it."""
+    """Gives an experiment's findings. Each step uses what earlier ones found, and changes none of it."""
     rows = [steps.measured_row(stored, experiment, member, categories) for member in experiment.members]
     steps.raise_objections(rows)
     baselines = {} if experiment.layout == "imports" else _baselines(rows)
@@ -52,7 +52,10 @@ def _add_speedups(rows: list[Row], first_listed: Row) -> None:
 
 
 def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
-    """The first row is the baseline. A switch that failed parity stays in doubt under other work settings."""
+    """Recommends the best point that can be trusted. The first row is the baseline.
+
+    A switch that failed parity stays in doubt under other work settings.
+    """
     baseline, doubted, cleared = rows[0], references.Changes(), references.Changes()
     for row in rows:
         if row.is_wrong or row.awaits_parity:

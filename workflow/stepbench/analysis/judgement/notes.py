@@ -1,4 +1,4 @@
-"""What a reader must know of a point's runs, of its figure, and of its comparison with the baseline."""
+"""Writes the notes on a point's runs, on its figure, and on its comparison with the baseline."""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -77,7 +77,7 @@ def _outcome(row: Row, state: SearchState) -> str:
 
 
 def _forgiving(row: Row) -> Row:
-    """One crash may be the machine's. A set-up is ruled out by it only if that was how it was first tried."""
+    """Leaves out a single crash, which may be the machine's, unless it is the only run and was exploring."""
     crashes = [run for run in row.runs if run[1].result.status == "crashed"]
     if len(crashes) != 1 or not (round := crashes[0][1].result.round):
         return row
@@ -92,7 +92,7 @@ def _forgiving(row: Row) -> Row:
 
 
 def _is_tried(row: Row, search: Search) -> bool:
-    """A run that never started has no round."""
+    """Says whether this search has tried the point. A run that never started has no round, and counts."""
     return any(run.round.search_id == search.id if run.round else run.status != "ok" for run in row.results)
 
 
@@ -142,7 +142,7 @@ def _flaw(row: Row) -> str:
 def _check_parity(
     stored: StoredResults, experiment: Experiment, rows: dict[Setup, Row], history: History
 ) -> None:
-    """A search checks parity late, and only for its finalists. So a miscount takes back a figure."""
+    """Checks the finalists' parity. That comes late, so a miscount takes back a speed-up already set."""
     baseline = rows[BASELINE]
     for setup, row in rows.items():
         ended = [stored.result(job.id) for job in parity_jobs(stored, row.member)]

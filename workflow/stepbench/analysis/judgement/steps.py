@@ -1,4 +1,4 @@
-"""The steps of a judgement that listed points and searches share."""
+"""Holds the steps of a judgement that listed points and searches share."""
 
 from collections.abc import Iterable
 
@@ -45,7 +45,7 @@ def raise_objections(rows: list[Row]) -> list[Row]:
 def check_parity(
     plan: Plan, experiment: Experiment, rows: list[Row], baselines: dict[Row, Row]
 ) -> dict[Row, references.Changes]:
-    """Gives the switches that each check is about. A passed check may show that samples were miscounted."""
+    """Checks parity, and gives the switches each check is about. A passed check may reveal a miscount."""
     checked = references.check(plan, experiment, rows, baselines)
     for row, found in checked.items():
         settle(row, parity=found.parity, parity_against=found.against, awaits_parity=found.is_awaited)

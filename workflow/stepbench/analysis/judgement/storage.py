@@ -80,7 +80,7 @@ def save(findings: list[Findings], stored: StoredResults) -> None:
 
 
 def load(stored: StoredResults) -> list[Findings]:
-    """The runs themselves come from the store, which must be as it was when the findings were saved."""
+    """Reads the saved findings. Their runs come from the store, which must not have changed since."""
     try:
         records = msgspec.msgpack.decode(stored.store.findings.read_bytes(), type=list[_StoredFindings])
     except msgspec.DecodeError as error:

@@ -1,1 +1,1 @@
-"""Whether two points computed the same steps, from the probes that their parity passes left."""
+"""Checks whether two points computed the same steps, from the probes that their parity passes left."""

@@ -1,4 +1,4 @@
-"""Whether a point computes in a new sweep what it did in an old one."""
+"""Checks whether a point computes in a new sweep what it did in an old one."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from stepbench.analysis.row import Row
 from stepbench.records import Parity, Plan
 
 GROSS = 0.25
-"""Of the loss. Timed runs have dropout and drift apart, so their losses show only a gross change."""
+"""The share by which timed runs' losses may differ. They have dropout and drift, so it must be gross."""
 
 
 def check(new: Row, new_plan: Plan, old: Row, old_plan: Plan) -> Parity:

@@ -1,4 +1,4 @@
-"""What rounding may do to a model's losses, gradients and updates."""
+"""Estimates what rounding may do to a model's losses, gradients and updates."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,17 +15,17 @@ SMALL_TENSOR = 0.25
 
 
 class Arithmetic(NamedTuple):
-    """Its figures are shares of what they are about."""
+    """Describes the rounding of one floating-point type. Its noises and its bias are relative errors."""
 
     name: str
     usual_noise: float
-    """Of a tensor's gradient. It is assumed where no twin shows the model's own."""
+    """The relative noise of a tensor's gradient. It is assumed where no twin shows the model's own."""
     coarseness: float
     """How much more noise it may make than fp32's last bits do."""
     bias: float
-    """Rounding alone never scaled a model's gradients or updates by more."""
+    """The most by which rounding alone was seen to scale a model's gradients or updates."""
     most_noise: float
-    """Of the whole gradient. Beyond it a twin does not repeat its probe, and so measures nothing."""
+    """If the whole gradient is noisier than this, a twin does not repeat its probe and measures nothing."""
 
 
 FP32 = Arithmetic("fp32", 1e-4, 1, 5e-4, 0.05)
@@ -39,7 +39,7 @@ ARITHMETIC = {
         Arithmetic("fp8", 0.15, 2**18, 0.02, 0.5),
     )
 }
-"""From the finest to the coarsest."""
+"""Lists the types from the finest to the coarsest."""
 
 
 def arithmetic(settings: Mapping[str, Any]) -> Arithmetic:
@@ -53,7 +53,7 @@ def coarsest(*kinds: Arithmetic) -> Arithmetic:
 
 
 class Distances(NamedTuple):
-    """Norms: [steps, 1] for the loss, and [steps, tensors] for the others."""
+    """Holds norms, of shape [steps, 1] for the loss and [steps, tensors] for the others."""
 
     loss: Array
     gradient: Array
@@ -61,7 +61,7 @@ class Distances(NamedTuple):
 
 
 def series(probe: Probe) -> Distances:
-    """The values themselves, with a last axis to take norms over."""
+    """Gives a probe's values themselves, with a last axis to take norms over."""
     return Distances(
         probe.losses[:, None, None], *(np.asarray(each, float) for each in (probe.gradients, probe.updates))
     )
@@ -86,7 +86,7 @@ def share(part: Any, whole: Any) -> Array:
 
 @dataclass(frozen=True)
 class Side:
-    """One of the two that are compared."""
+    """Holds one side of a comparison: a probe, and the twin probe that measures its rounding noise."""
 
     probe: Probe
     twin: Probe | None
@@ -94,7 +94,7 @@ class Side:
 
     @cached_property
     def noise(self) -> Distances | None:
-        """One step is a poor sample of rounding, so each is raised to what is usual in the others."""
+        """Gives each step's gap to the twin, raised to the usual one, since one step is a poor sample."""
         if self.twin is None:
             return None
         raised = []
@@ -105,7 +105,7 @@ class Side:
 
     @cached_property
     def noise_share(self) -> float:
-        """Of the whole gradient, in the median step."""
+        """Gives the gap to the twin as a share of the whole gradient, in the median step."""
         if self.twin is None:
             return 0
         return float(
@@ -114,7 +114,7 @@ class Side:
 
 
 def expected_noise(point: Side, reference: Side) -> Distances:
-    """The reference's, where it can tell: a point's own noise also holds a fault that needs half types."""
+    """Gives the noise to allow: the reference's if it can tell, as a point's may hide a half-type fault."""
     kind = coarsest(point.arithmetic, reference.arithmetic)
     if reference.noise and reference.arithmetic is kind:
         return reference.noise
@@ -135,10 +135,10 @@ def expected_noise(point: Side, reference: Side) -> Distances:
 
 
 def noise_of_twins(point: Side, reference: Side) -> Distances:
-    """Both twins are in fp32, whose noise only a side in fp32 has measured."""
+    """Gives the noise to allow between the twins. Both are in fp32, which only an fp32 side has measured."""
     side = point if point.arithmetic is FP32 and reference.arithmetic is not FP32 else reference
     assert side.noise
-    # By the root, as where there are kinks.
+    # The noise shrinks by the root of the coarseness, as it does where a model has kinks.
     finer = side.arithmetic.coarseness**0.5
     # Adam makes whole steps out of a gradient that is all noise, however fine.
     return Distances(side.noise.loss / finer, side.noise.gradient / finer, side.noise.update)
@@ -154,9 +154,10 @@ def _assumed_noise(probe: Probe, kind: Arithmetic, of_gradients: float) -> Dista
 
 
 def yardsticks(names: list[str], sizes: Array) -> Array:
-    """Some gradients are zero but for rounding, as that of a bias before a batch norm.
+    """Gives the norm that each tensor's error is measured against.
 
-    So a vector is held to the largest norm in its layer, and every tensor to a share of the median at least.
+    Some gradients are zero but for rounding, as that of a bias before a batch norm. So a vector is held to
+    the largest norm in its layer, and every tensor to a share of the median at least.
     """
     layers, is_matrix = _layers(tuple(names))
     largest = np.zeros(len(names))
@@ -167,7 +168,7 @@ def yardsticks(names: list[str], sizes: Array) -> Array:
 
 @lru_cache(maxsize=4)
 def _layers(names: tuple[str, ...]) -> tuple[Array, Array]:
-    """The number of each tensor's layer, and whether it is a matrix."""
+    """Gives the number of each tensor's layer, and whether the tensor is a matrix."""
     layers = np.unique([name.rpartition(".")[0] or name for name in names], return_inverse=True)[1]
     return layers, np.array(_is_matrix(list(names)))
 

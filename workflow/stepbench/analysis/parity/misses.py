@@ -10,16 +10,18 @@ from stepbench.analysis.parity.limits import Arithmetic, Array, Distances, gaps,
 from stepbench.records.probe import Probe
 
 MARGIN = 5
-"""A limit is this many times the noise, and a floor."""
+"""A limit is this many times the noise, plus a floor."""
 LOSS_FLOOR = 1e-4
 ONCE, THRICE, MOSTLY = 0.1, 1e-2, 2e-4
-"""Floors by how often they are passed. One ReLU that rounding flips moves one step's gradient by percents."""
+"""The floors for an error in one step, three, or most. One flipped ReLU moves a gradient by percents."""
 LEAST_STEPS = 4
-"""That a bias is averaged over."""
+"""A bias is averaged over at least this many steps."""
 _FP32_EPSILON = 2.0**-23
 
 
 class Miss(NamedTuple):
+    """Records one place where two probes differ by more than rounding allows."""
+
     step: int
     """Counted from 1."""
     order: int
@@ -31,7 +33,7 @@ class Miss(NamedTuple):
 
 
 def first(probe: Probe, reference: Probe, noise: Distances, kind: Arithmetic) -> Miss | None:
-    """A distance places the step exactly, and a bias only about."""
+    """Gives the first miss, if any. A distance is preferred, since a bias places the step only roughly."""
     with np.errstate(all="ignore"):
         gap, size = gaps(probe, reference), sizes(reference)
         if found := list(_too_far(probe, reference, noise, gap, size)):
@@ -81,7 +83,7 @@ def _too_far(
 def _biased(
     probe: Probe, reference: Probe, noise: Distances, gap: Distances, size: Distances, kind: Arithmetic
 ) -> Iterator[Miss]:
-    """Rounding points every way, so the slope of a tensor on the other stays near 1 however far they are."""
+    """Finds tensors that are scaled wrongly. Rounding has no direction, so it leaves the slope near 1."""
     ours, theirs = series(probe), series(reference)
     for order in (1, 2):
         slope = np.einsum("sti,sti->st", ours[order] - theirs[order], theirs[order]) / size[order] ** 2
@@ -128,7 +130,7 @@ def _biased(
 
 
 def _medians(values: Array, counts: Array) -> Array:
-    """Of each row's values that count, or 0. numpy's own would take a call for each row."""
+    """Gives the median of each row's values that count, or 0. numpy's own would take a call for each row."""
     ordered, count, rows = np.sort(np.where(counts, values, np.inf)), counts.sum(1), np.arange(len(values))
     return np.where(count, (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2]) / 2, 0)
 

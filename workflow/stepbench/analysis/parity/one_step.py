@@ -12,12 +12,12 @@ from stepbench.records.probe import OneStep
 
 
 class Errors(NamedTuple):
-    """Relative, by norm."""
+    """Holds relative errors, measured by norm."""
 
     loss: float
     gradients: float
     worst_gradient: float
-    """Of one tensor."""
+    """The largest error in any one tensor's gradient."""
     update: float
     """Adam's first update is the gradient's sign, which rounding flips wherever the gradient is small."""
     update_size: float

@@ -1,4 +1,4 @@
-"""What each point of an experiment is checked against, and why some are checked against nothing."""
+"""Decides what each point of an experiment is checked against, and why some are checked against nothing."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ from stepbench.passes.parity import Probing
 from stepbench.records import Experiment, Parity, Plan, Values
 
 Changes = set[tuple[str, str]]
-"""Settings, each with its value."""
+"""Holds settings as pairs of a name and a value."""
 
 
 class _Check(NamedTuple):
@@ -131,7 +131,7 @@ class _Checker:
         return [_unchecked(f"its work under the baseline's switches {why}"), *among_them]
 
     def _with_split(self, row: Row, baseline: Row, checks: list[_Check]) -> list[_Check]:
-        """Against the first point with the same global batch. Across groups, only a baseline is checked."""
+        """Adds a check against the first point of equal global batch; across groups, only for baselines."""
         others = self._whole.get(row.member.whole_batch, [])
         others = [each for each in others if row is baseline or self._baselines[each] is baseline]
         first = min(others, key=lambda each: each.member.switches != baseline.member.switches, default=row)

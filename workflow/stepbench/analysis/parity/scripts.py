@@ -1,4 +1,4 @@
-"""Parity between two scripts, which promise neither to repeat themselves nor to hold the same model."""
+"""Checks parity between two scripts, which promise neither to repeat themselves nor to share a model."""
 
 import math
 
@@ -47,7 +47,7 @@ def compare(ours: Side, theirs: Side, our_pass: Result, their_pass: Result) -> P
 
 
 def _unlike_rates(*passes: Result) -> Parity | None:
-    """The probes were taken at the peak rate, so the schedules are compared apart."""
+    """Compares the learning-rate schedules, which the probes miss since they were taken at the peak rate."""
     ours, theirs = (each.ranks[0].steps.lr if each.ranks[0].steps else [] for each in passes)
     for step, (mine, other) in enumerate(zip(ours, theirs, strict=False), 1):
         if not math.isclose(mine, other, rel_tol=1e-4):
@@ -70,7 +70,7 @@ def _unrepeatable(side: Side) -> str:
 
 
 def _first_step(result: Result) -> tuple[float, tuple[int, int]]:
-    """Its samples, and its ranks and micro-batches."""
+    """Gives the first step's number of samples, and its numbers of ranks and micro-batches."""
     samples = result.ranks[0].samples
     assert samples
     return samples.first_count, (len(result.ranks), samples.micro_batches)

@@ -1,4 +1,4 @@
-"""A point's stored parity passes, and their comparison with another's."""
+"""Loads a point's stored parity passes, and compares them with another's."""
 
 import functools
 import zipfile
@@ -18,12 +18,14 @@ from stepbench.records.probe import OneStep, Probe
 from stepbench.store import Attempt
 
 Excuse = Callable[[Probe, Probe], str]
-"""Why two probes may part with no fault in either, or an empty text."""
+"""Gives the reason why two probes may differ with no fault in either, or an empty text."""
 _WORST_FIRST = ("fail", "error", "not checked", "pass")
 
 
 @dataclass(frozen=True)
 class Probed:
+    """Holds a point's parity pass, and the twin pass that measures its rounding noise."""
+
     label: str
     settings: Values
     ranks: int
@@ -34,7 +36,7 @@ class Probed:
 
     @classmethod
     def of(cls, row: Row, plan: Plan, stand_in: bool = False) -> "Probed | None":
-        """None where no such pass was planned. `stand_in` asks for its work under the baseline's switches."""
+        """Gives its passes, if planned. `stand_in` asks for its work under the baseline's switches."""
         planned = [plan.jobs[name] for name in row.member.jobs if bool(plan.jobs[name].stand_in) == stand_in]
         jobs = {kind.is_twin: job for job in planned if isinstance(kind := passes.of(job), Probing)}
         if not jobs:
@@ -60,7 +62,7 @@ class Probed:
         return f"{result.status}: {result.reason}" if result and result.status != "ok" else ""
 
     def side(self, place: int) -> Side | OneStep:
-        """Of its first rank, at 0, or of its last, at -1."""
+        """Loads the probes of its first rank, for `place` 0, or of its last, for -1."""
         assert self.own
         rank = probed_ranks(self.ranks)[place]
         if isinstance(probe := _load(probe_path(self.own.folder, rank)), OneStep):
@@ -76,7 +78,7 @@ class Probed:
 
 
 def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> Parity | None:
-    """None while a pass has yet to run."""
+    """Gives the parity of a point against its reference, or None while a pass has yet to run."""
     for each in (point, reference):
         if not each.repeats_itself and each.failure.startswith("unsupported"):
             return Parity("not checked", f"the parity pass of '{each.label}' is {each.failure}")
@@ -110,7 +112,7 @@ def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> P
 
 
 def worst(checks: Iterable[Parity]) -> Parity:
-    """Of equals, the first."""
+    """Gives the check with the worst state, and the first of equals."""
     return min(checks, key=lambda check: _WORST_FIRST.index(check.state))
 
 
@@ -129,7 +131,7 @@ def _load(path: Path) -> Probe | OneStep:
 
 @functools.lru_cache(maxsize=8)
 def _read(path: Path, state: tuple[int, int]) -> Probe | OneStep:
-    """A baseline's is compared with one point after another."""
+    """Reads a probe. It is cached, since a baseline's is compared with one point after another."""
     with np.load(path) as arrays:
         if "loss" in arrays:
             return OneStep(**arrays)

@@ -1,4 +1,4 @@
-"""Two sides' probes -> whether the mathematics held, and if not, where it first did not."""
+"""Decides from two sides' probes whether the mathematics held, and if not, where it first did not."""
 
 import math
 
@@ -58,7 +58,7 @@ def compare(point: Side, reference: Side) -> Parity:
 
 
 def why_splits_differ(probe: Probe, reference: Probe) -> str:
-    """What would part two splits of one global batch with no fault in either, or an empty text."""
+    """Says why two splits of one global batch may differ with no fault in either, or gives an empty text."""
     if layer := str(probe.batch_norm) or str(reference.batch_norm):
         return f"its batch norm {layer} takes the statistics of each micro-batch"
     if probe.loss_draws or reference.loss_draws:
@@ -69,7 +69,7 @@ def why_splits_differ(probe: Probe, reference: Probe) -> str:
 
 
 def why_machines_differ(probe: Probe, reference: Probe) -> str:
-    """Likewise for two kinds of device or two versions of torch, whose generators need not agree."""
+    """Says why two kinds of device or versions of torch may differ: their generators need not agree."""
     if probe.loss_draws and reference.loss_draws:
         return "its loss draws random numbers, on another device or torch"
     if rows_differ(probe, reference):
@@ -86,13 +86,13 @@ def weights_differ(probe: Probe, reference: Probe, within: float = 1e-3) -> bool
 
 
 def rows_differ(probe: Probe, reference: Probe) -> bool:
-    """In more than the one bin that padding fills."""
+    """Says whether the batches of any step differ in more than the one bin that padding fills."""
     steps = min(len(probe.rows), len(reference.rows))
     return bool(((probe.rows[:steps] != reference.rows[:steps]).sum(-1) > 1).any())
 
 
 def _unlike_dropout(probe: Probe, reference: Probe) -> str:
-    """A norm behind a dropout cancels its stand-in, so the steps alone may not show that it has gone."""
+    """Says how the dropouts differ. The steps may not show it, as a norm cancels a dropout's stand-in."""
     ours, theirs = (
         {place: float(rate) for text in each.dropout.tolist() for rate, place in [text.split(" ", 1)]}
         for each in (probe, reference)
@@ -141,7 +141,7 @@ def _is_finite(probe: Probe) -> bool:
 
 
 def _measured(parity: Parity, probe: Probe, reference: Probe) -> Parity:
-    """With the relative errors of the step at which they part, or else the largest of any step."""
+    """Adds the relative errors of the step at which the probes part, or else the largest of any step."""
     with np.errstate(all="ignore"):
         gap, size, names = gaps(probe, reference), sizes(reference), reference.names.tolist()
         by_tensor = share(gap.gradient, np.stack([yardsticks(names, each) for each in size.gradient]))

@@ -1,1 +1,1 @@
-"""Finds the fastest set-up of a `search`. `course` decides, on a `history` that knows no store."""
+"""Finds the fastest set-up of a `search`. `policy` decides, on a `history` that knows no store."""

@@ -1,4 +1,4 @@
-"""Which set-ups to try next, and which looks best."""
+"""Picks the set-ups to try next by an upper confidence bound, and the one that looks best."""
 
 import math
 from collections.abc import Sequence
@@ -20,18 +20,18 @@ from stepbench.analysis.search.history import (
 from stepbench.analysis.search.model import fitted
 
 ROUND = 5
-"""Set-ups in a round, beside the baseline."""
+"""The most set-ups in a round, beside the baseline."""
 RUNS_PER_CHANGE = 7
 SHARE, CHEAP_SHARE = 0.5, 0.25
-"""Of the budget: for all trying, and for combining cheap changes while a slow one has yet to be tried."""
+"""The budget's shares for all exploring, and for combining cheap changes while a slow one is untried."""
 _HOPE = 2
-"""Deviations."""
+"""The upper confidence bound lies this many standard deviations above the mean."""
 _WORTH_A_CHECK = 0.1
-"""The least chance of passing parity."""
+"""A set-up needs more than this chance of passing parity to be picked."""
 
 
 class Explorer:
-    """It looks only at the rounds that explored, so later ones stay fresh for whatever it picks."""
+    """Picks set-ups from the exploring rounds alone, so that later ones stay fresh for whatever it picks."""
 
     def __init__(self, space: SearchSpace, history: History, further: Sequence[Trial] = ()) -> None:
         """`further` are the runs that have judged an earlier finalist."""
@@ -56,7 +56,7 @@ class Explorer:
         leader = int(np.argmax(expected := np.round(self._merits * self._chances, 9)))
         self.best = space.setups[leader] if expected[leader] > 0 else BASELINE
         self.promise = math.exp(self._model.gains[space.places[self.best]])
-        """Its speed-up, as the model has it."""
+        """The best set-up's speed-up, as the model predicts it."""
         self.needs_s = 0.0
         """The budget that would allow what `next` had to leave out."""
 
@@ -65,7 +65,7 @@ class Explorer:
         return [change for change in self._terms.changes if change not in self._seen]
 
     def next(self) -> list[Setup]:
-        """Empty once nothing promises more."""
+        """Gives the next round's set-ups, or none once nothing promises more."""
         cheap = [change for change in self.untried if change not in self._terms.slow]
         slow = [change for change in self.untried if change in self._terms.slow]
         return (
@@ -77,27 +77,27 @@ class Explorer:
         )
 
     def _nearest(self, setup: Setup, change: Change) -> Setup:
-        """The settings may rule out the change on that very set-up."""
+        """Gives the set-up with this change added, or the nearest that has it if the settings forbid that."""
         if (wanted := with_change(setup, change)) in self._terms.places:
             return wanted
         return min((each for each in self._terms.setups if change in each), key=lambda s: len(s ^ wanted))
 
     def _second_chances(self) -> list[Setup]:
-        """A kernel may need another type, and a batch the memory that another change frees."""
+        """Retries failed changes beside others: a kernel may need another type, or a batch more memory."""
         history, found = self._history, []
         sound = BASELINE.union(*(history.tried - history.failed))
         memory = {each: mb for each, mb in history.memory_mb.items() if each in self._tried - history.failed}
         leanest = min(memory, key=memory.__getitem__, default=BASELINE)
         is_lean = bool(memory) and memory[leanest] < LESS_MEMORY * memory.get(BASELINE, 0)
         for change in sorted(self._seen - sound):
-            homes = [self.best, *([leanest] if is_lean else [])]
+            homes = [self.best, leanest] if is_lean else [self.best]
             if sum(change in each for each in history.failed) <= len(homes):
                 wanted = (with_change(home, change) for home in homes)
                 found += [each for each in wanted if each in self._terms.places and each not in self._tried]
         return list(dict.fromkeys(found))
 
     def _promising(self, share: float) -> list[Setup]:
-        """Those that may be well ahead of the best, with the likelier and the cheaper first."""
+        """Gives the set-ups whose upper confidence bound leads the best, the likelier and cheaper first."""
         space, best = self._terms, self._terms.places[self.best]
         runs = sum(bool(trial.setup) for trial in self._trials)
         room = min(ROUND, RUNS_PER_CHANGE * len(self._seen) - runs)
@@ -121,10 +121,8 @@ class Explorer:
         return self._affordable(others, share) and self._affordable([*others, *wanted], share)
 
     def _affordable(self, setups: list[Setup], share: float = SHARE) -> list[Setup]:
-        left_s, taken = (
-            share * self._terms.budget_s - self._spent_s - self._prices.of(BASELINE),
-            list[Setup](),
-        )
+        left_s = share * self._terms.budget_s - self._spent_s - self._prices.of(BASELINE)
+        taken = list[Setup]()
         for setup in dict.fromkeys(setups):
             # The first round is run whatever the budget, as an experiment's first three are.
             if self._prices.of(setup) <= left_s or (not self._seen and setup.isdisjoint(self._terms.slow)):

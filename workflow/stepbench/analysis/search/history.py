@@ -1,4 +1,4 @@
-"""A search's set-ups, and what is known of them."""
+"""Holds a search's set-ups, and what is known of them."""
 
 import itertools
 from collections.abc import Collection, Iterable
@@ -13,33 +13,33 @@ from stepbench.analysis.statistics import unbroken
 from stepbench.records import Stage
 
 Change = tuple[int, int]
-"""The place of a setting in the search, and of a value other than its first."""
+"""Holds the index of a setting in the search, and the index of a value other than its first."""
 Setup = frozenset[Change]
 BASELINE: Setup = frozenset()
 SLOW_START_S = 60
 """What a first compilation is taken to cost, until one has been seen."""
 LESS_MEMORY = 0.95
-"""Of another set-up's peak. A smaller saving does not count."""
+"""A set-up saves memory only if it needs less than this share of another's peak."""
 
 
 class Trial(NamedTuple):
-    """One run."""
+    """Records one run of a set-up."""
 
     setup: Setup
     round: str
     stage: Stage
     rate: float | None
     seconds: float
-    """With the pilot and the tuning that came before a point's first run."""
+    """The run's cost. A point's first run also bears the pilot and the tuning that came before it."""
     is_split: bool = False
 
 
 @dataclass(frozen=True)
 class SearchSpace:
     setups: tuple[Setup, ...]
-    """All that can be run."""
+    """All set-ups that can be run."""
     slow: frozenset[Change]
-    """Those that compile or tune for long before their first step."""
+    """The changes that compile or tune for long before their first step."""
     budget_s: float
     resolution: float
     most_rounds: int
@@ -51,7 +51,7 @@ class SearchSpace:
 
     @cached_property
     def table(self) -> NDArray[np.bool_]:
-        """[setups, changes]: which has which."""
+        """Gives a mask of shape [setups, changes] that says which set-up has which change."""
         return np.array([[change in setup for change in self.changes] for setup in self.setups])
 
     def containing(self, part: Iterable[Change]) -> NDArray[np.bool_]:
@@ -65,15 +65,15 @@ class SearchSpace:
 @dataclass
 class History:
     trials: list[Trial] = field(default_factory=list)
-    """Each set-up's are in order."""
+    """The trials of each set-up are in the order in which they ran."""
     failed: set[Setup] = field(default_factory=set)
-    """They crashed, ran out of memory, had no effect or get no verdict."""
+    """The set-ups that crashed, ran out of memory, had no effect or get no verdict."""
     parity: dict[Setup, bool] = field(default_factory=dict)
-    """For those whose passes have ended: whether nothing speaks against them."""
+    """Says, for each set-up whose parity passes have ended, whether nothing speaks against it."""
     parity_s: float = 0
     memory_mb: dict[Setup, float] = field(default_factory=dict)
     rounding: dict[Setup, float] = field(default_factory=dict)
-    """The log of what the last printed digit of its rate may hide."""
+    """Holds for each set-up the log of what the last printed digit of its rate may hide."""
 
     @cached_property
     def tried(self) -> set[Setup]:
@@ -87,7 +87,7 @@ class History:
         return [trial for trial in self.trials if trial.stage in stages]
 
     def ratios(self, setup: Setup, other: Setup, *stages: Stage) -> list[float]:
-        """One for each round of these stages that both ran in."""
+        """Gives the ratio of their throughputs for each round of these stages that both ran in."""
         trials = [trial for trial in self.of(*stages) if trial.rate]
         theirs = {trial.round: trial for trial in trials if trial.setup == other}
         pairs = (
@@ -97,7 +97,7 @@ class History:
 
 
 class Prices:
-    """What another run of a set-up would take, in seconds."""
+    """Estimates what another run of a set-up would take, in seconds."""
 
     def __init__(self, trials: Iterable[Trial], slow: Collection[Change]) -> None:
         first: dict[Setup, float] = {}
@@ -125,7 +125,7 @@ class Prices:
 
 
 def chances(space: SearchSpace, failed: Collection[Setup], passed: Collection[Setup]) -> NDArray[np.float64]:
-    """How likely each is to pass. A failure is blamed on its smallest parts that nothing has cleared."""
+    """Gives each set-up's chance to pass. A failure is blamed on its smallest parts not yet cleared."""
     found = np.ones(len(space.setups))
     for failure in failed:
         if not any(other < failure and not any(other < each for each in passed) for other in failed):

@@ -1,4 +1,4 @@
-"""What the runs so far say of every set-up's speed: a Gaussian process on the log of the throughput.
+"""Predicts every set-up's speed from the runs so far, by a Gaussian process on the log of the throughput.
 
 A set-up's gain is the sum of its changes' own effects, of smaller ones for each pair, and of still smaller
 ones for each triple. Each round has a level of its own, so a machine that drifts favours no set-up.
@@ -18,12 +18,12 @@ from stepbench.analysis.search.history import BASELINE, History, SearchSpace, Se
 Array = NDArray[np.floating[Any]]
 
 OWN, PAIR, TRIPLE = 0.5, 0.08, 0.01
-"""The deviations that those effects are expected to have."""
+"""The prior standard deviations of the effect of one change, of a pair and of a triple."""
 _LARGE_EFFECT = 0.2
 """A change that does this much alone is expected to do twice as much, in variance, beside another."""
 _NOISES = (0.003, 0.006, 0.012, 0.025, 0.05, 0.1, 0.2)
 _DRIFTS = (0.003, 0.03, 0.2)
-"""A run's deviation and a round's. The pair that fits the runs best is taken."""
+"""Candidate standard deviations of a run and of a round. The pair that fits the runs best is taken."""
 _JUMP, _DOUBT_OF_A_JUMP = 0.3, 6
 
 
@@ -41,7 +41,9 @@ class Model:
         level, together = 1 + self._kernel(seen, seen), rounds[:, None] == rounds
         later = np.array([trial.is_split for trial in trials])
         # After an interrupt, the rest of a round may have had a level of its own.
-        jumps = [0 * together, *([_JUMP**2 * (together & later & later[:, None])] if later.any() else [])]
+        jumps = [0 * together]
+        if later.any():
+            jumps.append(_JUMP**2 * (together & later & later[:, None]))
         fits = {
             (noise, drift, jumped): level
             + drift**2 * together
@@ -53,10 +55,10 @@ class Model:
         lower, self.noise = np.linalg.cholesky(fits[best]), best[0]
         self._known = np.linalg.inv(lower) @ self._kernel(seen, self._all)
         self.gains: Array = self._known.T @ np.linalg.solve(lower, logs)
-        """Each set-up's, as the log of its speed-up."""
+        """The posterior mean of the log of each set-up's speed-up."""
 
     def doubts(self, against: int, pending: list[int]) -> Array:
-        """The deviation of each set-up's lead over one of them, once the `pending` ones have run too."""
+        """Gives the standard deviation of each set-up's lead over `against`, once `pending` have run too."""
         known = self._known
         for place in pending:
             shared = self._covariances(place, known)
@@ -72,7 +74,7 @@ class Model:
 
     @staticmethod
     def _prior(shared: Array, first: Array, second: Array, third: Array) -> Array:
-        """From the power sums of the shared changes' weights, by Newton's identities."""
+        """Gives the prior covariance from power sums of shared changes' weights, by Newton's identities."""
         pairs, triples = (first**2 - second) / 2, (first**3 - 3 * first * second + 2 * third) / 6
         return OWN**2 * shared + PAIR**2 * pairs + TRIPLE**2 * triples
 

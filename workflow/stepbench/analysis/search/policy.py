@@ -1,4 +1,4 @@
-"""How a search stands, and what it does next: explore, check parity, weigh each change, and confirm."""
+"""Decides how a search stands and what it does next: explore, check parity, weigh each change, confirm."""
 
 import math
 import statistics
@@ -19,15 +19,15 @@ from stepbench.analysis.stopping import needs_another_round
 from stepbench.records import Stage
 
 WEIGHINGS, NOISY_WEIGHINGS = LOOKS[2], LOOKS[4]
-"""The most rounds; the second holds while the standard error is over half the resolution."""
+"""The most rounds of weighing. The second holds while the standard error is over half the resolution."""
 MOST_FINALISTS = 3
 WEIGHING_SHARE = 0.85
-"""Of the budget. The rest is kept for confirming."""
+"""Weighing stops at this share of the budget. The rest is kept for confirming."""
 
 
 @dataclass(frozen=True)
 class SearchStep:
-    """A round of these set-ups and the baseline or, without a stage, their parity passes."""
+    """Asks for a round of these set-ups and the baseline or, without a stage, for their parity passes."""
 
     stage: Stage | None
     setups: list[Setup]
@@ -36,16 +36,16 @@ class SearchStep:
 @dataclass
 class SearchDecision:
     step: SearchStep | None = None
-    """None once the search has ended."""
+    """The next step, or None once the search has ended."""
     finalist: Setup = BASELINE
     speedup: Speedup | None = None
-    """The finalist's, from rounds that played no part in picking it."""
+    """The finalist's speed-up, from rounds that played no part in picking it."""
     worths: dict[Change, Speedup | None] = field(default_factory=dict)
-    """Of each of its changes: the finalist over itself without that one."""
+    """Holds, for each of its changes, the finalist's speed-up over itself without that change."""
     dropped: list[Change] = field(default_factory=list)
     untried: list[Change] = field(default_factory=list)
     needs_s: float = 0
-    """Where the budget ended the exploring: one that would allow all that it wanted next."""
+    """If the budget ended the exploring, this is the budget that would allow all that it wanted next."""
 
     @property
     def has_won(self) -> bool:
@@ -82,7 +82,7 @@ def decision(space: SearchSpace, history: History) -> SearchDecision:
 
 
 def assured(found: SearchDecision) -> tuple[bool, float]:
-    """Finalists are ranked by the low ends of their intervals, or the noisiest would often lead."""
+    """Gives a key that ranks finalists by their intervals' low ends, or the noisiest would often lead."""
     return found.has_won, (found.speedup and found.speedup.low) or 0
 
 
@@ -107,7 +107,7 @@ def _checking(setup: Setup, history: History) -> SearchStep | None:
 
 
 def _blaming(space: SearchSpace, history: History) -> SearchStep | None:
-    """Where a set-up failed parity, its changes are checked one by one until one does."""
+    """Gives the next step in checking a failed set-up's changes one by one, until one fails parity too."""
     wrong = {setup for setup, has_held in history.parity.items() if not has_held}
     for setup in sorted(wrong, key=sorted):
         alone = [Setup([change]) for change in sorted(setup, key=lambda each: (each in space.slow, each))]
@@ -144,10 +144,8 @@ def _weigh(found: SearchDecision, space: SearchSpace, history: History, earned: 
         for change, each in ratios.items()
         if len(each) < LOOKS[0] or (change not in earned and _needs_weighing(each, space))
     ]
-    setups, trials = (
-        [finalist, *(finalist - {change} for change in unsettled)],
-        history.of("explore", "weigh"),
-    )
+    setups = [finalist, *(finalist - {change} for change in unsettled)]
+    trials = history.of("explore", "weigh")
     round_s = sum(map(Prices(trials, space.slow).of, [BASELINE, *setups]))
     if history.parity_s + sum(trial.seconds for trial in trials) + round_s > WEIGHING_SHARE * space.budget_s:
         unsettled = []
@@ -172,7 +170,7 @@ def _needs_weighing(ratios: list[float], space: SearchSpace) -> bool:
 
 
 def _is_idle(ratios: list[float], space: SearchSpace) -> bool:
-    """It is not ahead by half the resolution, or by its standard error."""
+    """Says whether a change fails to lead by half the resolution, or by its standard error."""
     if len(ratios) < LOOKS[0]:
         return False
     mean, error = _mean_and_error(ratios)

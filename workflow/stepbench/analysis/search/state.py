@@ -1,4 +1,4 @@
-"""How a search stands: its history, what it does next, and a row for each set-up that it has tried."""
+"""Holds how a search stands: its history, what it does next, and a row for each set-up that it has tried."""
 
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -26,12 +26,12 @@ from stepbench.records import FAILURES, Experiment, Job, Member, Search
 
 @dataclass(frozen=True)
 class SearchState:
-    """Covers one cell of the matrix, or the whole experiment."""
+    """Holds the state of one search, which covers one cell of the matrix or the whole experiment."""
 
     search: Search
     members: dict[Setup, Member]
     rows: dict[Setup, Row]
-    """The baseline's, and those of the set-ups that have a run."""
+    """The rows of the baseline and of the set-ups that have a run."""
     space: SearchSpace
     history: History
     decision: SearchDecision
@@ -53,7 +53,7 @@ class SearchState:
 
     @property
     def obstacle(self) -> str:
-        """Why nothing can be set against the baseline."""
+        """Says why nothing can be set against the baseline, or gives an empty text."""
         probes = (last.result for job, last in self.baseline.passes if job.kind == Probing.kind)
         failed = (
             f"its parity pass is {each.status}: {each.reason}" for each in probes if each.status in FAILURES
@@ -65,7 +65,7 @@ class SearchState:
 
     @cached_property
     def leaner(self) -> list[Row]:
-        """The set-ups that are slower than the winner and need less memory than any faster one."""
+        """Gives the set-ups that are slower than the winner and need less memory than any faster one."""
         found = [first := self.winner or self.baseline]
         sound = (row for row in self.rows.values() if row.baseline and not row.flaw)
         for row in sorted(sound, key=lambda row: -gain(row)):
@@ -75,7 +75,7 @@ class SearchState:
         return found[1:]
 
     def in_order(self) -> list[Row]:
-        """The baseline, the finalist, the others from the fastest on, and those that were ruled out."""
+        """Lists the baseline, the finalist, the others from the fastest on, and then those ruled out."""
         return sorted(
             self.rows.values(),
             key=lambda row: (row is not self.baseline, row is not self.finalist, bool(row.flaw), -gain(row)),
@@ -112,7 +112,7 @@ def space_of(experiment: Experiment, members: dict[Setup, Member]) -> SearchSpac
 
 
 _space = lru_cache(maxsize=32)(SearchSpace)
-"""Its table takes a while, and each round asks for it again."""
+"""Caches each `SearchSpace`, since its table takes a while and each round asks for it again."""
 
 
 def parity_jobs(progress: StoredResults, member: Member) -> list[Job]:

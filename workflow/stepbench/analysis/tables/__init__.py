@@ -1,1 +1,1 @@
-"""The tables: what their columns mean, and what fills them."""
+"""Defines the tables: what their columns mean, and what fills them."""

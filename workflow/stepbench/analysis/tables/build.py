@@ -37,7 +37,7 @@ def tables(findings: list[Findings]) -> dict[str, Table]:
 
 
 def _table(name: str, lines: list[records.Record]) -> Table:
-    """The columns that every sweep has come first, and the varying settings last."""
+    """Lays records out as a table, with the columns of every sweep first and the varying settings last."""
     found = dict.fromkeys([*layouts()[name].columns, *(column for line in lines for column in line)])
     columns = sorted(found, key=lambda column: column.startswith("set."))
     return [[*columns], *([line.get(column) for column in columns] for line in lines)]

@@ -1,4 +1,4 @@
-"""What each column means. columns.yaml holds the definitions."""
+"""Loads what each column means from columns.yaml."""
 
 import functools
 import re
@@ -18,9 +18,9 @@ class Layout(msgspec.Struct):
     row: str
     """What one row stands for."""
     columns: dict[str, Column]
-    """Those that are always there, in order."""
+    """The columns that are always there, in order."""
     further: dict[str, Column] = {}
-    """A part of a name in angle brackets stands for any text."""
+    """The columns that may be there. A part of a name in angle brackets stands for any text."""
 
     def column(self, name: str) -> Column:
         if known := self.columns.get(name) or self.further.get(name):

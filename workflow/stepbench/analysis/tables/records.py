@@ -1,4 +1,4 @@
-"""What fills the tables: for each, the records that one point gives."""
+"""Gives, for each table, the records that one point adds to it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -21,7 +21,7 @@ SERIES = ["step", "timed", "step_ms", "loss", "lr", "skipped", "samples_per_s", 
 
 
 def settings(rows: list[Row]) -> list[Record]:
-    """One for each point, of the settings that vary among them."""
+    """Gives a record for each point, of the settings that vary among them."""
     names = varying_settings(row for row in rows if not row.point.source)
     given = ({} if row.point.source else row.point.settings for row in rows)
     return [

@@ -1,1 +1,1 @@
-"""The HTML pages."""
+"""Writes the HTML pages."""

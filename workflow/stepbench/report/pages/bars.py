@@ -1,4 +1,4 @@
-"""Pictures of one bar to a row. They are laid out in percent, so that their text stays text at any width."""
+"""Lays out pictures of one bar to a row, in percent, so that their text stays text at any width."""
 
 import math
 from collections.abc import Iterable
@@ -26,13 +26,13 @@ class Bar(NamedTuple):
 class Bars(NamedTuple):
     rows: list[Bar]
     origin: float
-    """Where no change lies."""
+    """The position on the axis that stands for no change."""
     ticks: list[tuple[float, str]]
     left_out: int = 0
 
 
 def intervals(given: Iterable[tuple[str, Speedup, str]]) -> Bars | None:
-    """Each is a label, a speed-up, and what makes that worthless, if anything. The axis is logarithmic."""
+    """Lays out speed-ups on a log axis. Each comes with its label and what makes it worthless, if any."""
     if not (every := list(given)):
         return None
     shown = every[:MOST_BARS]
@@ -60,7 +60,7 @@ def intervals(given: Iterable[tuple[str, Speedup, str]]) -> Bars | None:
 
 
 def ticks(low: float, high: float) -> list[float]:
-    """Round ratios between the two, and 1 among them."""
+    """Gives round ratios between the two, with 1 among them."""
     if high < 3 * low:
         step = next((each for each in _FINE_STEPS if (high - low) / each < _MOST_TICKS), 1)
         counts = range(math.ceil((low - 1) / step), math.floor((high - 1) / step) + 1)
@@ -72,7 +72,7 @@ def ticks(low: float, high: float) -> list[float]:
 
 
 def waterfall(changes_ms: Iterable[tuple[str, float]], whole: str) -> Bars:
-    """Each bar starts where the one above ends, and the last is their sum."""
+    """Lays out a waterfall chart: each bar starts where the one above ends, and the last is their sum."""
     spans, reached = [], 0.0
     for name, change in changes_ms:
         if abs(change) > 1e-9:

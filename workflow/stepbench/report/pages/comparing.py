@@ -1,4 +1,4 @@
-"""What compare.html says of two sweeps."""
+"""Prepares what compare.html says of two sweeps."""
 
 from stepbench.analysis.regression import SAME_RUNS, Match, Regressions
 from stepbench.report import phrases
@@ -17,14 +17,14 @@ class Comparing:
             found.matches,
             key=lambda each: (each.finding != "regression", each.speedup.ratio if each.speedup else 0),
         )
-        """The worst first."""
+        """The worst match comes first."""
         self.detailed = [
             each for each in self.matches if each.speedup and each.old.profiles and each.new.profiles
         ][: profiles.DETAILED_POINTS]
         self.most_kernels = profiles.KERNEL_ROWS // (len(self.detailed) or 1)
 
     def worse(self) -> list[str]:
-        """With those that are slower, but by less than the tolerance for sure."""
+        """Describes the regressions, and the slower points whose loss may be within the tolerance."""
         named = [each for each in self.matches if each.finding == "regression" or _verdict(each) == "slower"]
         return phrases.first_few(named, self._sentence, _MOST_NAMED)
 
@@ -41,7 +41,8 @@ class Comparing:
 
     def unknown(self) -> list[str]:
         count = sum(SAME_RUNS in each.notes for each in self.matches)
-        said = ([f"For {count} of {len(self.matches)} points, {SAME_RUNS}."] if count else []) + [
+        said = [f"For {count} of {len(self.matches)} points, {SAME_RUNS}."] if count else []
+        said += [
             f"'{each.name}' cannot be judged: {'; '.join(each.notes)}."
             for each in self.matches
             if each.finding in ("unjudged", "not_ok") and not _is_mended(each)

@@ -1,4 +1,4 @@
-"""The picture of where a point's first steps part from those that it is compared with."""
+"""Lays out the picture of where a point's first steps part from those that it is compared with."""
 
 import math
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from stepbench.report.pages.bars import percent_of
 
 _MOST = 5
 _ERROR_TICKS = {-8: "none", -6: "1e-6", -4: "1e-4", -2: "1%", 0: "100%"}
-"""By the power of ten. The lowest lies below fp32's rounding."""
+"""Labels the ticks by their power of ten. The lowest lies below fp32's rounding."""
 
 
 class Line(NamedTuple):
@@ -33,7 +33,7 @@ class Curves(NamedTuple):
 
 
 def parting(checks: Iterable[tuple[str, str, Parity]]) -> Curves | None:
-    """Each is a point's label, what it is compared with, and the outcome. Those that fail come first."""
+    """Lays out the curves, failures first. Each check is a label, its reference's label, and the outcome."""
     every = [(label, other, found, found.curves) for label, other, found in checks if found.curves]
     if not (shown := sorted(every, key=lambda each: each[2].state != "fail")[:_MOST]):
         return None

@@ -1,4 +1,4 @@
-"""The first screen: what to switch on, its gain and cost, how sure that is, and what was not checked."""
+"""Fills the first screen: what to switch on, its gain and cost, how sure that is, and what is unchecked."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +18,7 @@ _MOST_NOTES = 3
 class Decision:
     advice: str
     changes: list[str] = field(default_factory=list)
-    """Empty unless something is recommended."""
+    """The settings to change. It is empty unless something is recommended."""
     figure: str = ""
     gains: list[str] = field(default_factory=list)
     costs: list[str] = field(default_factory=list)
@@ -63,7 +63,7 @@ def _without_a_verdict(findings: Findings) -> Decision:
 
 
 def featured(findings: Findings) -> Row | None:
-    """The point whose difference from its baseline a reader most wants explained."""
+    """Picks the point whose difference from its baseline a reader most wants explained."""
     profiled = [
         row for row in findings.main_rows if row.profiles and row.baseline and row.baseline is not row
     ]
@@ -93,7 +93,7 @@ def _for(row: Row, findings: Findings) -> Decision:
 
 
 def _against(row: Row, findings: Findings) -> Decision:
-    """The most promising point, where none is recommended."""
+    """Describes the most promising point, where none is recommended."""
     assert row.speedup and row.baseline
     advice = {"faster": "Nothing is recommended", "inconclusive": "Not settled"}
     this, other = _called(row, row.baseline), _called(row.baseline, row)
@@ -109,7 +109,7 @@ def _against(row: Row, findings: Findings) -> Decision:
 
 
 def _called(row: Row, other: Row) -> str:
-    """With its command, where that tells the two apart."""
+    """Names a point by its label, and by its command too where that tells the two apart."""
     is_apart = (
         row.point.settings.get("command") != other.point.settings.get("command")
         and other.program.command_line()
@@ -120,7 +120,7 @@ def _called(row: Row, other: Row) -> str:
 
 
 def _slower(row: Row, findings: Findings) -> str:
-    """Also against other baselines, where the same switch may hurt."""
+    """Names the slowest `slower` point, under any baseline, since the same switch may hurt there."""
     if not (
         slower := sorted(
             (each for each in findings.main_rows if each is not row and each.verdict == "slower"), key=gain
@@ -132,7 +132,7 @@ def _slower(row: Row, findings: Findings) -> str:
 
 
 def _changes(row: Row, baseline: Row) -> list[str]:
-    """As the config has them, and without those that had no effect."""
+    """Lists its changes as the config has them, without those that had nothing to act on."""
     mine, theirs = row.point.settings, baseline.point.settings
     idle = {name for name, seen in row.changes_seen.items() if seen.state == "nothing_to_act_on"}
     names = [name for name in row.point.asked | baseline.point.asked if mine.get(name) != theirs.get(name)]
@@ -181,7 +181,7 @@ def _sureness(row: Row, findings: Findings) -> Iterator[str]:
 
 
 def _does_other_work(row: Row) -> bool:
-    """Its parity pass, if it has one, then speaks only of its switches."""
+    """Says whether its work differs from the baseline's, so that parity speaks only of its switches."""
     is_checked = row.parity_against in (None, row.baseline)
     return bool(row.baseline and row.member.maths != row.baseline.member.maths and not is_checked)
 
@@ -220,8 +220,10 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
     for note in baseline.typed_notes if baseline else ():
         if note not in row.typed_notes and note.kind != "stands_in":
             notes.append(f"Of the baseline: {note.text}.")
-    more = len(notes) - _MOST_NOTES
-    return said + notes[:_MOST_NOTES] + ([f"And {more} more, below its table."] if more > 0 else [])
+    said += notes[:_MOST_NOTES]
+    if len(notes) > _MOST_NOTES:
+        said.append(f"And {len(notes) - _MOST_NOTES} more, below its table.")
+    return said
 
 
 def _share(share: float) -> str:

@@ -1,4 +1,4 @@
-"""What did not end well, each cause once."""
+"""Lists the runs and passes that did not end well, each cause once."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,13 +12,13 @@ from stepbench.store import Attempt
 class Failed(NamedTuple):
     label: str
     titles: list[str]
-    """Of the runs and passes that ended so."""
+    """The titles of the runs and passes that ended this way."""
     attempt: Attempt
     anchor: str
 
 
 def of_row(row: Row, place: str) -> list[Failed]:
-    """`place` tells it from the same point elsewhere on the page."""
+    """Gives a point's failures. `place` tells it from the same point elsewhere on the page."""
     return among([*row.runs, *row.planned_passes], row.label, place)
 
 

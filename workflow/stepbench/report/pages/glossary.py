@@ -52,7 +52,7 @@ TAGS = {
     "unjudged": "One of the sweeps has too few usable runs of it.",
     "not ok": "It did not work in the old sweep.",
 }
-"""These have their meaning only as a label."""
+"""These words have their meaning only as a label, and are not looked for in prose."""
 _PROSE = re.compile(rf"\b({'|'.join(WORDS)})s?\b".lower())
 _TAG = re.compile(r'class="tag [^>]*>([^<]+)')
 _MARKUP = re.compile(r"<code>[^<]*|<[^>]*>")
@@ -60,13 +60,13 @@ _SPELLED = {word.lower(): word for word in WORDS}
 
 
 class Glossary:
-    """Of one page, as it is written from top to bottom."""
+    """Tracks which words one page has explained, as it is written from top to bottom."""
 
     def __init__(self) -> None:
         self._explained: dict[tuple[str, str], tuple[str, str]] = {}
 
     def news(self, html: str, columns: Iterable[Column] = ()) -> list[tuple[str, str]]:
-        """The words and columns of this part that no part above has had, each with its meaning."""
+        """Gives the words and columns of this part that no part above has had, each with its meaning."""
         text = _MARKUP.sub(" ", html).lower().replace("no_effect", "no effect")
         found = [
             *((each.title, meaning(each.title.lower()) or each.meaning) for each in columns),

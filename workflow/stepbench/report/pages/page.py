@@ -26,7 +26,7 @@ _QUOTED_OR_CODE = re.compile(r"(?<!\w)('[^']*'|`[^`\s](?:[^`]*[^`\s])?`)(?!\w)")
 
 
 def prose(sentence: str) -> Markup:
-    """Backticks mark code, but not inside a quoted label, nor where a user's own would confuse them."""
+    """Turns backticks into code, but not inside a quoted label, nor where a user's own would confuse them."""
     parts = _QUOTED_OR_CODE.split(sentence)
     if any("`" in part for part in parts[::2]):
         return escape(sentence)
@@ -36,7 +36,7 @@ def prose(sentence: str) -> Markup:
 
 
 def check_is_replaceable(path: Path) -> None:
-    """For a page outside the results. A file in its place is kept, unless it is such a page too."""
+    """Refuses a path outside the results that holds anything but a page that stepbench wrote."""
     if os.path.lexists(path) and not (path.is_file() and _SIGNATURE.search(path.read_bytes())):
         raise InputError(f"{path} exists, and stepbench did not write it; name another file with `--output`")
 

@@ -1,4 +1,4 @@
-"""An experiment's tables and pictures of its points."""
+"""Builds an experiment's tables and pictures of its points."""
 
 import re
 from functools import cached_property
@@ -40,12 +40,10 @@ _LONGEST_NOTE = 160
 
 
 def judged(speedup: Speedup | None, verdict: str | None = None) -> Record:
-    """Its columns, as a page shows them."""
-    cure = (
-        [unsettled.what_settles(speedup)]
-        if speedup and speedup.low and speedup.verdict == "inconclusive"
-        else []
-    )
+    """Gives a speed-up's columns, as a page shows them."""
+    cure = []
+    if speedup and speedup.low and speedup.verdict == "inconclusive":
+        cure.append(unsettled.what_settles(speedup))
     return records.of_speedup(speedup) | {
         "speedup_low": Cell(speedup and speedup.low, phrases.interval(speedup)),
         "verdict": Cell(speedup.verdict if speedup else verdict, notes=cure),
@@ -61,7 +59,7 @@ class Points:
         return {row: found for row in self._rows if (found := failures.of_row(row, self._name))}
 
     def name_of(self, row: Row) -> str:
-        """For the files of one point."""
+        """Gives the name that the files of one point start with."""
         return f"{self._name}-{re.sub('[^A-Za-z0-9]+', '_', row.label)[:80].strip('_')}"
 
     def intervals(self) -> bars.Bars | None:
@@ -104,17 +102,13 @@ class Points:
             if not unit.startswith("padded_")
         )
         several = len({row.baseline for row in self._rows if row.speedup}) > 1
-        is_ok = all(row.status == "ok" for row in self._rows)
-        shown = [
-            "point",
-            *(["status"] if not is_ok else []),
-            "verdict",
-            "search",
-            "parity",
-            *(["baseline"] if several else []),
-            "speedup",
-            "speedup_low",
-        ]
+        shown = ["point"]
+        if any(row.status != "ok" for row in self._rows):
+            shown.append("status")
+        shown += ["verdict", "search", "parity"]
+        if several:
+            shown.append("baseline")
+        shown += ["speedup", "speedup_low"]
         lines = [
             self._summaries[row] | settings | self._judgement(row)
             for row, settings in zip(self._rows, records.settings(self._rows), strict=True)
@@ -172,7 +166,7 @@ class Points:
         return Table(f"{self._name}-parity", "summary", lines, shown)
 
     def evidence(self) -> Table:
-        """What sets a point apart comes first."""
+        """Tabulates what was seen of each switch. What sets a point apart comes first."""
         lines: dict[bool, list[Record]] = {True: [], False: []}
         for row in self._rows:
             for name, seen in row.evidence.items():
@@ -199,7 +193,7 @@ class Points:
         return Table(f"{self._name}-overheads", "summary", lines)
 
     def settings(self) -> Table:
-        """Empty where none varies."""
+        """Tabulates the settings that vary. The table is empty where none does."""
         lines = [
             {"point": row.label} | own
             for row, own in zip(self._rows, records.settings(self._rows), strict=True)

@@ -1,4 +1,4 @@
-"""A page's tables and pictures of profiles."""
+"""Builds a page's tables and pictures of profiles."""
 
 from stepbench.analysis.advice.cures import Advice
 from stepbench.analysis.breakdown import Breakdown, tuned_by_solution
@@ -12,7 +12,7 @@ from stepbench.report.pages.table import Cell, Table
 DETAILED_POINTS = 100
 """In all, a page gives about this many points their kernels and diffs. The whole tables have every one."""
 KERNEL_ROWS = 6000
-"""For all of a page's tables of kernels together, so that it opens at once. Their downloads have the rest."""
+"""A page's kernel tables share this many rows, so that it opens at once. Their downloads have the rest."""
 _FIRST = 12
 _TIMES = ("before_ms", "after_ms", "change_ms")
 

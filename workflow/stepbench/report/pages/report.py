@@ -23,7 +23,7 @@ from stepbench.store import Attempt, Store
 from stepbench.store.masking import masked
 
 LARGEST_DOWNLOAD_BYTES = 8 * 2**20
-"""Packed. A larger table would keep the page from being mailed."""
+"""The limit on a table's packed size. A larger table would keep the page from being mailed."""
 _QUESTIONS = {r"-(scaling|overlap|memory-\d+)\.svg$": "faster", r"-ladder\.svg$": "file only", "": "further"}
 
 
@@ -32,7 +32,7 @@ class Section(NamedTuple):
     findings: Findings
     points: Points
     pictures: dict[str, list[tuple[str, str]]]
-    """By the question that they answer: captions and addresses."""
+    """Holds each picture's caption and address, by the question that it answers."""
 
 
 def write(
@@ -42,7 +42,7 @@ def write(
     plotted: int,
     pending: int,
 ) -> None:
-    """`plots` has each experiment's files, with their captions. The first `plotted` have all of theirs."""
+    """Writes the page. `plots` has each experiment's files and captions; the first `plotted` have all."""
     cards = [
         (job, last)
         for job in progress.jobs.values()
@@ -97,7 +97,7 @@ def _pictures(drawn: dict[Path, str]) -> dict[str, list[tuple[str, str]]]:
 
 
 def _downloads(store: Store) -> list[tuple[str, str, Download | None]]:
-    """Each whole table's name, what a row stands for, and the file unless it is too large."""
+    """Gives each whole table's name, what a row stands for, and the file unless it is too large."""
     files = layouts().files
     texts = {name: (store.root / "tables" / f"{name}.csv").read_bytes() for name in files}
     texts["columns"] = as_csv(
@@ -131,7 +131,7 @@ def _cards(cards: list[tuple[Job, Attempt]]) -> Table:
 
 
 def _datasets(plan: Plan, store: Store) -> list[tuple[FeatureSet, list[Shard]]]:
-    """Those whose features are here, whole."""
+    """Gives the datasets whose features are all in this store, with their shards."""
     found = []
     for features in plan.features.values():
         parts = (whole_shard(part_folder(store.features(features.name), n)) for n in range(features.parts))

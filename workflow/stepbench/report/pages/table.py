@@ -1,4 +1,4 @@
-"""A table of a page. It downloads its records whole, and shows some of their columns."""
+"""Defines a page's table, which shows some columns of its records and offers them whole as a download."""
 
 import base64
 import gzip
@@ -28,11 +28,11 @@ _FIGURES: dict[str, Callable[[Any], str]] = {
     "relative error": "{:.2g}".format,
     "± ms": numbers.signed,
 }
-"""By unit. Any other is a plain number."""
+"""Formats figures by their unit. One of any other unit is a plain number."""
 
 
 class Cell(NamedTuple):
-    """It stands in a record for a value that the page shows with more."""
+    """Wraps a value of a record that the page shows with its own text, notes, a tag or a link."""
 
     value: Any
     text: str = ""
@@ -47,7 +47,7 @@ class Download(NamedTuple):
 
     @classmethod
     def of(cls, name: str, csv: bytes) -> "Download":
-        """The page's script unpacks a large one on its way out. Excel needs the mark to read UTF-8."""
+        """Embeds a CSV, with the BOM that Excel needs. The page's script unpacks a large, gzipped one."""
         marked, kind = b"\xef\xbb\xbf" + csv, "text/csv"
         if is_large := len(marked) > _PLAIN_BYTES:
             marked, kind = gzip.compress(marked, 5, mtime=0), "application/gzip"
@@ -63,11 +63,11 @@ class Table:
     layout: str
     records: list[Record]
     shown: Sequence[str] = ()
-    """By default all columns. One that is empty throughout is left out."""
+    """The columns to show, by default all. One that is empty throughout is left out."""
     first: int | None = None
-    """The rows that are shown until the reader asks for the rest."""
+    """The number of rows that are shown until the reader asks for the rest."""
     most: int | None = None
-    """The rows that the page holds outside the download."""
+    """The most rows that the page holds outside the download."""
 
     @cached_property
     def header(self) -> list[str]:

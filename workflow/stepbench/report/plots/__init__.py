@@ -1,1 +1,1 @@
-"""The pictures that matplotlib draws."""
+"""Draws the pictures that need matplotlib."""

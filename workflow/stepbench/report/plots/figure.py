@@ -1,4 +1,4 @@
-"""The look of all plots, and how they are saved."""
+"""Sets the look of all plots, and saves them."""
 
 import io
 import textwrap
@@ -22,7 +22,7 @@ COLOURS = [
 GREY = "#999999"
 MAX_BARS = 20
 _WIDTH = 4.6
-"""In inches, as all lengths here. At a phone's width its text is still 11 pixels high."""
+"""A plot's width in inches, as all lengths here. At a phone's width its text is still 11 pixels high."""
 _LINE = 0.18
 
 
@@ -41,7 +41,7 @@ class Plot:
 
 
 class Canvas:
-    """Panels one above the other, and a legend below. Fixed margins take half the time of a layout engine."""
+    """Stacks panels above a legend. Its fixed margins take half the time of a layout engine."""
 
     bar = 1.0
 
@@ -71,7 +71,7 @@ class Canvas:
     def of_bars(
         cls, rows: list[str], labels: Sequence[str] = (), columns: int = 1, thickness: float = 0.2
     ) -> "Canvas":
-        """Row n has its label above a bar that is centred on n, and is `bar` high."""
+        """Makes a canvas whose row n has its label above a bar that is centred on n and is `bar` high."""
         texts = [wrapped(label, 48) for label in rows]
         pitch = thickness + 0.12 + _LINE * max(text.count("\n") + 1 for text in texts)
         sheet = cls(len(rows) * pitch, labels, columns=columns, left=0.15)

@@ -1,4 +1,4 @@
-"""The plots that profiles give."""
+"""Draws the plots of profiles."""
 
 from collections.abc import Iterator
 
@@ -44,7 +44,7 @@ def categories(rows: list[Row]) -> Iterator[Plot]:
 
 
 def products(rows: list[Row]) -> Iterator[Plot]:
-    """Of the recommended point, or else of the first that has one."""
+    """Draws the roofline plot of the recommended point, or else of the first point that has one."""
     advised = (
         (row, of_a_point(row)) for row in sorted(rows, key=lambda row: not row.recommended) if row.profiles
     )

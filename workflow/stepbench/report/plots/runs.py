@@ -1,4 +1,4 @@
-"""An experiment's plots."""
+"""Draws an experiment's plots."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
