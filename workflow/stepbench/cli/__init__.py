@@ -290,7 +290,7 @@ def _effort(repeats: str | None, budget: str | None) -> dict[str, object]:
 
 
 def _plans_for_slurm(profile: str | None) -> bool:
-    """A run's id holds the place where it runs."""
+    """Says whether to plan for Slurm, which matters since a run's id depends on where it runs."""
     if profile:
         return "slurm" in profile
     with suppress(Damaged):
@@ -305,7 +305,7 @@ def _joined(writes: list[str] | None) -> str:
 
 
 def _run_made(name: str, config: dict[str, object], results: Path | None) -> None:
-    """The config is written only once no other sweep can be using the one that it replaces."""
+    """Saves a generated config and runs it. It locks first, as another sweep may use the old config."""
     from stepbench.plan import generated_config
 
     results_folder.choose(results)

@@ -1,4 +1,4 @@
-"""What has changed for the points that an earlier sweep measured, and that are to be measured again."""
+"""Says what has changed for the points that an earlier sweep measured, and that are to be measured again."""
 
 from collections.abc import Iterator
 from contextlib import suppress

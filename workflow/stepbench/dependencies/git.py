@@ -17,7 +17,7 @@ _OF_ANOTHER_REPOSITORY = (
     "GIT_OBJECT_DIRECTORY",
     "GIT_COMMON_DIR",
 )
-"""A hook of git's has them set."""
+"""These are unset for our calls, since a git hook has them set for its own repository."""
 
 
 def ask(folder: Path | str, *arguments: str) -> str:
@@ -54,7 +54,7 @@ def find(folder: Path, revision: str) -> Checkout:
 
 @functools.cache
 def tracked(checkout: Checkout) -> frozenset[Path]:
-    """The files for which the commit stands: those that git tracked then, and those that it tracks now."""
+    """Gives the files for which a commit stands: those that git tracked then, and those it tracks now."""
     root = checkout.working_tree
     then = listed(root, "ls-tree", "-r", "--name-only", checkout.commit)
     own = frozenset(Path(root, name) for name in (*then, *listed(root, "ls-files")))
@@ -62,7 +62,7 @@ def tracked(checkout: Checkout) -> frozenset[Path]:
 
 
 def submodules(checkout: Checkout) -> Iterator[Checkout]:
-    """Those that the working tree has, each at the commit that was pinned."""
+    """Yields the submodules that the working tree has, each at the commit that was pinned."""
     for entry in listed(checkout.working_tree, "ls-tree", "-r", checkout.commit):
         (mode, _, pinned), name = entry.partition("\t")[0].split(), entry.partition("\t")[2]
         if mode == _SUBMODULE and (folder := Path(checkout.working_tree, name)).joinpath(".git").exists():

@@ -23,7 +23,7 @@ Record = TypeVar("Record", bound=records.Stored)
 
 
 class DependencyIndex:
-    """It looks at each file once, so it serves for one moment."""
+    """Finds which of the runs' files have changed. It looks at each once, so it serves for one moment."""
 
     def __init__(self, store: Store, folder: Path) -> None:
         self._root, self._folder = store.dependencies, folder
@@ -40,11 +40,11 @@ class DependencyIndex:
         return digest([origin, sorted(recorded), now]) if recorded else origin
 
     def changes(self, point: Point, shell: dict[str, str]) -> list[str]:
-        """The files and variables that are no longer as the point's runs found them."""
+        """Lists the files and variables that are no longer as the point's runs found them."""
         return self._changed(self._recorded(point.origin).get(point.id, []), shell)
 
     def read_by(self, point: Point) -> dict[str, str]:
-        """The files that its runs read, each with what stands for its content at the time."""
+        """Gives the files that a point's runs read, each with what stood for its content at the time."""
         entries = self._recorded(point.origin).get(point.id, []) if point.origin else []
         return {
             name: then.digest[:12] or (f"{then.size:,} bytes" if then.size >= 0 else "missing")
@@ -77,7 +77,7 @@ class DependencyIndex:
         return {name for entry in entries if entry for name in entry.paths}
 
     def _recorded(self, origin: str) -> dict[str, list[Dependencies]]:
-        """A damaged record stands for something that has changed, so its point is measured again."""
+        """Loads the records by point. A damaged one counts as a change, so its point is measured again."""
         found: dict[str, list[Dependencies]] = {}
         for path, whole in _entries(self._root / origin, Dependencies).items():
             entry = whole or Dependencies(path.name.partition("-")[0], {f"the damaged {path}": "?"}, {})
@@ -113,7 +113,7 @@ def _digest(path: Path, state: FileState) -> str:
 
 
 def _keep(folder: Path, owner: str, entry: records.Stored) -> None:
-    """Named by its content, so that runs which read the same share one."""
+    """Saves a record under a name made from its content, so that runs which read the same share one."""
     if not _loaded(path := folder / f"{owner}-{digest(msgspec.to_builtins(entry))}.json", type(entry)):
         records.save(path, entry)
 

@@ -1,4 +1,4 @@
-"""Which files one launch of a user's program read and wrote."""
+"""Finds which files one launch of a user's program read and wrote."""
 
 import glob
 import os
@@ -20,9 +20,9 @@ _SYSTEM = ("/etc", "/run", "/var", "/lib", "/lib64", "/bin", "/sbin", "/usr/bin"
 _TEMPORARY = re.compile(r"stepbench-|torchinductor_|torchelastic_|pymp-")
 _WORD = re.compile(r"[\w.~+@/-]{1,255}")
 _BESIDE_THE_SCRIPT = re.compile(r"""(?:\$\w+|[})])"?/([\w./-]{1,255}\.(?:sh|bash|env))\b""")
-"""As in `. "$(dirname "$0")/vars.sh"`."""
+"""Matches a file named from the script's own folder, as in `. "$(dirname "$0")/vars.sh"`."""
 _SOURCED = re.compile(r"""(?m)(?:^|[\s;&|])(?:\.|source)[ \t]+["']?([\w./-]{1,255})["']?(?=[\s;&|]|$)""")
-"""Such a file counts even while it is missing, as in `[ -f local.cfg ] && . ./local.cfg`."""
+"""Matches a sourced file, which counts even while missing, as in `[ -f local.cfg ] && . ./local.cfg`."""
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _IS_PYTHON = re.compile(r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed)(\s|$)|\.py\b")
 _LARGEST_SCRIPT_BYTES = 2**18
@@ -31,16 +31,16 @@ _NEAR = 2
 
 @dataclass
 class Reads:
-    """By their paths from the config's folder."""
+    """Holds the files that a launch read and wrote, by their paths from the config's folder."""
 
     seen: dict[str, tuple[int, int] | None] = field(default_factory=dict)
-    """The size and modification time at the first read. None for a file that the command only names."""
+    """Gives each file's size and modification time at first read, or None if the command only names it."""
     opened: set[Path] = field(default_factory=set)
-    """All that it read or names, watched or not, by their whole paths."""
+    """Holds all files that it read or names, watched or not, by their whole paths."""
     wrote: set[str] = field(default_factory=set)
     warnings: list[str] = field(default_factory=list)
     missed: str = ""
-    """Why `python` had no effect."""
+    """Says why the setting `python` had no effect."""
 
 
 class _Note(NamedTuple):
@@ -51,7 +51,7 @@ class _Note(NamedTuple):
 
 
 def take(request: Request, layers: Layers | None) -> Reads:
-    """It removes the processes' notes, whose paths are not masked. `layers` hold what the run saw."""
+    """Reads and removes the processes' notes, whose paths are not masked. `layers` hold what the run saw."""
     found, places, taken = Reads(), _Places(request), _take_notes(Path(request.folder))
     kinds, point = {note.kind for note in taken}, request.point
     tracked = git.tracked(point.checkout) if point.checkout else frozenset()
@@ -96,7 +96,7 @@ def _take_notes(folder: Path) -> list[_Note]:
 
 
 def _is_of_a_real_file(note: _Note, layers: Layers) -> bool:
-    """What a run wrote into its view has gone with it. It may have read the original before that."""
+    """Says whether a note is of a real file. What a run wrote into its view is gone, unlike the original."""
     if note.kind not in (notes.READ, notes.WROTE):
         return True
     if note.kind == notes.READ:
@@ -112,6 +112,8 @@ def _is_of_a_real_file(note: _Note, layers: Layers) -> bool:
 
 
 class _Places:
+    """Decides which of the files that a run opened are watched, and by which path they are stored."""
+
     def __init__(self, request: Request) -> None:
         results = Path(request.results)
         self.cwd, self._is_remote = Path(request.cwd).resolve(), request.point.is_remote
@@ -119,7 +121,7 @@ class _Places:
         self._temporary = Path(tempfile.gettempdir())
 
     def name(self, path: Path) -> str:
-        """What lies near the config is taken to move with it."""
+        """Gives the path to store: relative near the config, as such files are taken to move with it."""
         relative = os.path.relpath(path, self.cwd)
         steps_up = Path(relative).parts.count("..")
         return relative if steps_up <= min(_NEAR, max(0, len(self.cwd.parts) - 2)) else str(path)
@@ -145,21 +147,21 @@ class _Places:
         return self.is_shared(path) and not is_system
 
     def is_shared(self, path: Path) -> bool:
-        """Planning cannot see another machine's own disks."""
+        """Says whether planning can see a file, which it cannot on another machine's own disks."""
         with suppress(OSError):
             return not self._is_remote or path.stat().st_dev == self.cwd.stat().st_dev
         return False
 
 
 def _metadata(package: Path) -> list[Path]:
-    """It stands for an installed package. Where the distribution has another name, the top file does."""
+    """Gives an installed package's METADATA, or its top file where the distribution has another name."""
     pattern = f"{glob.escape(package.name.removesuffix('.py'))}-[0-9]*.dist-info/METADATA"
     tops = (file for file in (package, package / "__init__.py") if file.suffix == ".py" and file.is_file())
     return [] if package.name == "stepbench" else list(package.parent.glob(pattern)) or list(tops)
 
 
 def _named(argv: list[str], cwd: Path) -> list[Path]:
-    """The files that the arguments name, and that the shell scripts among them name in turn."""
+    """Lists the files that the arguments name, and that the shell scripts among them name in turn."""
     found: dict[Path, None] = {}
     words = [word for text in argv for word in (text, text.partition("=")[2], *_WORD.findall(text))]
     for word in words:

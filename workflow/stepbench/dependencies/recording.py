@@ -14,13 +14,13 @@ from stepbench.store.masking import Secrets
 from stepbench.worker.attach.file_reads import SOURCES
 
 _SAVED_STATE = re.compile(r"(?i)ckpt|checkpoint|\.(pth?|safetensors|distcp)$")
-"""Torch and safetensors write these from compiled code, which Python does not see."""
+"""Matches checkpoints, which torch and safetensors write from compiled code that Python does not see."""
 
 
 def record(
     store: Store, request: Request, found: Reads, outcome: Outcome, started_ns: int, earlier: list[Result]
 ) -> None:
-    """It raises if a file was edited under the point's runs. `earlier` has the sweep's results so far."""
+    """Records a launch's files, or raises if one was edited under its runs. `earlier` has results so far."""
     point = request.point
     if not point.origin or request.job.profiler:
         return

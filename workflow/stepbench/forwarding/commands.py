@@ -1,4 +1,4 @@
-"""Shows of a command its programs, its flags' names, its numbers, and what sets it apart from the others."""
+"""Masks a command, except for its programs, flag names, numbers and what sets it apart from the others."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -24,26 +24,26 @@ _NOT_A_LOGIN = re.compile(
     r"(?i)(max|min|num|per|pad|eos|bos|sort|text|label)[-_]|[-_](len|length|size|budget)"
 )
 _LOOKS_SECRET = re.compile(r"^[\w.@-]+:(?!//|\d+$)\S+$|://[^/\s]*@|\?\S*=")
-"""A login such as `me:swordfish`, or an address with a login or a query."""
+"""Matches a login such as `me:swordfish`, or an address with a login or a query."""
 _PART = re.compile(r"""[^\s,;=()'"\[\]{}&]++(?![=(])""")
-"""Of a value that holds several, as in `lr=1,db=mine`."""
+"""Matches each part of a value that holds several, as in `lr=1,db=mine`."""
 
 
 class Value(NamedTuple):
     name: str
-    """Of the flag, the variable or the setting that it is given to, if any."""
+    """Names the flag, the variable or the setting that the value is given to, if any."""
     text: str
 
     @property
     def is_plain(self) -> bool:
-        """It may be shown even where all points have it."""
+        """Says whether it may be shown even where all points have it."""
         return bool(
             _SAYS_NOTHING.fullmatch(self.text) or (_NUMBERS.fullmatch(self.text) and not self.is_secret)
         )
 
     @property
     def is_secret(self) -> bool:
-        """It may not be shown even where it sets a point apart."""
+        """Says whether it must be masked even where it sets a point apart."""
         is_for_a_login = _LOGIN_NAME.fullmatch(self.name) and not _NOT_A_LOGIN.search(self.name)
         if _NUMBERS.fullmatch(self.text):
             is_a_pin = is_for_a_login and re.fullmatch(r"\d{4,}", self.text)
@@ -54,7 +54,7 @@ class Value(NamedTuple):
 
 
 Piece = str | Value
-"""Of a word. A string is always shown."""
+"""Is one piece of a command's word. A string is always shown, and a `Value` may be masked."""
 
 
 class Disclosure:
@@ -64,7 +64,7 @@ class Disclosure:
         self._telling: set[Value] = set()
         self._seen: set[Value] = set()
         self._shared_parts: set[str] = set()
-        """What all points have inside the values that set them apart."""
+        """Holds what all points have inside the values that set them apart."""
         self.add(by_point)
 
     def add(self, by_point: Iterable[Iterable[Value]]) -> None:
@@ -80,7 +80,7 @@ class Disclosure:
         return value.is_plain or (value in self._telling and not value.is_secret)
 
     def withheld(self) -> set[str]:
-        """The texts that are shown nowhere."""
+        """Gives the texts that are shown nowhere."""
         shown = {each.text for each in self._seen if self.shows(each)}
         return {each.text for each in self._seen} - shown | self._shared_parts
 
@@ -101,14 +101,14 @@ def values_of(argv: Sequence[str]) -> list[Value]:
 
 
 def shown_lines(lines: Sequence[str]) -> list[str]:
-    """For commands that are compared with each other, each as it is typed into a shell."""
+    """Masks commands that are compared with each other. Each is given as it is typed into a shell."""
     parsed = [_line(each) for each in lines]
     disclosure = Disclosure([each for each in pieces if isinstance(each, Value)] for pieces in parsed)
     return [disclosure.word(pieces) for pieces in parsed]
 
 
 def _words(argv: Sequence[str]) -> Iterator[list[Piece]]:
-    """The pieces of each word."""
+    """Yields the pieces of each word."""
     program, flag, has_script = "", "", False
     for word in argv:
         assigned = _ASSIGNMENT.fullmatch(word)
@@ -127,10 +127,8 @@ def _words(argv: Sequence[str]) -> Iterator[list[Piece]]:
         elif re.match(r"-[a-zA-Z]", word):  # The value is attached, as in `-pSECRET`.
             yield [word[:2], Value(word[:2], word[2:])]
         elif (is_a_script or not program or _LAUNCHER.fullmatch(word)) and _PROGRAM.fullmatch(word):
-            program, has_script = (
-                word if "python" in word else program or word,
-                has_script or bool(is_a_script),
-            )
+            program = word if "python" in word else program or word
+            has_script = has_script or bool(is_a_script)
             yield [word]
         else:
             program = program or word
@@ -139,7 +137,7 @@ def _words(argv: Sequence[str]) -> Iterator[list[Piece]]:
 
 
 def _line(text: str) -> list[Piece]:
-    """A shell's line. Each command in it begins with a program."""
+    """Splits a shell's line into pieces. Each command in it begins with a program."""
     parts, pieces, start = _SHELL_WORD.split(text), list[Piece](), 1
     pieces.append(parts[0])
     for end in range(2, len(parts), 2):
@@ -151,7 +149,7 @@ def _line(text: str) -> list[Piece]:
 
 
 def _is_random(text: str) -> bool:
-    """A model's name, such as `resnet50x4d16`, is short and has no capitals."""
+    """Says whether a text looks like a random key. A name like `resnet50x4d16` is short and lower-case."""
     for word in re.findall(r"[a-zA-Z\d]{12,}", text):
         is_mixed = re.search(r"\d", word) and re.search(r"[a-zA-Z]", word)
         if is_mixed and (
@@ -162,6 +160,6 @@ def _is_random(text: str) -> bool:
 
 
 def _unquoted(name: str, text: str) -> Value:
-    """Inside a shell's line a value may stand in quotes, which are no part of it."""
+    """Makes a value without the quotes that it may have inside a shell's line."""
     is_quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" and " " not in text
     return Value(name, text[1:-1] if is_quoted else text)

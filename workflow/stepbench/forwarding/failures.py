@@ -1,4 +1,4 @@
-"""Shows of a failure its exception and frames, without the values that the run was given or has read."""
+"""Shows a failure's exception and frames, without the values that the run was given or has read."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -28,14 +28,14 @@ _IN_A_FILE = re.compile(
     | ^[ \t]*-[ ]([^\n]+) | password[ ]+(\S+)""",
     re.VERBOSE,
 )
-"""A value in YAML, JSON, TOML, an INI file, a `.env` or a `.netrc`. A key is left readable."""
+"""Matches a value in YAML, JSON, TOML, an INI file, a `.env` or a `.netrc`. A key is left readable."""
 _CONSTANT = re.compile(r"""(?m)^[ \t]*(?:[A-Z_\d]+[ ]*=|["']\w+["']:)[ ]*["']([^"'\s]+)["']""")
-"""In a Python file that holds settings."""
+"""Matches a string constant in a Python file that holds settings."""
 _SEPARATORS = re.compile(r"""[\s:;,@=&?"'\[\]{}]+""")
 
 
 def excerpt(lines: list[str], hide: Hide) -> list[str]:
-    """The tracebacks in a log, without their lines of source. Nothing else that was printed is kept."""
+    """Gives the tracebacks in a log, without their lines of source. Nothing else that was printed is kept."""
     kept, follows_a_frame = [], False
     for line in (each.rstrip() for each in lines):
         if _OPENING.fullmatch(line) or _FRAME.fullmatch(line):
@@ -56,7 +56,7 @@ def with_masked_message(reason: str, hide: Hide) -> str:
 
 
 def hiding_values(values: Iterable[Value], files: Iterable[Path] = ()) -> Hide:
-    """Masks the values, their parts, and the values in those files."""
+    """Gives a function that masks the values, their parts, and the values in those files."""
     texts: set[str] = set()
     for value in (*values, *(each for file in list(files)[:_MOST_FILES] for each in _values_in(file))):
         if not value.is_plain:
@@ -69,7 +69,7 @@ def hiding_values(values: Iterable[Value], files: Iterable[Path] = ()) -> Hide:
 
 
 def _parts(text: str) -> list[str]:
-    """A program may print only the password of a login, or only the path of an address."""
+    """Splits a value, since a program may print only the password of a login or the path of an address."""
     parts = _SEPARATORS.split(text)
     if "://" in text:
         parts += text.partition("://")[2].split("/", 1) + text.split("/")[-1:]
@@ -78,7 +78,7 @@ def _parts(text: str) -> list[str]:
 
 
 def _without_a_cut_end(text: str, values: set[str]) -> str:
-    """A message may have been shortened in the middle of a value."""
+    """Masks the start of a value, where a message was shortened in the middle of it."""
     for cut in re.findall(r"""([^\s"'=(]{8,}?)(?:\.\.\.|…|$)""", text):
         if any(value.startswith(cut) for value in values):
             text = hiding([cut])(text)
@@ -111,7 +111,7 @@ def _values_in(file: Path) -> Iterator[Value]:
 
 
 def _scalars(node: yaml.Node, visited: set[int]) -> Iterator[str]:
-    """Without the keys. An anchor can make a node turn up many times, or inside itself."""
+    """Yields a YAML node's values, without keys. An anchor can repeat a node, even inside itself."""
     if id(node) in visited:
         return
     visited.add(id(node))

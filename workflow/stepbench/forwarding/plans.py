@@ -22,7 +22,7 @@ class Forwarding:
         self._hide_in_message = failures.hiding_values(Value("", each) for each in withheld)
 
     def plan(self) -> Plan:
-        """It changes the labels of the plan that it was given, which must be a copy."""
+        """Gives the masked plan. It changes the labels of the plan it was given, which must be a copy."""
         plan = self._plan
         names = {each.argv[0] for each in plan.points.values() if each.argv}
         if any(name in plan.title for name in names):
@@ -39,7 +39,7 @@ class Forwarding:
         return replace(plan, points={key: self._point(each) for key, each in plan.points.items()})
 
     def result(self, result: Result, point_id: str) -> Result:
-        """Of the log's lines, it keeps only the exception and its frames."""
+        """Gives a masked copy of a result. Of the log, it keeps only the exception and its frames."""
         point = self._plan.points[point_id]
         return replace(
             result,
@@ -50,7 +50,7 @@ class Forwarding:
         )
 
     def _label(self, label: str) -> str:
-        """One that was made from settings holds their values. A variant's name is the user's own choice."""
+        """Masks the values in a label made from settings. A variant's name is the user's own choice."""
         return self._hide_in_label(label) if "=" in label else label
 
     def _point(self, point: Point) -> Point:
@@ -72,7 +72,7 @@ class Forwarding:
 
 
 def values_given_to(point: Point) -> Iterator[Value]:
-    """In its command, its variables and the settings that are the user's own."""
+    """Yields the values in a point's command, its variables and the settings that are the user's own."""
     found: list[Value] = []
 
     def note(value: Value) -> str:

@@ -1,4 +1,4 @@
-"""How a failure that is no bug reaches the terminal."""
+"""Shows a failure that is no bug as a plain message on the terminal."""
 
 import sys
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""One profiler pass on one node: picks the tool, wraps each rank, and keeps the raw files."""
+"""Handles one profiler pass on one node: picks the tool, wraps each rank, and keeps the raw files."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from stepbench.worker.protocol import WORKER_REQUEST
 class Capture:
     profiler: str
     why: str
-    """What `auto` took, and why."""
+    """Says which profiler `auto` took, and why."""
     request: Request
     scratch: Path
     """The tools write here, since they would expand a % in the attempt's path, or split it at a space."""

@@ -11,7 +11,7 @@ from stepbench.records import Checkout
 
 
 def lay_over(checkout: Checkout, layers: Layers) -> None:
-    """Only the view changes. Git works in a folder of ours, and its files then move into the top layer."""
+    """Moves a commit's files into the view's top layer. Git works in our folder, so only the view changes."""
     tree = checkout.working_tree
     for name in git.listed(tree, "ls-files"):
         if not Path(tree, name, ".git").exists():  # A submodule's files are replaced in their turn.
@@ -39,7 +39,7 @@ def _hide_with_emptied_folders(path: Path, tree: Path, layers: Layers) -> None:
 
 
 def _check_out(checkout: Checkout, root: Path) -> None:
-    """It borrows the repository's objects. `git worktree` would leave its entries there."""
+    """Checks a commit out with the repository's objects. `git worktree` would leave its entries there."""
     tree, commit = Path(checkout.working_tree), checkout.commit
     git.ask(root, "init", "--quiet", "--template=", *(["--object-format=sha256"] if len(commit) > 40 else []))
     common = tree / git.ask(tree, "rev-parse", "--git-common-dir")

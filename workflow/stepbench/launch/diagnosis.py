@@ -1,4 +1,4 @@
-"""Why a run failed: a status, a reason and the telling lines of its log."""
+"""Finds why a run failed: a status, a reason and the telling lines of its log."""
 
 import re
 import signal
@@ -47,7 +47,7 @@ def diagnose(
 
 
 def telling(lines: list[str]) -> list[str]:
-    """The end of the log, after any errors that later output pushed out of it."""
+    """Gives the end of the log, after any errors that later output pushed out of it."""
     earlier = [line for line in lines[:-_LINES_SHOWN] if _ERROR.search(line) or OUT_OF_MEMORY.search(line)]
     return [*earlier[-5:], *lines[-_LINES_SHOWN:]]
 
@@ -80,18 +80,18 @@ def _from_outside(ending: Ending, lines: list[str], timeout_s: float) -> Failure
 
 
 def _as_an_error(line: str) -> str:
-    """What follows an exception's name is known to be the program's own text, and is masked."""
+    """Words a line as an exception, since the text after an exception's name is masked as the program's."""
     return line if re.match(r"(\[rank\d+\]: )?[\w.]*(Error|Exception)\b", line) else f"MemoryError: {line}"
 
 
 def _signal(ending: Ending, lines: list[str]) -> int:
-    """Shells report a child's signal as 128 plus its number."""
+    """Gives the signal that ended a run. Shells report a child's signal as 128 plus its number."""
     if ending.code == 1:
         return _passed_on(lines)
     return -ending.code if ending.code < 0 else ending.code - 128
 
 
 def _passed_on(lines: list[str]) -> int:
-    """Launchers, and a Python that is still starting, end their output with the signal and exit with 1."""
+    """Reads the signal that a launcher, or a Python that is still starting, prints before it exits with 1."""
     found = _PASSED_ON.search("\n".join(line.rstrip() for line in lines[-2:]))
     return int(found[found.lastindex] if found.lastindex else signal.SIGINT) if found else 0

@@ -31,7 +31,7 @@ _PATIENCE_S = 600
 
 
 class ForkServerPool(Struct):
-    """Where servers listen, so that one job can use those that an earlier one started."""
+    """Says where fork servers listen, so that one job can use those that an earlier one started."""
 
     folder: str
     mark: str
@@ -39,21 +39,21 @@ class ForkServerPool(Struct):
 
 @contextmanager
 def fork_server_pool() -> Iterator[ForkServerPool]:
-    """Its servers end with this process, however that ends. Only this user can reach them."""
+    """Opens a fork server pool that only this user can reach. It ends however this process ends."""
     folder = tempfile.TemporaryDirectory(prefix="stepbench-", ignore_cleanup_errors=True)
     with folder, lifetime.reaper() as mark:
         yield ForkServerPool(folder.name, mark)
 
 
 class Forks:
-    """One server for each environment, since many variables act when a library is imported.
+    """Keeps one fork server for each environment, since many variables act when a library is imported.
 
     A server is known by its socket, whose date is the time at which it is to be replaced.
     """
 
     def __init__(self, home: ForkServerPool) -> None:
         self.cpu_s = 0.0
-        """Of the servers and their ranks that have ended, which this process's own accounts lack."""
+        """Adds up the CPU time of the servers and their ended ranks, which `os.times` does not count."""
         self.failed = False
         self._home = home
         self._started: dict[Path, subprocess.Popen[bytes]] = {}
@@ -78,7 +78,7 @@ class Forks:
         return spawn(launch, mark)
 
     def renew(self) -> None:
-        """Call only while no rank lives."""
+        """Stops the fork servers that are too old or too many. Call it only while no rank lives."""
         addresses = sorted(Path(self._home.folder).glob("*.socket"), key=lambda each: -each.stat().st_mtime)
         for place, address in enumerate(addresses):
             if place >= MOST_SERVERS or time.time() > address.stat().st_mtime:

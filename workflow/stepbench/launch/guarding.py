@@ -31,7 +31,7 @@ T = TypeVar("T")
 
 @dataclass
 class GuardLog:
-    """What the supervisors of one run on one host have noted."""
+    """Holds what the supervisors of one run on one host have noted."""
 
     has_begun: bool = False
     refusals: list[str] = field(default_factory=list)
@@ -40,12 +40,12 @@ class GuardLog:
 
 
 def is_guarded(point: Point) -> bool:
-    """A built-in workload runs none of the user's code, and writes only into the results."""
+    """Says whether a point runs under the guard. A built-in workload need not: it writes only results."""
     return programs.of(point).runs_users_code and EVERYTHING not in point.writes
 
 
 class RunView:
-    """The layers of one launch. They lie among the results, which every host can reach."""
+    """Holds the file layers that one launch sees. They lie among the results, which every host can reach."""
 
     def __init__(self, request: Request) -> None:
         self._request, point = request, request.point
@@ -96,7 +96,7 @@ class RunView:
 
 
 def policy(request: Request, env: Mapping[str, str], local: Path, ours: Iterable[Path]) -> Policy:
-    """For one run on this host. `ours` are further folders that were made for it."""
+    """Builds the guard's policy for one run on this host. `ours` are further folders made for that run."""
     given = [request.folder, request.features, *request.inputs.values()]
     if request.checkpoint:
         given.append(str(Path(request.checkpoint).parent))
@@ -113,7 +113,7 @@ def policy(request: Request, env: Mapping[str, str], local: Path, ours: Iterable
 
 
 def collect(local: Path) -> GuardLog:
-    """Call it once the run's processes have ended. It removes the temporary files that they left."""
+    """Reads the guard's journal and removes the run's temporary files. Call it once the run has ended."""
     journal = Journal(str(local))
     entries = list(dict.fromkeys(journal.news()))
     journal.close()
@@ -150,7 +150,7 @@ _policies: list[Policy] = []
 
 @contextmanager
 def at_commit(checkout: Checkout) -> Iterator[None]:
-    """Inside `call`: shows this process the working tree as it was at a commit."""
+    """Shows this process the working tree as it was at a commit. It works only inside `call`."""
     if not _policies:
         raise InputError("commit: it needs the guard on files, which does not work on this machine")
     usual = _policies[0]

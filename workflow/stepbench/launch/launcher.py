@@ -1,4 +1,4 @@
-"""Where a comparison runs: a request goes in, and an outcome comes out, whatever happens to the processes."""
+"""Launches a comparison's runs. Each request gets an outcome, whatever happens to the processes."""
 
 import os
 from contextlib import ExitStack
@@ -36,7 +36,7 @@ class Launched:
     outcome: Outcome
     nodes: list[NodeReport]
     was_killed: bool = False
-    """From outside, which says nothing of the point."""
+    """Says whether it was killed from outside, which says nothing of the point."""
     files: reads.Reads = field(default_factory=reads.Reads)
 
     @property
@@ -46,7 +46,7 @@ class Launched:
 
 
 class Launcher(ExitStack):
-    """It takes the devices of all its points at the first launch, and holds them until it is closed."""
+    """Runs launch groups. It holds all its points' devices from the first launch until it is closed."""
 
     def __init__(self, here: Machine, points: list[Point], servers: ForkServerPool | None = None) -> None:
         super().__init__()
@@ -56,7 +56,7 @@ class Launcher(ExitStack):
         self.callback(self._remote.close)
 
     def run(self, launch_group: LaunchGroup) -> list[Launched]:
-        """A run that cannot start from the data of an earlier launch is tried once more, without that."""
+        """Runs a launch group. If an earlier launch's data keeps a run from starting, it retries without."""
         if simulated := [each for each in map(_simulated, launch_group.requests) if each]:
             return simulated
         views = _views(launch_group)
@@ -127,7 +127,7 @@ def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) 
 def _mask_what_the_program_said(
     outcome: Outcome, point: Point, opened: set[Path], layers: Layers | None
 ) -> None:
-    """It is done at once, since only now are the run's variables and files at hand."""
+    """Masks the run's values in its messages now, since only now are its variables and files at hand."""
     variables = (Value(name, text) for name, text in os.environ.items())
     files = (Path(layers.find(os.path.realpath(path))[0]) if layers else path for path in sorted(opened))
     hide = failures.hiding_values([*variables, *values_given_to(point)], files)
@@ -140,7 +140,7 @@ def _mask_what_the_program_said(
 
 
 def _outcome(request: Request, nodes: list[NodeReport]) -> tuple[Outcome, bool]:
-    """Also says whether the run was killed from outside."""
+    """Builds a run's outcome from its nodes' reports, and says whether it was killed from outside."""
     point, folder = request.point, Path(request.folder)
     for periodic in folder.glob("*.safetensors"):
         periodic.unlink()

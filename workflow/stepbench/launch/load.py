@@ -1,4 +1,4 @@
-"""What other processes do with the cores while a run is measured."""
+"""Measures what other processes do with the cores while a run is measured."""
 
 import os
 import time
@@ -8,16 +8,16 @@ from typing import NamedTuple
 import psutil
 
 SHORTEST_S = 0.5
-"""The kernel counts in ticks of 10 ms."""
+"""A shorter span gives no figure, since the kernel counts in ticks of 10 ms."""
 PATIENCE_S = 8
 _SETTLING_S = 0.003
-"""For threads that were just told to stop, and the kernel's short chores, to leave the cores."""
+"""This long is allowed for threads that were just stopped, and short kernel chores, to leave the cores."""
 
 
 class Load(NamedTuple):
     seconds: float
     others_s: float
-    """Busy or stolen time of the cores that this process may use, less that of itself and its children."""
+    """Is the busy or stolen time of the cores this process may use, less its own and its children's."""
 
     @classmethod
     def now(cls, forked_s: float) -> "Load":
@@ -34,7 +34,7 @@ class Load(NamedTuple):
 
 
 class Neighbours:
-    """Between two turns all of our ranks are stopped, so any other task that wants a core is someone else's.
+    """Detects other busy processes. Between turns our ranks are stopped, so any runnable task is another's.
 
     Unlike a slow step, that sign does not depend on what a point does: its own stalls never show in it.
     """
@@ -52,7 +52,7 @@ class Neighbours:
         return False
 
     def wait(self, worked_s: float) -> bool:
-        """For a burst to pass. Gives whether they are still busy.
+        """Waits for a burst of other processes to pass, and says whether they are still busy.
 
         Work on a quiet machine earns the patience, so one that is always busy is waited for only once.
         """

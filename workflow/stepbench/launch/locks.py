@@ -1,4 +1,4 @@
-"""One run per GPU at a time, across all sweeps and users of a machine."""
+"""Allows one run per GPU at a time, across all sweeps and users of a machine."""
 
 import fcntl
 import os
@@ -9,12 +9,12 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 FOLDER = Path("/tmp")
-"""Not TMPDIR, which differs between users."""
+"""Holds the lock files. TMPDIR would not do, since it differs between users."""
 
 
 @contextmanager
 def holding(gpu_ids: list[str]) -> Iterator[None]:
-    """Waits for each. The kernel releases them however this process ends."""
+    """Waits for each GPU's lock, and holds it. The kernel releases them however this process ends."""
     with ExitStack() as held:
         for gpu in sorted(set(gpu_ids)):  # in one order, so that two runs cannot wait for each other
             lock = _open(FOLDER / f"stepbench-gpu-{re.sub(r'[^A-Za-z0-9.-]', '_', gpu)}.lock")
@@ -28,7 +28,7 @@ def holding(gpu_ids: list[str]) -> Iterator[None]:
 
 
 def _open(path: Path) -> int:
-    """For reading, which is all that /tmp allows on another user's file."""
+    """Opens a lock file for reading, which is all that /tmp allows on another user's file."""
     with suppress(FileExistsError):
         created = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
         os.fchmod(created, 0o444)

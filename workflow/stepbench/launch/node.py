@@ -1,4 +1,4 @@
-"""One machine's share of a comparison: it holds the GPUs, and runs one launch group after another."""
+"""Runs one machine's share of a comparison: it holds the GPUs, and runs one launch group after another."""
 
 import os
 import platform
@@ -34,31 +34,31 @@ _NO_SHORT_CUT = (
 
 
 class LaunchGroup(Struct):
-    """One run, or several that are loaded together and take turns."""
+    """Holds one run, or several that are loaded together and take turns."""
 
     requests: list[Request]
     host_mb: float = 0
-    """What they need together."""
+    """Gives the host memory that the runs need together."""
     node: int = 0
     address: str = ""
-    """The `host:port` at which several nodes meet."""
+    """Gives the `host:port` at which several nodes meet."""
 
 
 class NodeReport(Struct):
-    """Of one run."""
+    """Says how one run went on one node."""
 
     machine: Machine
     host: str
     ending: Ending = Ending()
     failure: Failure | None = None
-    """A cause that the node knows better than its ranks."""
+    """Holds a cause that the node knows better than its ranks."""
     profiler: str | None = None
     software: dict[str, str] = {}
     warnings: list[str] = []
     others_share: float | None = None
     shared_cache: bool = False
     was_loading: bool = False
-    """It ended before its first turn."""
+    """Says whether the run ended before its first turn."""
     guard: guarding.GuardLog = field(default_factory=guarding.GuardLog)
 
 
@@ -135,7 +135,8 @@ class Node(ExitStack):
         if capture:
             launches = {rank: capture.wrapped(launch, rank) for rank, launch in launches.items()}
             report.profiler, report.software = capture.profiler, capture.software
-            report.warnings += [capture.why] if capture.why else []
+            if capture.why:
+                report.warnings.append(capture.why)
         if any(sensors.is_in_use(machine.gpu_vendor or "", gpu) for gpu in self._devices(point)[1]):
             report.warnings.append("another process was using a GPU when the run began")
         # On a GPU, a rank caps its own allocator.

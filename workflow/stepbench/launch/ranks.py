@@ -1,4 +1,4 @@
-"""The environment that every kind of program starts from, and the guard around its processes."""
+"""Builds the environment that every kind of program starts from, and the guard around its processes."""
 
 import os
 import re
@@ -22,7 +22,7 @@ _OF_THE_SWEEP = ("STEPBENCH_RESULTS", "STEPBENCH_FOLDER", "STEPBENCH_WRITES")
 AFTER_IMPORT = re.compile(
     f"{_STALE_RANK.pattern}|{SCRATCH}|{GUARD}|{WORKER_REQUEST}|TORCHINDUCTOR_CACHE_DIR|TRITON_CACHE_DIR"
 )
-"""The variables that may be set once torch has been imported."""
+"""Matches the variables that may be set once torch has been imported."""
 
 
 def launches(

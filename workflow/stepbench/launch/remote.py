@@ -1,8 +1,8 @@
-"""Runs sittings on other machines, with one agent on each, started by srun or ssh.
+"""Runs launch groups on other machines, with one agent on each, started by srun or ssh.
 
 Run as a program, this module is the agent. It gets a brief on standard input and takes its GPUs. Then it
-answers each sitting with its reports, and says where it can be reached for the next. It stops its ranks when
-its input closes, which happens however the job dies.
+answers each launch group with its reports, and says where it can be reached for the next. It stops its ranks
+when its input closes, which happens however the job dies.
 """
 
 import os
@@ -34,12 +34,14 @@ from stepbench.store import Store
 _AGENT = [sys.executable, "-P", "-m", "stepbench.launch.remote"]
 _SSH = ["ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=30", "--"]
 _MARK = b"stepbench-agent: "
-"""A login script may print too."""
+"""Marks the agent's answers, since a login script may print too."""
 _OF_THIS_HOST = re.compile(r"(SSH|XDG|SLURM|DBUS)_.*|HOSTNAME|DISPLAY|TMPDIR")
 _GRACE_S = 30
 
 
 class _Brief(Struct):
+    """Holds what an agent is told once, as it starts."""
+
     points: list[Point]
     cwd: str
     env: dict[str, str]
@@ -53,12 +55,12 @@ class _Answer(Struct):
 
 class Remote:
     def __init__(self, here: Machine, points: list[Point]) -> None:
-        """`here` stands in for a silent node."""
+        """`here` is the machine that is reported for a node that gives no answer."""
         self._here, self._points = here, points
         self._agents: dict[str, _Agent] = {}
 
     def run(self, launch_group: LaunchGroup) -> list[list[NodeReport]]:
-        """By node: those of all nodes, or of those up to the first that failed."""
+        """Runs a launch group, and gives the reports by node: of all, or up to the first that failed."""
         try:
             commands = _commands(launch_group.requests[0].point)
             # In one order, so that two sweeps cannot each hold a node that the other waits for.
@@ -68,10 +70,8 @@ class Remote:
         except (Unsupported, _Silence) as error:
             self.close()
             return [self._failed(error, launch_group)]
-        agents, answers = (
-            [self._agents[host] for host in commands],
-            queue.Queue[tuple[int, list[NodeReport]]](),
-        )
+        agents = [self._agents[host] for host in commands]
+        answers = queue.Queue[tuple[int, list[NodeReport]]]()
         address = agents[0].address
         for node, agent in enumerate(agents):
             share = msgspec.structs.replace(launch_group, node=node, address=address)

@@ -1,4 +1,4 @@
-"""What a job asks of Slurm, and what Slurm's own commands say."""
+"""Words a job's request to Slurm, and reads what Slurm's own commands say."""
 
 import math
 import os
@@ -15,7 +15,7 @@ RESOURCES = (
     *("slurm_partition", "slurm_account", "constraint", "slurm_extra", "nodes", "tasks", "tasks_per_gpu"),
     *("mpi", "cpus_per_task", "gres", "mem_mb", "runtime"),
 )
-"""As snakemake-executor-plugin-slurm names them."""
+"""Lists a job's resources, as snakemake-executor-plugin-slurm names them."""
 _SPARE_MINUTES = 5
 _NO_SUCH_HARDWARE = re.compile(
     "node configuration is not available|Node count specification invalid|Invalid generic resource"
@@ -56,7 +56,7 @@ def resources(allocation: Allocation, nodes: int, minutes: int) -> dict[str, int
 
 
 def refusal(allocation: Allocation, nodes: int, minutes: int) -> str | None:
-    """Why the cluster has no such nodes. Any other objection, such as a wrong account, is an error."""
+    """Says why the cluster has no such nodes. Any other objection, such as a wrong account, is raised."""
     options = {
         "partition": allocation.partition,
         "account": allocation.account,
@@ -77,7 +77,7 @@ def refusal(allocation: Allocation, nodes: int, minutes: int) -> str | None:
 
 
 def has_gpus(partition: str | None) -> bool | None:
-    """Of the default partition, unless one is named. None away from the cluster."""
+    """Says whether a partition, or else the default one, has GPUs. It gives None away from the cluster."""
     if not shutil.which("sinfo"):
         return None
     offers = [row[0] for row in _of_partition(partition, "%G")]
@@ -85,7 +85,7 @@ def has_gpus(partition: str | None) -> bool | None:
 
 
 def node_commands(count: int) -> dict[str, list[str]]:
-    """By node of this job: what goes before a command to run it there, with all of the node."""
+    """Gives for each node of this job the prefix that runs a command there, with all of the node."""
     if "SLURM_JOB_ID" not in os.environ:
         raise InputError(
             "this run belongs on a Slurm partition; start the command under `salloc --exclusive`"
@@ -100,12 +100,12 @@ def node_commands(count: int) -> dict[str, list[str]]:
 
 
 def job_is_ending() -> bool:
-    """As when it is cancelled or pre-empted, which its ranks may feel before their launcher does."""
+    """Says whether this job is ending, as when cancelled or pre-empted. Its ranks may notice that first."""
     return "SLURM_JOB_ID" in os.environ and _of_this_job("%T") != "RUNNING"
 
 
 def _past_limits(partition: str | None, nodes: int, minutes: int) -> str | None:
-    """Unless EnforcePartLimits is set, Slurm takes a job past its partition's limits and never starts it."""
+    """Checks a partition's limits. Without EnforcePartLimits, Slurm takes such a job and never starts it."""
     for time_limit, sizes in _of_partition(partition, "%l %s")[:1]:
         if limit := re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", time_limit):
             days, hours, rest = (int(part or 0) for part in limit.groups())

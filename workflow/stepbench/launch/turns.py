@@ -1,4 +1,4 @@
-"""Gives the runs of a sitting their turns. Only one run is ever awake."""
+"""Gives the runs of a launch group their turns. Only one run is ever awake."""
 
 import random
 import time
@@ -8,7 +8,7 @@ from stepbench.processes.ranks import Ranks
 
 
 def take_turns(runs: list[Ranks], turns: int, seed: str, neighbours: Neighbours | None) -> None:
-    """Each waits for its first turn. After the last, each in turn gathers its evidence and ends.
+    """Interleaves runs that wait for their first turn. After the last, each gathers its evidence and ends.
 
     With `neighbours`, a burst of another process is waited out, and the cycle that met one is marked for all.
     """

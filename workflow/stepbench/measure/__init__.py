@@ -1,1 +1,1 @@
-"""A comparison's rounds and passes. What runs next is a pure function of the plan and the store."""
+"""Runs a comparison's rounds and passes. What runs next is a pure function of the plan and the store."""

@@ -1,4 +1,4 @@
-"""Which commit to measure next, on the way to the first that is slower."""
+"""Chooses by bisection which commit to measure next, on the way to the first that is slower."""
 
 import math
 from dataclasses import dataclass, field
@@ -14,16 +14,16 @@ _COARSEST = 0.1
 @dataclass
 class Bisection:
     parents: dict[str, list[str]]
-    """Of the commits that lead from the good one to the bad one, which is the last. Parents come first."""
+    """Gives the parents of each commit from the good one to the bad one, which is last. Parents go first."""
     found: dict[str, Finding] = field(default_factory=dict)
 
     def suspects(self) -> list[str]:
-        """The last is the earliest that is known to be slower."""
+        """Lists the commits that may be the first slower one. The last is the earliest known to be slower."""
         bits = self._suspected()
         return [commit for place, commit in enumerate(self.parents) if bits >> place & 1]
 
     def next(self) -> str | None:
-        """The one that halves the suspects best."""
+        """Gives the unmeasured commit that halves the suspects best, or None if none is left."""
         bits, open_ones = self._suspected(), [each for each in self.suspects()[:-1] if each not in self.found]
         count = bits.bit_count()
         return min(
@@ -31,7 +31,7 @@ class Bisection:
         )
 
     def last_good_before(self, commit: str, good: str) -> str:
-        """Its parent, unless that was passed over."""
+        """Gives the nearest ancestor that is no suspect: the parent, unless that was passed over."""
         suspects = set(self.suspects())
         while commit in suspects:
             commit = next(each for each in self.parents[commit] if each in self.parents or each == good)
@@ -45,7 +45,7 @@ class Bisection:
 
     @cached_property
     def _reach(self) -> dict[str, int]:
-        """Each commit and its ancestors, as a bit for each."""
+        """Gives for each commit a bit mask of itself and its ancestors."""
         reach: dict[str, int] = {}
         for place, (commit, parents) in enumerate(self.parents.items()):
             reach[commit] = 1 << place
@@ -55,12 +55,12 @@ class Bisection:
 
 
 def resolution(whole: Speedup) -> float:
-    """Fine enough for a quarter of the whole loss. A finer one would spend many rounds on good commits."""
+    """Gives a resolution of about a quarter of the whole loss. A finer one wastes rounds on good commits."""
     return max(whole.resolution, min(_COARSEST, round((1 - whole.ratio) / 4, 3)))
 
 
 def finding(speedup: Speedup, whole: Speedup) -> Finding:
-    """Both are against the good commit. An unsettled one is good if it clearly lacks half the loss."""
+    """Judges a commit against the good one. An unsettled one is good if it clearly lacks half the loss."""
     if speedup.low is None or speedup.high is None:
         return "passed over"
     if speedup.verdict == "slower" and speedup.ratio < 1 - speedup.resolution:

@@ -1,4 +1,4 @@
-"""How a round is run: its points in turns or one after the other, and for how many steps."""
+"""Decides how a round is run: its points in turns or one after the other, and for how many steps."""
 
 import math
 import statistics
@@ -9,7 +9,7 @@ from stepbench.readers.figures import DATA_WAIT_LIMIT
 from stepbench.records import Result
 
 WINDOW_S = 2.0
-"""What `steps: auto` gives the average point."""
+"""`steps: auto` gives the average point a timed window of this length."""
 LEAST_STEPS = 3
 TURN_S = 0.02
 GPU_TURN_S = 1.0
@@ -17,25 +17,25 @@ GPU_TURN_STEPS = 10
 """A turn starts with an idle GPU, so its first step cannot hide the host's work behind an earlier one."""
 DEVICE_SHARE = 0.9
 TOLERATED_BIAS = 0.25
-"""Of the resolution: how far turns may move a ratio. They may move a throughput by all of it."""
+"""Turns may move a ratio by this share of the resolution. They may move a throughput by all of it."""
 _BEYOND_DOUBT = 4
-"""Standard errors, which ten trials give only roughly."""
+"""A cost is beyond doubt at this many standard errors, which ten trials give only roughly."""
 _LONGER_ON_A_HINT = 4
 _MEDIAN_ERROR = 1.253 * 1.483
-"""A median's standard error, in median absolute deviations over the root of the count."""
+"""Gives a median's standard error, in median absolute deviations over the root of the count."""
 
 
 @dataclass(frozen=True)
 class InterleavePlan:
     together: list[Row] = field(default_factory=list)
-    """Those that take turns. The rest run alone."""
+    """Lists the points that take turns. The rest run alone."""
     turns: int = 0
     host_mb: float = 0
     why_not: str = ""
 
 
 def objection(rows: list[Row]) -> str:
-    """Why they cannot take turns, as far as it is known without a pilot."""
+    """Says why the points cannot take turns, as far as that is known without a pilot."""
     if not rows[0].effort.turns:
         return "`turns` is false"
     if not rows[0].program.has_worker:
@@ -47,7 +47,7 @@ def objection(rows: list[Row]) -> str:
 
 
 def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
-    """`steps` stands for `steps: auto`."""
+    """Decides which points of a round take turns, and how many. `steps` stands for `steps: auto`."""
     if len(rows) < 2 or (why := objection(rows)):
         return InterleavePlan(why_not=why if len(rows) > 1 else "")
     pilots = {row: pilot for row in rows if (pilot := row.pilot) and pilot.status == "ok"}
@@ -72,7 +72,7 @@ def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
 
 
 def step_count(rows: list[Row]) -> int | None:
-    """What `steps: auto` stands for in a comparison. Once a run is stored, its count stays."""
+    """Gives what `steps: auto` stands for in a comparison. Once a run is stored, its count stays."""
     rows = [row for row in rows if row.point.has_auto_steps]
     if runs := [result for row in rows for result in row.results if result.figures]:
         return int(max(runs, key=lambda result: result.started).settings["steps"])
@@ -84,7 +84,7 @@ def step_count(rows: list[Row]) -> int | None:
 
 
 def warm_turns(most: int, colds: list[list[float]], resolution: float) -> int:
-    """Few enough that cold starts, which cost some points more than others, decide nothing.
+    """Gives so few turns that cold starts, which cost some points more than others, decide nothing.
 
     `colds` has each point's trials of what a turn adds to its window, as a share. A noisy machine hints at
     such a cost by chance, and needs turns most. So only a cost beyond doubt may take nearly all of them away.
@@ -99,7 +99,7 @@ def warm_turns(most: int, colds: list[list[float]], resolution: float) -> int:
 
 
 def _bounds(trials: list[float], errors: float) -> tuple[float, float]:
-    """That many standard errors below and above the median."""
+    """Gives the bounds that lie `errors` standard errors below and above the median."""
     if len(trials) < 3:
         return 0, 0
     middle = statistics.median(trials)
@@ -114,7 +114,7 @@ def _cold_shares(pilot: Result, steps: int) -> list[float]:
 
 
 def _turns(row: Row, pilot: Result, steps: int) -> int:
-    """The most that leave each turn long enough."""
+    """Gives the largest number of turns that leaves each turn long enough."""
     if pilot.ranks[0].device == "cpu":
         return int(steps / max(1, TURN_S / _step_s(pilot)))
     hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.effort.resolution)
@@ -122,7 +122,7 @@ def _turns(row: Row, pilot: Result, steps: int) -> int:
 
 
 def _step_s(pilot: Result) -> float:
-    """The median, since a busy neighbour may have slowed a few steps."""
+    """Gives the slowest rank's median step time. A mean would count steps that a busy neighbour slowed."""
     times = (rank.steps.step_ms[rank.steps.warmup :] for rank in pilot.ranks if rank.steps)
     return max(1e-6, *(statistics.median(each) / 1000 for each in times))
 

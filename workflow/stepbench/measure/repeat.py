@@ -19,7 +19,7 @@ from stepbench.store.masking import MASK
 
 
 def repeat_run(run_id: str, store: Store) -> tuple[StoredResults, Job, Attempt]:
-    """It takes the saved settings, and the machine, software and scripts as they are now."""
+    """Runs a job again with its saved settings, and the machine, software and scripts as they are now."""
     point_id, plans = run_id.partition("-")[0], (records.load(path, Plan) for path in reversed(store.plans()))
     known = (StoredResults.read(plan, store, [point_id]) for plan in plans if point_id in plan.points)
     if (progress := next((each for each in known if run_id in each.jobs), None)) is None:
@@ -41,7 +41,7 @@ def repeat_run(run_id: str, store: Store) -> tuple[StoredResults, Job, Attempt]:
 
 
 def _with_secrets(plan: Plan, point: Point) -> Point:
-    """A saved plan has none. They come from the shell, or from the config while that still has the point."""
+    """Restores a saved point's secrets from the shell, or from the config while that still has the point."""
     point.env |= {
         name: os.environ[name] for name, value in point.env.items() if MASK in value and name in os.environ
     }

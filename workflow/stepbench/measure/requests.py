@@ -16,9 +16,9 @@ from stepbench.store import Store
 def make_request(
     progress: StoredResults, job: Job, steps: int, run: Callable[[Job], Result]
 ) -> Request | Failure:
-    """A job whose input could not be made ends as the maker did. `run` runs a job that is not in the plan.
+    """Builds a job's request, or gives the failure of the job that should have made its input.
 
-    `steps` stands for `steps: auto`. The attempt's folder is left for the caller to fill in.
+    `run` runs an unplanned job. `steps` stands for `steps: auto`. The caller fills in the attempt's folder.
     """
     plan, store, kind = progress.plan, progress.store, passes.of(job)
     point, batch, inputs = job.stand_in or plan.points[job.point], job.batch, dict[str, str]()
@@ -56,7 +56,7 @@ def make_request(
 
 
 def _of_its_first_run(progress: StoredResults, job: Job) -> Failure | None:
-    """A script that could not be timed would fail each pass in the same way, and may take minutes to."""
+    """Gives the failure of a script's first run, which each pass would repeat, perhaps after minutes."""
     first = None if job.stand_in else progress.result(Timing.job(job.point, 1, {}).id)
     if not (first and first.status in ("crashed", "timeout")):
         return None

@@ -1,4 +1,4 @@
-"""Which runs come next, and in which order."""
+"""Decides which runs come next, and in which order."""
 
 import functools
 from collections import Counter
@@ -26,13 +26,13 @@ _categories = functools.cache(Categories)
 
 @dataclass(frozen=True)
 class RoundPlan:
-    """The next round of the points that share a baseline."""
+    """Describes the next round of the points that share a baseline."""
 
     runs: list[tuple[Row, Job]]
-    """In the order in which they start."""
+    """Lists the runs in the order in which they start."""
     confirms: str | None = None
     ended: tuple[Job, ...] = ()
-    """Its runs from before an interrupt."""
+    """Holds the round's runs that ended before an interrupt."""
     stage: Stage | None = None
     search_id: str = ""
     passes: tuple[Job, ...] = ()
@@ -65,19 +65,19 @@ def rows_of(progress: StoredResults, comparison: Comparison) -> list[Row]:
 
 
 def searches_of(progress: StoredResults, comparison: Comparison) -> list[SearchState]:
-    """Empty unless it is a search."""
+    """Gives the state of each search in a comparison. The list is empty unless the experiment is a search."""
     if not (experiment := progress.plan.experiment(comparison)).search:
         return []
     return search_states(progress, experiment, progress.plan.members(comparison), _categories())
 
 
 def next_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
-    """Empty once the comparison is done."""
+    """Gives the next round plan of each group of points. The list is empty once the comparison is done."""
     return _rest_of_a_round(progress, comparison) or _new_round(progress, comparison)
 
 
 def _rest_of_a_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
-    """Finishing what an interrupt cut short keeps a sweep to the course that it would have taken."""
+    """Gives the rest of an interrupted round, so that the sweep keeps to the course it would have taken."""
     experiment = progress.plan.experiment(comparison)
     members = progress.in_play(progress.plan.members(comparison)) if experiment.effort.is_auto else []
     runs = [
@@ -121,7 +121,7 @@ def budget_s(plan: Plan, comparison: Comparison) -> float:
 
 
 def most_rounds(plan: Plan, comparison: Comparison, rows: list[Row]) -> int:
-    """That an undecided point may reach, after the time spent so far. It is 0 once the budget has ended."""
+    """Gives how many rounds an undecided point may reach after the time spent so far; 0 past the budget."""
     if (seconds := spent_s(plan, comparison, rows)) >= budget_s(plan, comparison):
         return 0
     if plan.experiment(comparison).effort.budget_s is not None:
@@ -130,12 +130,12 @@ def most_rounds(plan: Plan, comparison: Comparison, rows: list[Row]) -> int:
 
 
 def _share(plan: Plan, comparison: Comparison, seconds: float) -> float:
-    """An experiment's comparisons may run side by side, so each gets an equal share of its time."""
+    """Divides an experiment's time equally among its comparisons, which may run side by side."""
     return seconds / sum(each.experiment == comparison.experiment for each in plan.comparisons)
 
 
 def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
-    """Without what another experiment spent on a point that both have."""
+    """Gives the time spent on a comparison, without what another experiment spent on a shared point."""
     shared = {point for other in plan.comparisons if other.name != comparison.name for point in other.points}
     in_round = Counter(key for row in rows for key in row.rounds)
     return sum(
@@ -165,7 +165,7 @@ def _searching(progress: StoredResults, experiment: Experiment, state: SearchSta
 
 
 def _fixed(progress: StoredResults, group: list[Row]) -> RoundPlan:
-    """The last round may have been interrupted. A run that fills an earlier gap stands alone."""
+    """Plans a round for fixed `repeats`, or the rest of one. A run that fills an earlier gap stands alone."""
     planned = ((row, progress.plan.jobs[job]) for row in group for job in row.member.jobs)
     left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in progress.attempts]
     repeat = min((job.repeat for _, job in left), default=0)
@@ -175,7 +175,7 @@ def _fixed(progress: StoredResults, group: list[Row]) -> RoundPlan:
 
 
 def _auto(progress: StoredResults, experiment: Experiment, group: list[Row], most: int) -> RoundPlan:
-    """A point that failed drops out. One that lost a run gets it back, whatever the budget."""
+    """Plans a round for `repeats: auto`. Failed points drop out. A lost run is redone, even over budget."""
     sound = [row for row in group if row.can_be_judged or not row.runs]
     owed = {row for row in group if _lost_a_run(progress, experiment, row)}
     wanted = owed | {row for row in sound if len(row.runs) < pairing.LEAST_ROUNDS}
@@ -185,7 +185,7 @@ def _auto(progress: StoredResults, experiment: Experiment, group: list[Row], mos
         wanted |= undecided
     if wanted & set(sound):
         wanted.add(sound[0])
-        # The rung below a new one, which it must share rounds with from the start.
+        # The rung below a new one runs too, since the two must share rounds from the start.
         fresh = {row.point.id for row in wanted if len(row.runs) < pairing.LEAST_ROUNDS}
         below = {pair.without_it for pair in experiment.pairs if pair.with_it in fresh}
         wanted |= {row for row in sound if row.point.id in below}
@@ -196,7 +196,7 @@ def _auto(progress: StoredResults, experiment: Experiment, group: list[Row], mos
 def _undecided(
     experiment: Experiment, sound: list[Row], most: int, spans_machines: bool
 ) -> tuple[set[Row], str | None]:
-    """The points that need another round, and the one that it would confirm as the best."""
+    """Gives the points that need another round, and the one that it would confirm as the best."""
     baseline, *others = sound
     effort, by_point = experiment.effort, {row.point.id: row for row in sound}
     speedups = {row: pairing.compare(row, baseline, len(others), at_last_look=True) for row in others}
@@ -237,7 +237,7 @@ def _spans_machines(experiment: Experiment, group: list[Row]) -> bool:
 
 
 def _lost_a_run(progress: StoredResults, experiment: Experiment, row: Row) -> bool:
-    """To damage, to deletion, or to `retry=failed`."""
+    """Says whether the point has lost a run to damage, to deletion, or to `retry=failed`."""
     known = [job for job in progress.jobs_of(experiment, row.member) if passes.of(job).is_run]
     return max(job.repeat for job in known) > len(row.runs)
 
@@ -249,5 +249,5 @@ def _next_run(progress: StoredResults, row: Row) -> Job:
 
 
 def _shuffled(runs: list[tuple[Row, Job]], repeat: int) -> list[tuple[Row, Job]]:
-    """Every second round reverses the one before, so steady drift cannot favour a point thrice running."""
+    """Shuffles odd rounds and reverses them in even ones, so drift cannot favour a point thrice running."""
     return sorted(runs, key=lambda run: digest([run[1].point, (repeat - 1) // 2]), reverse=repeat % 2 == 0)

@@ -1,4 +1,4 @@
-"""Runs jobs at a site and stores how each ended. An interrupt leaves no result, so the job runs again."""
+"""Runs jobs through a launcher and stores how each ended. An interrupted job stores nothing, so it reruns."""
 
 import platform
 import time
@@ -25,7 +25,7 @@ from stepbench.store import RESULT, Attempt, Store
 from stepbench.store.masking import masked
 
 DEFAULT_STEPS = 20
-"""What `steps: auto` stands for until a comparison has its count."""
+"""`steps: auto` stands for this many until a comparison has its count."""
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ class Runner:
     launcher: Launcher
     steps: int = DEFAULT_STEPS
     into: Store | None = None
-    """Where attempts go, if not to the store that they read from."""
+    """Takes the new attempts, if they are not to go to the store that they read from."""
     on_result: Callable[[Job, Result], None] = lambda job, result: None
 
     def run(self, job: Job, round: Round | None = None, tries: int = 2) -> Attempt:
-        """One job alone. A run that is killed from outside is tried once more."""
+        """Runs one job alone. A run that is killed from outside is tried once more."""
         kind, plan, store = passes.of(job), self.progress.plan, self.progress.store
         while isinstance(outcome := kind.without_ranks(job, plan, lambda job: _result(store, job)), Job):
             self.run(outcome)
@@ -58,7 +58,7 @@ class Runner:
         return self._save(request.job, request.point, Path(request.folder), launched, start, round)
 
     def run_in_turns(self, jobs: list[Job], round: Round, turns: int, host_mb: float) -> str:
-        """Stores nothing, and says why, if they cannot be loaded together."""
+        """Runs the jobs interleaved. If they cannot be loaded together, it stores nothing and gives why."""
         made = [self._request(job) for job in jobs]
         requests = [replace(request, turns=turns) for request in made if isinstance(request, Request)]
         if len(requests) < len(jobs):
@@ -79,7 +79,7 @@ class Runner:
         return ""
 
     def end(self, job: Job, outcome: Outcome) -> Attempt:
-        """For a job that started no process."""
+        """Stores the outcome of a job that started no process."""
         folder = (self.into or self.progress.store).new_attempt(job)
         return self._save(job, self.progress.plan.points[job.point], folder, Launched(outcome, []), _Start())
 
@@ -90,7 +90,7 @@ class Runner:
     def _launch(self, launch_group: LaunchGroup) -> tuple[_Start, list[Launched]]:
         for request in launch_group.requests:
             request.folder = str((self.into or self.progress.store).new_attempt(request.job).absolute())
-        # By the file system's clock, which also dates what the runs write.
+        # This is the file system's clock, which also dates what the runs write.
         started_ns = Path(launch_group.requests[-1].folder).stat().st_mtime_ns
         start, ended = _Start(), self.launcher.run(launch_group)
         if any(launched.outcome.failure for launched in ended):
@@ -158,7 +158,7 @@ class Runner:
             others_share=nodes[0].others_share,
             shared_cache=nodes[0].shared_cache,
         )
-        # Now, since the shell that later writes the report may no longer hold the token that a log shows.
+        # It is masked now, since the shell that later writes the report may lack the token that a log shows.
         result = masked(result, point)
         records.save(folder / RESULT, result)
         attempt = Attempt(

@@ -1,4 +1,4 @@
-"""What each rule has left to do for a comparison, and the doing of it."""
+"""Finds what each rule has left to do for a comparison, and does it."""
 
 import functools
 import time
@@ -23,7 +23,7 @@ RULES: tuple[Rule, ...] = ("prepare", "measure", "parity", "profile", "parse")
 
 
 def planned(plan: Plan, comparison: Comparison, rule: Rule) -> list[Job]:
-    """In the order in which they run."""
+    """Lists the jobs that the plan has for a comparison and a rule, in the order in which they run."""
     kinds = list(passes.PASSES.values())
     names = [*(job for member in plan.members(comparison) for job in member.jobs), *comparison.cards]
     jobs = [job for name in names if passes.of(job := plan.jobs[name]).rule == rule]
@@ -31,7 +31,7 @@ def planned(plan: Plan, comparison: Comparison, rule: Rule) -> list[Job]:
 
 
 def left(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
-    """Under `repeats: auto`, only the next round is known."""
+    """Lists a rule's jobs that are still to run. Under `repeats: auto`, only the next round is known."""
     if rule == "measure" and progress.plan.experiment(comparison).effort.is_auto:
         return [job for round_plan in next_round(progress, comparison) for job in round_plan.jobs]
     spared = _spared(progress, comparison, rule)
@@ -44,7 +44,7 @@ def left(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Jo
 
 
 def _spared(progress: StoredResults, comparison: Comparison, rule: Rule) -> set[str]:
-    """A search prepares and checks its set-ups as it goes. Only its baseline and its winner are profiled."""
+    """Gives the points that a rule skips. A search checks as it goes, and profiles baseline and winner."""
     members = progress.plan.members(comparison)
     if rule == "parity":
         return {member.point for member in members if member.choices}
@@ -58,7 +58,7 @@ def _spared(progress: StoredResults, comparison: Comparison, rule: Rule) -> set[
 
 
 def foreseen(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
-    """What is left, and for a search that goes on, a job for each kind of data and of machine it may need."""
+    """Lists the jobs left, and for an unfinished search one per kind of data and machine that it may need."""
     plan, jobs = progress.plan, left(progress, comparison, rule)
     if rule in ("measure", "profile") and any(
         each.decision.step for each in searches_of(progress, comparison)
@@ -91,11 +91,12 @@ def unread(progress: StoredResults, comparison: Comparison) -> list[Job]:
 
 
 def missing_parts(progress: StoredResults, jobs: list[Job]) -> dict[str, list[int]]:
-    """By feature set, of those that the jobs need."""
+    """Gives the parts that the jobs need and that are not extracted yet, by feature set."""
     plan = progress.plan
     points = [plan.points[job.point] for job in jobs if job.id not in progress.attempts]
     for point in points:  # an earlier phase runs again if its checkpoint is gone
-        points += [plan.points[point.continues]] if point.continues else []
+        if point.continues:
+            points.append(plan.points[point.continues])
     missing = {
         name: [
             part
@@ -112,7 +113,7 @@ class Clock:
     """Tells whether there is time for more before a cluster ends the job."""
 
     deadline: float | None = None
-    """On the monotonic clock."""
+    """Is a time of `time.monotonic()`."""
     longest_s: float = 0
 
     def allows(self, work: Callable[[], object]) -> bool:
@@ -126,7 +127,7 @@ class Clock:
 
 
 def run_passes(runner: Runner, comparison: Comparison, rule: Rule, clock: Clock) -> Iterator[Job]:
-    """Yields each job as it begins."""
+    """Runs the passes that a rule has left, and yields each job as it begins."""
     progress = runner.progress
     runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
     for job in left(progress, comparison, rule):
@@ -146,7 +147,7 @@ def parse(runner: Runner, job: Job) -> None:
 
 
 def run_rounds(runner: Runner, comparison: Comparison, clock: Clock) -> Iterator[None]:
-    """Yields after each round."""
+    """Runs a comparison's rounds until it is done or time is up, and yields after each."""
     progress = runner.progress
     while round_plans := next_round(progress, comparison):
         if first := [job for round_plan in round_plans for job in round_plan.passes]:
@@ -176,7 +177,7 @@ def _pilots(progress: StoredResults, round_plan: RoundPlan) -> list[Job]:
 
 
 def _may_take_turns(progress: StoredResults, round_plan: RoundPlan) -> bool:
-    """A single round gives no interval, so it is spared the pilots."""
+    """Says whether a round may be interleaved. A single round gives no interval, so it is spared pilots."""
     if len(round_plan.runs) < 2:
         return False
     row, _ = round_plan.runs[0]

@@ -28,7 +28,7 @@ PASSES: dict[str, Pass] = {
         Importing,
     )
 }
-"""In the order in which a point's jobs are planned, and a rule runs them."""
+"""Lists the passes in the order in which a point's jobs are planned, and a rule runs them."""
 
 
 def of(job: Job) -> Pass:

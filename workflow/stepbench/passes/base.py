@@ -1,4 +1,4 @@
-"""What a kind of job can say about itself."""
+"""Defines `Pass`, the base class of every kind of job, and what a pass is given."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ Rule = Literal["prepare", "measure", "parity", "profile", "parse"]
 
 @dataclass(frozen=True)
 class PlanContext:
-    """What an experiment asks for one of its points."""
+    """Holds what an experiment asks for one of its points."""
 
     point: Point
     spec: Spec
@@ -33,13 +33,13 @@ class PlanContext:
     profilers: list[str]
     checks_parity: bool
     stand_in: Point | None
-    """Its work under the baseline's switches, where no point of the experiment has that."""
+    """Is the point's work under the baseline's switches, where no point of the experiment has that."""
     answers: dict[str, Any]
     needs: dict[str, str] = field(default_factory=dict)
-    """The point's earlier jobs, by what they give."""
+    """Holds the point's earlier jobs, by what they give."""
 
     def once(self, ask: Callable[..., Any], *arguments: object) -> Any:
-        """For a question that starts a program, and has one answer for the whole plan."""
+        """Calls `ask` once for the whole plan, as for a question that starts a program."""
         if (key := repr((ask, arguments))) not in self.answers:
             self.answers[key] = ask(*arguments)
         return self.answers[key]
@@ -65,11 +65,11 @@ class Rank:
 class Pass:
     kind: ClassVar[str]
     rule: ClassVar[Rule | None] = None
-    """The Snakemake rule that runs its planned jobs. Without one, other jobs start it as they need it."""
+    """Names the Snakemake rule that runs its planned jobs. Without one, other jobs start it as needed."""
     task: ClassVar[str] = ""
     """Names the function of `worker.tasks` that does its work."""
     gives: ClassVar[str] = ""
-    """The name under which the point's later jobs find its files."""
+    """Gives the name under which the point's later jobs find its files."""
     is_run: ClassVar[bool] = False
     """Its figures are the point's."""
     is_optional: ClassVar[bool] = False
@@ -79,7 +79,7 @@ class Pass:
     reads_checkpoint: ClassVar[bool] = False
     writes_checkpoint: ClassVar[bool] = False
     timeouts: ClassVar[int] = 1
-    """How many times `timeout` it may take."""
+    """Says how many times `timeout` it may take."""
 
     def title(self, job: Job) -> str:
         return f"{self.kind} pass"
@@ -88,21 +88,21 @@ class Pass:
         return []
 
     def is_current(self, attempt: Attempt, point: Point) -> bool:
-        """Whether a stored attempt still stands for the job."""
+        """Says whether a stored attempt still stands for the job."""
         return True
 
     def cap_mb(self, point: Point, whole_mb: float | None) -> float | None:
-        """`whole_mb` is what a rank could have without `memory_limit`."""
+        """Gives a rank's memory cap, if any. `whole_mb` is what a rank could have without `memory_limit`."""
         return point.ours("memory_limit") if self.is_capped else None
 
     def turns_alone(self, point: Point) -> int:
-        """`Request.turns`, when it has the devices to itself."""
+        """Gives `Request.turns` for a job that has the devices to itself."""
         return 0
 
     def without_ranks(
         self, job: Job, plan: Plan, stored: Callable[[Job], Result | None]
     ) -> Outcome | Job | None:
-        """For a pass that starts no process itself: its outcome, or another job that must end first."""
+        """Gives the outcome of a pass that starts no process itself, or another job that must end first."""
         return None
 
     def run(self, rank: Rank) -> None:
@@ -110,4 +110,4 @@ class Pass:
         rank.measure(rank.build)
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
-        """Once every rank has ended well: adds what their reports and logs show."""
+        """Adds to the outcome what the ranks' reports and logs show, once every rank has ended well."""

@@ -11,7 +11,7 @@ LARGEST = 2**24
 TRIAL_STEPS = (1, 3)
 """A trial warms up until an update has made the optimiser's state, and then takes two steps."""
 TRIAL_SHARE = 0.95
-"""Of a run's memory, since a longer run fragments it more."""
+"""A trial may use this share of a run's memory, since a longer run fragments it more."""
 _HOST_TRIAL_SHARE = 0.85
 """Resident memory varies more from launch to launch than a GPU allocator's."""
 
@@ -29,7 +29,7 @@ class Search(Pass):
         return [Job(f"{context.point.id}-search", self.kind, context.point.id)]
 
     def without_ranks(self, job: Job, plan: Plan, stored: Callable[[Job], Result | None]) -> Outcome | Job:
-        """Doubles, then bisects. Trials are stored, so a search that was interrupted goes on where it was."""
+        """Doubles the batch, then bisects. Trials are stored, so an interrupted search goes on from there."""
         # A search that ended is repeated only on request, and then trusts none of its trials.
         again = f"-{digest(earlier.finished)[:6]}" if (earlier := stored(job)) else ""
         found, fits, too_large, batch = BatchSearch(), 0, 0, FIRST

@@ -1,4 +1,4 @@
-"""The machine card: the peaks that a set of devices reaches."""
+"""Measures the machine card: the peaks that a set of devices reaches."""
 
 import msgspec
 

@@ -18,7 +18,7 @@ class Importing(Pass):
         return "import"
 
     def is_current(self, attempt: Attempt, point: Point) -> bool:
-        """A failure may be cured by installing the tool that opens the file."""
+        """Keeps only a success, since installing the tool that opens the file may cure a failure."""
         return attempt.result.status == "ok"
 
     def without_ranks(self, job: Job, plan: Plan, stored: Callable[[Job], Result | None]) -> Outcome:

@@ -1,4 +1,4 @@
-"""A point's first steps from fixed weights, whose sketches are compared with those of other points."""
+"""Takes a point's first steps from fixed weights, whose sketches are compared with those of other points."""
 
 import io
 import zipfile
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 REVISION = 3
 """Raise it whenever a new probe cannot be compared with a stored one."""
 BATCH = 2
-"""Under `batch: max` each point finds another batch, and probes need the same data."""
+"""Probes take this batch under `batch: max`, where each point finds another, as they need the same data."""
 
 
 class Probing(Pass):
@@ -67,7 +67,7 @@ class Probing(Pass):
 
 
 class Twin(Probing):
-    """A process of its own, so a workload's counters start afresh, and no rank waits if one cannot fit."""
+    """Probes in fp32. Its own process resets a workload's counters, and no rank waits if one cannot fit."""
 
     kind = task = "twin"
     is_twin = True
@@ -81,7 +81,7 @@ def _save(path: Path, probe: "Probe") -> None:
 
 
 def probed_ranks(ranks: int) -> list[int]:
-    """The last one shows gradients that were never averaged."""
+    """Gives the first and the last rank. The last one shows gradients that were never averaged."""
     return sorted({0, ranks - 1})
 
 

@@ -1,4 +1,4 @@
-"""A few steps under a profiler. The pass keeps the raw files, and the rule `parse` reads them."""
+"""Takes a few steps under a profiler. The pass keeps the raw files, and the rule `parse` reads them."""
 
 import functools
 from pathlib import Path
@@ -35,11 +35,9 @@ class Profiling(Pass):
         # Another machine chooses for itself, and has its own versions.
         if profiler == "auto" and not point.is_remote:
             profiler, note = context.once(profilers.choose, context.machine, point.uses_gpus(context.machine))
-        tool = (
-            [context.once(profilers.version, profiler)]
-            if profiler in profilers.TOOLS and not point.is_remote
-            else []
-        )
+        tool = []
+        if profiler in profilers.TOOLS and not point.is_remote:
+            tool.append(context.once(profilers.version, profiler))
         job_id = f"{point.id}-{profiler}-{digest([*(steps or ()), *tool])[:6]}"
         return Job(
             job_id, self.kind, point.id, profiler=profiler, steps=steps, needs=dict(context.needs), note=note
@@ -55,12 +53,12 @@ def capture_folder(folder: Path, rank: int, profiler: str) -> Path:
 
 
 def reader(plan: Plan) -> str:
-    """Changes whenever the same raw file may be read otherwise."""
+    """Gives a digest of the readers, which changes whenever the same raw file may be read otherwise."""
     return digest([REVISION, plan.categories, plan.max_unpacked_mb])
 
 
 def is_unread(attempt: Attempt, plan: Plan) -> bool:
-    """Profiles that were stored with their result stand, once their raw files are deleted."""
+    """Says whether a capture needs parsing. Stored profiles stand once their raw files are deleted."""
     result = attempt.result
     if not result.profiler or attempt.reader == reader(plan) or not (result.status == "ok" or attempt.reader):
         return False
@@ -108,7 +106,7 @@ def raw_files(folder: Path, rank: int, profiler: str) -> list[Path]:
 def _read_rank(
     attempt: Attempt, plan: Plan, is_whole: bool, is_marked: bool, on_gpu: bool, rank: int
 ) -> list[Profile]:
-    """With `is_whole`, the capture has all of a program's processes, and otherwise it must have one."""
+    """Reads a rank's capture, which must have one process, or with `is_whole` all of a program's."""
     profiler = attempt.result.profiler or ""
     tool = profilers.TOOLS.get(profiler)
     between = tool.mark if tool and on_gpu and is_marked else None
@@ -124,5 +122,6 @@ def _read_rank(
     if len(profiles) > 1 and not is_whole:
         raise InputError(f"{len(profiles)} processes of rank {rank} ran kernels, and only one should")
     for profile in profiles:
-        profile.notes += [tool.note] if tool and tool.note else []
+        if tool and tool.note:
+            profile.notes.append(tool.note)
     return profiles

@@ -30,7 +30,7 @@ class Timing(Pass):
 
 
 class Pilot(Pass):
-    """A short run alone. It shows how long a step takes, and whether the point can take turns."""
+    """Makes a short run alone, which shows how long a step takes and whether the point can take turns."""
 
     kind = task = "pilot"
     is_capped = reads_checkpoint = True

@@ -1,1 +1,1 @@
-"""The bridge to Snakemake: which outputs are due."""
+"""Connects a sweep to Snakemake, and tells it which outputs are due."""

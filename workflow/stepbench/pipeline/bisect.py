@@ -1,4 +1,4 @@
-"""`stepbench bisect`: one small sweep for each pair of commits. Stored runs make it resume."""
+"""Implements `stepbench bisect` as one small sweep for each pair of commits. Stored runs make it resume."""
 
 import os
 import subprocess
@@ -32,7 +32,7 @@ from stepbench.store.masking import masked
 
 _NAME = "bisect"
 _MOSTLY = 0.7
-"""Of the whole loss. A commit that explains less is not the only one."""
+"""A commit that explains less than this share of the whole loss is not the only cause."""
 
 
 class _Broken(InputError):
@@ -41,6 +41,8 @@ class _Broken(InputError):
 
 @dataclass(frozen=True)
 class _Pairs:
+    """Measures pairs of commits, each as a small sweep of the config's one point."""
+
     folder: Path
     top: Values
     experiment: Values
@@ -71,7 +73,7 @@ class _Pairs:
         return cls(config.folder, raw | {"machine_card": False}, experiment, tag, Store().exclusive())
 
     def measure(self, before: str, after: str, confirms: bool = False, **keys: object) -> tuple[Row, Speedup]:
-        """In rounds of their own. Only the last pair gets its passes and the report."""
+        """Compares two commits in rounds of their own. Only the last pair gets passes and the report."""
         variants = {commit[:12]: {"commit": commit} for commit in (before, after)}
         passes = {} if confirms else {"parity": False, "profile": []}
         config = self.top | {"experiments": {_NAME: self.experiment | {"variants": variants} | passes | keys}}
@@ -92,7 +94,7 @@ class _Pairs:
 
 
 def bisect(good: str, bad: str, file: Path, effort: Values, tag: str, writes: str) -> int:
-    """Gives the exit status."""
+    """Finds the first slower commit by bisection, and gives the command's exit status."""
     pairs, out = _Pairs.of(file, effort, tag, writes), console()
     good, bad = (git.find(pairs.folder, revision).commit for revision in (good, bad))
     listed = git.ask(

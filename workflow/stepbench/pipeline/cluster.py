@@ -1,4 +1,4 @@
-"""What each of Snakemake's jobs asks of Slurm."""
+"""Works out what each of Snakemake's jobs asks of Slurm."""
 
 import functools
 
@@ -16,7 +16,7 @@ from stepbench.programs.base import Outcome
 from stepbench.records import Failure, Job, Point
 
 _ROUNDS_AT_WORST = 4
-"""Under `repeats: auto`: the pilots, and the three rounds that run whatever the budget."""
+"""Counts the pilots and the three rounds that `repeats: auto` runs whatever the budget."""
 
 
 def record_refusals(progress: StoredResults) -> None:
@@ -37,12 +37,12 @@ def record_refusals(progress: StoredResults) -> None:
 
 
 def resources(progress: StoredResults, parts: dict[str, list[int]], asks_slurm: bool) -> dict[str, Resources]:
-    """By `rule name`. Without `asks_slurm`, no time is checked against the cluster's limits."""
+    """Gives each job's resources, by `rule name`. Only `asks_slurm` checks times against Slurm's limits."""
     plan, found = progress.plan, dict[str, Resources]()
     granted = functools.cache(slurm.granted_minutes)
 
     def request(points: list[Point], seconds: list[float], spare_s: float = 0) -> Resources:
-        """With no work, the least that lets the job write its index."""
+        """Gives one job's resources. A job with no work gets just enough to write its index."""
         allocations = [point.allocation for point in points if point.allocation]
         allocation = replace(allocations[0], gpus=max(each.gpus for each in allocations) if seconds else 0)
         nodes = max(point.nodes for point in points) if seconds else 1

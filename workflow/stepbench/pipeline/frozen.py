@@ -12,17 +12,17 @@ Resources = dict[str, int | str | None]
 
 
 class Frozen(Struct):
-    """It keeps the config's secrets, so it lies in a folder that only its owner may read."""
+    """Holds the planned sweep. It has the config's secrets, so only the owner may read its folder."""
 
     plan: Plan
     stale: set[str]
-    """The folders of the attempts that are to be made again."""
+    """Holds the folders of the attempts that are to be made again."""
     parts: dict[str, list[int]]
-    """By feature set: those to extract."""
+    """Lists the parts that are still to be extracted, by feature set."""
     resources: dict[str, Resources] = {}
-    """What each job asks of Slurm, by `rule name`."""
+    """Holds what each job asks of Slurm, by `rule name`."""
     servers: ForkServerPool | None = None
-    """For the jobs that run on this machine."""
+    """These fork servers are shared by the jobs that run on this machine."""
 
 
 def frozen_path(store: Store) -> Path:

@@ -1,4 +1,4 @@
-"""The rules' outputs: small files that stand for stored results, and whether each still does."""
+"""Handles the rules' outputs: small index files that stand for stored results, and may go out of date."""
 
 import time
 from contextlib import suppress
@@ -17,10 +17,10 @@ PRODUCTS = ("tables", "plots", "report", "check")
 
 class Index(Stored):
     made_for: str
-    """A digest of what was asked of the job."""
+    """Holds a digest of what was asked of the job."""
     results: list[str] = []
     files: list[str] = []
-    """Those that it wrote for people."""
+    """Lists the files that the job wrote for people."""
 
 
 def asked(plan: Plan, comparison: Comparison, rule: Rule) -> str:
@@ -28,7 +28,7 @@ def asked(plan: Plan, comparison: Comparison, rule: Rule) -> str:
 
 
 def stands(path: Path, made_for: str) -> bool:
-    """One that is dated in the future would trip Snakemake's check for skewed clocks."""
+    """Says whether an index is current. One dated in the future is not: Snakemake would see clock skew."""
     with suppress(OSError, records.Damaged):
         index = records.load(path, Index)
         is_whole = all(Path(file).exists() for file in index.files)
@@ -37,14 +37,14 @@ def stands(path: Path, made_for: str) -> bool:
 
 
 def outdate_products(store: Store) -> None:
-    """For one who writes them outside a sweep. The indexes stay, since a running sweep may need them."""
+    """Marks the tables and report as outdated. Their indexes stay, since a running sweep may need them."""
     for path in (store.index(rule) for rule in PRODUCTS):
         if path.exists():
             records.save(path, Index(made_for="nothing"))
 
 
 def due(progress: StoredResults, parts: dict[str, list[int]], manifest: str) -> list[Path]:
-    """Snakemake alone would leave a missing index unmade while the report exists."""
+    """Lists the indexes to make again. Snakemake alone would skip a missing one while the report exists."""
     store, plan = progress.store, progress.plan
     found = [
         path

@@ -21,7 +21,7 @@ from stepbench.store import Store
 from stepbench.store.masking import Secrets
 
 _MARGIN_S = 120
-"""Of a cluster job's time: for starting Snakemake there, and for ending."""
+"""This much of a cluster job's time is kept for starting Snakemake there, and for ending."""
 
 
 class WorkflowJob:
@@ -36,7 +36,7 @@ class WorkflowJob:
         self.deadline = time.monotonic() + 60 * int(minutes) - _MARGIN_S if minutes else None
 
     def note(self, text: str) -> None:
-        """For the log alone."""
+        """Writes a line to the job's log, and not to the terminal."""
         with self._log.open("a", errors="replace") as log:
             print(self._secrets.mask(text), file=log)
 
@@ -57,7 +57,7 @@ class WorkflowJob:
 
 @contextmanager
 def running(rule: str) -> Iterator[WorkflowJob]:
-    """Its arguments are the log, and a wildcard if the rule has one.
+    """Sets up a rule's job from the process's arguments: the log, and a wildcard if the rule has one.
 
     It ends with Snakemake, and on an interrupt or bad input without a traceback.
     """

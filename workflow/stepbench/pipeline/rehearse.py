@@ -1,4 +1,4 @@
-"""`stepbench rehearse`: each point's step on fake tensors, in a process of its own."""
+"""Implements `stepbench rehearse`, which takes each point's step on fake tensors in a process of its own."""
 
 import functools
 import multiprocessing
@@ -54,7 +54,7 @@ class Rehearser:
         self.fakes_cuda = self.on_gpu and self._apart("stepbench.rank.rehearsal.gpu:can_fake_cuda") is True
 
     def forecasts(self) -> Iterator[Forecast]:
-        """In the plan's order. Points that differ in nothing that a step sees share one rehearsal."""
+        """Yields each point's forecast, in plan order. Points with the same step share one rehearsal."""
         with (
             tempfile.TemporaryDirectory(prefix="stepbench-") as scratch,
             ThreadPoolExecutor(self._plan.machine.threads) as pool,
@@ -62,7 +62,7 @@ class Rehearser:
             begun, listed, secrets = dict[str, Any](), [], Secrets(self._plan)
             for experiment in (each for each in self._plan.experiments if each.layout != "imports"):
                 for member in experiment.members:
-                    # Of a search, the baseline and each change alone.
+                    # A search rehearses only its baseline and each single change.
                     if sum(map(bool, member.choices)) > 1:
                         continue
                     point, notes = self._plan.points[member.point], list[str]()
@@ -86,11 +86,8 @@ class Rehearser:
                     listed.append((experiment.name, member.label, point, begun[key], notes))
             try:
                 for name, label, point, ended, notes in listed:
-                    name, label, rehearsal = (
-                        secrets.mask(name),
-                        secrets.mask(label),
-                        secrets.mask(ended.result()),
-                    )
+                    name, label = secrets.mask(name), secrets.mask(label)
+                    rehearsal = secrets.mask(ended.result())
                     yield Forecast(name, label, point, self._rooms[point.id], rehearsal, notes)
             finally:
                 pool.shutdown(cancel_futures=True)

@@ -22,7 +22,7 @@ class Snakemake:
 
     @property
     def overrides(self) -> dict[str, Any]:
-        """What `--config` gave, apart from what the files hold."""
+        """Gives the values of `--config`, without those of the config files."""
         given = dict(self._workflow.config_settings.config or {})
         # Snakemake makes numbers of values, and the tags 1.1 and 1.10 are not the same.
         typed = [match[1] for word in sys.argv if (match := re.fullmatch(r"(?:--config=)?tag=(.*)", word))]
@@ -30,7 +30,7 @@ class Snakemake:
 
     @property
     def will_run_jobs(self) -> bool:
-        """False for `-n`, `--dag`, `--touch` and the like. Known only once the graph is being built."""
+        """Says whether jobs will run, unlike with `-n`, `--dag` or `--touch`. Ask as the graph is built."""
         workflow = self._workflow
         return bool(
             workflow.is_main_process and workflow.executor_plugin and not (workflow.dryrun or workflow.touch)
@@ -42,7 +42,7 @@ class Snakemake:
 
     @cached_property
     def uses_slurm(self) -> bool:
-        """Also inside a Slurm job, and in a dry run, where only the command line tells."""
+        """Says whether Slurm is used. Inside its jobs and in a dry run, only the command line tells."""
         if self.will_run_jobs:
             return "slurm" in self._workflow.executor_plugin.name
         return bool(
@@ -51,7 +51,7 @@ class Snakemake:
 
     @property
     def cores(self) -> int | None:
-        """None when the user named no number. A dry run then assumes one, which would give other run ids."""
+        """Gives `--cores`, or None without a number. A dry run would assume 1, and get other run ids."""
         if self.uses_slurm:
             return None
         if self.will_run_jobs:
@@ -68,11 +68,11 @@ class Snakemake:
 
     @property
     def is_told_to_stop(self) -> bool:
-        """After SIGTERM it would wait for its running jobs, and one job is a whole comparison."""
+        """Says whether SIGTERM came. Snakemake would then wait for its jobs, each a whole comparison."""
         return getattr(self._workflow.scheduler, "_user_kill", None) == "graceful"
 
     def before_the_graph_is_built(self, act: Callable[[], None]) -> None:
-        """The `onstart` hook would come too late, and `--no-hooks` switches it off."""
+        """Has `act` called before the graph is built. `onstart` is too late, and `--no-hooks` skips it."""
         build = self._workflow._build_dag
 
         def act_and_build() -> None:
@@ -85,7 +85,7 @@ class Snakemake:
         self._workflow.dag.forcefiles.update(outputs)
 
     def divert_terminal(self, take: Callable[[logging.LogRecord, Callable[[], str]], None]) -> None:
-        """`take` gets each record, and a way to its text, in place of the terminal. The log keeps all."""
+        """Sends the terminal's records to `take`, each with a way to its text. The log file keeps all."""
 
         def divert(handler: logging.Handler) -> None:
             handler.emit = lambda record: take(record, lambda: handler.format(record))  # type: ignore[method-assign]
@@ -94,7 +94,7 @@ class Snakemake:
             divert(handler)
 
     def hide_banner(self) -> None:
-        """The twenty lines that come before the graph is built."""
+        """Hides the twenty lines that Snakemake prints before the graph is built."""
 
         def is_shown(record: logging.LogRecord) -> bool:
             is_start = str(getattr(record, "event", "")) == "workflow_started"

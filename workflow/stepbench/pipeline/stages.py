@@ -1,4 +1,4 @@
-"""The work of each rule."""
+"""Does the work of each Snakemake rule, with one function for each."""
 
 import sys
 import time

@@ -19,7 +19,7 @@ WRITES = "STEPBENCH_WRITES"
 
 
 def start_sweep(config: Path, arguments: list[str], writes: str) -> NoReturn:
-    """Snakemake takes this process over. It works inside the results, away from a user's own .snakemake."""
+    """Replaces this process by Snakemake, which works in the results, away from a user's own .snakemake."""
     from stepbench.plan.config import load_config
     from stepbench.plan.planner import check_size
 
@@ -53,7 +53,7 @@ def start_sweep(config: Path, arguments: list[str], writes: str) -> NoReturn:
 
 
 def as_target(argument: str) -> str | None:
-    """A file of the results that an argument names, such as results/report.html, by its path from there."""
+    """Gives the path within the results of a file that an argument names, such as results/report.html."""
     path, root = Path(argument).absolute(), Store().root.absolute()
     if path == root or not path.is_relative_to(root) or argument.endswith(".yaml"):
         return None
@@ -64,7 +64,8 @@ def _check(arguments: list[str]) -> None:
     """Catches the slips that Snakemake answers with a traceback, or by waiting for ever."""
     option = ""
     for argument in arguments:
-        if re.fullmatch(r"(--cores|--jobs|-[cj])=?0+", option * argument.isdecimal() + argument):
+        joined = option + argument if argument.isdecimal() else argument
+        if re.fullmatch(r"(--cores|--jobs|-[cj])=?0+", joined):
             raise InputError("--cores needs 1 or more, or `all`")
         if re.fullmatch(r"-d|--directory(=.*)?", argument) or argument.startswith("results="):
             raise InputError(

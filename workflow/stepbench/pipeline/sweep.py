@@ -20,11 +20,11 @@ from stepbench.records import Comparison, Plan
 from stepbench.store import Store, installation, results_folder
 
 Inputs = Callable[[Any], list[str]]
-"""From a job's wildcards."""
+"""Is a Snakemake input function, which gives a job's input files from its wildcards."""
 
 
 class Sweep:
-    """It starts the sweep just before Snakemake builds its graph, since only then can it tell a dry run."""
+    """Serves the Snakefile. It plans just before the graph is built, as only then can it tell a dry run."""
 
     tables = indexes.TABLES
 
@@ -41,21 +41,21 @@ class Sweep:
         self._snakemake.before_the_graph_is_built(self._start)
 
     def result(self, name: str) -> str:
-        """A file of the results, as Snakemake names it from its own working folder."""
+        """Gives the path of a file in the results, relative to Snakemake's working folder."""
         return self._named(self._store.root / name)
 
     def script(self, name: str) -> list[str]:
         return [sys.executable, "-P", str(installation.ROOT / "scripts" / name)]
 
     def own_environment(self, wildcards: Any) -> None:
-        """No rule gets a conda environment: the installed torch and libraries are what is being measured."""
+        """Gives no conda environment, since the installed torch and libraries are what is measured."""
 
     def all_cores(self, wildcards: Any) -> int:
-        """Snakemake caps this at `--cores`, so nothing else of the sweep runs beside the job."""
+        """Asks for all of `--cores`, so that nothing else of the sweep runs beside the job."""
         return self._snakemake.cores or 1
 
     def slurm_resources(self, rule: str) -> dict[str, Callable[[Any], int | str | None]]:
-        """Off a cluster there are none, but for the one that Snakemake cannot do without."""
+        """Gives a rule's Slurm resources. Off a cluster only `mem_mb` is set, which Snakemake needs."""
 
         def resource(name: str) -> Callable[[Any], int | str | None]:
             return lambda wildcards: self._frozen.resources.get(f"{rule} {wildcards[0]}", {"mem_mb": 0}).get(
@@ -69,14 +69,14 @@ class Sweep:
         return [self._named(self._store.index("extract", name)) for name in sorted(filter(None, names))]
 
     def index(self, rule: Rule) -> Inputs:
-        """The comparison's own, if that rule has work for it."""
+        """Gives as input the comparison's index for that rule, if the rule has work for it."""
         return lambda wildcards: self._indexes(rule, [self._comparison(wildcards)])
 
     def indexes(self, rule: Rule) -> Inputs:
         return lambda wildcards: self._indexes(rule, self._plan.comparisons)
 
     def rounds(self, wildcards: Any) -> list[str]:
-        """Where a pass needs them: for the checkpoint of an earlier phase, or a search's winner."""
+        """Gives the `measure` index if a pass needs an earlier phase's checkpoint or a search's winner."""
         comparison = self._comparison(wildcards)
         has_phases = any(self._plan.points[each].continues for each in comparison.points)
         return self._indexes(
@@ -84,7 +84,7 @@ class Sweep:
         )
 
     def sharing(self, rule: Rule) -> Inputs:
-        """Those of earlier comparisons with a point in common, which two jobs must not measure at once."""
+        """Waits for earlier comparisons that share a point, which two jobs must not measure at once."""
 
         def earlier(wildcards: Any) -> list[str]:
             own, every = self._comparison(wildcards), self._plan.comparisons

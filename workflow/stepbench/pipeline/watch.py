@@ -1,4 +1,4 @@
-"""In Snakemake's main process: shows what the jobs report, and keeps Snakemake's chatter to its log."""
+"""Shows what the jobs report, and keeps Snakemake's chatter to its log. It runs in the main process."""
 
 import logging
 import re

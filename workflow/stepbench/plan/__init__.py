@@ -1,1 +1,1 @@
-"""Config -> points -> comparisons -> ids."""
+"""Turns a config into a plan: its points, their comparisons, and the ids of their runs."""

@@ -1,4 +1,4 @@
-"""Which code a point runs, and in which environment: a user's class, `commit` and `python`."""
+"""Finds which code a point runs, and in which environment: a user's class, `commit` and `python`."""
 
 import functools
 import json
@@ -26,7 +26,7 @@ print(json.dumps([sys.prefix, {**found, "python": platform.python_version()}]))
 
 
 class Code:
-    """It asks each question once."""
+    """Looks up workloads, commits and Python environments, and caches each answer."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -90,7 +90,7 @@ class Code:
                 raise InputError(f"at commit {checkout.commit[:12]}: {error}") from None
 
     def _surveyed(self, given: str) -> tuple[Interpreter, dict[str, str]]:
-        """An environment's `python` is a link, which must not be followed."""
+        """Asks an interpreter for its prefix and packages. A `python` link must not be followed."""
         place = self._folder / os.path.expanduser(given)  # noqa: PTH111 (raises for an unknown user)
         path = shutil.which(place / "bin/python" if place.is_dir() else place) or shutil.which(given)
         if not path:

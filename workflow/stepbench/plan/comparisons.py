@@ -9,7 +9,7 @@ from stepbench.store.masking import Secrets
 
 
 def add_comparisons(plan: Plan) -> None:
-    """On one machine an experiment is one. A cluster runs the cells with their own baselines side by side."""
+    """Adds one comparison per experiment; on a cluster, one per cell with its own baseline, side by side."""
     cards: set[str | None] = {None}
     names, secrets = set[str](), Secrets()
     for experiment in plan.experiments:

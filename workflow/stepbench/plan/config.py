@@ -43,7 +43,7 @@ def _searched(given: Any) -> Any:
 
 
 Layer = Annotated[dict[str, Any], BeforeValidator(_empty_if_blank)]
-"""Settings that override the ones beneath them."""
+"""Holds settings that override the ones beneath them."""
 
 
 class ExperimentConfig(StoppingKeys):
@@ -87,7 +87,7 @@ class ExperimentConfig(StoppingKeys):
         )
 
     def effort(self) -> StoppingRule:
-        """A search decides its own rounds. A number of `repeats` holds only for its last stages."""
+        """Gives the stopping rule. A search picks its own rounds; `repeats` is only for its last stages."""
         return replace(super().effort(), is_auto=True) if self.search else super().effort()
 
     @property
@@ -151,7 +151,7 @@ class ConfigFile(StoppingKeys):
 class Config:
     path: Path
     folder: Path
-    """That to which its paths are relative."""
+    """The config's paths are relative to this folder."""
     title: str
     datasets: dict[str, Dataset]
     experiments: dict[str, ExperimentConfig]
@@ -163,7 +163,7 @@ class Config:
     price_per_hour: float | None
     peak_tflops: PeakTflops
     surroundings: Values
-    """The keys that a config of the same points would need too, as they were given."""
+    """Holds the keys that a config of the same points would need too, as they were given."""
 
     def price_on(self, machine: str | None) -> float | None:
         return (self.machines[machine].price_per_hour if machine else None) or self.price_per_hour
@@ -173,7 +173,7 @@ class Config:
 
 
 def load_config(path: Path, overrides: Overrides | None = None) -> Config:
-    """`overrides` come from the command line, and hold for every experiment."""
+    """Reads and checks a config. `overrides` come from the command line, and hold for every experiment."""
 
     def experiment(name: str, given: Any) -> ExperimentConfig:
         own = validate(ExperimentConfig, given, f"experiments.{name}")

@@ -1,4 +1,4 @@
-"""Which points of an experiment should compute the same thing."""
+"""Tells which points of an experiment should compute the same thing."""
 
 from pydantic import ValidationError
 
@@ -27,7 +27,7 @@ def whole_batch(spec: Spec) -> str:
 
 
 def with_switches_of(baseline: Spec, spec: Spec) -> Spec | None:
-    """Gives its work under the baseline's switches, unless the settings rule that out."""
+    """Gives a point's work under the baseline's switches, or None if the settings rule that out."""
     try:
         return spec_of(type(spec.settings).model_validate(spec.values() | baseline.of_roles("switch")))
     except ValidationError:

@@ -1,4 +1,4 @@
-"""An experiment's matrix, ladder and variants -> its labelled points."""
+"""Expands an experiment's matrix, ladder and variants into its labelled points."""
 
 import itertools
 import json
@@ -22,7 +22,7 @@ class Change(NamedTuple):
 
 
 class Choice(NamedTuple):
-    """One value, or one named bundle, on an axis of the matrix."""
+    """Holds one value, or one named bundle, on an axis of the matrix."""
 
     axis: str
     value: Any
@@ -35,16 +35,16 @@ class Choice(NamedTuple):
 
 
 class Alternative(NamedTuple):
-    """A variant, or a rung with all below it."""
+    """Describes a variant, or a ladder's rung with all the rungs below it."""
 
     name: str | None
     changes: list[Change]
     rung: str | None = None
-    """What it adds to the alternative before it."""
+    """Says what it adds to the alternative before it."""
     left_out: str | None = None
-    """What it lacks of the top rung."""
+    """Says what it lacks of the top rung."""
     choices: tuple[int, ...] = ()
-    """In a search: the place of its value on each axis."""
+    """In a search, gives the index of its value on each axis."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ class Candidate:
     spec: Spec
     alternative: Alternative
     phase: int = 0
-    """From 1. A later phase follows the one before it in the list."""
+    """Counts from 1, and is 0 without phases. A later phase follows the one before it in the list."""
     is_continued: bool = False
 
 
 def count_points(name: str, experiment: ExperimentConfig) -> int:
-    """Before `exclude` and `phases`. It builds none, so that a sweep past the limits is refused at once."""
+    """Counts points before `exclude` and `phases`. It builds none, so a huge sweep is refused at once."""
     where = f"experiments.{name}"
     cells = math.prod(len(given) for given in experiment.matrix.values() if isinstance(given, list | dict))
     searched = experiment.search if isinstance(experiment.search, dict) else {}
@@ -80,7 +80,7 @@ def count_points(name: str, experiment: ExperimentConfig) -> int:
 def expand(
     name: str, experiment: ExperimentConfig, schema_at: Callable[[object], type[TaskSettings]]
 ) -> list[Candidate]:
-    """`schema_at` takes a point's `commit`, at which a user's class may have other settings."""
+    """Lists an experiment's points. `schema_at` takes a `commit`, at which a class's settings may differ."""
     where, schema = f"experiments.{name}", schema_at(None)
     axes = [_axis(f"{where}.matrix", axis, given) for axis, given in experiment.matrix.items()]
     _refuse_overlap(where, axes, experiment, schema)
@@ -160,7 +160,7 @@ def _axis(where: str, axis: str, given: Any) -> list[Choice]:
 def _refuse_overlap(
     where: str, axes: list[list[Choice]], experiment: ExperimentConfig, schema: type[TaskSettings]
 ) -> None:
-    """A setting given in two places that are crossed would make one of the point's labels untrue."""
+    """Refuses a setting given in two places that are crossed, since one of the labels would be untrue."""
     crossed = {f"matrix.{axis[0].axis}": [choice.change.values for choice in axis] for axis in axes}
     crossed |= {
         f"search.{axis[0].axis}": [choice.change.values for choice in axis]
@@ -178,7 +178,7 @@ def _refuse_overlap(
 
 
 def _spellings(key: str, schema: type[TaskSettings]) -> tuple[str, ...]:
-    """The setting, and those that say the same thing in another way."""
+    """Gives the setting, and those that say the same thing in another way."""
     return next((names for names in spec_class(schema).alternatives if key in names), (key,))
 
 
@@ -214,7 +214,7 @@ def _alternatives(where: str, experiment: ExperimentConfig) -> Iterator[Alternat
 
 
 def _phases(base: list[Change], varied: list[Change], schema: type[TaskSettings]) -> dict[int, list[Change]]:
-    """Each phase's number and changes. Without phases, the number is 0."""
+    """Gives each phase's number and changes. Without phases, the number is 0."""
     asked, origin = _merged([*base, *varied], schema)
     if "phase" in schema.model_fields and "phase" in asked:
         raise InputError(f"{origin['phase']}: unknown key 'phase'; did you mean 'phases'?")
@@ -245,7 +245,7 @@ def _crossed(
     alternatives: list[Alternative],
     exclude: list[Values],
 ) -> Iterator[tuple[int, tuple[Choice, ...], Alternative]]:
-    """Each cell that is not excluded, with its number and each of its alternatives."""
+    """Yields each cell that is not excluded, with its number and each of its alternatives."""
     if not searched:
         for number, cell in enumerate(_cells(where, axes, exclude)):
             yield from ((number, cell, alternative) for alternative in alternatives)
@@ -294,7 +294,7 @@ def _same(one: Any, other: Any) -> bool:
 
 
 def _merged(layers: list[Change], schema: type[TaskSettings]) -> tuple[Values, dict[str, str]]:
-    """Later layers win, but `env` adds up. Also gives the place that each setting came from."""
+    """Merges layers of settings, and gives where each came from. Later layers win, but `env` adds up."""
     asked: Values = {}
     origin: dict[str, str] = {}
     for where, values in layers:

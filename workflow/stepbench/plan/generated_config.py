@@ -21,7 +21,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 
 
 def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
-    """The first is the baseline. `keys` are the experiment's, and those that are None are left out."""
+    """Builds the config of `ab`, baseline first. `keys` are the experiment's, and None ones are left out."""
     if not 2 <= len(commands) <= len(ascii_lowercase):
         raise InputError(
             'give 2 to 26 commands, each in quotes, as in `stepbench ab "python train.py" "python train.py '
@@ -42,7 +42,7 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
 
 
 def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
-    """One word is read as a shell would, since it is a whole command in quotes."""
+    """Builds the config of `tune`. A single word is taken as a whole quoted command, as a shell reads it."""
     text = words[0] if len(words) == 1 else shlex.join(words)
     experiment = {"workload": "script", "settings": of_a_command(text) | given(settings), "search": "auto"}
     return {
@@ -52,7 +52,7 @@ def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
 
 
 def of_a_command(text: str) -> Values:
-    """Its settings. It means what it would in a shell, which runs it only where one is needed."""
+    """Gives a command's settings. It means what it would in a shell, which runs it only where needed."""
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -73,7 +73,7 @@ def given(values: Values) -> Values:
 
 
 def save(name: str, config: Values, folder: Path) -> Path:
-    """Gives the file to run. Results get shared, so a config with a secret runs from memory.
+    """Saves a config, and gives the file to run. Results get shared, so one with a secret runs from memory.
 
     Take the lock on the results first, since a running sweep may need the file that this replaces.
     """
@@ -91,7 +91,7 @@ def as_yaml(config: Values) -> bytes:
 
 
 class _AsTyped(yaml.SafeDumper):
-    """A config's numbers and truth values are read as text, and go back without quotes."""
+    """Writes numbers and truth values without quotes, though a config's were read as text."""
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
         tag = self.resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]

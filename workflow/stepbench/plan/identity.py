@@ -1,4 +1,4 @@
-"""Run ids. A stored run is reused only if measuring it again would measure the same thing."""
+"""Computes run ids. A stored run is reused only if measuring it again would measure the same thing."""
 
 import functools
 import glob
@@ -46,7 +46,7 @@ def point_id(
 
 
 def shell(spec: Spec, runs_users_code: bool) -> dict[str, str]:
-    """What a point's runs take from the shell, beside the variables in its first id."""
+    """Gives digests of what a point's runs take from the shell, beside the variables in its first id."""
     own, argv = spec.environment(), spec.argv()
     found = variables.watched(os.environ, own, runs_users_code)
     if argv and not spec.ours.python and "/" not in (program := argv[0]):
@@ -57,13 +57,13 @@ def shell(spec: Spec, runs_users_code: bool) -> dict[str, str]:
 
 @functools.cache
 def _which(program: str, path: str | None) -> str | None:
-    """An environment's `python` is a link, so only its folder is resolved."""
+    """Finds a program on PATH. Only its folder is resolved, since an environment's `python` is a link."""
     place = shutil.which(program, path=path)
     return place and str(Path(place).parent.resolve() / program)
 
 
 class Contents:
-    """Digests of the files that points depend on, each read once."""
+    """Gives digests of the files that points depend on, and reads each file once."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -71,7 +71,7 @@ class Contents:
         self._matches = functools.cache(self._glob)
 
     def of(self, spec: Spec, own: list[Path], checkout: Checkout | None) -> list[tuple[str, str]]:
-        """Each file's path from the config's folder, and its digest. A commit stands for its own files."""
+        """Gives each file's path from the config's folder, and its digest. A commit stands for its files."""
         sources = sorted({path for pattern in spec.ours.sources for path in self._matches(pattern)})
         return [
             (os.path.relpath(path.resolve(), self._folder.resolve()), self._digest(path))

@@ -1,4 +1,4 @@
-"""A config's `imports` -> one more experiment, whose jobs read files and launch nothing."""
+"""Turns a config's `imports` into one more experiment, whose jobs read files and launch nothing."""
 
 import glob
 import re
@@ -47,7 +47,7 @@ def _point(plan: Plan, given: ImportConfig) -> Point:
 
 
 def _files(folder: Path, pattern: str) -> list[str]:
-    """In the order of their numbers, so that rank 10 follows rank 9."""
+    """Lists the files that match, in numeric order, so that rank 10 follows rank 9."""
     if (folder / pattern).is_file():
         return [pattern]
     names = [name for name in glob.glob(pattern, root_dir=folder) if (folder / name).is_file()]  # noqa: PTH207
@@ -57,7 +57,7 @@ def _files(folder: Path, pattern: str) -> list[str]:
 
 
 def _find(plan: Plan, wanted: str, own_name: str) -> tuple[str, str]:
-    """An import's name, a point's label, `experiment/label`, or an experiment, for its first point."""
+    """Resolves `against`: an import, a label, `experiment/label`, or an experiment, for its first point."""
     places = [(each.name, member.label) for each in plan.experiments for member in each.members]
     places.remove((NAME, own_name))
     found = (

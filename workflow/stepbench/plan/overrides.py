@@ -1,4 +1,4 @@
-"""What `--config` takes."""
+"""Defines and checks the keys that `--config` takes."""
 
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ class Overrides(StoppingKeys):
     tag: str = ""
     results: str = ""
     writes: str = ""
-    """Further folders for every point, separated as in PATH."""
+    """Holds further folders that every point may change, separated as in PATH."""
     retry: Literal["failed"] | None = None
 
 

@@ -1,4 +1,4 @@
-"""Where a point runs: here, on hosts over ssh, or on a Slurm partition."""
+"""Decides where a point runs: here, on hosts over ssh, or on a Slurm partition."""
 
 import functools
 from typing import Any
@@ -48,7 +48,7 @@ class Places:
         )
 
     def hardware(self, spec: Spec) -> list[Any]:
-        """What stands for it in a run id. Other machines are known by their names."""
+        """Gives what stands for the hardware in a run id. Other machines are known by their names."""
         if allocation := self.allocation(spec):
             return [
                 "slurm",

@@ -1,4 +1,4 @@
-"""A config and a machine -> the plan: every point, job and feature set, with its id."""
+"""Makes the plan for a config on a machine: every point, job and feature set, with its id."""
 
 import functools
 import os
@@ -33,7 +33,7 @@ MAX_RUNS = 100_000
 
 
 def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = False) -> Plan:
-    """A config with `machines` is always planned for Slurm."""
+    """Plans a sweep. A config with `machines` is always planned for Slurm."""
     check_size(config)
     planning = functools.partial(_make_plan, config, machine, tag, on_slurm)
     with_classes = [
@@ -242,10 +242,8 @@ class _Planner:
     def _point(self, workload: str, candidate: Candidate, phase_before: Point | None) -> Point:
         program, spec = programs.kind(workload), self._places.resolved(candidate.spec)
         features = self._features(spec)
-        loaded, checkout = (
-            self._code.workload(workload, spec.ours.commit),
-            self._code.checkout(workload, spec),
-        )
+        loaded = self._code.workload(workload, spec.ours.commit)
+        checkout = self._code.checkout(workload, spec)
         packages = [*spec.distributions(), *loaded.packages]
         interpreter, software = self._code.environment(workload, spec, packages)
         software |= {"commit": checkout.commit} if checkout else {}

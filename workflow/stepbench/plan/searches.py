@@ -1,4 +1,4 @@
-"""What a search may try. `auto` stands for the values that are worth it, for a workload on a machine."""
+"""Lists what a search may try. `auto` stands for the values worth trying, for a workload on a machine."""
 
 from pydantic import ValidationError
 
@@ -30,7 +30,7 @@ def record(name: str, experiment: ExperimentConfig, config: Config) -> Search:
 
 
 def offers(baselines: list[tuple[Candidate, Spec]], machine: Machine, experiment: ExperimentConfig) -> Values:
-    """As a `search` of named bundles, whose first leaves the setting as it is.
+    """Expands `search: auto` into axes of named bundles, whose first leaves the setting as it is.
 
     Each cell's baseline comes with its settings as they are on its machine.
     """

@@ -1,4 +1,4 @@
-"""How long an experiment is measured: the keys that the file, an experiment and `--config` all take."""
+"""Defines the keys for how long to measure, which the file, an experiment and `--config` all take."""
 
 import re
 from typing import Annotated, Any, Literal

@@ -13,7 +13,7 @@ Model = TypeVar("Model", bound=Schema)
 
 
 def validate(schema: type[Model], given: Any, where: str, origin: Mapping[str, str] = {}) -> Model:
-    """`where` is the place of `given` in the config. `origin` gives that of keys from elsewhere."""
+    """Checks `given`, which stands at `where` in the config. `origin` places the keys from elsewhere."""
     try:
         return schema.model_validate({} if given is None else given)
     except ValidationError as error:

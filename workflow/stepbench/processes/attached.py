@@ -1,4 +1,4 @@
-"""A script's processes. We start one, and learn from its hooks which of its descendants are the ranks."""
+"""Runs a script's processes. We start one, and learn from its hooks which descendants are the ranks."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ from stepbench.processes.ranks import Ending, Launch, Process, Ranks, spawn
 from stepbench.worker import protocol
 
 _UNHOOKED_S = 4
-"""For which a process may hold torch without our hook. A launcher may ask torch for its version."""
+"""A process may hold torch this long without our hook, since a launcher may ask torch for its version."""
 _LOOK_EVERY_S = 0.5
 
 
@@ -45,7 +45,7 @@ class AttachedRanks(Ranks):
         super().start(start)
 
     def __exit__(self, *details: Any) -> Any:
-        """A process that outlived another for a moment could save, or start the next command."""
+        """Stops all, then kills all. One that outlived another could save, or start the next command."""
         self._signal_all(signal.SIGSTOP)
         self._signal_all(signal.SIGKILL)
         self._groups.clear()
@@ -78,7 +78,7 @@ class AttachedRanks(Ranks):
         self._news.put((0, 0))
 
     def _let_the_tool_end(self) -> None:
-        """The ranks exit, and what started them never learns of it."""
+        """Lets the ranks exit so that the profiler can end. What started them never learns of it."""
         self._is_done, ranks = True, list(self._workers.values())
         others = [
             pid for pid in lifetime.carrying(self._mark, f"{protocol.WORKER_REQUEST}=") if pid not in ranks

@@ -1,4 +1,4 @@
-"""The watch over a rank's memory on the host."""
+"""Watches a rank's memory on the host."""
 
 import time
 from contextlib import suppress
@@ -10,12 +10,12 @@ _RELIST_S = 1
 
 
 def free_mb() -> float:
-    """Short of what would wake the kernel's killer."""
+    """Gives the host memory that runs may take, short of what would wake the kernel's OOM killer."""
     return _SHARE_OF_FREE * psutil.virtual_memory().available / 2**20
 
 
 class Watch:
-    """The resident memory of a process and its descendants."""
+    """Watches the resident memory of a process and its descendants."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid

@@ -1,4 +1,4 @@
-"""The processes of one run on one node: started together, stopped between turns, and ended together."""
+"""Starts the processes of one run on one node together, stops them between turns, and ends them together."""
 
 import json
 import math
@@ -38,19 +38,19 @@ class Launch:
 @dataclass(frozen=True)
 class Ending:
     rank: int | None = None
-    """The first that failed; after a time-out, the first that was still running."""
+    """Is the first rank that failed; after a time-out, the first that was still running."""
     code: int = 0
-    """Its exit status, or minus the signal."""
+    """Is that rank's exit status, or minus the signal."""
     timed_out: bool = False
     kernel_oom: bool = False
     """The kernel killed a process for memory meanwhile."""
     cannot_start: str | None = None
     over_mb: float | None = None
-    """The cap on its memory that it passed."""
+    """Gives the memory cap that the rank passed."""
 
 
 class Process(Protocol):
-    """It leads a process group."""
+    """Stands for a started process, which leads a process group."""
 
     @property
     def pid(self) -> int: ...
@@ -59,7 +59,7 @@ class Process(Protocol):
 
 
 class _Guarded:
-    """A program that a supervisor has started. `stepbench.guard.__main__` describes what the two say."""
+    """Is a program that a supervisor has started. `stepbench.guard.__main__` describes what the two say."""
 
     def __init__(self, launch: Launch, policy: Policy, mark: str) -> None:
         with launch.log.open("ab") as log:
@@ -106,7 +106,7 @@ def spawn(launch: Launch, mark: str) -> Process:
 
 
 class Ranks(ExitStack):
-    """Output goes straight to the logs, and this process sleeps meanwhile. On exit no process is left."""
+    """Supervises a run's ranks, which write straight to their logs while it sleeps. On exit none is left."""
 
     def __init__(
         self,
@@ -125,12 +125,12 @@ class Ranks(ExitStack):
         self._workers: dict[int, int] = {}
         """Gives the process id of each rank that has asked for a turn."""
         self._news: queue.SimpleQueue[tuple[int, int | None]] = queue.SimpleQueue()
-        """A rank, with its exit status or None for the end of its turn."""
+        """Each entry is a rank, with its exit status or None for the end of its turn."""
         self._oom_kills, self._mark = _oom_kills(), ""
         self._check_every_s = _WATCH_EVERY_S if cap_mb else math.inf
 
     def start(self, start: Callable[[Launch, str], Process] = spawn) -> None:
-        """Returns when all have ended or wait for their first turn."""
+        """Starts the ranks, and returns when all have ended or wait for their first turn."""
         mark = self._mark = self.enter_context(lifetime.reaper())
         if self._pipes:
             os.mkfifo(self._pipes / "news")
@@ -153,7 +153,7 @@ class Ranks(ExitStack):
         self._wait()
 
     def take_turn(self, was_disturbed: bool = False) -> None:
-        """Returns when all wait again, or have ended."""
+        """Lets the ranks take one turn, and returns when all wait again, or have ended."""
         if not self.ending:
             self._signal_all(signal.SIGCONT)
             self._let_go(GO_AFTER_DISTURBANCE if was_disturbed else GO)
@@ -208,7 +208,7 @@ class Ranks(ExitStack):
                 self._hear(words[0], *map(int, words[1:]))
 
     def _hear(self, what: str, pid: int, rank: int, ranks: int) -> None:
-        """Our own ranks say only that they wait."""
+        """Takes one message from the pipe `news`. Our own ranks say only that they wait."""
         self._workers[rank] = pid
         self._news.put((rank, None))
 

@@ -1,4 +1,4 @@
-"""A rank under another environment's Python. It runs this stepbench, whether or not that has its own."""
+"""Starts a rank under another environment's Python, with this stepbench even if that has its own."""
 
 import importlib.util
 import runpy

@@ -1,4 +1,4 @@
-"""One request goes in, and one report comes out, however the pass ends."""
+"""Runs one rank: one request goes in, and one report comes out, however the pass ends."""
 
 import ctypes
 import faulthandler

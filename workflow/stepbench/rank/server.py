@@ -34,12 +34,12 @@ class ForkRequest(Struct):
     request: str
     log: str
     env: dict[str, str]
-    """What the rank has beside the server's own variables."""
+    """Holds the variables that the rank has beside the server's own."""
     guard: Policy | None = None
 
 
 def serve() -> Path:
-    """Returns only in a rank, with the file of its request."""
+    """Runs the fork server. It returns only in a forked rank, with the file of that rank's request."""
     listener = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     with suppress(Exception):  # each rank then meets the error itself, and records it

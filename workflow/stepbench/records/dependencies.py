@@ -6,7 +6,7 @@ from stepbench.records.files import Stored
 
 
 class FileState(Struct, frozen=True, array_like=True):
-    """With a size of -1 there was no such file."""
+    """Describes a file at one moment. With a size of -1 there was no such file."""
 
     size: int = -1
     mtime_ns: int = -1
@@ -16,7 +16,7 @@ class FileState(Struct, frozen=True, array_like=True):
 
 
 class Dependencies(Stored):
-    """Of one or more runs of a point. Paths are from the config's folder, unless they are far from it."""
+    """Holds what runs of a point depended on. Paths are from the config's folder, unless far from it."""
 
     point: str
     shell: dict[str, str]
@@ -24,6 +24,6 @@ class Dependencies(Stored):
 
 
 class Products(Stored):
-    """Files that a run wrote. No run depends on one."""
+    """Lists the files that a run wrote. No run depends on one."""
 
     paths: list[str]

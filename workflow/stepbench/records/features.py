@@ -1,4 +1,4 @@
-"""Extracted datasets."""
+"""The records that describe extracted datasets."""
 
 from msgspec import Struct
 
@@ -6,10 +6,10 @@ from stepbench.records.files import Stored, Values
 
 
 class FeatureSet(Struct):
-    """Features to be extracted from one dataset, for one shape."""
+    """Describes the features to be extracted from one dataset, for one shape."""
 
     name: str
-    """The folder under `results/features`."""
+    """Names the folder under `results/features`."""
     id: str
     dataset: str
     kind: str
@@ -17,7 +17,7 @@ class FeatureSet(Struct):
     shape: Values
     parts: int
     note: str = ""
-    """What a built-in sample is."""
+    """Says what a built-in sample is."""
 
 
 class Shard(Stored):
@@ -25,7 +25,7 @@ class Shard(Stored):
 
     rows: int
     columns: dict[str, tuple[str, list[int]]]
-    """Each column's numpy type, and its whole shape."""
+    """Gives each column's numpy type, and its whole shape."""
     facts: Values = {}
     skipped: dict[str, str] = {}
-    """Inputs that gave no row, each with the reason."""
+    """Lists the inputs that gave no row, each with the reason."""

@@ -1,4 +1,4 @@
-"""How records reach the disk, and come back."""
+"""Saves records to the disk, and loads them."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ from stepbench.records.migrations import migrated
 FORMAT_VERSION = 3
 
 Values = dict[str, Any]
-"""Settings by name, as JSON values."""
+"""Holds settings by name, as JSON values."""
 Record = TypeVar("Record", bound=Struct)
 
 
@@ -47,7 +47,7 @@ def save(path: Path, record: Struct) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Readers see the old file or the new one, never a part, even after a power cut."""
+    """Writes atomically: readers see the old file or the new one, never a part, even after a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:

@@ -10,16 +10,16 @@ from stepbench.records.rank import Parity
 class LogStep(Struct):
     step: int
     seconds: float | None = None
-    """Since the first logged step."""
+    """Counts from the first logged step."""
     loss: float | None = None
     lr: float | None = None
     step_ms: float | None = None
     logged_rate: float | None = None
-    """As the program printed it, in its own unit."""
+    """Is the rate as the program printed it, in its own unit."""
 
 
 class TrainingLog(Struct):
-    """Another program's log."""
+    """Holds what was read from another program's training log."""
 
     format: str
     scope: Literal["global", "per_rank"]
@@ -27,14 +27,14 @@ class TrainingLog(Struct):
     steps_per_s: float | None = None
     steps: list[LogStep] = []
     basis: str = ""
-    """Where the rates come from."""
+    """Says where the rates come from."""
     ranks: int | None = None
     facts: dict[str, float | str] = {}
     parity: Parity | None = None
     notes: list[str] = []
     tokens_per_s: float | None = None
     thinned_steps: int = 0
-    """Of a long log, `steps` holds an even selection and lacks this many."""
+    """Counts the steps that `steps` lacks, since it holds only an even selection of a long log."""
 
     @property
     def logged_steps(self) -> int:

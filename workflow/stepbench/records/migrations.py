@@ -16,7 +16,7 @@ _UNCHECKED_OUTPUT = (
 
 
 def migrated(kind: str, record: Json, version: int) -> Json:
-    """`kind` names the record's class."""
+    """Brings a record's JSON from that version to today's format. `kind` names the record's class."""
     for (each, old_version), migrate in _MIGRATIONS.items():
         if each == kind and old_version >= version:
             migrate(record)
@@ -24,7 +24,7 @@ def migrated(kind: str, record: Json, version: int) -> Json:
 
 
 def _plan_of_format_1(plan: Json) -> None:
-    """It had no comparisons. Each experiment was one, and the first made the machine cards."""
+    """Adds the comparisons that format 1 lacked: one per experiment, the first with the machine cards."""
     cards = [job["id"] for job in plan["jobs"].values() if job["kind"] == "card"]
     plan["comparisons"] = [
         {
@@ -38,7 +38,7 @@ def _plan_of_format_1(plan: Json) -> None:
 
 
 def _plan_of_format_2(plan: Json) -> None:
-    """A point's `program` was a class's name, a command, or a command with an `attachment`."""
+    """Splits up a point's `program`: a class's name, a command, or a command with an `attachment`."""
     stand_ins = [job["stand_in"] for job in plan["jobs"].values() if job.get("stand_in")]
     for point in (*plan["points"].values(), *stand_ins):
         program = point.pop("program")
@@ -67,7 +67,7 @@ def _result_of_format_1(result: Json) -> None:
 
 
 def _result_of_format_2(result: Json) -> None:
-    """What a program did by itself, of a switch that was off, was kept apart from the evidence."""
+    """Adds to the evidence what a program did by itself of a switch that was off, which was kept apart."""
     for rank in result.get("ranks", [])[:1]:
         own_use = {
             name: {"state": "in_effect", "seen": seen} for name, seen in rank.get("unasked", {}).items()

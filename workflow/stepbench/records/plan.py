@@ -12,19 +12,19 @@ from stepbench.records.machine import Machine
 from stepbench.records.profile import MAX_UNPACKED_MB, Rules
 
 RUN_DIR = "${STEPBENCH_RUN_DIR}"
-"""What `{run_dir}` stands as, until a run has its folder."""
+"""Stands in for `{run_dir}` until a run has its folder."""
 
 
 class Checkout(Struct, frozen=True):
     working_tree: str
     commit: str
-    """The full hash."""
+    """Is the full hash."""
 
 
 class Interpreter(Struct, frozen=True):
     path: str
     prefix: str
-    """Its `sys.prefix`."""
+    """Is the interpreter's `sys.prefix`."""
 
 
 class Readout(Struct):
@@ -40,9 +40,9 @@ class Readout(Struct):
     """Both are None unless the config gives them."""
     samples_per_step: float | None = None
     ranks: int = 1
-    """Those that each print a rate of their own."""
+    """Counts the ranks that each print a rate of their own."""
     taken: list[str] = []
-    """Settings of stepbench's whose name a placeholder has taken for the script."""
+    """Lists our settings whose name a placeholder has taken for the script."""
 
     @property
     def counts_steps(self) -> bool:
@@ -50,7 +50,7 @@ class Readout(Struct):
 
 
 class Import(Struct):
-    """Someone else's files, relative to the config."""
+    """Names someone else's log and profiles, by their paths from the config's folder."""
 
     log: str | None = None
     profiles: list[str] = []
@@ -61,7 +61,7 @@ class Import(Struct):
 
 
 class Allocation(Struct, frozen=True):
-    """What each of a point's jobs asks of Slurm, on every node."""
+    """Says what each of a point's jobs asks of Slurm, on every node."""
 
     partition: str | None = None
     account: str | None = None
@@ -69,11 +69,11 @@ class Allocation(Struct, frozen=True):
     gpu_type: str | None = None
     gpus: int = 0
     memory_mb: int = 0
-    """0 is all of it."""
+    """0 asks for all of a node's memory."""
 
 
 class Point(Struct):
-    """One resolved set of settings."""
+    """Holds one resolved set of settings, which is what a run measures."""
 
     id: str
     workload: str
@@ -94,31 +94,31 @@ class Point(Struct):
     """Has our own value for each of our settings whose name the workload has taken."""
     features: str | None = None
     continues: str | None = None
-    """The point of the phase before, from whose checkpoint it starts."""
+    """Names the point of the phase before, from whose checkpoint it starts."""
     keeps_checkpoint: bool = False
     source: Import | None = None
     card: str | None = None
-    """The job that measures the peaks of its devices."""
+    """Names the job that measures the peaks of its devices."""
     contents: dict[str, str] = {}
-    """The digests of the files that its id covers, by their path from the config's folder."""
+    """Holds the digests of the files that its id covers, by their path from the config's folder."""
     nodes: int = 1
     hosts: list[str] = []
-    """One for each node, reached over ssh."""
+    """Names one host for each node, reached over ssh."""
     allocation: Allocation | None = None
     origin: str = ""
-    """Its id before anything that its runs depended on had changed."""
+    """Is its first id, from before anything that its runs depended on had changed."""
     threads: dict[str, str] = {}
-    """The thread counts that the shell or `env` gives it, by variable."""
+    """Holds the thread counts that the shell or `env` gives it, by variable."""
     shell: dict[str, str] = {}
-    """Digests of what its runs take from the shell, beside the variables in its first id."""
+    """Holds digests of what its runs take from the shell, beside the variables in its first id."""
     checkout: Checkout | None = None
     interpreter: Interpreter | None = None
     price_per_hour: float | None = None
-    """For one device."""
+    """Is the price of one device."""
     peak_tflops: dict[str, float] = {}
-    """The config's, by precision, in place of the datasheet's."""
+    """Holds the config's peaks by precision, which replace the datasheet's."""
     writes: list[str] = []
-    """The folders that its runs may really change, by their absolute paths."""
+    """Lists the folders that its runs may really change, by their absolute paths."""
 
     def ours(self, name: str) -> Any:
         """Gives stepbench's setting of that name, or None if this workload lacks it."""
@@ -134,11 +134,11 @@ class Point(Struct):
 
     @property
     def phase(self) -> int:
-        """It is 0 when the experiment has no phases."""
+        """Gives the phase's number, which is 0 when the experiment has no phases."""
         return self.ours("phase") or 0
 
     def uses_gpus(self, machine: Machine) -> bool:
-        """A program that chooses its own device is taken to, wherever there are some."""
+        """Says whether it runs on GPUs. A program that picks its own device is taken to, if there are any."""
         return device != "cpu" if (device := self.ours("device")) else bool(machine.gpus)
 
     def resolved(self, batch: int | None, steps: int) -> "Point":
@@ -156,7 +156,7 @@ class Point(Struct):
 
 
 class Job(Struct):
-    """One launch of a point: a timed run, or a pass."""
+    """Describes one launch of a point: a timed run, or a pass."""
 
     id: str
     kind: str
@@ -167,47 +167,47 @@ class Job(Struct):
     steps: tuple[int, int] | None = None
     """A profiler or a parity pass records from the end of the first to the end of the second."""
     needs: dict[str, str] = {}
-    """Earlier jobs whose files this one reads, by what they give."""
+    """Names the earlier jobs whose files this one reads, by what they give."""
     note: str = ""
     batch: int | None = None
-    """What stands for `batch: max`, in a trial or a parity pass."""
+    """Is the number that stands for `batch: max`, in a trial or a parity pass."""
     stand_in: Point | None = None
-    """What runs in place of the point: its work under other switches."""
+    """Runs in place of the point, and does its work under other switches."""
 
 
 class Member(Struct):
-    """A point's place in an experiment."""
+    """Describes a point's place in an experiment."""
 
     label: str
     point: str
     group: int
     """Members of one group are compared, with the first as their baseline."""
     work: str
-    """Equal for members whose samples are the same work."""
+    """Is equal for members whose samples are the same work."""
     jobs: list[str]
     leads: bool = False
     """It is its group's baseline wherever it stands."""
     maths: str = ""
-    """Equal for members that differ only in switches."""
+    """Is equal for members that differ only in switches."""
     against: tuple[str, str] | None = None
-    """For an import: the experiment and label of its baseline."""
+    """Names the experiment and the label of an import's baseline."""
     switches: str = ""
-    """Equal for members whose switches are."""
+    """Is equal for members that have the same switches."""
     whole_batch: str = ""
-    """Equal for members that differ only in switches and in how they split one global batch."""
+    """Is equal for members that differ only in switches and in how they split one global batch."""
     sample: str = ""
-    """As `work`, on any number of devices."""
+    """Is like `work`, but stays equal on any number of devices."""
     choices: tuple[int, ...] = ()
-    """In a search: the place of its value on each axis."""
+    """In a search, gives the index of its value on each axis."""
 
     @property
     def is_on_demand(self) -> bool:
-        """Its jobs run only where a search asks for them."""
+        """Says whether its jobs run only where a search asks for them."""
         return any(self.choices)
 
 
 class Pair(Struct):
-    """Two points of a ladder that differ in one change."""
+    """Names two points of a ladder that differ in one change."""
 
     kind: Literal["rung", "left_out"]
     change: str
@@ -216,7 +216,7 @@ class Pair(Struct):
 
 
 class StoppingRule(Struct, frozen=True):
-    """How long an experiment is measured."""
+    """Says how long an experiment is measured."""
 
     is_auto: bool = False
     """Rounds go on until they settle. The plan then lists only each point's first run."""
@@ -230,13 +230,13 @@ class StoppingRule(Struct, frozen=True):
 
 
 class Axis(Struct):
-    """One setting of a search, or one set of named bundles."""
+    """Describes one setting of a search, or one set of named bundles."""
 
     name: str
     labels: list[str]
-    """Of its values, as in `compile=true`. The first is the baseline's."""
+    """Labels its values, as in `compile=true`. The first is the baseline's."""
     slow: list[int] = []
-    """The places of those that compile or tune for long before their first step."""
+    """Gives the indexes of the values that compile or tune for long before their first step."""
 
 
 class Search(Struct):
@@ -244,7 +244,7 @@ class Search(Struct):
     """Marks its rounds, since other experiments may run the same points."""
     axes: list[Axis]
     config: Values
-    """What a config needs beside `experiments` to run one of its points."""
+    """Holds what a config needs beside `experiments` to run one of its points."""
     roles: dict[str, str] = {}
     repeats: int | None = None
 
@@ -261,21 +261,21 @@ class Experiment(Struct):
 
 
 class Comparison(Struct):
-    """The points of an experiment that are measured together, on the same devices."""
+    """Groups the points of an experiment that are measured together, on the same devices."""
 
     name: str
-    """The experiment's, made fit for a file."""
+    """Is the experiment's name, made fit for a file."""
     experiment: str
     points: list[str]
     cards: list[str] = []
-    """The machine cards that it is the first to need."""
+    """Lists the machine cards that it is the first to need."""
 
 
 class Plan(Stored):
     title: str
     tag: str
     folder: str
-    """That to which the config's paths are relative."""
+    """The config's paths are relative to this folder."""
     machine: Machine
     inherited_env: dict[str, str]
     experiments: list[Experiment]
@@ -287,7 +287,7 @@ class Plan(Stored):
 
     comparisons: list[Comparison] = []
     config: str = ""
-    """The config's path from `folder`."""
+    """Gives the config's path from `folder`."""
 
     def comparison(self, name: str) -> Comparison:
         for each in self.comparisons:
@@ -316,22 +316,22 @@ class Plan(Stored):
 
 
 class Request(Struct):
-    """All that the processes of one job need to know."""
+    """Holds all that the processes of one job need to know."""
 
     job: Job
     point: Point
     folder: str
-    """The attempt's. Every path is absolute."""
+    """Is the attempt's folder. Every path in a request is absolute."""
     cwd: str
     features: str | None = None
     inputs: dict[str, str] = {}
-    """Where the files of earlier jobs are."""
+    """Says where the files of earlier jobs are."""
     checkpoint: str | None = None
-    """Where to save the state after the last step."""
+    """Says where to save the state after the last step."""
     turns: int = 0
-    """Into how many turns the timed steps are cut. With 0 it runs alone."""
+    """Says into how many turns the timed steps are cut. With 0 it runs alone."""
     task: str = ""
     """Names the worker's task."""
     results: str = ""
     layers: list[str] = []
-    """Where the guard on files keeps the run's view, the top layer first. An unguarded run has none."""
+    """Says where the guard on files keeps the run's view, the top layer first. An unguarded run has none."""

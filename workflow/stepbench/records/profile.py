@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 Rules = list[tuple[str, str]]
-"""Kernel categories, each with one pattern."""
+"""Lists kernel categories, each with one pattern."""
 MAX_UNPACKED_MB = 2048
 
 
@@ -12,11 +12,11 @@ class Kernel(Struct, omit_defaults=True):
     calls: int
     total_ns: int
     operator: str = ""
-    """The one that launched most of it, where its name leaves its category in doubt."""
+    """Names the operator that launched most of it, where its name leaves its category in doubt."""
 
 
 class Launched(Struct):
-    """A kernel's time under one operator with inputs of one shape."""
+    """Holds a kernel's time under one operator with inputs of one shape."""
 
     kernel: str
     operator: str
@@ -25,7 +25,7 @@ class Launched(Struct):
 
 
 class Timeline(Struct):
-    """One device. Compute, exposed communication, exposed copies and idle time add up to the span."""
+    """Divides one device's span into compute, exposed communication, exposed copies and idle time."""
 
     span_ns: int
     idle_ns: int
@@ -36,7 +36,7 @@ class Timeline(Struct):
 
     @property
     def overlap_share(self) -> float | None:
-        """Of communication, the part that ran beside compute."""
+        """Gives the share of communication that ran beside compute."""
         return 1 - self.exposed_comm_ns / self.comm_ns if self.comm_ns else None
 
     def parts(self) -> dict[str, int]:
@@ -49,24 +49,24 @@ class Timeline(Struct):
 
 
 class Stalls(Struct):
-    """Why one device was not computing. What is left of its idle time has no known cause."""
+    """Says why one device was not computing. What is left of its idle time has no known cause."""
 
     span_ns: int
-    """The timeline's, and a wait for the first batch."""
+    """Is the timeline's span, plus a wait for the first batch."""
     loader_ns: int
     sync_ns: int = 0
-    """What a host that never waited for the device could have filled."""
+    """Is the idle time that a host which never waited for the device could have filled."""
     launch_ns: int = 0
-    """The other short gaps between kernels."""
+    """Adds up the other short gaps between kernels."""
     comm_ns: int = 0
-    """On a CPU, which has no timeline: collectives beside which no operator ran."""
+    """Is the time of collectives beside which no operator ran. It is for a CPU, which has no timeline."""
     syncs: int = 0
     sync_operator: str = ""
-    """That of the longest wait."""
+    """Names the operator of the longest wait."""
 
 
 class Gemm(Struct):
-    """`batch` products of [m, k] and [k, n] in each call."""
+    """Sums up the GEMMs of one shape, with `batch` products of [m, k] and [k, n] in each call."""
 
     batch: int
     m: int
@@ -86,7 +86,7 @@ class Gemm(Struct):
 
 
 class Profile(Struct):
-    """One profiler file."""
+    """Holds what was read from one profiler file."""
 
     format: str
     kernels: list[Kernel]
@@ -95,18 +95,18 @@ class Profile(Struct):
     on_cpu: bool = False
     """The kernels are CPU operators, each with its self time."""
     step_ms: float | None = None
-    """Under the profiler."""
+    """Is the time of a step under the profiler."""
     devices: int = 1
     """The kernels' totals add up all of these."""
     timeline: Timeline | None = None
-    """Of the busiest device."""
+    """Describes the busiest device."""
     gemms: list[Gemm] = []
     notes: list[str] = []
     rank: int | None = None
-    """Where the file tells."""
+    """Is known only where the file tells."""
     device: str = ""
-    """Its name, where the file tells."""
+    """Names the device, where the file tells."""
     stalls: Stalls | None = None
     world_size: int | None = None
     launched: list[Launched] = []
-    """Only where it was asked for."""
+    """Is filled only where it was asked for."""

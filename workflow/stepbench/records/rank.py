@@ -11,22 +11,22 @@ from stepbench.worker.protocol import Leak as Leak
 
 Status = Literal["ok", "oom", "unsupported", "no_effect", "timeout", "diverged", "crashed"]
 FAILURES: tuple[Status, ...] = ("crashed", "timeout", "diverged")
-"""The statuses that fail a sweep. The others are findings."""
+"""These statuses fail a sweep. The others are findings."""
 EXTRACTION = "extraction"
 
 
 class Work(Struct):
-    """What some batches held."""
+    """Counts the samples, FLOPs and other units in some batches."""
 
     samples: float = 0
     flops: float | None = None
-    """Forward and backward, on real lengths."""
+    """Counts the forward and backward passes, on real lengths."""
     counts: dict[str, float] = {}
-    """Other units, such as `tokens`. Each becomes a `<name>_per_s` column."""
+    """Holds other units, such as `tokens`. Each becomes a `<name>_per_s` column."""
 
 
 class Steps(Struct):
-    """One rank's steps, warm-up first. A loss that is not finite is stored as null."""
+    """Holds one rank's steps, warm-up first. A loss that is not finite is stored as null."""
 
     warmup: int
     step_ms: list[float] = []
@@ -34,13 +34,13 @@ class Steps(Struct):
     lr: list[float] = []
     skipped: list[bool] = []
     samples_per_s: list[float] = []
-    """Only for a script, which reports rates and not times."""
+    """Is filled only for a script that reports rates and not times."""
     turns: list[int] = []
-    """The number of timed steps in each turn."""
+    """Gives the number of timed steps in each turn."""
     disturbed: list[bool] = []
-    """Steps that are left out of the window, since another process took a core during their turn."""
+    """Marks the steps left out of the window since another process took a core during their turn."""
     set_aside: list[bool] = []
-    """Likewise, since the script evaluated, saved or compiled in them."""
+    """Marks the steps left out of the window since the script evaluated, saved or compiled in them."""
 
     def divergence(self) -> str | None:
         # Under a loss scale one overflow is survived; otherwise the weights are lost with it.
@@ -57,12 +57,12 @@ class Failure(Struct):
     status: Status
     reason: str
     at: float = 0
-    """Seconds since the epoch: when one rank fails the others follow, and the first is the cause."""
+    """Is in seconds since the epoch. When one rank fails the others follow, and the first is the cause."""
     blocked_by: str = ""
 
 
 class Curves(Struct):
-    """Two parity passes, step by step."""
+    """Compares two parity passes, step by step."""
 
     losses: list[float]
     reference_losses: list[float]
@@ -70,14 +70,14 @@ class Curves(Struct):
 
 
 class Parity(Struct):
-    """Whether the mathematics held. An error that is not finite is stored as null."""
+    """Says whether the mathematics held. An error that is not finite is stored as null."""
 
     state: Literal["pass", "fail", "error", "not checked"]
     detail: str
     errors: dict[str, float | None] = {}
     worst: str = ""
     step: int | None = None
-    """The first at which the two part."""
+    """Is the first step at which the two passes differ."""
     curves: Curves | None = None
 
 
@@ -89,19 +89,19 @@ class TunedGemm(Struct):
 
 
 class Samples(Struct):
-    """How a script's samples were counted."""
+    """Says how a script's samples were counted."""
 
     how: str
     is_given: bool
     shape: list[int] | None = None
-    """Of one sample, where that is the same in every step."""
+    """Gives the shape of one sample, where that is the same in every step."""
     first_count: int = 0
-    """As inferred for the first step, over all ranks."""
+    """Gives the samples that were inferred for the first step, over all ranks."""
     micro_batches: int = 0
-    """Of one rank, in that step."""
+    """Counts one rank's micro-batches in the first step."""
     doubt: str = ""
     workers: int = 0
-    """Of its loader."""
+    """Counts the workers of the script's loader."""
 
 
 class RankReport(Struct):
@@ -115,7 +115,7 @@ class RankReport(Struct):
     params: int | None = None
     peak_memory_mb: float | None = None
     first_step_s: float | None = None
-    """From building the model to the end of the first step."""
+    """Is the time from building the model to the end of the first step."""
     compile_s: float | None = None
     checkpoints_s: list[float] = []
     evidence: dict[str, Evidence] = {}
@@ -123,16 +123,16 @@ class RankReport(Struct):
     tuned: list[TunedGemm] = []
     parity: Parity | None = None
     metrics: dict[str, float] = {}
-    """The workload's own figures for the whole run. Each becomes a column."""
+    """Holds the workload's own figures for the whole run. Each becomes a column."""
     warnings: list[str] = []
     power_w: float | None = None
     peaks: Peaks | None = None
     footprint: Footprint | None = None
     leak: Leak | None = None
     step_digest: str = ""
-    """Equal for observed steps that ran the same operators on the same shapes and types."""
+    """Is equal for observed steps that ran the same operators on the same shapes and types."""
     samples: Samples | None = None
     precision: str | None = None
-    """That of most of a script's matrix products; in a parity pass, the coarsest that it used at all."""
+    """Is the type of most of a script's matrix products; in a parity pass, the coarsest that it used."""
     evaluation_s: float | None = None
-    """What a script spent on it between the timed steps."""
+    """Is the time that a script spent on evaluation between the timed steps."""

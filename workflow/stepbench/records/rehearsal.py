@@ -1,4 +1,4 @@
-"""A step that was taken without its devices."""
+"""The request and the result of a rehearsal, which takes a step without its devices."""
 
 from typing import Literal
 
@@ -8,24 +8,24 @@ from stepbench.records.plan import Point
 
 
 class RehearsalRequest(Struct):
-    """What a rehearsal's process is told."""
+    """Holds what a rehearsal's process is told."""
 
     point: Point
     folder: str
     features: str | None
     on_gpu: bool
     fakes_cuda: bool
-    """Otherwise its tensors are on the CPU, whatever they stand for."""
+    """Says whether its fake tensors are CUDA ones. Otherwise they are on the CPU, whatever they stand for."""
     has_flash: bool
-    """The flash and cuDNN kernels for attention came with the first GPUs that have bf16."""
+    """Says whether the GPU has flash and cuDNN attention, which came with the first GPUs that have bf16."""
 
 
 class Rehearsal(Struct):
     status: Literal["ok", "crashed", "unsupported", "unknown"]
     reason: str = ""
     peak_mb: float | None = None
-    """As `peak_memory_mb` would be: the tensors on a GPU, and the process on a CPU."""
+    """Predicts `peak_memory_mb`: the tensors on a GPU, and the process on a CPU."""
     lasting_mb: float | None = None
-    """Of that, what stays between two steps."""
+    """Is the part of the peak that stays between two steps."""
     reads: list[str] = []
-    """The places at which a step reads a value from the device."""
+    """Lists the places at which a step reads a value from the device."""

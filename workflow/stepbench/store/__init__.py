@@ -1,4 +1,4 @@
-"""Where things lie in a results folder."""
+"""Knows where things lie in a results folder."""
 
 import fcntl
 import os
@@ -44,12 +44,12 @@ class Attempt:
     folder: Path
     result: Result
     reader: str = ""
-    """The readers that its profiles come from, if it has been parsed."""
+    """Is the digest of the readers that its profiles come from, if it has been parsed."""
 
 
 @dataclass(frozen=True)
 class Damage:
-    """A result that cannot be read."""
+    """Describes a result that cannot be read."""
 
     path: Path
     why: str
@@ -81,7 +81,7 @@ class Store:
 
     @property
     def scratch(self) -> Path:
-        """The running sweep's own files, which go when it ends."""
+        """Holds the running sweep's own files, which go when it ends."""
         return self.root / ".sweep"
 
     @property
@@ -89,7 +89,7 @@ class Store:
         return self.root / "dependencies"
 
     def own_entries(self) -> list[Path]:
-        """Without `checkpoints` and `features`, which a user's script may well share with us."""
+        """Lists our own entries, without `checkpoints` and `features`, which a user's script may share."""
         return [self.root / name for name in _OWN_NAMES]
 
     def index(self, rule: str, name: str = "") -> Path:
@@ -109,7 +109,7 @@ class Store:
         return self.root / "checkpoints" / f"{point_id}.safetensors"
 
     def check_room(self) -> None:
-        """On a full disk a run fails in ways that would be stored as its own fault."""
+        """Raises if the disk is full, where a run fails in ways that would be stored as its own fault."""
         disk = os.statvfs(next(each for each in (self.root, *self.root.absolute().parents) if each.exists()))
         if disk.f_blocks and disk.f_bavail * disk.f_frsize < _LEAST_BYTES:
             lack = "is full; free some space"
@@ -120,7 +120,7 @@ class Store:
         raise InputError(f"the disk that holds {self.root.absolute()} {lack} and run the same command")
 
     def exclusive(self) -> TextIO:
-        """The right to measure here, until the file is closed or this process ends, however it ends."""
+        """Locks the results folder until the file is closed or this process ends, however it ends."""
         results_folder.claim(self.root)
         inherited = os.environ.pop(LOCK, None)
         lock = open(int(inherited) if inherited else self.root / ".lock", "a")  # noqa: PTH123, SIM115 (the caller closes it)
@@ -134,7 +134,7 @@ class Store:
         return lock
 
     def look_up(self, job: Job) -> Attempt | Damage | None:
-        """The last attempt that ended. One that was interrupted does not count."""
+        """Gives a job's last attempt that ended. One that was interrupted does not count."""
         for _, folder in reversed(_numbered(self._home(job), "attempt-")):
             try:
                 return _with_reading(folder, records.load(folder / RESULT, Result))
@@ -151,7 +151,7 @@ class Store:
         return found if isinstance(found := self.look_up(job), Attempt) else None
 
     def repeats(self) -> dict[str, list[int]]:
-        """By point: the numbers of the runs that were ever begun."""
+        """Gives for each point the numbers of the runs that were ever begun."""
         found: dict[str, list[int]] = {}
         for path in (self.root / _FOLDERS["run"]).glob("*-r*"):
             point, _, number = path.name.rpartition("-r")
@@ -159,7 +159,7 @@ class Store:
         return found
 
     def new_attempt(self, job: Job) -> Path:
-        """A new, empty folder. Earlier attempts stay as they are."""
+        """Makes a new, empty folder for a job's next attempt. Earlier attempts stay as they are."""
         results_folder.claim(self.root)
         earlier = _numbered(self._home(job), "attempt-")
         folder = self._home(job) / f"attempt-{earlier[-1][0] + 1 if earlier else 1}"
@@ -167,7 +167,7 @@ class Store:
         return folder
 
     def plans(self) -> list[Path]:
-        """Saved plans, oldest first."""
+        """Lists the saved plans, oldest first."""
         return [path for _, path in _numbered(self.root / "sweeps", "plan-")]
 
     def latest_plan(self) -> Plan:

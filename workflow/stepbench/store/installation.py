@@ -1,4 +1,4 @@
-"""Where the workflow's files are: inside the package in a wheel, beside it in a checkout."""
+"""Finds the workflow's files: inside the package in a wheel, beside it in a checkout."""
 
 from pathlib import Path
 

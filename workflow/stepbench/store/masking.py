@@ -23,7 +23,7 @@ _STRUCTURE = re.compile(
     "id|point|run_id|kind|status|state|layout|started|finished|jobs|card|continues|with_it|without_it|needs"
     "|blocked_by|key|work|maths"
 )
-"""The fields of records that hold ids, and never a user's text."""
+"""Matches the fields of records that hold ids, and never a user's text."""
 
 # Names are compared as lower-case words, joined by "_".
 _SECRET_NAME = re.compile(
@@ -65,7 +65,7 @@ def is_a_secret_name(name: str) -> bool:
 
 @lru_cache(maxsize=1 << 16)
 def secrets_in(name: str, text: str) -> tuple[str, ...]:
-    """The secrets in a text that stands under a name, such as a variable's or a flag's."""
+    """Finds the secrets in a text that stands under a name, such as a variable's or a flag's."""
     flag, _, given = text.partition("=") if re.match(r"--[\w-]+=(?!.* -)", text) else ("", "", "")
     found = [(name, text), (flag, given), *((each["name"], each["value"]) for each in _named(text))]
     named = [value for under, value in found if is_a_secret_name(under) and not _is_harmless(under, value)]
@@ -74,12 +74,12 @@ def secrets_in(name: str, text: str) -> tuple[str, ...]:
 
 
 def _named(text: str) -> list[re.Match[str]]:
-    """Only a flag's value follows a space."""
+    """Finds the pairs of a name and a value in a text. Only a flag's value follows a space."""
     return [each for each in _NAMED.finditer(text) if not each["space"] or each["name"].startswith("-")]
 
 
 def _is_harmless(name: str, value: str) -> bool:
-    """A token may be one of a text, and PWD is also the working folder."""
+    """Says whether a secret name misleads: a token may be one of a text, and PWD the working folder."""
     is_of_a_text = name.lower().endswith("token") and bool(re.fullmatch(r"-?\d{1,6}", value))
     return is_of_a_text or (name.strip("-") == "PWD" and value.startswith("/"))
 
@@ -111,7 +111,7 @@ def hiding(values: Iterable[str]) -> Callable[[str], str]:
 
 
 def _rewritten(value: Any, name: str, change: Callable[[str, str], str]) -> Any:
-    """A deep copy, with each string replaced by `change(the name it stands under, the string)`."""
+    """Gives a deep copy, with each string replaced by `change(the name it stands under, the string)`."""
     if isinstance(value, str):
         return change(name, value)
     if isinstance(value, dict):
@@ -151,7 +151,7 @@ def _unchanged(name: str, text: str) -> str:
 
 
 class Secrets:
-    """The secrets in the environment and in the sources. They are masked wherever else they turn up, too."""
+    """Learns the secrets in the environment and in the sources, and masks them wherever they turn up."""
 
     def __init__(self, *sources: object) -> None:
         found: set[str] = set()
@@ -168,7 +168,7 @@ class Secrets:
         )
 
     def mask(self, value: T) -> T:
-        """A deep copy without secrets. In a dict, a whole number under a secret name becomes MASK too."""
+        """Gives a deep copy without secrets. In a dict, an integer under a secret name becomes MASK too."""
         return cast(T, _rewritten(value, "", self._masked))
 
 
@@ -177,5 +177,5 @@ def masked(value: T, *sources: object) -> T:
 
 
 def masked_by_name(variables: Mapping[str, str]) -> dict[str, str]:
-    """It feeds run ids, so it never looks at the environment."""
+    """Masks the variables that hold secrets. It feeds run ids, so it never looks at the environment."""
     return {name: MASK if secrets_in(name, str(value)) else value for name, value in variables.items()}

@@ -1,4 +1,4 @@
-"""Which folder takes the results. One that stepbench did not make is left alone."""
+"""Chooses which folder takes the results. One that stepbench did not make is left alone."""
 
 import os
 from contextlib import suppress
@@ -45,7 +45,7 @@ def claim(folder: Path) -> None:
 
 
 def is_ours(folder: Path) -> bool:
-    """Earlier releases left no mark, and their folders are known by a saved plan."""
+    """Says whether stepbench made a folder. Earlier releases left no mark, so a saved plan counts too."""
     if (folder / MARK).is_file():
         return True
     for path in folder.glob("sweeps/plan-*.json"):

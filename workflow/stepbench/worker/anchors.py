@@ -1,4 +1,4 @@
-"""The weights that each step starts from.
+"""Sets the weights that each step of a parity pass starts from.
 
 Rounding errors grow chaotically along a run. So after every update the weights are set to values that depend
 only on the initial ones and on the step's number, while the optimiser, the data and the workload go on.
@@ -15,7 +15,7 @@ from torch import Tensor
 from stepbench.worker.sketch import Signs, drawn, put, whole
 
 GAIN = 1.0
-"""The least that a layer's output should have of its input's spread."""
+"""A layer's output should have at least this share of its input's spread."""
 SWAY = 0.05
 """Each weight moves by this share from step to step, so that a stale copy of it shows."""
 LAST_BITS = 2.0**-22
@@ -26,14 +26,14 @@ class Anchors:
         """`jitters` moves every weight in its last bits, after which each operation rounds another way."""
         self._parameters, self._jitters = list(named.values()), jitters
         self._signs = Signs(max(each.numel() for each in self._parameters), device)
-        # On the host, so that the device holds no more than in a timed run.
+        # They are kept on the host, so that the device holds no more than in a timed run.
         self.bases = [_raised(name, parameter) for name, parameter in named.items()]
         self._masters: dict[int, list[str]] = {}
-        """By parameter: keys of the optimiser's state. `_foreign` has those that it steps in their place."""
+        """Gives the state keys of each parameter's master copies. `_foreign` has copies stepped instead."""
         self._foreign: dict[int, list[Tensor]] = {}
 
     def jitter(self) -> None:
-        """The initial weights too."""
+        """Moves the initial weights in their last bits too, if `jitters` is set."""
         for number, parameter in enumerate(self._parameters if self._jitters else []):
             put(parameter, self._swayed(whole(parameter.detach()), LAST_BITS, -number))
 
@@ -41,7 +41,7 @@ class Anchors:
     def restore(
         self, step: int, optimizer: torch.optim.Optimizer, only: Collection[int] | None = None
     ) -> None:
-        """After that optimiser's update of that step, counted from 1. `only` has places among the weights."""
+        """Resets the weights after that update, counted from 1. `only` has indexes among the weights."""
         # A weight that starts at zero may still be zero after the first.
         if step <= 2:
             self._find_masters(optimizer, only)
@@ -59,7 +59,7 @@ class Anchors:
         return torch.addcmul(weights, weights, signs.to(weights.dtype), value=share)
 
     def _find_masters(self, optimizer: torch.optim.Optimizer, only: Collection[int] | None) -> None:
-        """An optimiser that keeps its own copy of the weights would write that back."""
+        """Finds the optimiser's own copies of the weights, which it would otherwise write back."""
         known = set(self._parameters)
         foreign = [each for group in optimizer.param_groups for each in group["params"] if each not in known]
         for number in range(len(self.bases)) if only is None else only:
@@ -69,7 +69,7 @@ class Anchors:
 
 
 def _is_copy(other: object, parameter: Tensor) -> bool:
-    """To within the rounding of bf16."""
+    """Says whether `other` equals the parameter, to within the rounding of bf16."""
     if not isinstance(other, Tensor) or other.shape != parameter.shape or other.is_sparse:
         return False
     ours, theirs = whole(parameter), whole(other).to(parameter.device)
@@ -77,7 +77,7 @@ def _is_copy(other: object, parameter: Tensor) -> bool:
 
 
 def _raised(name: str, parameter: Tensor) -> Tensor:
-    """A layer that starts at zero hides all behind it, and small weights make every attention uniform."""
+    """Adds noise to small weights, which make attention uniform or, at zero, hide all layers behind them."""
     base = whole(parameter.detach()).to("cpu", torch.float32, copy=True)
     if base.ndim > 1:
         missing = GAIN**2 / base[0].numel() - float(base.square().mean(dtype=torch.float64))

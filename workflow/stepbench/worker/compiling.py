@@ -16,6 +16,6 @@ def skipped_cuda_graphs() -> int:
 
 
 def compile_seconds() -> float | None:
-    """None too where torch is too old to say."""
+    """Gives the time spent compiling, or None if nothing was compiled or torch is too old to say."""
     spent = getattr(sys.modules.get("torch._dynamo.utils"), "calculate_time_spent", None)
     return spent().get("total_wall_time") if spent and compiled_graphs() else None

@@ -19,4 +19,4 @@ class Context:
     world_size: int
     device: torch.device
     features: Path | None = None
-    """The folder of extracted features, for a workload that asked for some."""
+    """Is the folder of extracted features, for a workload that asked for some."""

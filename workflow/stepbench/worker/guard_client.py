@@ -32,7 +32,7 @@ def counters(folder: str) -> memoryview:
 
 
 def ask(topic: str, subject: str = "") -> str | None:
-    """Returns None where there is no guard."""
+    """Asks the guard's supervisor, and gives its answer, or None where there is no guard."""
     try:
         return os.readlink(f"{QUESTION}{topic}/{subject}")
     except OSError:

@@ -16,7 +16,7 @@ from stepbench.worker.protocol import Leak
 
 STRETCHES = 4
 _LEAST_MB_PER_STEP = {"device": 1 / 64, "heap": 1 / 8, "resident": 1.0}
-"""The resident size also moves with fragmentation, but sees every allocator."""
+"""Slower growth is no leak. The resident size also moves with fragmentation, but sees every allocator."""
 _STEADY = 0.4
 """Each stretch grows by at least this share of the mean of those before it."""
 
@@ -24,7 +24,7 @@ Levels = dict[str, float]
 
 
 class LeakWatch:
-    """Made just before the timed window. `close` follows it, and `confirm` comes last."""
+    """Watches for a leak. Make it just before the timed window, `close` it after, and `confirm` last."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
@@ -34,7 +34,7 @@ class LeakWatch:
         self._steps, self._rates = steps, _growing(self._before, memory.levels_mb(self._device), steps)
 
     def confirm(self, steps_taken: int, cap_mb: float | None) -> Generator[None, None, Leak | None]:
-        """Yields for each further step. Every rank takes the same, as long as any of them has a suspect."""
+        """Confirms a leak with further steps. All ranks take the same, as long as any has a suspect."""
         if not ranks.on_any_rank(bool(self._rates), self._device):
             return None
         room = {gauge: self._room_mb(gauge, cap_mb) for gauge in self._rates}
@@ -74,7 +74,7 @@ class LeakWatch:
         return {gauge: sum(rates) / len(rates) for gauge, rates in found.items()}
 
     def _room_mb(self, gauge: str, cap_mb: float | None) -> float:
-        """What is left above the run's peak. `memory_limit` is the GPU's where there is one."""
+        """Gives the memory left above the run's peak. `memory_limit` is the GPU's where there is one."""
         device = self._device
         if gauge == "device":
             gpu = getattr(torch, device.type)

@@ -1,4 +1,4 @@
-"""How much memory this process holds, on the host and on its device."""
+"""Measures how much memory this process holds, on the host and on its device."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import torch
 from stepbench import backends
 
 _CONTEXT_MB = 1024
-"""What a process takes of a GPU beside its allocator's blocks."""
+"""A process takes this much of a GPU beside its allocator's blocks."""
 
 
 def peak_mb(device: torch.device) -> float:
@@ -27,7 +27,7 @@ def free_on_the_host_mb() -> float:
 
 
 def footprint(device: torch.device) -> tuple[float, float]:
-    """The MiB that it and its workers hold on the host, and its share of a GPU."""
+    """Gives the MiB that this process and its workers hold on the host, and its share of a GPU."""
     host_mb, share = peak_mb(torch.device("cpu")), 0.0
     for child in _children():
         with suppress(OSError, IndexError):  # it has ended

@@ -18,7 +18,7 @@ from stepbench.worker.sketch import Sketcher
 
 
 class ParityRecorder(ExitStack):
-    """While it is open, dropout is fixed. Where a method takes `places`, it acts on only those weights."""
+    """Records sketches, and fixes dropout while open. With `places`, a method acts on those weights only."""
 
     def __init__(self, channel: LauncherChannel, is_twin: bool) -> None:
         """A twin runs the same code in fp32, with other last bits. Its distance shows what rounding does."""

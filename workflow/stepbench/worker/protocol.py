@@ -59,7 +59,7 @@ class Step:
     counts: dict[str, float] = field(default_factory=dict)
     """Holds its other work, such as `flops` and `tokens`, where the workload gives that."""
     loss: float | None = None
-    """It is also None where the loss is not finite."""
+    """Is None without a loss, and also where the loss is not finite."""
     has_loss: bool = False
     lr: float | None = None
     skipped: bool | None = None
@@ -141,7 +141,7 @@ class BatchSource:
 
 @dataclass
 class WorkerReport:
-    """One rank's answer. It is written again whenever it has grown, since a script may end at any time."""
+    """Holds one rank's answer. It is written again whenever it grows, since a script may end at any time."""
 
     rank: int = 0
     ranks: int = 1

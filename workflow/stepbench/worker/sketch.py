@@ -1,4 +1,4 @@
-"""Folds tensors into a few signed sums each. Every element counts, and distances and slopes are kept."""
+"""Folds each tensor into signed sums (CountSketch). Every element counts; distances and slopes are kept."""
 
 from __future__ import annotations
 
@@ -14,28 +14,28 @@ from stepbench.worker.protocol import BUCKETS
 BINS = 64
 _VALUES_PER_ROW = 4096
 GROUP = 2**22
-"""Elements that are folded at once, which bounds the memory."""
+"""This many elements are folded at once, which bounds the memory."""
 _OFFSETS = 65521
 
 
 def drawn(count: int, seed: int) -> Tensor:
-    """Random bytes. Python's generator gives the same in every environment, which torch's need not."""
+    """Gives random bytes from Python's generator, which unlike torch's is the same in every environment."""
     source, sizes = random.Random(seed), (min(GROUP, count - start) for start in range(0, count, GROUP))
     return torch.frombuffer(bytearray().join(map(source.randbytes, sizes)), dtype=torch.uint8)
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """Of a sharded tensor too, which every rank must then ask for."""
+    """Gives the full tensor. If it is sharded, every rank must ask for it."""
     return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
 
 
 def local(tensor: Tensor) -> Tensor:
-    """This rank's part, if it is sharded."""
+    """Gives this rank's part of a sharded tensor, and any other tensor as it is."""
     return tensor.to_local() if hasattr(tensor, "to_local") else tensor
 
 
 def put(target: Tensor, values: Tensor) -> None:
-    """`values` are whole, and the same on every rank."""
+    """Copies `values` into a tensor that may be sharded. They are whole, and the same on every rank."""
     if hasattr(target, "placements"):  # sharded
         mesh, placements = target.device_mesh, target.placements  # type: ignore[attr-defined]
         copies = torch.distributed.tensor.DTensor.from_local(values, mesh, run_check=False)
@@ -44,7 +44,7 @@ def put(target: Tensor, values: Tensor) -> None:
 
 
 def histogram(tensor: Tensor, by_place: bool = False) -> Tensor:
-    """[BINS]: how often the values of a batch hash to each bin. Padding fills one; `by_place`, only 0."""
+    """Counts a batch's values by hash, as [BINS]. Padding fills one bin; with `by_place`, only 0 does."""
     if tensor.layout != torch.strided or tensor.is_nested:
         return torch.zeros(BINS, dtype=torch.long, device="cpu")
     values = tensor.detach().reshape(len(tensor), -1)[:, :_VALUES_PER_ROW].float().cpu().contiguous()
@@ -55,7 +55,7 @@ def histogram(tensor: Tensor, by_place: bool = False) -> Tensor:
 
 
 class Signs:
-    """Random, and the same on every device and rank."""
+    """Gives random signs that are the same on every device and rank."""
 
     def __init__(self, longest: int, device: torch.device) -> None:
         self._length = min(longest, GROUP)
@@ -94,7 +94,7 @@ class Sketcher:
 
     @torch.no_grad()
     def __call__(self, tensors: Sequence[Tensor | None]) -> Tensor:
-        """[names, BUCKETS]. In float64, since an update is the difference of two sketches of the weights."""
+        """Gives sketches as [names, BUCKETS], in float64 since an update is the difference of two."""
         sums = torch.zeros(len(self.names), BUCKETS, dtype=torch.float64, device=self._device)
         for number, group in enumerate(self._groups):
             flat = torch.cat([part for piece in group for part in self._padded(tensors[piece.tensor], piece)])
@@ -119,7 +119,7 @@ def _folds(count: int) -> int:
 
 
 def _parts(name: str, tensor: Tensor) -> Iterator[tuple[str, int, int]]:
-    """In one matrix for queries, keys and values, the values' gradient would hide the other two."""
+    """Splits a fused QKV matrix in three, since the values' gradient would hide the other two."""
     if tensor.ndim == 2 and len(tensor) == 3 * (width := tensor.shape[1]):
         for n in range(3):
             yield f"{name}[{n * width}:{(n + 1) * width}] {width}x{width}", n * width**2, (n + 1) * width**2

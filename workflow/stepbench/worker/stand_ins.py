@@ -24,7 +24,7 @@ _NOT_THE_MODELS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent}/
 
 @contextmanager
 def fixed_dropout(layers: Mapping[int, str]) -> Iterator[set[str]]:
-    """Dropout scales by the share that it would keep. Gives each rate that eager code asks for, and where.
+    """Replaces dropout by scaling with the share kept. Gives each rate that eager code asks for, and where.
 
     Each kernel and each layout draws its mask in its own way, so no seed would make two of them agree.
     `layers` has the name of each module, by its `id`.
@@ -73,7 +73,7 @@ def draw_as_eager_code_does() -> None:
 
 
 def batch_norm(layers: Iterable[tuple[str, nn.Module]], accumulates: bool) -> str:
-    """The name of one that takes the statistics of each micro-batch, or an empty text."""
+    """Names a batch norm layer that takes the statistics of each micro-batch, or gives an empty text."""
     for name, module in layers:
         is_whole = isinstance(module, nn.SyncBatchNorm) and not accumulates
         if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training and not is_whole:
@@ -82,7 +82,7 @@ def batch_norm(layers: Iterable[tuple[str, nn.Module]], accumulates: bool) -> st
 
 
 def _place(layers: Mapping[int, str]) -> str:
-    """The innermost layer that is at work, and the innermost line outside torch."""
+    """Names the innermost layer that is at work, and the innermost line outside torch."""
     layer = line = ""
     for frame, number in traceback.walk_stack(sys._getframe()):
         file = frame.f_code.co_filename
@@ -94,7 +94,7 @@ def _place(layers: Mapping[int, str]) -> str:
 
 
 class Widened(TorchDispatchMode):
-    """Whatever asks for a half type gets fp32, in a workload's own casts and its own autocast too."""
+    """Gives fp32 to whatever asks for a half type, in a workload's own casts and its own autocast too."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]

@@ -1,4 +1,4 @@
-"""One rank's worker: its request, its training loop, its clock and its report."""
+"""Bundles what one rank's worker has: its request, its training loop, its clock and its report."""
 
 from __future__ import annotations
 

@@ -21,14 +21,14 @@ _STREAMS = ("Stream", "Event", "current_stream", "stream")
 
 
 def can_fake_cuda() -> bool:
-    """A build without CUDA may end the process in place of an answer."""
+    """Tries a backward pass on fake CUDA tensors. A build without CUDA may end the process instead."""
     with FakeTensorMode():
         torch.ones(2, device="cuda", requires_grad=True)[0].backward()
     return True
 
 
 def stand_in(patches: ExitStack, device: torch.device, has_flash: bool) -> None:
-    """Either kind of fake tensor then takes the memory that it would on a GPU."""
+    """Patches torch so that fake tensors, CPU or CUDA, take the memory that they would on a GPU."""
 
     def put(owner: object, name: str, stand_in: object) -> None:
         patches.enter_context(patch.object(owner, name, stand_in))
@@ -69,7 +69,7 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """Every fused kernel keeps its inputs, its output and one number for each query."""
+    """Stands in for SDPA. Every fused kernel keeps its inputs, its output and one number for each query."""
     flags, aten, kind = torch.backends.cuda, torch.ops.aten, query.device.type
     if torch.is_autocast_enabled(kind):
         half = torch.get_autocast_dtype(kind)

@@ -27,10 +27,10 @@ class MemoryTracker(TorchDispatchMode):
     def __init__(self, device_type: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.held = self.peak = 0
-        """In bytes."""
+        """Both are in bytes."""
         self.reads: list[str] = []
         self.made_up: str | None = None
-        """The last place outside torch that was given a value."""
+        """Names the last place outside torch that was given a made-up value."""
         self._device_type = device_type
         self._sizes: dict[int, int] = {}
 
@@ -46,7 +46,7 @@ class MemoryTracker(TorchDispatchMode):
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """FSDP frees and refills a block's weights by resizing their storage, which is no operator."""
+        """Tracks operators and also storage resizes, by which FSDP frees and refills a block's weights."""
         resize = UntypedStorage.resize_
 
         def resized(storage: UntypedStorage, size: int) -> object:
@@ -79,7 +79,7 @@ class MemoryTracker(TorchDispatchMode):
         self.held -= self._sizes.pop(key)
 
     def _read(self, tensor: Tensor) -> object:
-        """A value that is not known is made up. A float of zero is also "no overflow"."""
+        """Gives a tensor's scalar value, or makes one up. A float of zero also means "no overflow"."""
         try:
             return torch.ops.aten._local_scalar_dense.default(tensor)
         except DataDependentOutputException:

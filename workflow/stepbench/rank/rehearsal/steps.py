@@ -34,7 +34,7 @@ from stepbench.worker.context import Context
 from stepbench.workloads.own import OwnWorkload
 
 MOST_MICRO_BATCHES = 3
-"""Further ones take the same memory."""
+"""A rehearsal takes no more micro-batches, since further ones take the same memory."""
 _NEEDS_VALUES = (
     fake_tensor.DataDependentOutputException,
     fake_tensor.DynamicOutputShapeException,
@@ -45,7 +45,7 @@ _SAYS_SO = ("not supported for tensor subclasses", "data pointer", "meta tensor"
 
 
 class _FirstRank:
-    """As much of an Accelerator as a trainer uses. Of DDP it has only the buckets for the gradients."""
+    """Stands in for as much of an Accelerator as a trainer uses. Of DDP it has only the gradient buckets."""
 
     process_index = 0
 
@@ -65,14 +65,14 @@ class _FirstRank:
 
 
 def rehearse(request: RehearsalRequest) -> Rehearsal:
-    """It changes the process for good, unless the workload is built in."""
+    """Rehearses one point. It changes the process for good, unless the workload is built in."""
     own, device = None, torch.device("cuda:0" if request.on_gpu and request.fakes_cuda else "cpu")
     tracker = MemoryTracker(device.type)
     try:
         with ExitStack() as patches, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             patches.enter_context(patch.dict(os.environ, request.point.env))
-            # Before a user's file imports any of it by name.
+            # Torch is patched before a user's file can import any of it by name.
             _stand_in(request, device, patches)
             own = OwnWorkload.of(request.point, Path(request.folder))
             task = own.load() if own else pkgutil.resolve_name(request.point.task)
@@ -140,7 +140,7 @@ def _measured(
 
 
 def _training(workload: Any, device: torch.device, ranks: int) -> Any:
-    """Batches are real until they reach the step, so that `work` can count what they hold."""
+    """Builds the training step. Batches are real until they reach it, so that `work` can count them."""
     with _disable_current_modes():
         batches = list(itertools.islice(workload.largest_batches() or (), MOST_MICRO_BATCHES))
     model, workload.work = workload.model, _with_values(workload.work)
@@ -179,13 +179,13 @@ def _without_gradient(model: nn.Module) -> Iterator[str]:
 
 
 def _ctc_loss(log_probs: Tensor, targets: Tensor, *_: Any, reduction: str = "mean", **__: Any) -> Tensor:
-    """Torch has no fake form of it. This keeps its input for the backward pass, as the real one does."""
+    """Stands in for CTC loss, which has no fake form. Like it, this keeps its input for the backward pass."""
     losses = log_probs.float().square().sum((0, -1)) + targets.sum()
     return losses if reduction == "none" else losses.sum()
 
 
 def _moved(model: nn.Module, *args: Any, **kwargs: Any) -> nn.Module:
-    """A fake parameter cannot be given other data, so each is replaced."""
+    """Stands in for `Module.to`. A fake parameter cannot be given other data, so each is replaced."""
     made: dict[Tensor, Tensor] = {}
     for layer in model.modules():
         tables: tuple[dict[str, Any], ...] = layer._parameters, layer._buffers

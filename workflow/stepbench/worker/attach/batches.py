@@ -42,7 +42,7 @@ def may_be_sequence_first(callee: object) -> bool:
 
 
 def batch_axis(callee: object, shape: list[int], loader_batch: int | None) -> int:
-    """1 only where torch's own layers put the sequence first, and something else bears that out."""
+    """Gives the batch's axis: 1 only where torch's layers put the sequence first, and more bears that out."""
     if len(shape) < 2 or not may_be_sequence_first(callee):
         return 0
     is_such_a_layer = isinstance(callee, _SEQUENCE_LAYERS) and len(shape) == 3

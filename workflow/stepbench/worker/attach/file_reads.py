@@ -13,7 +13,7 @@ TRACE = "STEPBENCH_TRACE"
 READ, WROTE, PACKAGE, STARTED, FULL = "r", "w", "p", "s", "f"
 SOURCES = (".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
 MOST_DATA_FILES = 500
-"""Past these a loader's reads go unnoted, and cost it next to nothing."""
+"""Past this many files a loader's reads go unnoted, and cost it next to nothing."""
 _MOST_SOURCES = 5000
 _SYSTEM = ("/proc/", "/sys/", "/dev/")
 _WRITING = os.O_WRONLY | os.O_RDWR
@@ -67,7 +67,7 @@ class _Notes:
                     self._once(WROTE, path)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
-        """As the last finder, it hears of each optional module that is missing."""
+        """Notes each optional module that is missing, of which it hears as the last finder."""
         entries = (os.path.abspath(entry) + "/" for entry in sys.path if isinstance(entry, str) and not path)
         try:
             for folder in entries:

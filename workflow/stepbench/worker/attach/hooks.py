@@ -45,7 +45,7 @@ def install(listener: Listener, imports: Imports) -> None:
 
 
 def hide_from_the_compiler(modules: list[ModuleType]) -> None:
-    """Between two graphs it would compile any function that meets a tensor."""
+    """Makes Dynamo skip these modules. Between graphs it would compile any function that meets a tensor."""
     from torch._dynamo.eval_frame import skip_code
 
     members = [each for module in modules for each in vars(module).values()]
@@ -96,7 +96,7 @@ def _of_modules(listener: Listener) -> None:
 
 def _of_gradients(listener: Listener) -> None:
     scaled: list[Any] = [None, None]
-    """The loss scaler's last output, and its input."""
+    """Holds the loss scaler's last output, and its input."""
 
     @replace(torch.autograd, "backward")
     def _(backward: Run) -> Run:
@@ -160,7 +160,7 @@ def _of_optimizers(listener: Listener) -> None:
 
 
 def _of_loaders(listener: Listener) -> None:
-    """A thread that fetches ahead makes nobody wait."""
+    """Times the main thread's waits for a DataLoader. A thread that fetches ahead makes nobody wait."""
 
     main = threading.main_thread().ident
 

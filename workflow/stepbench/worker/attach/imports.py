@@ -19,7 +19,7 @@ Run = Callable[..., Any]
 
 
 class Imports:
-    """The first finder. It lets the others find a module, and acts once that has run."""
+    """Acts on a module once it has run. It stands first on `sys.meta_path`, and lets the others find it."""
 
     def __init__(self) -> None:
         self.before: dict[str, Callable[[], object]] = {}
@@ -28,7 +28,7 @@ class Imports:
         sys.meta_path.insert(0, self)
 
     def around_savers(self, around: Callable[[Run, Any, Any], Any]) -> None:
-        """`around` takes the original, and its arguments by place and by name."""
+        """Wraps the save functions. `around` takes the original, and its arguments by place and by name."""
 
         def wrap(module: ModuleType) -> None:
             for name in (name for name in SAVERS[module.__name__] if hasattr(module, name)):

@@ -15,7 +15,7 @@ from stepbench.worker.channel import LauncherChannel
 
 
 class SwitchInjector:
-    """It gives each switch the `ScriptHooks` that it attaches to."""
+    """Attaches the switches that were asked for, and serves each of them as its `ScriptHooks`."""
 
     def __init__(self, watcher: Watcher, channel: LauncherChannel) -> None:
         self._watcher, self._channel = watcher, channel
@@ -36,7 +36,7 @@ class SwitchInjector:
         replace(owner, name)(make)
 
     def around_model_calls(self, make: Callable[[object, Run], Run]) -> None:
-        """An earlier switch goes around a later one, as autocast does around compiled code."""
+        """Wraps each model call. An earlier switch goes around a later one, as autocast around compile."""
         self._watcher.wrappers.insert(0, make)
 
     def will_compile(self) -> None:

@@ -126,7 +126,7 @@ class ScriptProbe:
         return noted
 
     def _raise_rates(self, optimizer: Optimizer) -> list[Any]:
-        """A warm-up's first updates would be lost in the rounding of the weights. Gives the script's own."""
+        """Lifts the rates to their peak, lest rounding lose a warm-up's updates. Gives the script's own."""
         groups = optimizer.param_groups
         own = [group.get("lr") for group in groups]
         for group, rate, peak in zip(groups, own, self._peaks.get(id(optimizer), [])):
@@ -214,5 +214,7 @@ def _with_a_low_scale(init: Run) -> Run:
 
 
 def _generators() -> list[list[int]]:
-    states = [torch.get_rng_state(), *([torch.cuda.get_rng_state()] if torch.cuda.is_initialized() else [])]
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
     return [state.tolist() for state in states]

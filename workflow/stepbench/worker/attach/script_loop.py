@@ -39,7 +39,7 @@ class ScriptLoop(TrainingLoop):
         return self._watcher.trained_parameters().values()
 
     def has_helpers(self) -> bool:
-        """Its threads say nothing, since even a progress bar has one."""
+        """Says whether its loader has workers. Threads say nothing, since even a progress bar has one."""
         return bool(self._report.batches.loader_workers)
 
     def complete_trace(self, trace: OperatorTrace) -> None:
@@ -88,7 +88,7 @@ class ScriptLoop(TrainingLoop):
         return not ranks.on_any_rank(varies, self._recorder.device)
 
     def memory_cap_mb(self, limit_mb: float | None) -> float | None:
-        """A script's limit is always on the host's memory."""
+        """Gives the limit only on a CPU, since a script's limit is always on the host's memory."""
         return None if self._recorder.is_on_gpu else limit_mb
 
     def start_parity(self, parity: ParityRecorder) -> None:

@@ -56,7 +56,7 @@ class Session:
             self._channel.end()
 
     def _become_a_rank(self) -> None:
-        """Only its first update shows that a process is a rank, and not a launcher or a loader's worker."""
+        """Claims a rank at the first update, which shows that this is no launcher or loader's worker."""
         channel, (rank, count) = self._channel, _place()
         try:
             channel.claim(rank, count)
@@ -76,12 +76,12 @@ class Session:
         self._injector.check_first_step(self._watcher.recorder.device, has_loss_scale)
 
     def _part_from_other_ranks(self) -> None:
-        """All ranks have made the same model. Now they draw other batches, as they would have without us."""
+        """Reseeds by rank once all have the same model, so that each draws its own batches, as without us."""
         if torch.initial_seed() == self._seed and (rank := _place()[0]):
             torch.manual_seed(self._seed + rank)
 
     def _refusing(self, start: Run) -> Run:
-        """Two profilers in one process crash it, and one slows the steps."""
+        """Refuses a script's own profiler: two in one process crash it, and one slows the steps."""
 
         def refused(profiler: Any) -> Any:
             caller = sys._getframe(1)
@@ -95,7 +95,7 @@ class Session:
 
 
 def _place() -> tuple[int, int]:
-    """This process's rank, and the number of ranks."""
+    """Gives this process's rank, and the number of ranks."""
     if ranks.are_joined():
         return dist.get_rank(), dist.get_world_size()
     is_launched = "TORCHELASTIC_RUN_ID" in os.environ

@@ -11,7 +11,7 @@ from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.protocol import HELLO, WorkerRequest
 
 _SEED_OFFSET = 0x5EB00000
-"""It tells our seed from one that the script has set."""
+"""This offset tells our seed from one that the script has set."""
 
 
 def start() -> None:

@@ -21,14 +21,14 @@ from stepbench.worker.recorder import StepRecorder, read_update
 
 _REMEMBERED = 16
 _LEADER_PATIENCE = 64
-"""Iterations of other optimisers, after which the one that ended the steps is taken to have retired."""
+"""After so many iterations of other optimisers, the one that ended the steps is taken to have retired."""
 
 
 class Call(NamedTuple):
     callee: object
     batch: Tensor | None
     weight: int
-    """A module tells more than a function around it. A call without gradients may be a checkpointed one."""
+    """Ranks calls: 2 for a module, 1 for a function, 0 without gradients, as a checkpointed one may be."""
 
 
 class _Pass(NamedTuple):
@@ -73,7 +73,7 @@ class StepFinder:
         self._evaluated_at: float | None = None
 
     def called(self, callee: object, args: tuple[object, ...], kwargs: object) -> Call | None:
-        """Gives the call, if it is now the pending one and has gradients."""
+        """Notes a model's call, and gives it if it is now the pending one and has gradients."""
         self._count_wait()
         weight = 0 if not torch.is_grad_enabled() else 2 if isinstance(callee, nn.Module) else 1
         self.step.spare_calls += not (weight and getattr(callee, "training", True))
@@ -86,7 +86,7 @@ class StepFinder:
         return self.pending if weight else None
 
     def returned(self, call: Call, output: object) -> None:
-        """A frozen model's call leads to no backward pass."""
+        """Drops the pending call if its output needs no gradient, as a frozen model's does not."""
         if self.pending is call and not (isinstance(output, Tensor) and output.requires_grad):
             found = False
             for tensor in batches.tensors(output):
@@ -105,18 +105,18 @@ class StepFinder:
 
     @property
     def is_under_way(self) -> bool:
-        """Whether a pass has begun for the next update."""
+        """Says whether a pass has begun for the next update."""
         return bool((self._passes and not self._are_spent) or (self.pending and self.pending.weight))
 
     @contextmanager
     def uncounted(self) -> Iterator[None]:
-        """For passes over a batch that has been counted, as in a line search."""
+        """Leaves out the passes over a batch that has been counted already, as in a line search."""
         passes, calls = list(self._passes), self.step.spare_calls
         yield
         self._passes, self.step.spare_calls = passes, calls
 
     def evaluated(self, started: float) -> None:
-        """What lies between two such calls is evaluation too."""
+        """Counts a call as evaluation, along with the time between two such calls."""
         self.step.spare_calls += 1
         self.step.evaluation_s += (now := self._recorder.now()) - (self._evaluated_at or started)
         self._evaluated_at, self.waited_s = now, 0
@@ -126,7 +126,7 @@ class StepFinder:
         self._evaluated_at = None
 
     def backward(self, loss: Tensor | None) -> int:
-        """Gives the number of passes since an update."""
+        """Notes a backward pass, and gives the number of passes since an update."""
         if self._are_spent:
             self._passes, self._are_spent = [], False
         callee, batch, weight = self.pending or (None, None, 1)
@@ -147,11 +147,11 @@ class StepFinder:
         return len(self._passes)
 
     def is_training(self) -> bool:
-        """Some scripts step once at the start, to quieten a scheduler."""
+        """Says whether training has begun. Some scripts step once at the start, to quieten a scheduler."""
         return bool(self._recorder.count or self._passes or (self.pending and self.pending.weight))
 
     def updated(self, optimizer: torch.optim.Optimizer, skipped: Any) -> bool:
-        """Gives whether that ended a step."""
+        """Notes an optimiser's update, and says whether that ended a step."""
         self._others += not self._are_spent
         if self._leader() is None or self._others > _LEADER_PATIENCE:
             self._leader = weakref.ref(optimizer)
@@ -176,7 +176,7 @@ class StepFinder:
         return True
 
     def fingerprints(self) -> list[Tensor]:
-        """Gives those of the last step's batches."""
+        """Gives the fingerprints of the last step's batches."""
         return [each.fingerprint for each in _counted(self.last.passes) if each.fingerprint is not None]
 
     def _find_source(self) -> None:
@@ -195,7 +195,7 @@ class StepFinder:
 
 
 def _counted(passes: list[_Pass]) -> list[_Pass]:
-    """A GAN's generator, and its fakes, bring no samples of their own."""
+    """Gives the passes whose samples count. A GAN's generator and its fakes bring none of their own."""
     fed = [each for each in passes if each.shape]
     return fed[:1] + [each for each in fed[1:] if each.callee is fed[0].callee and not each.is_derived]
 
@@ -205,7 +205,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 def _device_of(optimizer: torch.optim.Optimizer) -> torch.device:
-    """An optimiser on the host may serve a model on a GPU."""
+    """Gives the device that trains. An optimiser on the host may serve a model on a GPU."""
     devices = [each.device for group in optimizer.param_groups for each in group["params"]]
     if gpu := next((device for device in devices if device.type != "cpu"), None):
         return gpu

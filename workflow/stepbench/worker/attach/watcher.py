@@ -26,7 +26,7 @@ from stepbench.worker.protocol import BEGAN
 from stepbench.worker.recorder import StepRecorder
 
 _MOST_PASSES, _MOST_UNAIDED = 2048, 50
-"""Before the first update, and before any optimiser is made."""
+"""So many backward passes may come before the first update, and before any optimiser is made."""
 _HOW = "stepbench times the steps of a `torch.optim.Optimizer`; for any other program use `workload: command`"
 
 
@@ -35,7 +35,7 @@ class Watcher:
         self.recorder = StepRecorder()
         self.finder = StepFinder(self.recorder, channel.report.batches)
         self.optimizers: weakref.WeakKeyDictionary[Optimizer, None] = weakref.WeakKeyDictionary()
-        """In the order in which they were made."""
+        """Holds the script's optimisers, in the order in which they were made."""
         self.wrappers: list[Callable[[object, Run], Run]] = []
         """Each may put something around an outermost call."""
         self.on_error: Callable[[Exception], None] | None = None
@@ -75,7 +75,7 @@ class Watcher:
             self.is_busy = False
 
     def function_called(self, function: Run, args: Any, kwargs: Any) -> Any:
-        """A compiled one, which may hide a model's call, and even an update."""
+        """Watches the call of a compiled function, which may hide a model's call, and even an update."""
         if threading.get_ident() != self._thread or self._functions:
             return function(*args, **kwargs)
         before, updates = [(each, _version(each)) for each in self.optimizers], self._updates
@@ -108,7 +108,7 @@ class Watcher:
         self._is_trained.clear()
 
     def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
-        """An optimiser may call its parent's `step` or another's, and with a closure it runs the model."""
+        """Watches an optimiser's `step`. It may call another `step`, and with a closure it runs the model."""
         if self._is_updating:
             return run(optimizer, *args, **kwargs)
         if not self.recorder.count:  # one that was unpickled never ran `__init__`
@@ -141,7 +141,7 @@ class Watcher:
         return output
 
     def waited(self, seconds: float, loader: Any) -> None:
-        """`loader` may be its iterator."""
+        """Notes a wait for data. `loader` is a DataLoader or its iterator."""
         self.finder.waited_s += seconds
         report = self._channel.report
         if not report.batches.callee:
@@ -251,7 +251,7 @@ class Watcher:
         return {id(each): each for each in weights if each.requires_grad and each.numel()}
 
     def trains(self, module: nn.Module) -> bool:
-        """A frozen teacher or encoder is part of the step."""
+        """Says whether an optimiser steps the module. A frozen teacher or encoder is part of the step."""
         if id(module) not in self._is_trained:
             stepped = {
                 id(each) for one in self.optimizers for group in one.param_groups for each in group["params"]
@@ -260,15 +260,14 @@ class Watcher:
         return self._is_trained[id(module)]
 
     def _check(self, passes: int) -> None:
-        """That the first update is still to be expected. The launcher waits only for training to begin."""
+        """Fails the run if its first update is overdue. The launcher waits only for training to begin."""
         if self.recorder.count:
             return
         if self._began is None:
             self._began = time.monotonic()
             self._channel.say(BEGAN)
-        most, patience_s = (
-            (_MOST_PASSES, self._patience_s) if self.optimizers else (_MOST_UNAIDED, self._patience_s / 10)
-        )
+        most = _MOST_PASSES if self.optimizers else _MOST_UNAIDED
+        patience_s = self._patience_s if self.optimizers else self._patience_s / 10
         if passes >= most:
             self._channel.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
         if time.monotonic() - self._began - (compile_seconds() or 0) > patience_s:
@@ -276,12 +275,12 @@ class Watcher:
             self._channel.fail("timeout", f"{why}; raise `startup_timeout` if one takes longer. {_HOW}")
 
     def _forked(self) -> None:
-        """A child of a process that trains is a loader's worker. Before that, it may become a rank."""
+        """Stops watching in a forked child once training is set up. An earlier child may become a rank."""
         self._thread = 0 if self.optimizers else threading.get_ident()
 
 
 def _version(optimizer: Optimizer) -> int:
-    """It rises when the weights are changed in place."""
+    """Gives a number that rises when the weights are changed in place."""
     weights: list[Tensor] = next((group["params"] for group in optimizer.param_groups if group["params"]), [])
     return sum(each._version for each in (*weights[:2], *weights[-2:]))
 
