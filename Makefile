@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run setup test test-slow test-long test-install test-cluster test-torch gpu-check lint format bench
+.PHONY: run setup test test-slow test-long test-install test-cluster test-torch test-oldest gpu-check lint format docs bench
 
 run: $(READY)
 	$(BIN)/snakemake --cores all
@@ -12,7 +12,7 @@ run: $(READY)
 setup: $(READY)
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m "not (slow or long or install or cluster or gpu)"
+	$(BIN)/pytest -n 2 --dist worksteal -m "not (slow or long or oldest or install or cluster or gpu)"
 
 test-slow: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m slow
@@ -23,9 +23,16 @@ test-long: $(READY)
 test-install: $(READY)
 	$(BIN)/pytest -m install
 
+# The oldest Python and torch that a user's script may have. It needs micromamba, since PyPI has no CPU build.
+test-oldest: $(READY) $(VENV)/oldest/bin/python
+	$(BIN)/pytest -m oldest
+
+$(VENV)/oldest/bin/python: | $(READY)
+	micromamba create --yes --quiet --prefix $(CURDIR)/$(VENV)/oldest --channel conda-forge python=3.9 'pytorch=2.3.*=cpu_generic*'
+
 # The oldest and the newest torch that pyproject.toml allows. Each is a CUDA build of about 6 GB, so CI leaves them out.
 TORCHES ?= 2.11.0 2.14.1
-TESTS ?= -m "not (install or cluster or gpu)"
+TESTS ?= -m "not (oldest or install or cluster or gpu)"
 test-torch: $(TORCHES:%=$(VENV)/torch-%/.ready)
 	status=0; for version in $(TORCHES); do \
 		$(VENV)/torch-$$version/bin/python -m pytest -n 2 --dist worksteal $(TESTS) || status=1; \
@@ -41,9 +48,9 @@ $(VENV)/torch-%/.ready: | $(READY)
 	done
 	touch $@
 
-# In a vendor's container, keep its torch: `pip install -e ".[dev]"`, then `pytest -m gpu tests/gpu`.
+# In a vendor's container, keep its torch: `pip install -e ".[dev]"`, then `pytest -m gpu tests/integration/gpu`.
 gpu-check: $(READY)
-	$(BIN)/pytest -m gpu -rs --durations=5 tests/gpu
+	$(BIN)/pytest -m gpu -rs --durations=5 tests/integration/gpu
 
 # Needs root, and Debian's slurm-wlm, munge and openssh-server. It writes /etc/slurm/slurm.conf if there is none.
 test-cluster: $(READY)
@@ -61,6 +68,10 @@ format: $(READY)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow
+
+# Rewrites the manual's tables of settings and of columns.
+docs: $(READY)
+	PYTHONPATH=tests/support $(BIN)/python tests/unit/test_docs.py
 
 # `make bench ONLY=resume` runs the benchmarks with that word in their name.
 bench: $(READY)

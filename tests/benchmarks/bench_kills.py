@@ -1,4 +1,4 @@
-"""Sweeps that are killed a thousand times. tests/nights.py has what must hold after each kill."""
+"""Sweeps that are killed a thousand times. tests/support/nights.py has what must hold after each kill."""
 
 import itertools
 import random
@@ -31,7 +31,7 @@ def bench_kills():
 
 
 def bench_kills_among_checkpoints():
-    """tests/checkpoints.py has what must hold."""
+    """tests/support/checkpoints.py has what must hold."""
     yield f"seed {(seed := random.randrange(10**6))}"
     commands = (checkpoints.tune, checkpoints.bisect, checkpoints.ab)
     with ProcessPoolExecutor(2) as pool:

@@ -17,7 +17,7 @@ from scipy import stats
 from measuring import cost, seconds_of
 from stepbench.hardware.machine import probe
 from stepbench.report.phrases import brief
-from sweeps import TESTS, measure, plan_planted, snakemake_command, table, write_config
+from sweeps import SUPPORT, measure, plan_planted, snakemake_command, table, write_config
 
 SCRIPT = """
 import sys, time, torch
@@ -43,7 +43,7 @@ def side_for_20_ms():
 
 def sweep(variants, settings, **effort):
     """As a user runs it, with parity and the machine card. Gives its seconds and the judged rows."""
-    shutil.copy(TESTS / "planted.py", ".")
+    shutil.copy(SUPPORT / "planted.py", ".")
     experiment = {"workload": "planted.py:Planted", "settings": {"batch": 1} | settings, "variants": variants}
     write_config({"experiments": {"e": experiment}} | effort)
     shutil.rmtree("results", ignore_errors=True)
@@ -57,7 +57,9 @@ def said(row):
 
 @contextmanager
 def neighbour(seed):
-    with subprocess.Popen([sys.executable, TESTS / "benchmarks/neighbour.py", str(seed), "1800"]) as process:
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("neighbour.py"), str(seed), "1800"]
+    ) as process:
         try:
             yield
         finally:

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-sys.path.insert(1, str(HERE.parent))
+sys.path.insert(1, str(HERE.parent / "support"))
 
 if __name__ == "__main__":
     from stepbench.hardware.machine import probe, version

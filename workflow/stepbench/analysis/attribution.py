@@ -46,7 +46,8 @@ def _against(name: str, row: Row, other: Row) -> Evidence:
 
 def _differences(row: Row, other: Row) -> set[str]:
     mine, theirs = row.point.settings, other.point.settings
-    return {name for name in mine if mine[name] != theirs.get(name)} - {"timeout", "sources", "profile_steps"}
+    differing = {name for name in mine | theirs if mine.get(name) != theirs.get(name)}
+    return differing - {"timeout", "sources", "profile_steps"}
 
 
 def _reports(row: Row) -> list[RankReport]:

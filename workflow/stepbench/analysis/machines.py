@@ -27,11 +27,11 @@ def merged_facts(results: list[Result]) -> dict[str, str]:
     return {name: "; ".join(sorted(seen)) for name, seen in values.items()}
 
 
-def machines(progress: StoredResults) -> list[dict[str, str]]:
+def machines(stored: StoredResults) -> list[dict[str, str]]:
     """Describes each kind of hardware. It skips imports, which ran elsewhere, and possible failed starts."""
     kinds: dict[tuple[str, ...], list[Result]] = {}
-    for job, attempt in progress.attempts.items():
-        result, is_ours = attempt.result, not progress.plan.points[progress.jobs[job].point].source
+    for job, attempt in stored.attempts.items():
+        result, is_ours = attempt.result, not stored.plan.points[stored.jobs[job].point].source
         if is_ours and result.status in ("ok", "no_effect", "oom"):
             kinds.setdefault((result.hardware.cpu, *result.hardware.gpus), []).append(result)
     return [merged_facts(results) for results in kinds.values()]

@@ -42,8 +42,8 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
     """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
     if not (row.rounds or other.rounds):
         return row.speedup_over(other)
-    alpha = ALPHA_OF_A_LOOK if row.effort.is_auto else ALPHA
-    test = TestConfig(row.effort.resolution, alpha, rivals, row.rounding + other.rounding)
+    alpha = ALPHA_OF_A_LOOK if row.stopping_rule.is_auto else ALPHA
+    test = TestConfig(row.stopping_rule.resolution, alpha, rivals, row.rounding + other.rounding)
 
     def looked_at(found: list[float]) -> list[float]:
         return found[: last_look(len(found)) if at_last_look else None]

@@ -5,10 +5,10 @@ from stepbench.analysis.findings import Findings
 from stepbench.analysis.stored_results import StoredResults
 
 
-def problems(progress: StoredResults, findings: list[Findings]) -> list[str]:
+def problems(stored: StoredResults, findings: list[Findings]) -> list[str]:
     found = [
-        f"{progress.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
-        for job, last in progress.failures()
+        f"{stored.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
+        for job, last in stored.failures()
         if passes.of(job).rule and not passes.of(job).is_optional
     ]
     found += [f"{each.experiment.name} / {why}" for each in findings for why in gate(each)]

@@ -57,7 +57,7 @@ def notes(row: Row) -> Iterator[str]:
         yield f"`{name}` fills a placeholder, so it is the script's own and does not say how `metric` is read"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read; if that matters, {_OWN_FOLDER}"
-    if (pull := _pull(row)) > row.effort.resolution:
+    if (pull := _pull(row)) > row.stopping_rule.resolution:
         yield _warm_up_advice(row, pull)
 
 
@@ -238,7 +238,7 @@ def _warm_up_advice(row: Row, pull: float) -> str:
 
 def _has_enough_runs(row: Row) -> bool:
     """Says whether it reached the first look. An objection ends its rounds, so a noise-prone one waits."""
-    return not row.effort.is_auto or len(row.runs) >= LOOKS[0]
+    return not row.stopping_rule.is_auto or len(row.runs) >= LOOKS[0]
 
 
 def _unit(row: Row) -> str:

@@ -45,16 +45,16 @@ class Sweep:
         else:
             store, plan = Store(path.absolute().parent.parent), records.load(path, Plan)
         first: dict[str, tuple[Row, str]] = {}
-        progress = StoredResults.read(plan, store).for_people()
-        for comparison in judge(progress):
+        stored = StoredResults.read(plan, store).for_people()
+        for comparison in judge(stored):
             for row in comparison.rows:
                 if not row.point.source:
                     first.setdefault(row.point.id, (row, f"{comparison.experiment.name} / {row.label}"))
         keys = {point: key(plan, plan.points[point]) for point in first}
-        damaged = [each.why for each in progress.damaged.values()]
+        damaged = [each.why for each in stored.damaged.values()]
         return cls(
             path,
-            progress.plan,
+            stored.plan,
             dict(first.values()),
             keys,
             damaged,

@@ -74,7 +74,7 @@ class Row:
     """Lists the timed runs that have ended."""
     passes: list[tuple[Job, Attempt]]
     categories: Categories
-    effort: StoppingRule = field(default_factory=StoppingRule)
+    stopping_rule: StoppingRule = field(default_factory=StoppingRule)
 
     objection: Objection | None = None
     baseline: "Row | None" = field(default=None, repr=False)
@@ -282,7 +282,7 @@ class Row:
         return speedup(
             self.rates,
             other.rates,
-            TestConfig(self.effort.resolution, rounding=self.rounding + other.rounding),
+            TestConfig(self.stopping_rule.resolution, rounding=self.rounding + other.rounding),
         )
 
     @cached_property
@@ -345,14 +345,14 @@ class Row:
         return throughput(values) if values else None
 
 
-def row_of(progress: StoredResults, experiment: Experiment, member: Member, categories: Categories) -> Row:
+def row_of(stored: StoredResults, experiment: Experiment, member: Member, categories: Categories) -> Row:
     ended = [
-        (job, progress.attempts[job.id])
-        for job in progress.jobs_of(experiment, member)
-        if job.id in progress.attempts
+        (job, stored.attempts[job.id])
+        for job in stored.jobs_of(experiment, member)
+        if job.id in stored.attempts
     ]
     runs, others = ([each for each in ended if of(each[0]).is_run == wanted] for wanted in (True, False))
-    return Row(member, progress.plan.points[member.point], runs, others, categories, experiment.effort)
+    return Row(member, stored.plan.points[member.point], runs, others, categories, experiment.stopping_rule)
 
 
 def groups(rows: list[Row]) -> list[list[Row]]:

@@ -32,9 +32,9 @@ class StoredResults:
     def read(cls, plan: Plan, store: Store, points: Collection[str] | None = None) -> "StoredResults":
         """Reads the results of all points, unless some are named."""
         jobs = {job.id: job for job in plan.jobs.values() if points is None or job.point in points}
-        progress, begun = cls(plan, store, jobs), store.repeats()
+        stored, begun = cls(plan, store, jobs), store.repeats()
         open_ended = {
-            member.point for each in plan.experiments if each.effort.is_auto for member in each.members
+            member.point for each in plan.experiments if each.stopping_rule.is_auto for member in each.members
         }
         added = []
         for first in [job for job in jobs.values() if isinstance(passes.of(job), Timing) and job.repeat == 1]:
@@ -42,8 +42,8 @@ class StoredResults:
             added += [Pilot.job(first), *(Timing.job(first.point, repeat, first.needs) for repeat in repeats)]
         for job in ({job.id: job for job in added} | jobs).values():
             if found := store.look_up(job):
-                progress.add(job, found)
-        return progress
+                stored.add(job, found)
+        return stored
 
     def add(self, job: Job, found: Attempt | Damage) -> None:
         if job.id not in self.jobs:
@@ -85,7 +85,7 @@ class StoredResults:
         """Gives a member's planned jobs, and the added ones that have ended or are damaged."""
         planned = [self.plan.jobs[job] for job in member.jobs]
         further = self._added.get(member.point, [])
-        if not experiment.effort.is_auto:
+        if not experiment.stopping_rule.is_auto:
             return planned + [job for job in further if not passes.of(job).is_run]
         # Another experiment with a fixed number of repeats may list more of this point's runs.
         listed = [job for job in self._runs_listed.get(member.point, [])[1:] if job.id in self.attempts]

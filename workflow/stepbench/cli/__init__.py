@@ -90,7 +90,7 @@ def ab(
     config = generated_config.of_commands(
         commands,
         settings | {"writes": writes or None},
-        _effort(repeats, budget) | {"parity": None if parity else False},
+        _stopping_keys(repeats, budget) | {"parity": None if parity else False},
     )
     for name, command in zip(config["experiments"]["ab"]["variants"], shown_lines(commands), strict=True):
         print(f"{name}: {command}", flush=True)
@@ -119,7 +119,7 @@ def tune(
     config = generated_config.of_a_search(
         command,
         settings | {"writes": writes or None},
-        _effort(repeats, budget) | {"parity": None if parity else False},
+        _stopping_keys(repeats, budget) | {"parity": None if parity else False},
     )
     _run_made("tune.yaml", config, results)
 
@@ -142,7 +142,7 @@ def bisect(
     from stepbench.pipeline.bisect import bisect
 
     results_folder.choose(results)
-    raise typer.Exit(bisect(good, bad, config, _effort(repeats, budget), tag, _joined(writes)))
+    raise typer.Exit(bisect(good, bad, config, _stopping_keys(repeats, budget), tag, _joined(writes)))
 
 
 @app.command()
@@ -235,7 +235,7 @@ def report(results: Results = None) -> None:
     plan = Store().latest_plan()
     outdate_products(Store())
     writer = write_report(plan, Store())
-    for damage in writer.progress.damaged.values():
+    for damage in writer.stored.damaged.values():
         print(f"stepbench: {damage.why}. The next sweep measures it again.", file=sys.stderr)
     print(terminal.summary(writer.findings, Store().report))
 
@@ -271,8 +271,8 @@ def repeat(run_id: str, results: Results = None) -> None:
     from stepbench.report.terminal import outcome_line
 
     results_folder.choose(results)
-    progress, job, attempt = repeat_run(run_id, Store())
-    print(f"{outcome_line(progress, job, attempt.result)}\nRecord and logs: {attempt.folder}")
+    stored, job, attempt = repeat_run(run_id, Store())
+    print(f"{outcome_line(stored, job, attempt.result)}\nRecord and logs: {attempt.folder}")
     raise typer.Exit(0 if attempt.result.status == "ok" else 1)
 
 
@@ -280,7 +280,7 @@ for command in (files.kernels, files.diff, files.log):
     app.command()(command)
 
 
-def _effort(repeats: str | None, budget: str | None) -> dict[str, object]:
+def _stopping_keys(repeats: str | None, budget: str | None) -> dict[str, object]:
     from stepbench.plan.generated_config import given
     from stepbench.plan.stopping_keys import StoppingKeys
     from stepbench.plan.validation import validate

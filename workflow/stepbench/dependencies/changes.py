@@ -63,6 +63,6 @@ def _in_its_id(earlier: Plan, then: Point, plan: Plan, now: Point) -> Iterator[s
     ):
         yield from sorted({name for name, _ in old.items() ^ new.items()} - now.env.keys())
     if then.features != now.features:
-        yield ("the data")
+        yield "the data"
     if earlier.machine != plan.machine and not now.allocation:
-        yield ("the machine")
+        yield "the machine"

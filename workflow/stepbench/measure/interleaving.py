@@ -36,7 +36,7 @@ class InterleavePlan:
 
 def objection(rows: list[Row]) -> str:
     """Says why the points cannot take turns, as far as that is known without a pilot."""
-    if not rows[0].effort.turns:
+    if not rows[0].stopping_rule.turns:
         return "`turns` is false"
     if not rows[0].program.has_worker:
         return "a command cannot be paused between its steps"
@@ -67,7 +67,7 @@ def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
     counts = {row: own if isinstance(own := row.point.steps, int) else steps for row in pilots}
     turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
     colds = [_cold_shares(pilot, counts[row]) for row, pilot in pilots.items()]
-    turns = warm_turns(turns, colds, rows[0].effort.resolution)
+    turns = warm_turns(turns, colds, rows[0].stopping_rule.resolution)
     return InterleavePlan(list(pilots), max(1, turns), sum(each.host_mb for point in ranks for each in point))
 
 
@@ -117,7 +117,7 @@ def _turns(row: Row, pilot: Result, steps: int) -> int:
     """Gives the largest number of turns that leaves each turn long enough."""
     if pilot.ranks[0].device == "cpu":
         return int(steps / max(1, TURN_S / _step_s(pilot)))
-    hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.effort.resolution)
+    hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.stopping_rule.resolution)
     return int(steps / max(GPU_TURN_STEPS, GPU_TURN_S / _step_s(pilot), hides_waits))
 
 

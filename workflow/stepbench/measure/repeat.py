@@ -22,9 +22,9 @@ def repeat_run(run_id: str, store: Store) -> tuple[StoredResults, Job, Attempt]:
     """Runs a job again with its saved settings, and the machine, software and scripts as they are now."""
     point_id, plans = run_id.partition("-")[0], (records.load(path, Plan) for path in reversed(store.plans()))
     known = (StoredResults.read(plan, store, [point_id]) for plan in plans if point_id in plan.points)
-    if (progress := next((each for each in known if run_id in each.jobs), None)) is None:
+    if (stored := next((each for each in known if run_id in each.jobs), None)) is None:
         raise InputError(f"no plan in {store.root}/sweeps has the run '{run_id}'; runs.csv lists the ids")
-    plan, job, before = progress.plan, progress.jobs[run_id], progress.result(run_id)
+    plan, job, before = stored.plan, stored.jobs[run_id], stored.result(run_id)
     point = plan.points[point_id] = _with_secrets(plan, plan.points[point_id])
     point.contents, point.threads = {}, variables.thread_counts(os.environ, point.env)
     if not point.interpreter:
@@ -35,7 +35,7 @@ def repeat_run(run_id: str, store: Store) -> tuple[StoredResults, Job, Attempt]:
         remove_tree(store.scratch)
         store.scratch.mkdir(0o700)
         try:
-            return progress, job, run_alone(progress, job, Store(store.root / "repeats"), steps)
+            return stored, job, run_alone(stored, job, Store(store.root / "repeats"), steps)
         finally:
             remove_tree(store.scratch)
 

@@ -14,13 +14,13 @@ from stepbench.store import Store
 
 
 def make_request(
-    progress: StoredResults, job: Job, steps: int, run: Callable[[Job], Result]
+    stored: StoredResults, job: Job, steps: int, run: Callable[[Job], Result]
 ) -> Request | Failure:
     """Builds a job's request, or gives the failure of the job that should have made its input.
 
     `run` runs an unplanned job. `steps` stands for `steps: auto`. The caller fills in the attempt's folder.
     """
-    plan, store, kind = progress.plan, progress.store, passes.of(job)
+    plan, store, kind = stored.plan, stored.store, passes.of(job)
     point, batch, inputs = job.stand_in or plan.points[job.point], job.batch, dict[str, str]()
     for name, content in point.contents.items():
         # The new code's figures would be stored under the old code's id.
@@ -29,7 +29,7 @@ def make_request(
     if point.features and (why := store.extraction_failure(point.features)):
         return Failure("crashed", why, blocked_by=EXTRACTION)
     is_slow_to_fail = bool(point.ours("startup_timeout"))
-    if is_slow_to_fail and kind.rule and not kind.is_run and (failure := _of_its_first_run(progress, job)):
+    if is_slow_to_fail and kind.rule and not kind.is_run and (failure := _of_its_first_run(stored, job)):
         return failure
     for what, earlier in job.needs.items():
         if (attempt := store.latest(plan.jobs[earlier])) is None:
@@ -41,7 +41,7 @@ def make_request(
         if attempt.result.search:
             batch = batch or attempt.result.search.batch
     if point.continues and kind.reads_checkpoint:
-        if failure := _provide_checkpoint(progress, plan.points[point.continues], run):
+        if failure := _provide_checkpoint(stored, plan.points[point.continues], run):
             return failure
         inputs["checkpoint"] = str(store.checkpoint(point.continues).absolute())
     features = str(store.features(point.features).absolute()) if point.features else None
@@ -55,21 +55,19 @@ def make_request(
     return request
 
 
-def _of_its_first_run(progress: StoredResults, job: Job) -> Failure | None:
+def _of_its_first_run(stored: StoredResults, job: Job) -> Failure | None:
     """Gives the failure of a script's first run, which each pass would repeat, perhaps after minutes."""
-    first = None if job.stand_in else progress.result(Timing.job(job.point, 1, {}).id)
+    first = None if job.stand_in else stored.result(Timing.job(job.point, 1, {}).id)
     if not (first and first.status in ("crashed", "timeout")):
         return None
     return Failure(first.status, "not started, since its first run failed", blocked_by=first.run_id)
 
 
-def _provide_checkpoint(
-    progress: StoredResults, source: Point, run: Callable[[Job], Result]
-) -> Failure | None:
-    store = progress.store
+def _provide_checkpoint(stored: StoredResults, source: Point, run: Callable[[Job], Result]) -> Failure | None:
+    store = stored.store
     if _has_checkpoint(store, source):
         return None
-    jobs = [job for job in progress.plan.jobs.values() if job.point == source.id and passes.of(job).is_run]
+    jobs = [job for job in stored.plan.jobs.values() if job.point == source.id and passes.of(job).is_run]
     ended = [attempt.result for job in jobs if (attempt := store.latest(job))]
     if not ended or any(result.status == "ok" for result in ended):
         # Checkpoints are large and get deleted. The phase runs again, and its stored timings stay.

@@ -58,33 +58,33 @@ class RoundPlan:
         )
 
 
-def rows_of(progress: StoredResults, comparison: Comparison) -> list[Row]:
-    experiment, categories = progress.plan.experiment(comparison), _categories()
-    members = progress.in_play(progress.plan.members(comparison))
-    return raise_objections([row_of(progress, experiment, member, categories) for member in members])
+def rows_of(stored: StoredResults, comparison: Comparison) -> list[Row]:
+    experiment, categories = stored.plan.experiment(comparison), _categories()
+    members = stored.in_play(stored.plan.members(comparison))
+    return raise_objections([row_of(stored, experiment, member, categories) for member in members])
 
 
-def searches_of(progress: StoredResults, comparison: Comparison) -> list[SearchState]:
+def searches_of(stored: StoredResults, comparison: Comparison) -> list[SearchState]:
     """Gives the state of each search in a comparison. The list is empty unless the experiment is a search."""
-    if not (experiment := progress.plan.experiment(comparison)).search:
+    if not (experiment := stored.plan.experiment(comparison)).search:
         return []
-    return search_states(progress, experiment, progress.plan.members(comparison), _categories())
+    return search_states(stored, experiment, stored.plan.members(comparison), _categories())
 
 
-def next_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
+def next_round(stored: StoredResults, comparison: Comparison) -> list[RoundPlan]:
     """Gives the next round plan of each group of points. The list is empty once the comparison is done."""
-    return _rest_of_a_round(progress, comparison) or _new_round(progress, comparison)
+    return _rest_of_a_round(stored, comparison) or _new_round(stored, comparison)
 
 
-def _rest_of_a_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
+def _rest_of_a_round(stored: StoredResults, comparison: Comparison) -> list[RoundPlan]:
     """Gives the rest of an interrupted round, so that the sweep keeps to the course it would have taken."""
-    experiment = progress.plan.experiment(comparison)
-    members = progress.in_play(progress.plan.members(comparison)) if experiment.effort.is_auto else []
+    experiment = stored.plan.experiment(comparison)
+    members = stored.in_play(stored.plan.members(comparison)) if experiment.stopping_rule.is_auto else []
     runs = [
         (job, last, last.result.round)
         for member in members
-        for job in progress.jobs_of(experiment, member)
-        if (last := progress.attempts.get(job.id)) and last.result.round
+        for job in stored.jobs_of(experiment, member)
+        if (last := stored.attempts.get(job.id)) and last.result.round
     ]
     if not runs:
         return []
@@ -92,7 +92,7 @@ def _rest_of_a_round(progress: StoredResults, comparison: Comparison) -> list[Ro
     ended = [(job, last) for job, last, round in runs if round.id == latest.id]
     if len(ended) >= latest.size:
         return []
-    before, jobs = progress.without({str(last.folder) for _, last in ended}), tuple(job for job, _ in ended)
+    before, jobs = stored.without({str(last.folder) for _, last in ended}), tuple(job for job, _ in ended)
     return [
         replace(each, runs=[(row, job) for row, job in each.runs if job not in jobs], ended=jobs)
         for each in _new_round(before, comparison)
@@ -100,31 +100,31 @@ def _rest_of_a_round(progress: StoredResults, comparison: Comparison) -> list[Ro
     ]
 
 
-def _new_round(progress: StoredResults, comparison: Comparison) -> list[RoundPlan]:
-    experiment = progress.plan.experiment(comparison)
+def _new_round(stored: StoredResults, comparison: Comparison) -> list[RoundPlan]:
+    experiment = stored.plan.experiment(comparison)
     if experiment.layout in ("imports", "search"):
         return [
-            _searching(progress, experiment, each)
-            for each in searches_of(progress, comparison)
+            _searching(stored, experiment, each)
+            for each in searches_of(stored, comparison)
             if each.decision.step
         ]
-    rows = rows_of(progress, comparison)
+    rows = rows_of(stored, comparison)
     by_phase = sorted(groups(rows), key=lambda group: group[0].point.phase)
-    if not experiment.effort.is_auto:
-        return [round_plan for group in by_phase if (round_plan := _fixed(progress, group)).runs]
-    most = most_rounds(progress.plan, comparison, rows)
-    return [round_plan for group in by_phase if (round_plan := _auto(progress, experiment, group, most)).runs]
+    if not experiment.stopping_rule.is_auto:
+        return [round_plan for group in by_phase if (round_plan := _fixed(stored, group)).runs]
+    most = most_rounds(stored.plan, comparison, rows)
+    return [round_plan for group in by_phase if (round_plan := _auto(stored, experiment, group, most)).runs]
 
 
 def budget_s(plan: Plan, comparison: Comparison) -> float:
-    return _share(plan, comparison, plan.experiment(comparison).effort.whole_budget_s)
+    return _share(plan, comparison, plan.experiment(comparison).stopping_rule.whole_budget_s)
 
 
 def most_rounds(plan: Plan, comparison: Comparison, rows: list[Row]) -> int:
     """Gives how many rounds an undecided point may reach after the time spent so far; 0 past the budget."""
     if (seconds := spent_s(plan, comparison, rows)) >= budget_s(plan, comparison):
         return 0
-    if plan.experiment(comparison).effort.budget_s is not None:
+    if plan.experiment(comparison).stopping_rule.budget_s is not None:
         return MOST_REPEATS
     return MOST_SHORT_ROUNDS if seconds < _share(plan, comparison, SHORT_S) else MOST_ROUNDS
 
@@ -146,38 +146,38 @@ def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
     )
 
 
-def _searching(progress: StoredResults, experiment: Experiment, state: SearchState) -> RoundPlan:
-    step, jobs = state.decision.step, progress.plan.jobs
+def _searching(stored: StoredResults, experiment: Experiment, state: SearchState) -> RoundPlan:
+    step, jobs = state.decision.step, stored.plan.jobs
     assert step
     members = [state.members[setup] for setup in (BASELINE, *step.setups)]
     first = [
         jobs[name] for member in members for name in member.jobs if passes.of(jobs[name]).rule == "prepare"
     ]
-    first += [job for member in members for job in parity_jobs(progress, member) if not step.stage]
-    if left := tuple(job for job in first if job.id not in progress.attempts):
+    first += [job for member in members for job in parity_jobs(stored, member) if not step.stage]
+    if left := tuple(job for job in first if job.id not in stored.attempts):
         return RoundPlan([], passes=left)
-    rows = [row_of(progress, experiment, member, _categories()) for member in members]
-    runs = [(row, _next_run(progress, row)) for row in rows]
+    rows = [row_of(stored, experiment, member, _categories()) for member in members]
+    runs = [(row, _next_run(stored, row)) for row in rows]
     confirms = members[-1].point if step.stage == "confirm" else None
     return RoundPlan(
         _shuffled(runs, runs[0][1].repeat), confirms, stage=step.stage, search_id=state.search.id
     )
 
 
-def _fixed(progress: StoredResults, group: list[Row]) -> RoundPlan:
+def _fixed(stored: StoredResults, group: list[Row]) -> RoundPlan:
     """Plans a round for fixed `repeats`, or the rest of one. A run that fills an earlier gap stands alone."""
-    planned = ((row, progress.plan.jobs[job]) for row in group for job in row.member.jobs)
-    left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in progress.attempts]
+    planned = ((row, stored.plan.jobs[job]) for row in group for job in row.member.jobs)
+    left = [(row, job) for row, job in planned if passes.of(job).is_run and job.id not in stored.attempts]
     repeat = min((job.repeat for _, job in left), default=0)
     ended = tuple(job for row in group for job, _ in row.runs if job.repeat >= repeat)
     runs = _shuffled([(row, job) for row, job in left if job.repeat == repeat], repeat)
     return RoundPlan(runs, ended=ended if all(job.repeat == repeat for job in ended) else ())
 
 
-def _auto(progress: StoredResults, experiment: Experiment, group: list[Row], most: int) -> RoundPlan:
+def _auto(stored: StoredResults, experiment: Experiment, group: list[Row], most: int) -> RoundPlan:
     """Plans a round for `repeats: auto`. Failed points drop out. A lost run is redone, even over budget."""
     sound = [row for row in group if row.can_be_judged or not row.runs]
-    owed = {row for row in group if _lost_a_run(progress, experiment, row)}
+    owed = {row for row in group if _lost_a_run(stored, experiment, row)}
     wanted = owed | {row for row in sound if len(row.runs) < pairing.LEAST_ROUNDS}
     confirms = None
     if most and sound and all(row.runs for row in sound):
@@ -189,7 +189,7 @@ def _auto(progress: StoredResults, experiment: Experiment, group: list[Row], mos
         fresh = {row.point.id for row in wanted if len(row.runs) < pairing.LEAST_ROUNDS}
         below = {pair.without_it for pair in experiment.pairs if pair.with_it in fresh}
         wanted |= {row for row in sound if row.point.id in below}
-    runs = [(row, _next_run(progress, row)) for row in group if row in wanted]
+    runs = [(row, _next_run(stored, row)) for row in group if row in wanted]
     return RoundPlan(_shuffled(runs, runs[0][1].repeat if runs else 0), confirms)
 
 
@@ -198,7 +198,7 @@ def _undecided(
 ) -> tuple[set[Row], str | None]:
     """Gives the points that need another round, and the one that it would confirm as the best."""
     baseline, *others = sound
-    effort, by_point = experiment.effort, {row.point.id: row for row in sound}
+    stopping_rule, by_point = experiment.stopping_rule, {row.point.id: row for row in sound}
     speedups = {row: pairing.compare(row, baseline, len(others), at_last_look=True) for row in others}
     pairs = [(row, baseline, speedups[row]) for row in others] + [
         (row, other, pairing.compare(row, other, at_last_look=True))
@@ -215,7 +215,9 @@ def _undecided(
             wanted |= {row, other}
     if spans_machines:  # where the other side's runs cannot be waited for
         wanted |= {
-            row for row in sound if len(row.rates) < most and not is_precise(row.rates, effort.resolution)
+            row
+            for row in sound
+            if len(row.rates) < most and not is_precise(row.rates, stopping_rule.resolution)
         }
 
     best = pairing.best(
@@ -236,15 +238,15 @@ def _spans_machines(experiment: Experiment, group: list[Row]) -> bool:
     return sum(member.group == group[0].member.group for member in experiment.members) > len(group)
 
 
-def _lost_a_run(progress: StoredResults, experiment: Experiment, row: Row) -> bool:
+def _lost_a_run(stored: StoredResults, experiment: Experiment, row: Row) -> bool:
     """Says whether the point has lost a run to damage, to deletion, or to `retry=failed`."""
-    known = [job for job in progress.jobs_of(experiment, row.member) if passes.of(job).is_run]
+    known = [job for job in stored.jobs_of(experiment, row.member) if passes.of(job).is_run]
     return max(job.repeat for job in known) > len(row.runs)
 
 
-def _next_run(progress: StoredResults, row: Row) -> Job:
+def _next_run(stored: StoredResults, row: Row) -> Job:
     ended = {job.repeat for job, _ in row.runs}
-    first = next(job for name in row.member.jobs if passes.of(job := progress.plan.jobs[name]).is_run)
+    first = next(job for name in row.member.jobs if passes.of(job := stored.plan.jobs[name]).is_run)
     return Timing.job(first.point, min(set(range(1, len(ended) + 2)) - ended), first.needs)
 
 

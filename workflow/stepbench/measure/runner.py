@@ -36,7 +36,7 @@ class _Start:
 
 @dataclass
 class Runner:
-    progress: StoredResults
+    stored: StoredResults
     launcher: Launcher
     steps: int = DEFAULT_STEPS
     into: Store | None = None
@@ -45,7 +45,7 @@ class Runner:
 
     def run(self, job: Job, round: Round | None = None, tries: int = 2) -> Attempt:
         """Runs one job alone. A run that is killed from outside is tried once more."""
-        kind, plan, store = passes.of(job), self.progress.plan, self.progress.store
+        kind, plan, store = passes.of(job), self.stored.plan, self.stored.store
         while isinstance(outcome := kind.without_ranks(job, plan, lambda job: _result(store, job)), Job):
             self.run(outcome)
         if outcome:
@@ -80,25 +80,25 @@ class Runner:
 
     def end(self, job: Job, outcome: Outcome) -> Attempt:
         """Stores the outcome of a job that started no process."""
-        folder = (self.into or self.progress.store).new_attempt(job)
-        return self._save(job, self.progress.plan.points[job.point], folder, Launched(outcome, []), _Start())
+        folder = (self.into or self.stored.store).new_attempt(job)
+        return self._save(job, self.stored.plan.points[job.point], folder, Launched(outcome, []), _Start())
 
     def _request(self, job: Job) -> Request | Failure:
-        self.progress.store.check_room()
-        return make_request(self.progress, job, self.steps, lambda earlier: self.run(earlier).result)
+        self.stored.store.check_room()
+        return make_request(self.stored, job, self.steps, lambda earlier: self.run(earlier).result)
 
     def _launch(self, launch_group: LaunchGroup) -> tuple[_Start, list[Launched]]:
         for request in launch_group.requests:
-            request.folder = str((self.into or self.progress.store).new_attempt(request.job).absolute())
+            request.folder = str((self.into or self.stored.store).new_attempt(request.job).absolute())
         # This is the file system's clock, which also dates what the runs write.
         started_ns = Path(launch_group.requests[-1].folder).stat().st_mtime_ns
         start, ended = _Start(), self.launcher.run(launch_group)
         if any(launched.outcome.failure for launched in ended):
-            self.progress.store.check_room()
+            self.stored.store.check_room()
             if launch_group.requests[0].point.allocation and slurm.job_is_ending():
                 raise InputError("Slurm ended the job; the same command measures it again")
         if not self.into:  # `stepbench repeat` takes files as they are now.
-            store, earlier = self.progress.store, [last.result for last in self.progress.attempts.values()]
+            store, earlier = self.stored.store, [last.result for last in self.stored.attempts.values()]
             for request, launched in zip(launch_group.requests, ended, strict=True):
                 recording.record(store, request, launched.files, launched.outcome, started_ns, earlier)
         return start, ended
@@ -113,7 +113,7 @@ class Runner:
         round: Round | None = None,
         spent_s: float | None = None,
     ) -> Attempt:
-        plan, outcome, failure = self.progress.plan, launched.outcome, launched.outcome.failure
+        plan, outcome, failure = self.stored.plan, launched.outcome, launched.outcome.failure
         nodes = launched.nodes or [NodeReport(plan.machine, platform.node())]
         libraries = outcome.ranks[0].libraries if outcome.ranks else {}
         warnings = [
@@ -164,16 +164,16 @@ class Runner:
         attempt = Attempt(
             folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder, result
         )
-        self.progress.add(job, attempt)
+        self.stored.add(job, attempt)
         self.on_result(job, result)
         return attempt
 
 
 def run_alone(
-    progress: StoredResults, job: Job, into: Store | None = None, steps: int = DEFAULT_STEPS
+    stored: StoredResults, job: Job, into: Store | None = None, steps: int = DEFAULT_STEPS
 ) -> Attempt:
-    with Launcher(progress.plan.machine, [progress.plan.points[job.point]]) as launcher:
-        return Runner(progress, launcher, steps, into).run(job)
+    with Launcher(stored.plan.machine, [stored.plan.points[job.point]]) as launcher:
+        return Runner(stored, launcher, steps, into).run(job)
 
 
 def _result(store: Store, job: Job) -> Result | None:

@@ -30,70 +30,66 @@ def planned(plan: Plan, comparison: Comparison, rule: Rule) -> list[Job]:
     return sorted(jobs, key=lambda job: kinds.index(passes.of(job)))
 
 
-def left(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
+def left(stored: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
     """Lists a rule's jobs that are still to run. Under `repeats: auto`, only the next round is known."""
-    if rule == "measure" and progress.plan.experiment(comparison).effort.is_auto:
-        return [job for round_plan in next_round(progress, comparison) for job in round_plan.jobs]
-    spared = _spared(progress, comparison, rule)
+    if rule == "measure" and stored.plan.experiment(comparison).stopping_rule.is_auto:
+        return [job for round_plan in next_round(stored, comparison) for job in round_plan.jobs]
+    spared = _spared(stored, comparison, rule)
     jobs = [
         job
-        for job in planned(progress.plan, comparison, rule)
-        if job.id not in progress.attempts and job.point not in spared
+        for job in planned(stored.plan, comparison, rule)
+        if job.id not in stored.attempts and job.point not in spared
     ]
-    return jobs + unread(progress, comparison) if rule == "parse" else jobs
+    return jobs + unread(stored, comparison) if rule == "parse" else jobs
 
 
-def _spared(progress: StoredResults, comparison: Comparison, rule: Rule) -> set[str]:
+def _spared(stored: StoredResults, comparison: Comparison, rule: Rule) -> set[str]:
     """Gives the points that a rule skips. A search checks as it goes, and profiles baseline and winner."""
-    members = progress.plan.members(comparison)
+    members = stored.plan.members(comparison)
     if rule == "parity":
         return {member.point for member in members if member.choices}
-    has_profiles = rule == "profile" and planned(progress.plan, comparison, rule)
+    has_profiles = rule == "profile" and planned(stored.plan, comparison, rule)
     won = (
-        {each.winner.point.id for each in searches_of(progress, comparison) if each.winner}
+        {each.winner.point.id for each in searches_of(stored, comparison) if each.winner}
         if has_profiles
         else set()
     )
     return {member.point for member in members if member.is_on_demand} - won
 
 
-def foreseen(progress: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
+def foreseen(stored: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]:
     """Lists the jobs left, and for an unfinished search one per kind of data and machine that it may need."""
-    plan, jobs = progress.plan, left(progress, comparison, rule)
-    if rule in ("measure", "profile") and any(
-        each.decision.step for each in searches_of(progress, comparison)
-    ):
+    plan, jobs = stored.plan, left(stored, comparison, rule)
+    if rule in ("measure", "profile") and any(each.decision.step for each in searches_of(stored, comparison)):
         later = (
             (job, plan.points[job.point])
             for job in planned(plan, comparison, rule)
-            if job.id not in progress.attempts
+            if job.id not in stored.attempts
         )
         jobs += {(point.features, point.allocation, point.nodes): job for job, point in later}.values()
     return jobs
 
 
 def all_left(
-    progress: StoredResults, jobs_of: Callable[[StoredResults, Comparison, Rule], list[Job]] = left
+    stored: StoredResults, jobs_of: Callable[[StoredResults, Comparison, Rule], list[Job]] = left
 ) -> list[Job]:
-    jobs = (
-        job for each in progress.plan.comparisons for rule in RULES for job in jobs_of(progress, each, rule)
-    )
+    jobs = (job for each in stored.plan.comparisons for rule in RULES for job in jobs_of(stored, each, rule))
     return list({job.id: job for job in jobs}.values())
 
 
-def unread(progress: StoredResults, comparison: Comparison) -> list[Job]:
-    captures = planned(progress.plan, comparison, "profile")
+def unread(stored: StoredResults, comparison: Comparison) -> list[Job]:
+    captures = planned(stored.plan, comparison, "profile")
     return [
         job
         for job in captures
-        if (last := progress.attempts.get(job.id)) and profile.is_unread(last, progress.plan)
+        if (last := stored.attempts.get(job.id)) and profile.is_unread(last, stored.plan)
     ]
 
 
-def missing_parts(progress: StoredResults, jobs: list[Job]) -> dict[str, list[int]]:
+def missing_parts(stored: StoredResults, jobs: list[Job]) -> dict[str, list[int]]:
     """Gives the parts that the jobs need and that are not extracted yet, by feature set."""
-    plan = progress.plan
-    points = [plan.points[job.point] for job in jobs if job.id not in progress.attempts]
+    plan = stored.plan
+    points = [plan.points[job.point] for job in jobs if job.id not in stored.attempts]
     for point in points:  # an earlier phase runs again if its checkpoint is gone
         if point.continues:
             points.append(plan.points[point.continues])
@@ -101,7 +97,7 @@ def missing_parts(progress: StoredResults, jobs: list[Job]) -> dict[str, list[in
         name: [
             part
             for part in range(plan.features[name].parts)
-            if not whole_shard(part_folder(progress.store.features(name), part))
+            if not whole_shard(part_folder(stored.store.features(name), part))
         ]
         for name in {point.features for point in points if point.features}
     }
@@ -128,47 +124,51 @@ class Clock:
 
 def run_passes(runner: Runner, comparison: Comparison, rule: Rule, clock: Clock) -> Iterator[Job]:
     """Runs the passes that a rule has left, and yields each job as it begins."""
-    progress = runner.progress
-    runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
-    for job in left(progress, comparison, rule):
+    stored = runner.stored
+    runner.steps = _step_count(stored, comparison)
+    for job in left(stored, comparison, rule):
         yield job
-        if job.id in progress.attempts:
+        if job.id in stored.attempts:
             parse(runner, job)
         elif not clock.allows(functools.partial(runner.run, job)):
             return
 
 
 def parse(runner: Runner, job: Job) -> None:
-    progress = runner.progress
-    attempt = progress.attempts[job.id]
-    records.save(attempt.folder / READING, profile.read(job, attempt, progress.plan))
-    progress.add(job, attempt := progress.store.latest(job) or attempt)
+    stored = runner.stored
+    attempt = stored.attempts[job.id]
+    records.save(attempt.folder / READING, profile.read(job, attempt, stored.plan))
+    stored.add(job, attempt := stored.store.latest(job) or attempt)
     runner.on_result(job, attempt.result)
 
 
 def run_rounds(runner: Runner, comparison: Comparison, clock: Clock) -> Iterator[None]:
     """Runs a comparison's rounds until it is done or time is up, and yields after each."""
-    progress = runner.progress
-    while round_plans := next_round(progress, comparison):
+    stored = runner.stored
+    while round_plans := next_round(stored, comparison):
         if first := [job for round_plan in round_plans for job in round_plan.passes]:
-            runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+            runner.steps = _step_count(stored, comparison)
             if not all(clock.allows(functools.partial(runner.run, job)) for job in first):
                 return
             yield
             continue
-        if pilots := [job for round_plan in round_plans for job in _pilots(progress, round_plan)]:
+        if pilots := [job for round_plan in round_plans for job in _pilots(stored, round_plan)]:
             if not all(clock.allows(functools.partial(runner.run, job)) for job in pilots):
                 return
-            round_plans = next_round(progress, comparison) or round_plans
-        runner.steps = interleaving.step_count(rows_of(progress, comparison)) or DEFAULT_STEPS
+            round_plans = next_round(stored, comparison) or round_plans
+        runner.steps = _step_count(stored, comparison)
         if not all(clock.allows(functools.partial(_run_round, runner, each)) for each in round_plans):
             return
         yield
 
 
-def _pilots(progress: StoredResults, round_plan: RoundPlan) -> list[Job]:
+def _step_count(stored: StoredResults, comparison: Comparison) -> int:
+    return interleaving.step_count(rows_of(stored, comparison)) or DEFAULT_STEPS
+
+
+def _pilots(stored: StoredResults, round_plan: RoundPlan) -> list[Job]:
     rows = [row for row, _ in round_plan.runs]
-    for_turns = _may_take_turns(progress, round_plan) and not interleaving.objection(rows)
+    for_turns = _may_take_turns(stored, round_plan) and not interleaving.objection(rows)
     return [
         Pilot.job(job)
         for row, job in round_plan.runs
@@ -176,18 +176,18 @@ def _pilots(progress: StoredResults, round_plan: RoundPlan) -> list[Job]:
     ]
 
 
-def _may_take_turns(progress: StoredResults, round_plan: RoundPlan) -> bool:
+def _may_take_turns(stored: StoredResults, round_plan: RoundPlan) -> bool:
     """Says whether a round may be interleaved. A single round gives no interval, so it is spared pilots."""
     if len(round_plan.runs) < 2:
         return False
     row, _ = round_plan.runs[0]
-    repeats = sum(passes.of(progress.plan.jobs[job]).is_run for job in row.member.jobs)
-    return row.effort.is_auto or repeats > 1
+    repeats = sum(passes.of(stored.plan.jobs[job]).is_run for job in row.member.jobs)
+    return row.stopping_rule.is_auto or repeats > 1
 
 
 def _run_round(runner: Runner, round_plan: RoundPlan) -> None:
     jobs = dict(round_plan.runs)
-    takes_turns = _may_take_turns(runner.progress, round_plan)
+    takes_turns = _may_take_turns(runner.stored, round_plan)
     interleave = (
         interleaving.interleave_plan(list(jobs), runner.steps)
         if takes_turns
@@ -201,5 +201,5 @@ def _run_round(runner: Runner, round_plan: RoundPlan) -> None:
         ):
             round = replace(round, why_not=why, was_crowded=True)
     for job in jobs.values():
-        if job.id not in runner.progress.attempts:
+        if job.id not in runner.stored.attempts:
             runner.run(job, round)

@@ -11,7 +11,14 @@ from stepbench.records import Job, Point, Request
 from stepbench.worker.protocol import PILOT_TURNS
 
 
-class Timing(Pass):
+class _WithFigures(Pass):
+    """Is a pass whose steps give a throughput."""
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        programs.of(request.point).add_figures(request, outcome)
+
+
+class Timing(_WithFigures):
     kind, rule, task = "run", "measure", "timing"
     is_run = is_capped = reads_checkpoint = writes_checkpoint = True
 
@@ -25,11 +32,8 @@ class Timing(Pass):
     def plan(self, context: PlanContext) -> list[Job]:
         return [self.job(context.point.id, repeat, context.needs) for repeat in range(1, context.repeats + 1)]
 
-    def conclude(self, request: Request, outcome: Outcome) -> None:
-        programs.of(request.point).add_figures(request, outcome)
 
-
-class Pilot(Pass):
+class Pilot(_WithFigures):
     """Makes a short run alone, which shows how long a step takes and whether the point can take turns."""
 
     kind = task = "pilot"
@@ -42,11 +46,8 @@ class Pilot(Pass):
     def turns_alone(self, point: Point) -> int:
         return PILOT_TURNS if point.nodes == 1 else 0
 
-    def conclude(self, request: Request, outcome: Outcome) -> None:
-        programs.of(request.point).add_figures(request, outcome)
 
-
-class Checkpointing(Pass):
+class Checkpointing(_WithFigures):
     """Runs a phase again, untimed, when the next one needs a checkpoint that is gone."""
 
     kind, task = "checkpoint", "plain"
@@ -55,9 +56,6 @@ class Checkpointing(Pass):
     @classmethod
     def job(cls, run: Job) -> Job:
         return Job(f"{run.point}-checkpoint", cls.kind, run.point, needs=run.needs)
-
-    def conclude(self, request: Request, outcome: Outcome) -> None:
-        programs.of(request.point).add_figures(request, outcome)
 
 
 class Tuning(Pass):

@@ -51,7 +51,7 @@ class _Pairs:
     """It is held from the first pair to the last, so that no other sweep comes between two."""
 
     @classmethod
-    def of(cls, file: Path, effort: Values, tag: str, writes: str) -> "_Pairs":
+    def of(cls, file: Path, stopping_keys: Values, tag: str, writes: str) -> "_Pairs":
         config, raw = load_config(file, Overrides(writes=writes)), read_yaml(file)
         plan = make_plan(config, probe())
         points = [plan.points[member.point] for each in plan.experiments for member in each.members]
@@ -67,9 +67,9 @@ class _Pairs:
             if key in own
         }
         kept.setdefault("profile", ["torch"] if programs.of(points[0]).has_worker else [])
-        if (raw | kept | effort).get("repeats") == "1":
+        if (raw | kept | stopping_keys).get("repeats") == "1":
             raise InputError("one run gives no verdict; raise `repeats`, or make it `auto`")
-        experiment = kept | {"settings": asked[0]} | effort
+        experiment = kept | {"settings": asked[0]} | stopping_keys
         return cls(config.folder, raw | {"machine_card": False}, experiment, tag, Store().exclusive())
 
     def measure(self, before: str, after: str, confirms: bool = False, **keys: object) -> tuple[Row, Speedup]:
@@ -93,9 +93,9 @@ class _Pairs:
         return row, row.speedup
 
 
-def bisect(good: str, bad: str, file: Path, effort: Values, tag: str, writes: str) -> int:
+def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, writes: str) -> int:
     """Finds the first slower commit by bisection, and gives the command's exit status."""
-    pairs, out = _Pairs.of(file, effort, tag, writes), console()
+    pairs, out = _Pairs.of(file, stopping_keys, tag, writes), console()
     good, bad = (git.find(pairs.folder, revision).commit for revision in (good, bad))
     listed = git.ask(
         pairs.folder,

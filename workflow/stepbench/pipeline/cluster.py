@@ -19,26 +19,24 @@ _ROUNDS_AT_WORST = 4
 """Counts the pilots and the three rounds that `repeats: auto` runs whatever the budget."""
 
 
-def record_refusals(progress: StoredResults) -> None:
+def record_refusals(stored: StoredResults) -> None:
     """Ends as `unsupported` the jobs that ask for more than the cluster has, which would wait for ever."""
-    refusal, runner = functools.cache(slurm.refusal), Runner(progress, Launcher(progress.plan.machine, []))
+    refusal, runner = functools.cache(slurm.refusal), Runner(stored, Launcher(stored.plan.machine, []))
     left = [
-        (job, point)
-        for job in work.all_left(progress)
-        if (point := progress.plan.points[job.point]).allocation
+        (job, point) for job in work.all_left(stored) if (point := stored.plan.points[job.point]).allocation
     ]
     # All are asked first, so that a wrong partition stops the sweep before anything is stored.
     answers = [
         refusal(point.allocation, point.nodes, slurm.minutes(_seconds(job, point))) for job, point in left
     ]
     for (job, _), why in zip(left, answers, strict=True):
-        if why and job.id not in progress.attempts:
+        if why and job.id not in stored.attempts:
             runner.end(job, Outcome(Failure("unsupported", why)))
 
 
-def resources(progress: StoredResults, parts: dict[str, list[int]], asks_slurm: bool) -> dict[str, Resources]:
+def resources(stored: StoredResults, parts: dict[str, list[int]], asks_slurm: bool) -> dict[str, Resources]:
     """Gives each job's resources, by `rule name`. Only `asks_slurm` checks times against Slurm's limits."""
-    plan, found = progress.plan, dict[str, Resources]()
+    plan, found = stored.plan, dict[str, Resources]()
     granted = functools.cache(slurm.granted_minutes)
 
     def request(points: list[Point], seconds: list[float], spare_s: float = 0) -> Resources:
@@ -60,10 +58,10 @@ def resources(progress: StoredResults, parts: dict[str, list[int]], asks_slurm: 
         found[f"extract {name}"] = request([one_gpu], [user.timeout_s] * len(parts.get(name, [])))
     for comparison in (each for each in plan.comparisons if plan.points[each.points[0]].allocation):
         for rule in work.RULES:
-            jobs = work.foreseen(progress, comparison, rule)
+            jobs = work.foreseen(stored, comparison, rule)
             points = [plan.points[job.point] for job in jobs] or [plan.points[comparison.points[0]]]
             seconds, spare_s = [_seconds(job, plan.points[job.point]) for job in jobs], 0.0
-            if rule == "measure" and jobs and plan.experiment(comparison).effort.is_auto:
+            if rule == "measure" and jobs and plan.experiment(comparison).stopping_rule.is_auto:
                 seconds, spare_s = seconds * _ROUNDS_AT_WORST, budget_s(plan, comparison)
             found[f"{rule} {comparison.name}"] = request(points, seconds, spare_s)
     return found

@@ -43,20 +43,18 @@ def outdate_products(store: Store) -> None:
             records.save(path, Index(made_for="nothing"))
 
 
-def due(progress: StoredResults, parts: dict[str, list[int]], manifest: str) -> list[Path]:
+def due(stored: StoredResults, parts: dict[str, list[int]], manifest: str) -> list[Path]:
     """Lists the indexes to make again. Snakemake alone would skip a missing one while the report exists."""
-    store, plan = progress.store, progress.plan
+    store, plan = stored.store, stored.plan
     found = [
         path
         for name in plan.features
         if not stands(path := store.index("extract", name), name) or name in parts
     ]
     for comparison in plan.comparisons:
-        for rule in (rule for rule in work.RULES if has_job(progress.plan, comparison, rule)):
+        for rule in (rule for rule in work.RULES if has_job(stored.plan, comparison, rule)):
             path = store.index(rule, comparison.name)
-            if not stands(path, asked(progress.plan, comparison, rule)) or work.left(
-                progress, comparison, rule
-            ):
+            if not stands(path, asked(stored.plan, comparison, rule)) or work.left(stored, comparison, rule):
                 found.append(path)
     return found + [path for rule in PRODUCTS if not stands(path := store.index(rule), manifest)]
 

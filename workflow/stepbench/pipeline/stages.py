@@ -37,7 +37,7 @@ def extract(job: WorkflowJob) -> None:
 def measure(job: WorkflowJob) -> None:
     with _runner(job, "measure") as runner:
         comparison = job.plan.comparison(job.name)
-        standings, said_at = standings_of(runner.progress, comparison), time.monotonic()
+        standings, said_at = standings_of(runner.stored, comparison), time.monotonic()
         job.show(*standings.status())
         for _ in work.run_rounds(runner, comparison, work.Clock(job.deadline)):
             status, left_s = standings.status()
@@ -51,7 +51,7 @@ def measure(job: WorkflowJob) -> None:
 def run_passes(job: WorkflowJob, rule: Rule) -> None:
     with _runner(job, rule) as runner:
         for each in work.run_passes(runner, job.plan.comparison(job.name), rule, work.Clock(job.deadline)):
-            job.show([runner.progress.describe(each)])
+            job.show([runner.stored.describe(each)])
 
 
 def tables(job: WorkflowJob) -> None:
@@ -72,10 +72,10 @@ def report(job: WorkflowJob) -> None:
 
 def check(job: WorkflowJob) -> None:
     with _writer(job) as writer:
-        found = problems(writer.progress, writer.findings)
-        if left := work.all_left(writer.progress.without(job.frozen.stale)):
+        found = problems(writer.stored, writer.findings)
+        if left := work.all_left(writer.stored.without(job.frozen.stale)):
             found.append(f"{len(left)} or more runs and passes are left; the same command goes on")
-        if any(last.result.status in ("crashed", "diverged") for _, last in writer.progress.failures()):
+        if any(last.result.status in ("crashed", "diverged") for _, last in writer.stored.failures()):
             found.append("`--config retry=failed` measures failed runs again")
         if found:
             job.say("\n  ".join([f"stepbench: {job.store.report} is written, but:", *found]))
@@ -86,18 +86,18 @@ def check(job: WorkflowJob) -> None:
 def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
     plan, comparison = job.plan, job.plan.comparison(job.name)
     points = [*comparison.points, *(plan.jobs[card].point for card in comparison.cards)]
-    progress = StoredResults.read(plan, job.store, set(points)).without(job.frozen.stale)
+    stored = StoredResults.read(plan, job.store, set(points)).without(job.frozen.stale)
 
     def tell(ended: Job, result: Result) -> None:
         matters = (result.status != "ok" and passes.of(ended).rule) or result.search
-        (job.say if matters else job.note)(terminal.outcome_line(progress, ended, result))
+        (job.say if matters else job.note)(terminal.outcome_line(stored, ended, result))
 
     with Launcher(plan.machine, [plan.points[point] for point in points], job.frozen.servers) as launcher:
-        yield Runner(progress, launcher, on_result=tell)
+        yield Runner(stored, launcher, on_result=tell)
     results = [
         str(last.folder)
-        for name, last in progress.attempts.items()
-        if passes.of(progress.jobs[name]).rule == rule
+        for name, last in stored.attempts.items()
+        if passes.of(stored.jobs[name]).rule == rule
     ]
     records.save(
         job.store.index(rule, job.name), Index(made_for=asked(plan, comparison, rule), results=results)
@@ -106,7 +106,7 @@ def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
 
 @contextmanager
 def _writer(job: WorkflowJob, *patterns: str) -> Iterator[Writer]:
-    progress = StoredResults.read(job.plan, job.store)
-    yield Writer(progress, judges=job.rule == "tables")
+    stored = StoredResults.read(job.plan, job.store)
+    yield Writer(stored, judges=job.rule == "tables")
     files = [str(path) for pattern in patterns for path in sorted(job.store.root.glob(pattern))]
-    records.save(job.store.index(job.rule), Index(made_for=progress.manifest(), files=files))
+    records.save(job.store.index(job.rule), Index(made_for=stored.manifest(), files=files))

@@ -86,9 +86,9 @@ class ExperimentConfig(StoppingKeys):
             else "matrix"
         )
 
-    def effort(self) -> StoppingRule:
+    def stopping_rule(self) -> StoppingRule:
         """Gives the stopping rule. A search picks its own rounds; `repeats` is only for its last stages."""
-        return replace(super().effort(), is_auto=True) if self.search else super().effort()
+        return replace(super().stopping_rule(), is_auto=True) if self.search else super().stopping_rule()
 
     @property
     def listed_runs(self) -> int:

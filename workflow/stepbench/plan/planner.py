@@ -145,7 +145,7 @@ class _Planner:
                 experiment.layout,
                 members,
                 list(_pairs(candidates, points)),
-                experiment.effort(),
+                experiment.stopping_rule(),
                 experiment.fail_on == "slower",
                 searches.record(name, experiment, self._config) if experiment.search else None,
             )

@@ -43,7 +43,7 @@ class StoppingKeys(Schema):
     def listed_runs(self) -> int:
         return self.repeats if isinstance(self.repeats, int) else 1
 
-    def effort(self) -> StoppingRule:
+    def stopping_rule(self) -> StoppingRule:
         is_auto = not isinstance(self.repeats, int)
         return StoppingRule(
             is_auto, self.resolution or StoppingRule().resolution, self.budget, self.turns is not False

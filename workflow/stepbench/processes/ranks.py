@@ -74,8 +74,8 @@ class _Guarded:
         assert self._supervisor.stdin and self._supervisor.stdout
         self._answers, env = self._supervisor.stdout, launch.env | {lifetime.MARK: mark}
         program = {"argv": launch.argv, "env": env, "cwd": str(launch.cwd), "policy": asdict(policy)}
-        with suppress(BrokenPipeError), self._supervisor.stdin as orders:
-            orders.write(json.dumps(program).encode())
+        with suppress(BrokenPipeError), self._supervisor.stdin as pipe:
+            pipe.write(json.dumps(program).encode())
         # A supervisor that was killed as it started stands for the program, and `wait` says how it ended.
         self.pid = int(self._answers.readline() or self._supervisor.pid)
         if self.pid < 0:

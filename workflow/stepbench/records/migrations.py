@@ -39,6 +39,8 @@ def _plan_of_format_1(plan: Json) -> None:
 
 def _plan_of_format_2(plan: Json) -> None:
     """Splits up a point's `program`: a class's name, a command, or a command with an `attachment`."""
+    for experiment in plan["experiments"]:
+        experiment["stopping_rule"] = experiment.pop("effort", {})
     stand_ins = [job["stand_in"] for job in plan["jobs"].values() if job.get("stand_in")]
     for point in (*plan["points"].values(), *stand_ins):
         program = point.pop("program")

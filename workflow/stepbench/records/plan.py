@@ -255,7 +255,7 @@ class Experiment(Struct):
     layout: Literal["matrix", "ladder", "variants", "search", "imports"]
     members: list[Member]
     pairs: list[Pair] = []
-    effort: StoppingRule = StoppingRule()
+    stopping_rule: StoppingRule = StoppingRule()
     fails_on_slower: bool = False
     search: Search | None = None
 

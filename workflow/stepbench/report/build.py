@@ -30,13 +30,13 @@ _POINTS_PER_WORKER = 18
 class Writer:
     """Writes the tables, plots and page. Each stage imports only its own library, which takes about 1 s."""
 
-    def __init__(self, progress: StoredResults, judges: bool = False) -> None:
+    def __init__(self, stored: StoredResults, judges: bool = False) -> None:
         """With `judges` it makes the findings, and otherwise it reads those that `tables` has stored."""
-        results_folder.claim(progress.store.root)
-        self.progress = progress.for_people()
-        self.findings = judge(self.progress) if judges else storage.load(self.progress)
-        self._stored = progress
-        self._plots = progress.store.root / "plots"
+        results_folder.claim(stored.store.root)
+        self.stored = stored.for_people()
+        self.findings = judge(self.stored) if judges else storage.load(self.stored)
+        self._unmasked = stored
+        self._plots = stored.store.root / "plots"
 
     @property
     def _detailed(self) -> int:
@@ -44,9 +44,9 @@ class Writer:
         return (_MOST_PLOTS - len(self.findings)) // _FURTHER_PLOTS
 
     def tables(self) -> None:
-        storage.save(self.findings, self.progress)
+        storage.save(self.findings, self.stored)
         for name, table in tables(self.findings).items():
-            write_whole(self.progress.store.root / "tables" / f"{name}.csv", as_csv(table))
+            write_whole(self.stored.store.root / "tables" / f"{name}.csv", as_csv(table))
 
     def plots(self) -> None:
         from stepbench.data.parallel import ordered_map
@@ -54,7 +54,7 @@ class Writer:
         self._plots.mkdir(parents=True, exist_ok=True)
         self._remove_old_plots()
         # Plots have no use for the whole plan, which would be sent to a worker with each experiment.
-        bare = msgspec.structs.replace(self.progress.plan, experiments=[], points={}, jobs={}, comparisons=[])
+        bare = msgspec.structs.replace(self.stored.plan, experiments=[], points={}, jobs={}, comparisons=[])
         jobs = [
             (
                 replace(each, plan=bare),
@@ -86,16 +86,16 @@ class Writer:
     def page(self) -> None:
         from stepbench.report.pages import report
 
-        progress, pending = self.progress, len(all_left(self._stored))
-        keeping.write_configs(self.findings, masked(self._stored.plan), progress.store)
+        stored, pending = self.stored, len(all_left(self._unmasked))
+        keeping.write_configs(self.findings, masked(self._unmasked.plan), stored.store)
         write_whole(
-            progress.store.summary,
+            stored.store.summary,
             markdown.summary(
-                progress.plan.title, self.findings, pending, problems(progress, self.findings)
+                stored.plan.title, self.findings, pending, problems(stored, self.findings)
             ).encode(errors="replace"),
         )
         plots = [{self._plots / name: caption for name, caption in each.items()} for each in self._captions()]
-        report.write(progress, self.findings, plots, self._detailed, pending)
+        report.write(stored, self.findings, plots, self._detailed, pending)
 
 
 def write_report(plan: Plan, store: Store) -> Writer:

@@ -14,8 +14,8 @@ _SHOWN = 12
 
 
 class Standings:
-    def __init__(self, progress: StoredResults, comparison: Comparison) -> None:
-        self._progress, self._comparison = progress, comparison
+    def __init__(self, stored: StoredResults, comparison: Comparison) -> None:
+        self._progress, self._comparison = stored, comparison
         self._open: set[str] = set()
         """The points that the next round has."""
         self._ended: list[str] = []
@@ -36,7 +36,7 @@ class Standings:
         done, spent_s = max(len(row.runs) for row in rows), rounds.spent_s(plan, comparison, rows)
         left_s = sum(last_s.get(job.point, 0) for job in left)
         heading = f"round {done + 1}, after {duration(spent_s)}"
-        if rows[0].effort.is_auto:  # a guess: as far as the next look but one
+        if rows[0].stopping_rule.is_auto:  # a guess: as far as the next look but one
             further = [look - done for look in LOOKS if look > done][:2] or [0]
             spare_s = rounds.budget_s(plan, comparison) - spent_s + left_s
             left_s = max(left_s * (pairing.LEAST_ROUNDS - done), min(left_s * further[-1], spare_s))
@@ -54,8 +54,8 @@ class Standings:
 class SearchStandings:
     """Says how a search stands, as `Standings` does for listed points."""
 
-    def __init__(self, progress: StoredResults, comparison: Comparison) -> None:
-        self._progress, self._comparison = progress, comparison
+    def __init__(self, stored: StoredResults, comparison: Comparison) -> None:
+        self._progress, self._comparison = stored, comparison
         self._doing: list[str] = []
         self._news: list[str] = []
 
@@ -75,10 +75,8 @@ class SearchStandings:
         return self._news[:_SHOWN]
 
 
-def standings_of(progress: StoredResults, comparison: Comparison) -> Standings | SearchStandings:
-    return (SearchStandings if progress.plan.experiment(comparison).search else Standings)(
-        progress, comparison
-    )
+def standings_of(stored: StoredResults, comparison: Comparison) -> Standings | SearchStandings:
+    return (SearchStandings if stored.plan.experiment(comparison).search else Standings)(stored, comparison)
 
 
 def _speedups(rows: list[Row]) -> dict[Row, Speedup]:

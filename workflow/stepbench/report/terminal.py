@@ -28,32 +28,35 @@ _ROWS, _DIFFS = 30, 4
 
 def print_plan(stored: StoredResults, retry_failed: bool = False) -> None:
     current = stored.without(stored.stale(retry_failed))
-    out, due, progress = console(), all_left(current), stored.for_people()
+    out, due, shown = console(), all_left(current), stored.for_people()
     left: dict[str, Counter[str]] = defaultdict(Counter)
     for job in due:
         left[job.point][job.kind] += 1
     in_play = {
-        member.point for each in progress.plan.experiments for member in progress.in_play(each.members)
+        member.point for each in shown.plan.experiments for member in shown.in_play(each.members)
     } | set(left)
-    for experiment in progress.plan.experiments:
+    for experiment in shown.plan.experiments:
         points = table(f"{experiment.name} ({experiment.workload})", "point", "id", "stored", "left to run")
         if experiment.search:
             points.caption = f"a search chooses among {len(experiment.members):,} points as it goes"
         for member in (each for each in experiment.members if each.point in in_play):
-            jobs = [job for job in progress.jobs_of(experiment, member) if passes.of(job).rule]
-            ended = Counter(result.status for job in jobs if (result := progress.result(job.id)))
+            jobs = [job for job in shown.jobs_of(experiment, member) if passes.of(job).rule]
+            ended = Counter(result.status for job in jobs if (result := shown.result(job.id)))
             points.add_row(member.label, member.point, _counted(ended), _counted(left[member.point]))
         out.print(points)
     for sentence in measured_again(stored.plan, stored.store, stored.begun()):
         out.print(sentence, soft_wrap=True)
-    for damage in progress.damaged.values():
+    for damage in shown.damaged.values():
         out.print(f"{damage.why}. It will be measured again.", soft_wrap=True)
     timed, runs_left = (
         [job for job in jobs if passes.of(job).rule == "measure" and job.point in in_play]
-        for jobs in (progress.jobs.values(), due)
+        for jobs in (shown.jobs.values(), due)
     )
     is_open = {
-        member.point for each in progress.plan.experiments if each.effort.is_auto for member in each.members
+        member.point
+        for each in shown.plan.experiments
+        if each.stopping_rule.is_auto
+        for member in each.members
     }
     further = (
         " Further rounds follow until each point is settled."
@@ -66,12 +69,12 @@ def print_plan(stored: StoredResults, retry_failed: bool = False) -> None:
     )
 
 
-def outcome_line(progress: StoredResults, job: Job, result: Result) -> str:
+def outcome_line(stored: StoredResults, job: Job, result: Result) -> str:
     figure = f", {result.figures.samples_per_s:,.5g} samples/s" if result.figures else ""
     if result.search and result.search.batch:
         figure = f", batch {result.search.batch}"
-    line = f"{progress.describe(job)}: {result.status}{figure}{': ' + result.reason if result.reason else ''}"
-    return masked(line, progress.plan.points[job.point])
+    line = f"{stored.describe(job)}: {result.status}{figure}{': ' + result.reason if result.reason else ''}"
+    return masked(line, stored.plan.points[job.point])
 
 
 def _counted(counts: Mapping[Any, int]) -> str:

@@ -62,7 +62,7 @@ def _cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     cure, more, plan = what_settles(speedup), speedup.more_repeats or 0, findings.plan
     if not 0 < more < MOST_REPEATS:
         return f"It {cure}"
-    if not row.effort.is_auto:
+    if not row.stopping_rule.is_auto:
         return f"{cure.capitalize()}: raise `repeats`, or make it `auto`"
     own = [each for each in plan.comparisons if each.experiment == findings.experiment.name]
     comparison = next(each for each in own if row.point.id in each.points)
@@ -73,6 +73,6 @@ def _cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     advice = f"{cure}: `--config budget={duration(len(own) * (spent_s + (_SPARE * more + 1) * round_s))}`"
     if not (most := rounds.most_rounds(plan, comparison, rows)):
         return f"The budget ended; {advice}"
-    if speedup.rounds >= most and row.effort.budget_s is None:
+    if speedup.rounds >= most and row.stopping_rule.budget_s is None:
         return f"Without a `budget` it stops after {speedup.rounds} rounds; {advice}"
     return advice.capitalize()

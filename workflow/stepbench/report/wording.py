@@ -34,12 +34,15 @@ def how_measured(findings: Findings) -> str:
     said = "; ".join(
         f"{count} round{'s' if count > 1 else ''} ran {way}" for way, count in ways.items() if count
     )
-    effort, shares = findings.experiment.effort, [row.others_share or 0 for row in findings.rows if row.rates]
+    stopping_rule, shares = (
+        findings.experiment.stopping_rule,
+        [row.others_share or 0 for row in findings.rows if row.rates],
+    )
     share = statistics.fmean(shares)
     busy = f" Other processes took {share:.0%} of the cores." if share >= BUSY else ""
     idle = (
         " `budget` does not act, since `repeats` is a number."
-        if effort.budget_s is not None and not effort.is_auto
+        if stopping_rule.budget_s is not None and not stopping_rule.is_auto
         else ""
     )
     return f"{said}.{busy}{idle}"

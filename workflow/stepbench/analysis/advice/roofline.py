@@ -58,7 +58,7 @@ def products(profile: Profile, limits: Roofs | None, uses_tf32: bool = False) ->
         for kernel in profile.kernels
         if "gemm" in kernel.name and "implicit" not in kernel.name
     )
-    uses_tf32 |= "tf32" in peaks and any(
+    uses_tf32 |= {"tf32", "fp32"} <= peaks.keys() and any(
         gemm.dtype == "fp32" and (gemm.tflops or 0) > 1.2 * peaks["fp32"] for gemm in profile.gemms
     )
     found, total_ns = [], sum(kernel.total_ns for kernel in profile.kernels) or 1

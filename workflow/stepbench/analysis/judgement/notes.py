@@ -23,7 +23,7 @@ def of_its_runs(row: Row) -> Iterator[Note]:
     if row.search and row.search.batch:
         failed = ", ".join(str(batch) for batch in sorted(row.search.trials) if batch > row.search.batch)
         yield Note("run", f"its largest batch is {row.search.batch} per rank; {failed} ran out of memory")
-    if row.rounding > row.effort.resolution / 2:
+    if row.rounding > row.stopping_rule.resolution / 2:
         text = "its script always printed the same rounded rate, which widens the interval; print more digits"
         yield Note("counting", text)
     if row.log:
@@ -67,7 +67,7 @@ def caveats(row: Row, baseline: Row) -> list[str]:
         found.append(f"an interrupt split {count} of its rounds, which count in the throughputs alone")
     if row.speedup and row.speedup.rounds:
         in_table = (row.samples_per_s or 0) / (baseline.samples_per_s or 1)
-        is_apart = abs(in_table / row.speedup.ratio - 1) > row.effort.resolution
+        is_apart = abs(in_table / row.speedup.ratio - 1) > row.stopping_rule.resolution
         if is_apart and len(baseline.rates) > row.speedup.rounds + count:
             found.append(
                 "the machine's speed differed in rounds that it did not share with the baseline, "

@@ -35,7 +35,7 @@ class Explorer:
 
     def __init__(self, space: SearchSpace, history: History, further: Sequence[Trial] = ()) -> None:
         """`further` are the runs that have judged an earlier finalist."""
-        self._terms, self._history, self._trials = space, history, history.of("explore")
+        self._space, self._history, self._trials = space, history, history.of("explore")
         self._prices = Prices(self._trials, space.slow)
         self._spent_s = sum(trial.seconds for trial in self._trials)
         self._tried = {trial.setup for trial in self._trials if trial.rate} | history.failed
@@ -62,12 +62,12 @@ class Explorer:
 
     @property
     def untried(self) -> list[Change]:
-        return [change for change in self._terms.changes if change not in self._seen]
+        return [change for change in self._space.changes if change not in self._seen]
 
     def next(self) -> list[Setup]:
         """Gives the next round's set-ups, or none once nothing promises more."""
-        cheap = [change for change in self.untried if change not in self._terms.slow]
-        slow = [change for change in self.untried if change in self._terms.slow]
+        cheap = [change for change in self.untried if change not in self._space.slow]
+        slow = [change for change in self.untried if change in self._space.slow]
         return (
             self._affordable([self._nearest(BASELINE, change) for change in cheap])
             or (self._promising(CHEAP_SHARE) if slow else [])
@@ -78,9 +78,9 @@ class Explorer:
 
     def _nearest(self, setup: Setup, change: Change) -> Setup:
         """Gives the set-up with this change added, or the nearest that has it if the settings forbid that."""
-        if (wanted := with_change(setup, change)) in self._terms.places:
+        if (wanted := with_change(setup, change)) in self._space.places:
             return wanted
-        return min((each for each in self._terms.setups if change in each), key=lambda s: len(s ^ wanted))
+        return min((each for each in self._space.setups if change in each), key=lambda s: len(s ^ wanted))
 
     def _second_chances(self) -> list[Setup]:
         """Retries failed changes beside others: a kernel may need another type, or a batch more memory."""
@@ -93,12 +93,12 @@ class Explorer:
             homes = [self.best, leanest] if is_lean else [self.best]
             if sum(change in each for each in history.failed) <= len(homes):
                 wanted = (with_change(home, change) for home in homes)
-                found += [each for each in wanted if each in self._terms.places and each not in self._tried]
+                found += [each for each in wanted if each in self._space.places and each not in self._tried]
         return list(dict.fromkeys(found))
 
     def _promising(self, share: float) -> list[Setup]:
         """Gives the set-ups whose upper confidence bound leads the best, the likelier and cheaper first."""
-        space, best = self._terms, self._terms.places[self.best]
+        space, best = self._space, self._space.places[self.best]
         runs = sum(bool(trial.setup) for trial in self._trials)
         room = min(ROUND, RUNS_PER_CHANGE * len(self._seen) - runs)
         if room <= 0:
@@ -121,11 +121,11 @@ class Explorer:
         return self._affordable(others, share) and self._affordable([*others, *wanted], share)
 
     def _affordable(self, setups: list[Setup], share: float = SHARE) -> list[Setup]:
-        left_s = share * self._terms.budget_s - self._spent_s - self._prices.of(BASELINE)
+        left_s = share * self._space.budget_s - self._spent_s - self._prices.of(BASELINE)
         taken = list[Setup]()
         for setup in dict.fromkeys(setups):
             # The first round is run whatever the budget, as an experiment's first three are.
-            if self._prices.of(setup) <= left_s or (not self._seen and setup.isdisjoint(self._terms.slow)):
+            if self._prices.of(setup) <= left_s or (not self._seen and setup.isdisjoint(self._space.slow)):
                 left_s -= self._prices.of(setup)
                 taken.append(setup)
         if share == SHARE and setups and not taken:

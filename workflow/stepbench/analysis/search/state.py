@@ -99,7 +99,7 @@ def _setup(choices: tuple[int, ...]) -> Setup:
 
 
 def space_of(experiment: Experiment, members: dict[Setup, Member]) -> SearchSpace:
-    search, rule = experiment.search, experiment.effort
+    search, rule = experiment.search, experiment.stopping_rule
     assert search
     return _space(
         tuple(members),
@@ -115,5 +115,5 @@ _space = lru_cache(maxsize=32)(SearchSpace)
 """Caches each `SearchSpace`, since its table takes a while and each round asks for it again."""
 
 
-def parity_jobs(progress: StoredResults, member: Member) -> list[Job]:
-    return [job for name in member.jobs if isinstance(passes.of(job := progress.plan.jobs[name]), Probing)]
+def parity_jobs(stored: StoredResults, member: Member) -> list[Job]:
+    return [job for name in member.jobs if isinstance(passes.of(job := stored.plan.jobs[name]), Probing)]

@@ -48,7 +48,7 @@ class _Timed:
     """Collects NeMo 2's step lines, which give a step time and no timestamp."""
 
     def __init__(self) -> None:
-        self._course = StepLog()
+        self._steps = StepLog()
         self._first: tuple[int, int, float] | None = None
         self._last: tuple[int, int, float] | None = None
         """`_first` and `_last` each hold the epoch, the iteration and the update."""
@@ -62,10 +62,10 @@ class _Timed:
             self._last = max(self._last or self._first, (epoch, iteration, update))
         step_ms = 1000 * timing if timing and update >= _WINDOW else None
         step = LogStep(int(update), None, fields.get("reduced_train_loss"), fields.get("lr"), step_ms)
-        self._course.add(step, fields.get("global_batch_size") or 0)
+        self._steps.add(step, fields.get("global_batch_size") or 0)
 
     def close(self, log: TrainingLog) -> None:
-        self._course.close(log)
+        self._steps.close(log)
         log.basis = f"its {_TIMING}, after the first {_WINDOW} steps"
         if self._first and self._last and log.steps_per_s and self._last[2] > self._first[2]:
             lines = round((self._last[1] - self._first[1]) / (self._last[2] - self._first[2]))

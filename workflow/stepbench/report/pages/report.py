@@ -36,7 +36,7 @@ class Section(NamedTuple):
 
 
 def write(
-    progress: StoredResults,
+    stored: StoredResults,
     findings: list[Findings],
     plots: list[dict[Path, str]],
     plotted: int,
@@ -45,8 +45,8 @@ def write(
     """Writes the page. `plots` has each experiment's files and captions; the first `plotted` have all."""
     cards = [
         (job, last)
-        for job in progress.jobs.values()
-        if isinstance(of(job), Card) and (last := progress.attempts.get(job.id))
+        for job in stored.jobs.values()
+        if isinstance(of(job), Card) and (last := stored.attempts.get(job.id))
     ]
     detailed = max(1, profiles.DETAILED_POINTS // len(findings))
     profiled = sum(len(row.profiles) for each in findings for row in each.rows[:detailed])
@@ -58,9 +58,9 @@ def write(
         if not row.point.source
     }
     write_page(
-        progress.store.report,
+        stored.store.report,
         "report.html",
-        plan=progress.plan,
+        plan=stored.plan,
         sections=[
             Section(f"experiment-{number}", each, Points(each, f"experiment-{number}"), _pictures(drawn))
             for number, (each, drawn) in enumerate(zip(findings, plots, strict=True), 1)
@@ -75,14 +75,14 @@ def write(
         is_on_cpus=bool(runs) and not any(result.hardware.gpus for result in runs.values()),
         datasets=[
             (features, shards, _skipped(features, shards))
-            for features, shards in masked(_datasets(progress.plan, progress.store))
+            for features, shards in masked(_datasets(stored.plan, stored.store))
         ],
-        machines=machines(progress),
+        machines=machines(stored),
         cards=_cards(cards),
         failed_cards=failures.among(cards, "machine card", "machine"),
-        downloads=_downloads(progress.store),
+        downloads=_downloads(stored.store),
         pending=pending,
-        damaged=[each.why for each in progress.damaged.values()],
+        damaged=[each.why for each in stored.damaged.values()],
     )
 
 

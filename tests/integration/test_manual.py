@@ -1,0 +1,70 @@
+"""Runs the manual's examples. test_install.py does so from a wheel and from a git URL."""
+
+import re
+from pathlib import Path
+
+import pytest
+import typer.main
+import yaml
+
+from manual import COMMANDS, CONFIGS, PAGES, READING, briefly, lay_out
+from repositories import commit, git
+from stepbench.cli import app
+from sweeps import plan_config, stepbench, table, write_config
+
+
+@pytest.fixture(autouse=True)
+def with_its_files(in_an_empty_folder):
+    lay_out()
+    git("init")
+    git("update-ref", "refs/remotes/origin/main", commit(train=Path("train.py").read_text()))
+    commit()
+
+
+@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+def test_a_command_has_the_options_that_it_is_given(words):
+    command = typer.main.get_command(app).commands[words[0]]
+    assert command.make_context(words[0], list(words[1:])).args == []
+
+
+@pytest.mark.parametrize("words", READING, ids=" ".join)
+def test_a_command_reads_its_files(words):
+    done = stepbench(*words)
+    assert done.returncode == 0 and ("samples" if words[0] == "log" else "sgemm") in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("example", CONFIGS, ids=range(len(CONFIGS)))
+def test_a_config_plans(example):
+    assert plan_config(example).jobs
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "example",
+    [each for each in CONFIGS if "train.py" in each],
+    ids=lambda each: next(iter(yaml.safe_load(each)["experiments"])),
+)
+def test_a_config_of_a_script_runs(example):
+    write_config(example + "machine_card: false\n")
+    done = stepbench("run", "sweep.yaml", "--config", "repeats=1")
+    assert {(row["status"], row["parity"] in ("fail", "error")) for row in table("summary")} == {
+        ("ok", False)
+    }, done.stdout
+    assert done.returncode == ("cannot judge it from one run" in done.stdout)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] == "tune"], ids=" ".join)
+def test_a_search_runs(words, monkeypatch):
+    monkeypatch.setenv("CXX", "false")  # the search rules compiling out, in place of minutes of it
+    done = stepbench(*briefly(words))
+    assert done.returncode == 0 and "The budget ended the search early" in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        titles = re.findall(r"(?m)^#+ (.*)", path.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
