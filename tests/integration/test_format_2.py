@@ -64,9 +64,12 @@ def test_a_checkpoint_opens():
 
 def test_its_points_are_matched_with_those_of_a_sweep_of_today():
     then = Store().latest_plan()
-    for experiment in (each for each in then.experiments if each.workload in ("script", "command")):
+    Path("train.py").touch()
+    Path("words.txt").write_text("One sentence.\nAnd another.\n")
+    Path("vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\none\n")
+    datasets = {"words": {"kind": "text", "path": "words.txt", "tokenizer": "vocab.txt"}}
+    for experiment in (each for each in then.experiments if each.workload in ("script", "command", "bert")):
         for point in (then.points[member.point] for member in experiment.members):
-            Path("train.py").touch()
             roles = {name: role for name, role in point.own_settings.items() if role == "switch"}
-            now = plan_experiment(experiment.workload, settings=point.asked, roles=roles)
+            now = plan_experiment(experiment.workload, datasets=datasets, settings=point.asked, roles=roles)
             assert [key(now, each) for each in now.points.values()] == [key(then, point)]
