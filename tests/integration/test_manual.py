@@ -38,7 +38,7 @@ def test_a_config_plans(example):
     assert plan_config(example).jobs
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "example",
     [each for each in CONFIGS if "train.py" in each],
@@ -53,7 +53,7 @@ def test_a_config_of_a_script_runs(example):
     assert done.returncode == ("cannot judge it from one run" in done.stdout)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] == "tune"], ids=" ".join)
 def test_a_search_runs(words, monkeypatch):
     monkeypatch.setenv("CXX", "false")  # the search rules compiling out, in place of minutes of it

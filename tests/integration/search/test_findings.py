@@ -16,7 +16,7 @@ from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.report import keeping
 from stepbench.report.wording import conclusions, remarks
-from stepbench.store import Store
+from stepbench.store import Store, results_folder
 from sweeps import (
     MACHINE,
     SUPPORT,
@@ -107,6 +107,7 @@ def test_the_winner_is_told_with_the_worth_of_each_change_and_a_config_that_runs
         "# start it as: sh -c 'echo ips: 1 1 0 1'"
     ]
 
+    results_folder.claim(Store().root)
     keeping.write_configs([simulation.findings], simulation.findings.plan, Store())
     best = Path("results/best/e.yaml")
     assert yaml.safe_load(best.read_text())["experiments"]["e"]["settings"]["a"] == 1

@@ -112,8 +112,9 @@ def test_the_lines_for_compiling_compile(value, monkeypatch):
             return self.layers(x)
 
     exec("\n".join(edit("compile", value, "cpu").lines), names := {"torch": torch, "model": Model()})
-    names["model"](torch.ones(2))
+    names.get("compiled", names["model"])(torch.ones(2))
     assert graphs
+    assert list(names["model"].state_dict()) == list(Model().state_dict())
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.tables import build
 from stepbench.readers import figures
-from stepbench.records import Figures
+from stepbench.records import Evidence, Figures
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stepbench.worker import memory
@@ -116,6 +116,23 @@ def test_only_what_differs_from_the_baseline_acted():
     baseline, *_, top = states([*ladder, {"activation_checkpointing": True}])
     assert set(baseline.values()) == {"in_effect"} and top.pop("attention") == "in_effect"
     assert set(top.values()) == {"acted"} and len(top) == 4
+
+
+@pytest.mark.parametrize(("in_baseline", "state"), [(False, "acted"), (True, "no_effect")])
+def test_a_switch_of_ours_that_changes_no_operator_is_believed_unless_the_baseline_shows_the_same(
+    in_baseline, state
+):
+    plan = planned("", ladder=[{"deterministic": True}])
+    trainer = engines.trainer(Net, habit="")
+    trainer.step()
+    report, seen = engines.described(trainer), {"deterministic": Evidence("acted", "the flag is set")}
+    for member, in_effect in zip(
+        plan.experiments[0].members, [seen if in_baseline else {}, seen], strict=True
+    ):
+        for job in member.jobs:
+            store_result(plan, plan.jobs[job], ranks=[report], figures=Figures(100), in_effect=in_effect)
+    _, rung = rows(plan).values()
+    assert rung.evidence["deterministic"].state == state
 
 
 def test_a_switch_that_acts_outside_torch_is_not_accused():

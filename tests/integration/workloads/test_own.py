@@ -151,7 +151,7 @@ def test_flops_include_fused_attention_and_recurrent_layers():
     assert flops_of(lstm, lambda: lstm(q[0])) == 3 * 3 * 16 * 2 * 4 * 4 * (8 + 4)
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_transformers_example_gives_a_full_report():
     shutil.copytree(ROOT / "examples/llama", "my model")
     config = Path("my model/sweep.yaml")

@@ -25,6 +25,8 @@ def _against(name: str, row: Row, other: Row) -> Evidence:
     is_built_in = name in row.program.switches()
     if theirs not in (None, text):
         return Evidence("acted", text)
+    if is_built_in and theirs is None and other.point.settings.get(name) is False and _steps(other):
+        return Evidence("acted", text)  # The switch looked for its effect in the other run too, in vain.
     if not (_steps(row) and _steps(other)):
         return Evidence("unverified", f"{text}, as in '{other.label}'") if theirs else Evidence("acted", text)
     if _steps(row).isdisjoint(_steps(other)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stepbench.analysis.row import Objection, Row
 
-_CURE = "give each point's `samples_per_step`"
+_CURE = "give each point its own `samples_per_step` in the config, which `ab` leaves among the results"
 
 
 def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
@@ -51,7 +51,7 @@ def miscounted(row: Row, baseline: Row) -> Objection | None:
 def notes(row: Row) -> Iterator[str]:
     if not (samples := row.samples):
         return
-    if samples.doubt:
+    if samples.doubt and not (row.objection and samples.doubt in row.objection.why):
         yield f"{samples.doubt}; `samples_per_step` overrules that"
     evaluation_s, save_s = row.mean("evaluation_s"), row.mean("checkpoint_s")
     aside = [f"evaluation ({evaluation_s:.3g} s a run)"] if evaluation_s else []

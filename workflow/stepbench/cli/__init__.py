@@ -13,7 +13,7 @@ from stepbench.cli.files import AsJson
 from stepbench.errors import InputError, suggest
 from stepbench.forwarding.commands import shown_lines
 from stepbench.forwarding.terminal import plain_errors
-from stepbench.pipeline.starting import CONFIG_KEYS, as_target, start_sweep
+from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake
 from stepbench.records import Damaged
 from stepbench.store import LOCK, Store, installation, results_folder
 
@@ -65,7 +65,7 @@ def run(
         raise InputError("name the config first, as in `stepbench run FILE`, and leave out --configfile")
     results_folder.choose(results)
     is_named = rest and not rest[0].startswith(("-", *CONFIG_KEYS)) and not as_target(rest[0])
-    start_sweep(_config_file(rest.pop(0) if is_named else None), rest, _joined(writes))
+    exec_snakemake(_config_file(rest.pop(0) if is_named else None), rest, _joined(writes))
 
 
 @app.command()
@@ -312,7 +312,7 @@ def _run_made(name: str, config: dict[str, object], results: Path | None) -> Non
     with Store().exclusive() as lock:
         os.set_inheritable(lock.fileno(), True)
         os.environ[LOCK] = str(lock.fileno())
-        start_sweep(generated_config.save(name, config, Path.cwd()), [], "")
+        exec_snakemake(generated_config.save(name, config, Path.cwd()), [], "")
 
 
 def _config_file(name: str | None) -> Path:

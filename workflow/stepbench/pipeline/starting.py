@@ -18,7 +18,7 @@ WRITES = "STEPBENCH_WRITES"
 """Holds what `--writes` gave, separated as in PATH."""
 
 
-def start_sweep(config: Path, arguments: list[str], writes: str) -> NoReturn:
+def exec_snakemake(config: Path, arguments: list[str], writes: str) -> NoReturn:
     """Replaces this process by Snakemake, which works in the results, away from a user's own .snakemake."""
     from stepbench.plan.config import load_config
     from stepbench.plan.planner import check_size

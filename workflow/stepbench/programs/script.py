@@ -32,6 +32,8 @@ _NO_TRACKERS = {
     "DISABLE_MLFLOW_INTEGRATION": "TRUE",
 }
 
+_MORE_STEPS = "let it take 6 steps more than `warmup_steps` and `steps`"
+
 
 class ScriptProgram(CommandLineProgram):
     has_worker = True
@@ -86,6 +88,8 @@ class ScriptProgram(CommandLineProgram):
             stored.warnings += _warnings(report, list(compress(report.timed, kept)))
             if request.task == "timing":
                 self._complete_evidence(stored)
+                if report.step_digest and not report.has_counted_flops:
+                    stored.warnings.append(f"it ended before its FLOPs were counted; {_MORE_STEPS}")
 
     def _complete_evidence(self, stored: RankReport) -> None:
         own = [name for name, role in self.point.own_settings.items() if role == "switch"]
@@ -97,7 +101,7 @@ class ScriptProgram(CommandLineProgram):
         why = "the script ended with the timed window, and one more step would show what ran"
         stored.evidence = dict.fromkeys([*asked, *own], Evidence("unverified", why))
         stored.warnings.append(
-            "it ended with the timed window, so it has no evidence or FLOPs; let it take 3 more steps"
+            f"it ended with the timed window, so it has no evidence or FLOPs; {_MORE_STEPS}"
         )
 
     def offered_switches(self) -> tuple[BaseSwitch, ...]:

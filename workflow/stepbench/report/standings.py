@@ -15,16 +15,16 @@ _SHOWN = 12
 
 class Standings:
     def __init__(self, stored: StoredResults, comparison: Comparison) -> None:
-        self._progress, self._comparison = stored, comparison
+        self._stored, self._comparison = stored, comparison
         self._open: set[str] = set()
         """The points that the next round has."""
         self._ended: list[str] = []
 
     def status(self) -> tuple[list[str], float | None]:
         """Gives a heading and the verdicts so far, and the seconds that it may still take."""
-        plan, comparison = self._progress.plan, self._comparison
-        rows = rounds.rows_of(self._progress, comparison)
-        left = work.left(self._progress, comparison, "measure")
+        plan, comparison = self._stored.plan, self._comparison
+        rows = rounds.rows_of(self._stored, comparison)
+        left = work.left(self._stored, comparison, "measure")
         was_open, self._open = self._open, {job.point for job in left}
         texts = {row: f"{row.label}: {brief(found)}" for row, found in _speedups(rows).items()}
         self._ended = [
@@ -35,7 +35,7 @@ class Standings:
         last_s = {row.point.id: seconds_of(row.results[-1]) for row in rows if row.runs}
         done, spent_s = max(len(row.runs) for row in rows), rounds.spent_s(plan, comparison, rows)
         left_s = sum(last_s.get(job.point, 0) for job in left)
-        heading = f"round {done + 1}, after {duration(spent_s)}"
+        heading = f"round {done + 1 if left else done}, after {duration(spent_s)}"
         if rows[0].stopping_rule.is_auto:  # a guess: as far as the next look but one
             further = [look - done for look in LOOKS if look > done][:2] or [0]
             spare_s = rounds.budget_s(plan, comparison) - spent_s + left_s
@@ -55,12 +55,12 @@ class SearchStandings:
     """Says how a search stands, as `Standings` does for listed points."""
 
     def __init__(self, stored: StoredResults, comparison: Comparison) -> None:
-        self._progress, self._comparison = stored, comparison
+        self._stored, self._comparison = stored, comparison
         self._doing: list[str] = []
         self._news: list[str] = []
 
     def status(self) -> tuple[list[str], float | None]:
-        searches = rounds.searches_of(self._progress, self._comparison)
+        searches = rounds.searches_of(self._stored, self._comparison)
         going_on = [each for each in searches if each.decision.step]
         now = list(map(doing, going_on))
         self._news = [f"{self._comparison.name}: {text}" for text in now if text not in self._doing]

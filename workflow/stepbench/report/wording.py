@@ -142,7 +142,7 @@ def _sentence(row: Row, findings: Findings) -> str:
     idle = "".join(
         f" `{name}` had no effect: {seen.seen}."
         for name, seen in row.changes_seen.items()
-        if seen.state == "no_effect" and is_attached
+        if seen.state == "no_effect"
     )
     unsure += phrases.emulated(row)
     if row.verdict == "same":

@@ -109,8 +109,9 @@ class Edit(NamedTuple):
 class BaseSwitch:
     """A setting that stepbench applies itself, and that should change the speed and not the mathematics.
 
-    Its methods are in the order of their use, and do nothing unless they are overridden. All but `attach` and
-    `edit` are called with every value, the default included.
+    Its methods are in the order of their use, and do nothing unless they are overridden. Our trainer calls
+    them with every value, the default included. In a script, only `evidence`, `own_use` and `warning` get the
+    default, and `refusal` comes after the first step, which shows the script's device.
     """
 
     name: str
@@ -198,7 +199,11 @@ class BaseSwitch:
         return None
 
     def evidence(self, value: Any, setup: Setup, trace: OperatorTrace) -> Evidence | None:
-        """Says whether it acted, from one step after the timed window. None means nothing to say."""
+        """Says whether it acted, from one step after the timed window. None means nothing to say.
+
+        `acted` is overruled where the baseline saw the same. A switch whose default is not False should
+        therefore also say what it sees at its default, as `in_effect`.
+        """
         return None
 
     def own_use(self, value: Any, setup: Setup, trace: OperatorTrace) -> Evidence | None:

@@ -49,7 +49,6 @@ class Compile(BaseSwitch):
             )
 
     def apply_to_model(self, value: bool | str, model: torch.nn.Module, setup: Setup) -> None:
-
         if value == "blocks":
             _compile_blocks(model, setup.shapes_vary)
         elif value:
@@ -85,9 +84,12 @@ class Compile(BaseSwitch):
         if value == "blocks":
             loop = "for block in model.layers:  # or whatever its ModuleList or Sequential is called"
             return Edit(place, [loop, "    block.forward = torch.compile(block.forward)"])
+        # The compiled wrapper renames every parameter, so it must stay out of checkpoints.
+        use = "# Call `compiled` to train. Go on loading, saving and evaluating `model`."
         if value is True:
-            return Edit(place, ["model = torch.compile(model)"], "torch_compile=True")
-        return Edit(place, [f'model = torch.compile(model, mode="{value}")'], f'torch_compile_mode="{value}"')
+            return Edit(place, ["compiled = torch.compile(model)", use], "torch_compile=True")
+        line = f'compiled = torch.compile(model, mode="{value}")'
+        return Edit(place, [line, use], f'torch_compile_mode="{value}"')
 
     def evidence(self, value: bool | str, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:

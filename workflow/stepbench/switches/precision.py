@@ -81,7 +81,7 @@ class Precision(BaseSwitch):
     def edit(self, value: str, device_type: str) -> Edit:
         if value in _HALVES:
             opening = f'with torch.autocast("{device_type}", torch.{_HALVES[value]}):'
-            lines = [opening, "    output = model(...)", "output = output.float()"]
+            lines = [opening, "    output = model(...)", "output = output.float()  # or each of its tensors"]
             return Edit("around the model's call", lines, f"{value}=True")
         is_on = value == "tf32"
         flags = [f"torch.backends.{each}.allow_tf32 = {is_on}" for each in ("cuda.matmul", "cudnn")]

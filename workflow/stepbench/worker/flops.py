@@ -43,6 +43,7 @@ class FlopCount:
         self._of_this_step = 0
 
     def add_to(self, report: WorkerReport, advice: str) -> None:
+        report.has_counted_flops = True
         if self.error:
             report.warnings.append(f"FLOPs cannot be counted ({self.error!r:.200}){advice}")
             return

@@ -172,6 +172,8 @@ class WorkerReport:
     checkpoints_s: list[float] = field(default_factory=list)
     """Times the checkpoints for which our trainer stopped the clock."""
     power_w: float | None = None
+    has_counted_flops: bool = False
+    """It is set even where the count failed, which a warning then says."""
     flops_per_step: float | None = None
     samples_with_flops: float = 0
     """Gives the mean samples of the steps in which FLOPs were counted."""

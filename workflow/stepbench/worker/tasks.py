@@ -116,6 +116,7 @@ def parity(worker: Worker) -> Steps:
 
 
 twin = parity
+"""A twin repeats the parity pass more precisely, which shows how much of a difference is rounding."""
 
 
 def _take(count: int) -> Steps:
