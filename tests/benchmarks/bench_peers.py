@@ -13,9 +13,9 @@ import torch
 import engines
 import peers
 from measuring import alternate, ratio
+from stepbench import backends
 from stepbench.data.shards import Features, RowsInMemory
-from stepbench.switches.precision import is_emulated
-from stepbench.training import devices
+from stepbench.worker import memory
 from stepbench.workloads.bert import task as bert
 from stepbench.workloads.dit import task as dit
 from stepbench.workloads.llama import task as llama
@@ -23,7 +23,7 @@ from sweeps import extract_all, plan_experiment
 
 GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if GPU else "cpu")
-PRECISION = "fp32" if is_emulated("bf16", DEVICE) else "bf16"
+PRECISION = "fp32" if backends.of_device(torch, DEVICE).emulates("bf16") else "bf16"
 COMMON = {"precision": PRECISION, "fused_optimizer": True, "device": DEVICE.type}
 STEPS = 5 if GPU else 1
 ROUNDS = 24
@@ -91,7 +91,7 @@ def bench_peer_llama():
 
 def peak_mb(kind, settings):
     engines.timed(engines.trainer(kind, **settings | COMMON), 3, DEVICE)
-    return devices.peak_memory_mb(DEVICE)
+    return memory.peak_mb(DEVICE)
 
 
 def bert_size():

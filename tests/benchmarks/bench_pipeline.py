@@ -10,12 +10,12 @@ import torch
 
 import engines
 from measuring import alternate, cost, ratio, seconds_of
+from stepbench import backends
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.hardware.machine import probe
 from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
 from stepbench.store import Store
-from stepbench.switches.precision import is_emulated
 from sweeps import (
     plan_experiment,
     shell,
@@ -68,7 +68,8 @@ def bench_fixed_cost():
 
 def bench_scheduler_cpu():
     script = "echo >> count; if [ $(wc -l < count) = 150 ]; then touch timing; sleep 12; fi; echo ips: {n}"
-    experiment = {"workload": "command", "settings": shell(script), "matrix": {"n": list(range(1, 301))}}
+    settings = shell(script, writes=".")
+    experiment = {"workload": "command", "settings": settings, "matrix": {"n": list(range(1, 301))}}
     write_config({"repeats": 1, "experiments": {"e": experiment}})
     sweep = psutil.Popen(snakemake_command(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     wait_until(Path("timing").exists, 600)
@@ -90,7 +91,7 @@ def bench_dry_run():
 
 
 def bench_bert_base_switches():
-    emulated = not probe().gpus and is_emulated("bf16", engines.CPU)
+    emulated = not probe().gpus and backends.of_device(torch, engines.CPU).emulates("bf16")
     size = {"batch": 1, "seq_len": 32} if emulated else {"batch": 64 if probe().gpus else 8}
     experiment = {
         "workload": "bert",

@@ -115,7 +115,7 @@ def bench_three_percent_of_a_sleep():
 
 def bench_drift():
     script = "echo >> count; awk -v n=$(wc -l < count) 'BEGIN {{ print \"ips:\", {gain} * 0.99 ^ n }}'"
-    settings = {"command": ["sh", "-c", script], "metric": "ips: ([0-9.]+)"}
+    settings = {"command": ["sh", "-c", script], "metric": "ips: ([0-9.]+)", "writes": "."}
     experiment = {"workload": "command", "settings": settings, "matrix": {"gain": [100, 110, 200]}}
     write_config({"experiments": {"e": experiment}})
     cost(snakemake_command(), watch_memory=False)

@@ -9,7 +9,7 @@ import torch
 
 from stepbench.backends import sensors
 from stepbench.hardware.machine import probe
-from stepbench.settings.training import TrainingSettings
+from stepbench.switches.base import StepOptions
 from stepbench.training.gradients import Gradients
 from stored import rows
 from sweeps import plan_experiment, run_job, stepbench, supervise, sweep, table, write_config
@@ -120,7 +120,7 @@ def test_gradients_travel_over_nccl_in_half_precision():
     try:
         layer = torch.nn.Linear(8, 1, bias=False, device="cuda")
         model = torch.nn.parallel.DistributedDataParallel(layer)
-        gradients = Gradients(TrainingSettings(allreduce_dtype="bf16"), model)
+        gradients = Gradients(StepOptions(wire_type=torch.bfloat16), model)
         model(x := torch.randn(1, 8, device="cuda")).sum().backward()
         assert gradients.sent_as == torch.bfloat16
         assert torch.equal(layer.weight.grad, x.bfloat16().float())

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from stepbench import records
 from stepbench.analysis.judgement import judge, storage
 from stepbench.analysis.stored_results import StoredResults, seconds_of
 from stepbench.analysis.tables.build import tables
@@ -43,6 +44,16 @@ def test_a_budget_of_an_hour_is_kept_by_the_fake_clock():
     spent_s = sum(seconds_of(result) for row in findings.rows for result in (*row.results, row.pilot))
     assert 3600 <= spent_s < 3600 + 2 * 103
     assert findings.rows[1].verdict == "inconclusive"
+
+
+def test_a_job_that_reads_the_plan_from_a_file_makes_a_report_that_the_planner_takes_as_current():
+    plan = plan_config({"experiments": {"e": {"workload": "bert"}}})
+    assert any(job.kind == "card" for job in plan.jobs.values())
+    records.save(Path("plan.json"), plan)
+    planners, jobs = (
+        StoredResults.read(each, Store()) for each in (plan, records.load(Path("plan.json"), records.Plan))
+    )
+    assert planners.manifest() == jobs.manifest()
 
 
 def test_auto_steps_fill_two_seconds():

@@ -125,7 +125,11 @@ class StoredResults:
         ended = {
             job: [last.folder.name, last.result.finished, last.reader] for job, last in self.attempts.items()
         }
-        return digest([msgspec.to_builtins(self.plan), ended, sorted(self.damaged), version("stepbench")])
+        # Jobs get the plan from a file, where a timeout of 600 becomes 600.0.
+        as_jobs_see_it = msgspec.json.decode(msgspec.json.encode(self.plan), type=Plan)
+        return digest(
+            [msgspec.to_builtins(as_jobs_see_it), ended, sorted(self.damaged), version("stepbench")]
+        )
 
     @cached_property
     def _names(self) -> dict[str, str]:
