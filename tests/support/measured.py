@@ -24,7 +24,9 @@ def printing(outputs, repeats=2, own=None, **settings):
     for name, lines in outputs.items():
         Path(f"{name}.txt").write_text("\n".join(lines) + "\n")
     variants = {name: {"name": name} | (own or {}).get(name, {}) for name in outputs}
-    return measure(plan_of(repeats=repeats, settings=shell("cat {name}.txt", **settings), variants=variants))
+    # `cat` needs no guard, which would take most of the time.
+    settings = shell("cat {name}.txt", writes="/", **settings)
+    return measure(plan_of(repeats=repeats, settings=settings, variants=variants))
 
 
 def python(source, *arguments, **settings):

@@ -8,7 +8,7 @@ from stepbench.analysis.stored_results import StoredResults
 from stepbench.measure.rounds import next_round
 from stepbench.records import Figures, Printed, Result
 from stepbench.store import Attempt, Store
-from sweeps import plan_config, shell, untuned_shell
+from sweeps import plan_config, untuned_shell
 
 TIME = "2026-01-01T10:00:00.000+00:00"
 
@@ -17,7 +17,7 @@ TIME = "2026-01-01T10:00:00.000+00:00"
 def plan_points(count, **effort):
     """Their labels are 0, 1, and so on, and 0 is the baseline."""
     variants = {str(number): {"n": number} for number in range(count)}
-    experiment = {"workload": "command", "settings": shell("echo ips: {n}"), "variants": variants}
+    experiment = {"workload": "fake", "variants": variants, "turns": False}
     return plan_config({"experiments": {"e": experiment}} | effort)
 
 

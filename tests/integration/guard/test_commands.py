@@ -59,6 +59,7 @@ def test_an_ordinary_user_is_protected_and_every_run_starts_from_the_same_files(
     assert fingerprint(".") == before
 
 
+@pytest.mark.slow
 def test_without_a_guard_nothing_starts_until_the_user_waives_it():
     configure("echo x >> out/ran; echo ips: 5")
     done = run_without("seccomp")
@@ -158,9 +159,8 @@ for step in range(101, 200):
 """
 
 
-@pytest.mark.parametrize(
-    ("further", "times"), [("", 1), pytest.param("os.mkdir('fresh')", 3, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("further", "times"), [("", 1), ("os.mkdir('fresh')", 3)])
+@pytest.mark.slow
 def test_data_is_prepared_once_unless_the_script_cannot_start_from_it(further, times):
     import torch
 

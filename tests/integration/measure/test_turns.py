@@ -19,6 +19,7 @@ from sweeps import measure, plan_planted, processes_here
 TWINS = {"a": {}, "b": {"twin": 1}}
 
 
+@pytest.mark.slow
 def test_points_alternate_and_keep_their_own_stalls_and_memory(monkeypatch):
     monkeypatch.setattr(turns.Neighbours, "are_busy", lambda self: False)
     monkeypatch.setenv("TRACE", str(Path("trace").absolute()))

@@ -148,6 +148,7 @@ def faults(page):
 
 @pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (360, "dark")])
 @pytest.mark.parametrize("name", PAGES)
+@pytest.mark.slow
 def test_axe_finds_no_fault(visit, name, width, scheme):
     page = visit(name, width, color_scheme=scheme)
     assert faults(page) == {}
@@ -156,6 +157,7 @@ def test_axe_finds_no_fault(visit, name, width, scheme):
     )
 
 
+@pytest.mark.slow
 def test_axe_sees_faint_text(visit):
     page = visit("diff.html")
     page.evaluate("document.querySelector('h1').style.color = '#eee'")

@@ -123,6 +123,7 @@ def two(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_sharded_ranks_make_the_updates_of_ddp_and_show_every_switch(two, case):
     sharded, plain = two[case, "fsdp"], two[case, "none"]
     assert engines.relative_error([sharded["update"]], [plain["update"]]) < CASES[case][2]
@@ -134,17 +135,20 @@ def test_sharded_ranks_make_the_updates_of_ddp_and_show_every_switch(two, case):
         assert sharded[same] == plain[same]
 
 
+@pytest.mark.slow
 def test_dits_moving_average_follows_the_sharded_weights(two):
     sharded, plain = (two["dit", sharding]["average"] for sharding in ("fsdp", "none"))
     assert sharded[-1].any(), "the last layer starts at zero"
     assert engines.relative_error(sharded[-2:], plain[-2:]) < 1e-4
 
 
+@pytest.mark.slow
 def test_weights_are_gathered_in_the_type_that_is_asked(two):
     assert two["bf16"]["evidence"]["gather_dtype"] == ("acted", "gathered as bf16")
     assert 0 < engines.relative_error([two["bf16"]["update"]], [two["fp32"]["update"]]) < 0.02
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_whole_and_passes_between_ddp_and_fsdp(two):
     plain, sharded, *again = (
         load_file(Path(two["folder"], f"{name}.safetensors"))
@@ -156,11 +160,13 @@ def test_a_checkpoint_is_whole_and_passes_between_ddp_and_fsdp(two):
     torch.testing.assert_close([sharded[name] for name in moments], [plain[name] for name in moments])
 
 
+@pytest.mark.slow
 def test_batch_norm_runs_beside_weights_in_bf16_and_one_replica_is_named(two):
     assert two["batch norm"]["gather_dtype"] == ("acted", "gathered as bf16 and fp32")
     assert "`hsdp` is `fsdp`" in two["batch norm"]["replicas"][1]
 
 
+@pytest.mark.slow
 def test_what_cannot_be_sharded_is_named(two):
     assert "cannot divide temperature" in two["Scalar"]
     assert "outside the call of its own block" in two["Penalised"]

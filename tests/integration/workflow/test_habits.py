@@ -76,6 +76,7 @@ def test_a_larger_budget_goes_on_from_the_stored_rounds():
     assert stored().items() > before.items()
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_the_time_left_and_the_verdicts_so_far():
     slow = SCRIPT | {"settings": shell("sleep 0.6; echo ips: {rate}.001")}
     write_config({"repeats": 5, "experiments": {"e": slow}})

@@ -99,11 +99,12 @@ def test_running_out_of_memory_is_a_finding_unless_nothing_ran(rates, fails):
     ("number", "whole_group"),
     [
         (signal.SIGKILL, False),
-        pytest.param(signal.SIGKILL, True, marks=pytest.mark.slow),
-        pytest.param(signal.SIGINT, True, marks=pytest.mark.slow),
-        pytest.param(signal.SIGTERM, False, marks=pytest.mark.slow),
+        (signal.SIGKILL, True),
+        (signal.SIGINT, True),
+        (signal.SIGTERM, False),
     ],
 )
+@pytest.mark.slow
 def test_the_same_command_resumes_after_a_kill(number, whole_group):
     stall = "if [ $(wc -l < measured) = 2 ]; then setsid sleep 600 & touch stalled; sleep 600; fi"
     configure(f"{COUNTING}; {stall}", repeats=2)

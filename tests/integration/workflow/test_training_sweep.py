@@ -6,6 +6,7 @@ from stepbench.store import Store
 from sweeps import TINY_BERT, snakemake, table, write_config
 
 
+@pytest.mark.slow
 def test_real_text_becomes_a_report_with_kernels():
     experiment = {"workload": "bert", "settings": TINY_BERT | {"profile_steps": [1, 3]}, "profile": "torch"}
     write_config({"repeats": 1, "experiments": {"bert": experiment}})

@@ -85,6 +85,7 @@ raise PermissionError("{}, {}, {}, {} and {} failed".format(*values))
 """
 
 
+@pytest.mark.slow
 def test_values_without_a_telling_name_stay_out_and_a_reader_still_sees_what_failed(monkeypatch):
     Path("login").write_text("swordfishA")
     Path("project").mkdir()

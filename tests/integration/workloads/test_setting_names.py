@@ -1,5 +1,6 @@
 """A setting may have any name, or is refused by that name."""
 
+import functools
 import json
 import os
 from pathlib import Path
@@ -74,10 +75,16 @@ def test_pydantics_own_names_are_refused_with_their_place(name, declaration):
         plan(f"{name}: {declaration}")
 
 
+@functools.cache
+def usual_point():
+    (point,) = plan("pass").points.values()
+    return point
+
+
 @pytest.mark.parametrize("name", Workload.Settings.model_fields)
 def test_a_class_may_take_the_name_of_any_setting_of_ours(name):
     theirs = "CartPole" if name == "env" else {"a": 1}
-    (usual,) = plan("pass").points.values()
+    usual = usual_point()
     (point,) = plan(f"{name}: {type(theirs).__name__} = {theirs!r}").points.values()
     assert (point.settings[name], point.own_settings[name]) == (theirs, "shape")
     assert json.dumps(list(map(point.ours, usual.settings))) == json.dumps(list(usual.settings.values()))

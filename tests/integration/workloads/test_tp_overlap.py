@@ -61,7 +61,8 @@ def every_mode_and_fault(rank, folder):
     return found
 
 
-@pytest.mark.parametrize("ranks", [2, *(pytest.param(n, marks=pytest.mark.slow) for n in (3, 4))])
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.slow
 def test_every_schedule_is_right_on_both_transports_and_planted_faults_fail(ranks, tmp_path):
     for rank, found in enumerate(on_ranks(ranks, every_mode_and_fault, tmp_path)):
         assert found.pop("faults") == ["fail" if rank == 1 else "pass"] * 5

@@ -10,7 +10,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from stepbench.errors import Unsupported
 from stepbench.worker.protocol import (
@@ -62,7 +62,7 @@ class LauncherChannel:
 
     def deliver(self) -> None:
         with open(draft := self.path(f"{os.getpid()}.draft"), "w") as file:
-            json.dump(dataclasses.asdict(self.report), file)
+            file.write(json.dumps(self.report, default=_fields_of))
         os.replace(draft, self.path("report.json"))
 
     def note_failure(self, status: str, reason: str) -> None:
@@ -105,3 +105,8 @@ class LauncherChannel:
             yield
         except Exception as error:
             self.fail_with(error)
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    """Unlike `asdict`, it copies nothing. A parity pass delivers all its sketches again after each step."""
+    return {field.name: getattr(record, field.name) for field in dataclasses.fields(record)}
