@@ -32,21 +32,18 @@ class TakenStep(Protocol):
 
 class StepRecorder:
     def __init__(self, device: torch.device | None = None) -> None:
-        self.device = device or torch.device("cpu")
-        """A script's device is known only at its first update."""
+        self.use(device or torch.device("cpu"))
+        self.count = 0
+        """Counts the ended steps. A script's hooks read it often, and a property would slow them."""
         self._taken: list[tuple[TakenStep, Any, Any]] = []
         self._start: Any = None
         """Marks the start of the step under way, as a time on the host's clock or as a device's event."""
         self._guard_delay = Delay()
         self._readings: list[tuple[SensorReading, SensorReading]] = []
 
-    @property
-    def count(self) -> int:
-        return len(self._taken)
-
-    @property
-    def is_on_gpu(self) -> bool:
-        return self.device.type != "cpu"
+    def use(self, device: torch.device) -> None:
+        """Sets the device whose work is timed. A script's is known only at its first update."""
+        self.device, self.is_on_gpu = device, device.type != "cpu"
 
     def begin(self) -> None:
         """Starts the clock for a script's first step, unless it is running."""
@@ -54,12 +51,14 @@ class StepRecorder:
             self._start = time.perf_counter()
 
     def end_step(self, taken: TakenStep) -> None:
-        self.begin()
+        if not self.count:
+            self.begin()
         start, end = self._start, self._mark()
         self._start = end
-        if isinstance(start, float) and not isinstance(end, float):
+        if self.is_on_gpu and isinstance(start, float):
             end = self.now()
         self._taken.append((taken, start, end))
+        self.count += 1
 
     def restart(self) -> None:
         """Leaves out the time since the last step, which was spent on work of our own."""

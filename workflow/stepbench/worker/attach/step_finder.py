@@ -81,7 +81,7 @@ class StepFinder:
             self.step.repeats += weight == 2 and self.pending.callee is callee
             return None
         self.pending = Call(callee, batches.first_batch(args, kwargs), weight)
-        if weight:
+        if weight and not self._recorder.count:
             self._recorder.begin()
         return self.pending if weight else None
 
@@ -131,7 +131,8 @@ class StepFinder:
             self._passes, self._are_spent = [], False
         callee, batch, weight = self.pending or (None, None, 1)
         self.step.spare_calls -= not (weight and getattr(callee, "training", True))
-        self._recorder.begin()
+        if not self._recorder.count:
+            self._recorder.begin()
         self.pending = None
         if loss is not None:
             # A CUDA graph writes each step's loss to the same place.
@@ -161,7 +162,7 @@ class StepFinder:
         if not self._passes and self.pending:  # its gradients came from `autograd.grad`
             self.backward(None)
         if not self._recorder.count:
-            self._recorder.device = _device_of(optimizer)
+            self._recorder.use(_device_of(optimizer))
         self.step.graphs = compiled_graphs() - self._graphs
         self._graphs += self.step.graphs
         if not self._source.callee:  # It is done now, while the loader that fed the step is the latest.
