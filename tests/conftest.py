@@ -19,11 +19,14 @@ os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.envir
 
 
 @pytest.fixture(autouse=True)
-def in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    # A command that is called in this process leaves its choice in the environment.
-    monkeypatch.setenv(results_folder.CHOSEN, "")
-    monkeypatch.delenv(results_folder.CHOSEN)
+def in_an_empty_folder(tmp_path):
+    # With the shared `monkeypatch`, a test that calls `undo` would be back in the checkout.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        # A command that is called in this process leaves its choice in the environment.
+        patch.setenv(results_folder.CHOSEN, "")
+        patch.delenv(results_folder.CHOSEN)
+        yield
 
 
 @pytest.fixture(autouse=True)
