@@ -122,11 +122,10 @@ def test_a_secret_reaches_the_run_and_not_the_record():
         ("memory", "oom", "rank 1: RuntimeError", "tasks.py"),
         ("segfault", "crashed", "rank 1: killed by Segmentation fault", "tasks.py"),
         ("nan", "diverged", "not finite from step", ""),
-        pytest.param(
-            "hang", "timeout", "still running after 40 s", "most recent call", marks=pytest.mark.slow
-        ),
+        ("hang", "timeout", "still running after 40 s", "most recent call"),
     ],
 )
+@pytest.mark.slow
 def test_a_fault_on_one_rank_ends_all_ranks(fault, status, reason, in_the_log):
     settings = {"devices": 2, "steps": 3, "warmup_steps": 1, "timeout": 40, "env": {"FAULT": fault}}
     result = run_job(plan_experiment(settings=settings), task="tasks:Faulty").result
@@ -136,6 +135,7 @@ def test_a_fault_on_one_rank_ends_all_ranks(fault, status, reason, in_the_log):
     assert not processes_here()
 
 
+@pytest.mark.slow
 def test_variables_left_in_the_shell_do_not_change_the_run(monkeypatch):
     for name, value in {
         "ACCELERATE_MIXED_PRECISION": "bf16",

@@ -186,6 +186,7 @@ def test_the_prediction_is_within_15_percent_of_a_real_run_on_the_cpu(workload, 
     assert predicted["peak_memory_mb"] == pytest.approx(measured, rel=0.15)
 
 
+@pytest.mark.slow
 def test_the_table_says_what_fails_and_what_is_left_out():
     dit = {"workload": "dit", "settings": {"model": "tiny"}, "matrix": {"precision": ["fp16", "bf16"]}}
     script = {"workload": "command", "settings": {"command": ["true"], "metric": "(.)"}}

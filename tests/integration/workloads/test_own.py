@@ -31,6 +31,7 @@ def line_of(text, source=MLP):
     return source[: source.index(text)].count("\n") + 1
 
 
+@pytest.mark.slow
 def test_the_tutorials_class_trains_on_two_ranks_with_counted_flops():
     result = run_job(plan(devices=2, inplace=True, activation_checkpointing=True)).result
     assert result.status == "ok", result.reason

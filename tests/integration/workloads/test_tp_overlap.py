@@ -164,6 +164,7 @@ def test_gpus_without_peer_access_are_unsupported(monkeypatch):
         transports.PeerCopies(torch.device("cuda", 0), torch.bfloat16)
 
 
+@pytest.mark.slow
 def test_a_run_reports_its_parts_and_its_parity():
     settings = {"model": "tiny", "precision": "fp32", "schedule": "ring", "transport": "peer_copy"}
     plan = plan_experiment("tp_overlap", settings=settings, repeats=1)
