@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
@@ -13,6 +14,16 @@ from stepbench.store import Store
 from sweeps import SUPPORT, plan_script, processes_here, run_job, stepbench, sweep, table
 
 SWITCH = {"roles": {"how": "switch"}}
+RESUMES = """
+import torch
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.AdamW(model.parameters())
+optimizer.load_state_dict(torch.load("optimizer.pt"))
+assert optimizer.state[model.weight]["step"] == 1
+while True:
+    model(torch.ones(3, 2)).sum().backward()
+    optimizer.step()
+"""
 
 
 def result_of(command, **settings):
@@ -145,6 +156,18 @@ def test_switches_act_from_outside_and_hold_parity():
 def test_a_script_is_compiled_from_outside():
     result = result_of("python plain.py", compile=True)
     assert (result.status, result.in_effect["compile"].state) == ("ok", "acted") and result.figures.compile_s
+
+
+@pytest.mark.slow
+def test_an_optimiser_stays_fused_when_the_script_resumes_one_that_was_not():
+    model = torch.nn.Linear(2, 1)
+    model(torch.ones(3, 2)).sum().backward()
+    optimizer = torch.optim.AdamW(model.parameters(), foreach=True)
+    optimizer.step()
+    torch.save(optimizer.state_dict(), "optimizer.pt")
+    Path("resumes.py").write_text(RESUMES)
+    result = result_of("python resumes.py", fused_optimizer=True)
+    assert (result.status, result.in_effect["fused_optimizer"].state) == ("ok", "acted")
 
 
 @pytest.mark.slow

@@ -16,6 +16,7 @@ from stepbench.switches.base import (
 from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 _FUSABLE = ("Adam", "AdamW", "SGD", "Adagrad")
+_FUSED = {"foreach": None, "fused": True}
 
 
 class FusedOptimizer(BaseSwitch):
@@ -36,11 +37,12 @@ class FusedOptimizer(BaseSwitch):
         import torch
 
         def fused(init: Run) -> Run:
-            def fused_init(optimizer: object, *args: Any, **kwargs: Any) -> None:
+            def fused_init(optimizer: torch.optim.Optimizer, *args: Any, **kwargs: Any) -> None:
                 try:
-                    init(optimizer, *args, **{**kwargs, "foreach": None, "fused": True})
+                    init(optimizer, *args, **{**kwargs, **_FUSED})
                 except (RuntimeError, TypeError) as error:
                     script.refuse(f"fused_optimizer: {error}")
+                optimizer.register_load_state_dict_pre_hook(_still_fused)
 
             return fused_init
 
@@ -49,7 +51,8 @@ class FusedOptimizer(BaseSwitch):
 
     def edit(self, value: bool, device_type: str) -> Edit:
         line = "optimizer = torch.optim.AdamW(..., fused=True)  # or its Adam, SGD or Adagrad"
-        return Edit("where the optimiser is made", [line], 'optim="adamw_torch_fused"')
+        resuming = '# To resume an unfused checkpoint, first set "fused" to True in its "param_groups".'
+        return Edit("where the optimiser is made", [line, resuming], 'optim="adamw_torch_fused"')
 
     def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:
@@ -58,3 +61,8 @@ class FusedOptimizer(BaseSwitch):
             return verdict(None, "LAMB has only its multi-tensor form")
         fused = [name for name in trace.operators if name.startswith("aten::_fused_") and name.endswith("_")]
         return verdict(bool(fused), ", ".join(fused) or "no fused optimiser kernel ran")
+
+
+def _still_fused(optimizer: object, saved: dict[str, Any]) -> dict[str, Any]:
+    """Edits a checkpoint as it is loaded, since its options replace those of the optimiser."""
+    return {**saved, "param_groups": [{**group, **_FUSED} for group in saved["param_groups"]]}
