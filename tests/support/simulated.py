@@ -41,7 +41,9 @@ class Simulation:
                 for row, job in round_plan.runs:
                     found = log_rate(row, len(self.progress.attempts))
                     result = Result(
-                        **dict(run_id=job.id, kind=job.kind, workload="command", reason="", host="a"),
+                        **dict(
+                            run_id=job.id, kind=job.kind, workload=row.point.workload, reason="", host="a"
+                        ),
                         **dict(
                             started=TIME,
                             finished=f"{TIME} {len(self.order):06}",

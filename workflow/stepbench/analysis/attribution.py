@@ -26,7 +26,8 @@ def _against(name: str, row: Row, other: Row) -> Evidence:
     if theirs not in (None, text):
         return Evidence("acted", text)
     if is_built_in and theirs is None and other.point.settings.get(name) is False and _steps(other):
-        return Evidence("acted", text)  # The switch looked for its effect in the other run too, in vain.
+        # The other run was traced with this switch off and showed no such effect, so the switch caused it.
+        return Evidence("acted", text)
     if not (_steps(row) and _steps(other)):
         return Evidence("unverified", f"{text}, as in '{other.label}'") if theirs else Evidence("acted", text)
     if _steps(row).isdisjoint(_steps(other)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from stepbench.analysis.row import Objection, Row
 
-_CURE = "give each point its own `samples_per_step` in the config, which `ab` leaves among the results"
+_CURE = "give each point its own `samples_per_step` in the config (after `ab`, in ab.yaml among the results)"
 
 
 def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:

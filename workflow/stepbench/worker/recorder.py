@@ -32,7 +32,7 @@ class TakenStep(Protocol):
 
 class StepRecorder:
     def __init__(self, device: torch.device | None = None) -> None:
-        self.use(device or torch.device("cpu"))
+        self.set_device(device or torch.device("cpu"))
         self.count = 0
         """Counts the ended steps. A script's hooks read it often, and a property would slow them."""
         self._taken: list[tuple[TakenStep, Any, Any]] = []
@@ -41,7 +41,7 @@ class StepRecorder:
         self._guard_delay = Delay()
         self._readings: list[tuple[SensorReading, SensorReading]] = []
 
-    def use(self, device: torch.device) -> None:
+    def set_device(self, device: torch.device) -> None:
         """Sets the device whose work is timed. A script's is known only at its first update."""
         self.device, self.is_on_gpu = device, device.type != "cpu"
 

@@ -162,7 +162,7 @@ class StepFinder:
         if not self._passes and self.pending:  # its gradients came from `autograd.grad`
             self.backward(None)
         if not self._recorder.count:
-            self._recorder.use(_device_of(optimizer))
+            self._recorder.set_device(_device_of(optimizer))
         self.step.graphs = compiled_graphs() - self._graphs
         self._graphs += self.step.graphs
         if not self._source.callee:  # It is done now, while the loader that fed the step is the latest.
