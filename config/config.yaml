@@ -25,7 +25,7 @@ experiments:
     settings: {<<: *small, attention: math}
     variants:
       plain: {}
-      flash: {attention: flash}
+      fused: {attention: auto}
       checkpointed: {activation_checkpointing: true}
 
   # Batches of similar lengths spend less on padding.

@@ -61,7 +61,8 @@ def ncu(words):
         header = '"ID","Process ID","Kernel Name","gpu__time_duration.sum"\n"","","","ns"'
         write(words[words.index("--log-file") + 1], header, rows)
         return
-    given = run(words, "--target-processes --metrics --kernel-name --export --profile-from-start")
+    options = "--target-processes --metrics --kernel-name --export --profile-from-start"
+    given = run(words, f"{options} --clock-control --cache-control")
     if KERNELS:
         Path(given.export + ".ncu-rep").write_text(NCU_MAGIC + json.dumps(KERNELS[:2]))
 

@@ -11,7 +11,7 @@ from stepbench.backends import rocm
 from stepbench.hardware import machine, profilers, variables
 
 STAND_IN = """
-from stepbench.backends.base import Backend, Card, Found, SensorReading, Sheet
+from stepbench.backends.base import Backend, Card, Found, Sheet
 from stepbench.backends.tool import Tool
 
 
@@ -32,8 +32,8 @@ class Intel(Backend):
     def is_built_in(self, build):
         return True
 
-    def read(self, gpu_id):
-        return SensorReading(0, 42, None, {})
+    def joules(self, gpu_id):
+        return 42
 """
 USES = """
 import sys
@@ -44,7 +44,6 @@ from stepbench import backends
 backends.__path__.append("added")
 
 from stepbench.hardware import machine, memory, peaks, profilers, variables
-from stepbench.backends import sensors
 from stepbench.settings.training import DeviceSettings, device_spec
 
 backends.of_vendor("nvidia").is_built_in = lambda build: False
@@ -55,7 +54,7 @@ assert variables.inherited({"ZE_FLAT": "1", "ZE_AFFINITY_MASK": "0"}) == {"ZE_FL
 assert variables.defaults()["ZE_ENABLE_PCI_ID_DEVICE_ORDER"] == "1"
 assert memory.OUT_OF_MEMORY.search("UR_RESULT_ERROR_OUT_OF_DEVICE_MEMORY")
 assert peaks.dense_peak_flops("Intel Max 1550", "bf16") == 400e12
-assert sensors.read("intel", "card0").joules == 42
+assert backends.of_vendor("intel").joules("card0") == 42
 assert device_spec(DeviceSettings(blas="onemkl")).environment() == {"USE_ONEMKL": "1"}
 assert "unitrace" in profilers.Profiler.__args__
 assert profilers.choose(here, on_gpu=True)[0] == "torch"

@@ -4,19 +4,37 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from stepbench.backends import cuda, rocm, sensors
+from stepbench import backends
+from stepbench.analysis.judgement import judge
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.backends import cuda, sensors
 from stepbench.records import Machine
+from stepbench.report.wording import conclusions
+from stepbench.store import Store
 from stored import rows, store_runs
-from sweeps import plan_experiment, run_job, shell
+from sweeps import plan_experiment, plan_script, run_job, shell
 
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """Draws 300 W for the `seconds` that a test sets, and is too hot for a fifth of them."""
-    gpu = SimpleNamespace(seconds=0, processes=[])
-    clock = SimpleNamespace(monotonic=lambda: gpu.seconds, monotonic_ns=lambda: gpu.seconds * 1e9)
-    for backend in (cuda, rocm):
-        monkeypatch.setattr(backend, "time", clock)
+    """Draws 300 W while it works, and is too hot for a fifth of that time."""
+
+    def works(seconds):
+        gpu.seconds += seconds
+        gpu.now += seconds
+
+    def violations_on_amd(handle):
+        gpu.now += 0.1  # AMD SMI waits that long, and the card idles.
+        return {
+            "acc_counter": int(1000 * gpu.now),
+            "acc_socket_thrm": int(200 * gpu.seconds),
+            "acc_ppt_pwr": "N/A",
+        }
+
+    gpu = SimpleNamespace(seconds=0, now=0, processes=[], works=works)
+    clock = SimpleNamespace(monotonic=lambda: gpu.now, monotonic_ns=lambda: gpu.now * 1e9)
+    for module in (cuda, sensors):
+        monkeypatch.setattr(module, "time", clock)
     nvml = {
         "Init": lambda: None,
         "DeviceGetHandleByUUID": {"GPU-1": 1}.__getitem__,
@@ -35,11 +53,7 @@ def gpu(monkeypatch):
             "energy_accumulator": 20e6 * gpu.seconds,
             "counter_resolution": 15,
         },
-        amdsmi_get_violation_status=lambda handle: {
-            "acc_counter": int(1000 * gpu.seconds),
-            "acc_socket_thrm": int(200 * gpu.seconds),
-            "acc_ppt_pwr": "N/A",
-        },
+        amdsmi_get_violation_status=violations_on_amd,
     )
     monkeypatch.setitem(sys.modules, "amdsmi", smi)
     return gpu
@@ -47,15 +61,15 @@ def gpu(monkeypatch):
 
 @pytest.mark.parametrize("vendor", ["nvidia", "amd"])
 def test_power_and_throttling_come_from_two_readings(gpu, vendor):
-    start, unknown = sensors.read(vendor, "GPU-1"), sensors.read(vendor, "GPU-2")
-    gpu.seconds = 0.5
-    assert sensors.power_w(start, sensors.read(vendor, "GPU-1")) is None
-    gpu.seconds = 10
-    end = sensors.read(vendor, "GPU-1")
-    assert sensors.power_w(start, end) == pytest.approx(300)
-    assert ["by heat" in warning for warning in sensors.throttling(start, end)] == [True]
-    later = sensors.read(vendor, "GPU-2")
-    assert (sensors.power_w(unknown, later), sensors.throttling(unknown, later)) == (None, [])
+    meter, unknown = (sensors.Meter(backends.of_vendor(vendor), name) for name in ("GPU-1", "GPU-2"))
+    for seconds, power_w in ((0.5, None), (1.5, pytest.approx(300))):
+        for each in (unknown, meter):
+            each.start()
+            gpu.works(seconds)
+            each.stop()
+        assert meter.power_w() == power_w
+    assert ["by heat" in warning for warning in meter.warnings()] == [True]
+    assert (unknown.power_w(), unknown.warnings()) == (None, [])
 
 
 def test_a_foreign_process_on_the_gpu_is_warned_of(gpu):
@@ -64,6 +78,14 @@ def test_a_foreign_process_on_the_gpu_is_warned_of(gpu):
     assert run_job(plan).result.warnings == []
     gpu.processes = [SimpleNamespace(pid=1)]
     assert "another process" in run_job(plan).result.warnings[0]
+
+
+def test_a_foreign_process_on_a_gpu_that_the_script_leaves_alone_is_no_news(gpu):
+    gpu.processes = [SimpleNamespace(pid=1)]
+    plan = plan_script(machine=Machine("CPU", 1, ["H100"], "nvidia", gpu_ids=["GPU-1"]))
+    assert not any("another process" in each for each in run_job(plan).result.warnings)
+    first = conclusions(judge(StoredResults.read(plan, Store()))[0])[0]
+    assert first.startswith("'baseline' ran on the CPU, and not on this machine's H100: its torch, ")
 
 
 def test_joules_per_sample_are_all_ranks_power_over_their_throughput():

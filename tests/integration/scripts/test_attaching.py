@@ -24,6 +24,25 @@ while True:
     model(torch.ones(3, 2)).sum().backward()
     optimizer.step()
 """
+FITS_ONLY_COMPILED = """
+import os, torch
+if "RANK" in os.environ:
+    torch.distributed.init_process_group("gloo")
+model = torch.nn.Linear(2, 1)
+optimizer = torch.optim.SGD(model.parameters())
+
+@torch.compile(backend="eager")
+def loss_of(output):
+    if not torch.compiler.is_compiling() and os.environ.get("RANK", "1") == "1":
+        raise torch.OutOfMemoryError("out of memory")
+    return output.sum()
+
+while True:
+    loss_of(model(torch.ones(3, 2))).backward()
+    if "RANK" in os.environ:
+        torch.distributed.barrier()
+    optimizer.step()
+"""
 
 
 def result_of(command, **settings):
@@ -51,7 +70,8 @@ def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(
     assert row.mean("flops_per_sample") == 3 * 2 * 5 * (8 * 16 + 16 * 48 + 16 * 8 + 2 * 5 * 16)
     assert (Path("final.pt").read_text(), Path("said.txt").read_text()) == ("mine", "disabled yes")
     assert not (Path("went-on").exists() or processes_here())
-    (counted,) = remarks(judge(StoredResults.read(plan, Store()))[0])
+    counted, used = remarks(judge(StoredResults.read(plan, Store()))[0])
+    assert used == "The runs used the CPU, Test CPU."
     assert (
         "8 a step: dimension 0 of the [4, 5, 8] tensor that Net is called with, times 2 micro-batches"
         in counted
@@ -95,6 +115,16 @@ def test_a_script_that_ends_with_the_window_keeps_its_timing():
     result = result_of("python plain.py steps=6", precision="fp32", samples_per_step=100)
     assert result.figures.samples_per_s * result.figures.step_ms == pytest.approx(100_000)
     assert result.in_effect["precision"].state == "unverified"
+
+
+@pytest.mark.slow
+def test_a_step_that_fails_only_while_its_flops_are_counted_keeps_the_timing_of_all_ranks():
+    Path("compiled.py").write_text(FITS_ONLY_COMPILED)
+    result = result_of("torchrun --nproc-per-node 2 compiled.py", timeout=120)
+    assert (result.status, result.figures.flops_per_sample) == ("ok", None), result.reason
+    assert [each for each in result.warnings if "FLOPs" in each] == [
+        "FLOPs cannot be counted (OutOfMemoryError('out of memory'))"
+    ]
 
 
 @pytest.mark.slow

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pynvml
 import pytest
 
@@ -11,26 +13,61 @@ def all_devices_visible(monkeypatch):
         monkeypatch.delenv(f"{vendor}_VISIBLE_DEVICES", raising=False)
 
 
-@pytest.mark.parametrize(
-    ("visible", "expected"),
-    [(None, ["A", "B", "C"]), ("2,0", ["C", "A"]), ("", []), ("1,-1,0", ["B"]), ("GPU-B", ["B"])],
-)
-def test_nvidia_cards_are_those_that_cuda_would_see(monkeypatch, visible, expected):
+@pytest.fixture
+def nvml(monkeypatch):
+    """Has the cards A, B and C. A test may forbid one, or divide it into slices."""
+    state = SimpleNamespace(forbidden="", slices={})
+
+    def handle(index):
+        if "ABC"[index] == state.forbidden:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NO_PERMISSION)
+        return "ABC"[index]
+
+    def part(card, index):
+        if index >= len(state.slices.get(card, [])):
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_FOUND)
+        return f"{card} MIG {state.slices[card][index]}"
+
     answers = {
         "Init": lambda: None,
         "Shutdown": lambda: None,
         "DeviceGetCount": lambda: 3,
-        "DeviceGetHandleByIndex": lambda index: "ABC"[index],
+        "DeviceGetHandleByIndex": handle,
+        "DeviceGetMaxMigDeviceCount": lambda card: 7,
+        "DeviceGetMigDeviceHandleByIndex": part,
         "DeviceGetName": lambda handle: handle,
-        "DeviceGetUUID": lambda handle: f"GPU-{handle}123",
+        "DeviceGetUUID": lambda handle: (
+            f"MIG-{handle.split()[-1]}" if "MIG" in handle else f"GPU-{handle}123"
+        ),
         "DeviceGetCudaComputeCapability": lambda handle: (9, 0),
         "SystemGetDriverVersion": lambda: "570.1",
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, f"nvml{name}", answer)
-    if visible is not None:
-        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    assert machine.probe().gpus == expected
+    return state
+
+
+def seen(visible):
+    return machine.probe(env={} if visible is None else {"CUDA_VISIBLE_DEVICES": visible}).gpus
+
+
+@pytest.mark.parametrize(
+    ("visible", "expected"),
+    [(None, ["A", "B", "C"]), ("2,0", ["C", "A"]), ("", []), ("1,-1,0", ["B"]), ("GPU-B", ["B"])],
+)
+def test_nvidia_cards_are_those_that_cuda_would_see(nvml, visible, expected):
+    assert seen(visible) == expected
+
+
+def test_a_card_that_may_not_be_used_is_left_out(nvml):
+    nvml.forbidden = "A"
+    assert (seen(None), seen("0")) == (["B", "C"], ["B"])
+
+
+@pytest.mark.parametrize(("visible", "size"), [("1", "1g.10gb"), ("GPU-B", "1g.10gb"), ("MIG-3g", "3g.40gb")])
+def test_a_slice_of_a_card_is_named_with_its_size(nvml, visible, size):
+    nvml.slices = {"B": ["1g.10gb", "3g.40gb"]}
+    assert seen(visible) == [f"B MIG {size}"]
 
 
 def test_amd_cards_come_from_the_kernels_topology(monkeypatch, tmp_path):

@@ -79,3 +79,10 @@ def test_the_configs_peak_gives_the_mfu(device):
 )
 def test_each_librarys_words_for_a_full_device_are_known(line, is_memory):
     assert bool(memory.OUT_OF_MEMORY.search(line)) == is_memory
+
+
+def test_more_flops_than_the_device_can_do_give_no_mfu():
+    plan = plan_config({"repeats": 1, "experiments": {"e": {"workload": "bert"}}})
+    store_runs(plan, "baseline", 1000.0, device="NVIDIA H100 80GB HBM3", figures={"flops_per_sample": 1e11})
+    row = rows(plan)["baseline"]
+    assert row.mfu is None and "more than this device can do in fp32" in row.notes[0]

@@ -146,6 +146,15 @@ class Row:
     @property
     def mfu(self) -> float | None:
         """Gives the model FLOPs utilisation, against the dense peak of the device and precision."""
+        return None if self.passes_the_peak else self._share_of_peak
+
+    @property
+    def passes_the_peak(self) -> bool:
+        """Says whether its FLOPs are more than the device can do, so that they or their type are wrong."""
+        return (self._share_of_peak or 0) > 1
+
+    @property
+    def _share_of_peak(self) -> float | None:
         flops = self.mean("flops_per_sample")
         if not flops or not self.samples_per_s:
             return None
@@ -157,6 +166,11 @@ class Row:
     def report(self) -> RankReport | None:
         """Gives rank 0's report from the first run that gave a figure."""
         return next((result.ranks[0] for result in self.results if result.figures and result.ranks), None)
+
+    @property
+    def device(self) -> str:
+        """Names the device that it really used: `cpu`, a GPU, or nothing where that is unknown."""
+        return self.report.device if self.report else ""
 
     @property
     def ranks(self) -> int:
@@ -194,7 +208,7 @@ class Row:
         """Gives the model FLOPs utilisation, against the GEMM peak on the machine card."""
         flops = self.mean("flops_per_sample")
         peak = self.peaks.gemm_tflops.get(self.precision) if self.peaks else None
-        if not (flops and peak and self.samples_per_s):
+        if not (flops and peak and self.samples_per_s) or self.passes_the_peak:
             return None
         # Where the program starts its own ranks, the card is of one rank with all the cores that they share.
         shares_cores = self.program.starts_own_ranks and self.report and self.report.device == "cpu"

@@ -6,7 +6,7 @@ worker uses them inside a script, so they import only the standard library at th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
@@ -28,12 +28,11 @@ class Found(NamedTuple):
     driver: str
 
 
-class SensorReading(NamedTuple):
-    seconds: float
-    joules: float | None
-    ticks: float | None
-    throttled_ticks: dict[str, float | None]
-    """The time spent throttled for each cause, on the same clock as `ticks`."""
+class Throttling(NamedTuple):
+    ticks: float
+    """The time of the reading, on any clock."""
+    by_cause: dict[str, float]
+    """The time spent throttled so far for each cause, on the same clock."""
 
 
 class Sheet(NamedTuple):
@@ -76,6 +75,8 @@ class Backend:
     deterministic_variables: Mapping[str, str] = {}
     out_of_memory: tuple[str, ...] = ()
     """Patterns for the out-of-memory messages of the vendor's libraries."""
+    most_processes: int | None = None
+    """Beyond so many processes on one card, those that are idle slow the one that works."""
     sheets: tuple[Sheet, ...] = ()
     """The datasheets. A card gets the first one whose pattern matches its name."""
 
@@ -137,10 +138,15 @@ class Backend:
         """Gives the `Card.id` of a rank's device."""
         return None
 
-    def read(self, gpu_id: str) -> SensorReading:
-        return SensorReading(0, None, None, {})
+    def joules(self, gpu_id: str) -> float | None:
+        """Gives the energy that the card has used so far."""
+        return None
+
+    def throttling(self, gpu_id: str) -> Throttling | None:
+        return None
 
     def is_in_use(self, gpu_id: str) -> bool:
+        """Says whether the GPU is busy. Ask while no rank of ours lives: a container's pids tell nothing."""
         return False
 
     def recording(self, torch: Any, device: Any, meet: Callable[[], None]) -> AbstractContextManager[None]:
@@ -148,14 +154,18 @@ class Backend:
         return nullcontext()
 
 
-def visible(cards: list[Card], selection: str | None) -> list[Card]:
-    """Gives the cards that a value of, say, CUDA_VISIBLE_DEVICES selects, up to its first invalid entry."""
+def visible(cards: list[Card], selection: str | None, slices: Iterable[Card] = ()) -> list[Card]:
+    """Gives the cards that a value of, say, CUDA_VISIBLE_DEVICES selects, up to its first invalid entry.
+
+    `slices` has the parts of cards that are divided with MIG.
+    """
     if selection is None:
         return cards
     selected = []
     for entry in map(str.strip, selection.split(",")):
         if entry.startswith("MIG-") and cards:
-            return [cards[0]._replace(name=f"{cards[0].name} {entry}", id=entry)]
+            unknown = cards[0]._replace(name=f"{cards[0].name} {entry}", id=entry)
+            return [next((each for each in slices if each.uuid.startswith(entry)), unknown)]
         chosen = [
             card
             for index, card in enumerate(cards)

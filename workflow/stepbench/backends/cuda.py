@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from stepbench.backends.base import Card, Found, SensorReading, Sheet, or_none, tflops, visible
+from stepbench.backends.base import Card, Found, Sheet, Throttling, or_none, tflops, visible
 from stepbench.backends.tool import Tool
 from stepbench.backends.torch_cuda import TorchCuda
 
@@ -92,11 +92,12 @@ class Cuda(TorchCuda):
             "--capture-range=cudaProfilerApi --capture-range-end=stop",
         ),
         # NCCL's kernels wait for their peers, and would hang while ncu runs one kernel at a time.
+        # By default ncu locks the GPU's clocks, which stay locked if it is killed, and empties its caches.
         _Nsight(
             "ncu",
             vendor,
             "--target-processes all --metrics gpu__time_duration.sum --kernel-name regex:^(?!nccl) "
-            "--export OUT/capture",
+            "--clock-control none --cache-control none --export OUT/capture",
             "*.ncu-rep",
             "--profile-from-start off",
             note="NCCL's kernels are left out, as ncu would make them hang",
@@ -126,12 +127,15 @@ class Cuda(TorchCuda):
         except pynvml.NVMLError:
             return None
         try:
-            cards = []
-            for handle in map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())):
-                uuid = pynvml.nvmlDeviceGetUUID(handle)
-                major, minor = pynvml.nvmlDeviceGetCudaComputeCapability(handle)
-                cards.append(Card(pynvml.nvmlDeviceGetName(handle), uuid, uuid, f"{major}.{minor}"))
-            return Found(visible(cards, env.get("CUDA_VISIBLE_DEVICES")), pynvml.nvmlSystemGetDriverVersion())
+            # CUDA leaves out a card that this process may not use, for which NVML raises an error.
+            found = filter(None, (or_none(_card, index) for index in range(pynvml.nvmlDeviceGetCount())))
+            cards, slices = [], []
+            for card, own_slices in found:
+                # Of a divided card, CUDA takes the first slice.
+                cards.append(own_slices[0]._replace(uuid=card.uuid) if own_slices else card)
+                slices += own_slices
+            selected = visible(cards, env.get("CUDA_VISIBLE_DEVICES"), slices)
+            return Found(selected, pynvml.nvmlSystemGetDriverVersion())
         finally:
             pynvml.nvmlShutdown()
 
@@ -152,11 +156,13 @@ class Cuda(TorchCuda):
     def sensor_id(self, torch: Any, device: Any) -> str:
         return f"GPU-{torch.cuda.get_device_properties(device).uuid}"
 
-    def read(self, gpu_id: str) -> SensorReading:
-        nvml = _Nvml(gpu_id)
+    def joules(self, gpu_id: str) -> float | None:
+        return or_none(_Nvml(gpu_id).joules)
+
+    def throttling(self, gpu_id: str) -> Throttling:
         causes = {"its power limit": "POWER", "heat": "THERMAL"}
-        throttled = {cause: or_none(nvml.violation_ns, policy) for cause, policy in causes.items()}
-        return SensorReading(time.monotonic(), or_none(nvml.joules), time.monotonic_ns(), throttled)
+        spent = {cause: or_none(_Nvml(gpu_id).violation_ns, policy) for cause, policy in causes.items()}
+        return Throttling(time.monotonic_ns(), {cause: ns for cause, ns in spent.items() if ns is not None})
 
     def is_in_use(self, gpu_id: str) -> bool:
         return bool(or_none(_Nvml(gpu_id).processes))
@@ -167,6 +173,22 @@ class Cuda(TorchCuda):
         meet()
         yield
         torch.cuda.profiler.stop()
+
+
+def _card(index: int) -> tuple[Card, list[Card]]:
+    """Gives a card, and its slices if it is divided with MIG."""
+    import pynvml
+
+    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+    architecture = ".".join(map(str, pynvml.nvmlDeviceGetCudaComputeCapability(handle)))
+    places = range(or_none(pynvml.nvmlDeviceGetMaxMigDeviceCount, handle) or 0)
+    slices = filter(None, (or_none(pynvml.nvmlDeviceGetMigDeviceHandleByIndex, handle, n) for n in places))
+
+    def described(device: Any) -> Card:
+        uuid = pynvml.nvmlDeviceGetUUID(device)
+        return Card(pynvml.nvmlDeviceGetName(device), uuid, uuid, architecture)
+
+    return described(handle), list(map(described, slices))
 
 
 class _Nvml(NamedTuple):

@@ -7,14 +7,13 @@ import os
 import platform
 import re
 import shlex
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stepbench.backends.base import Card, Found, SensorReading, Sheet, or_none, tflops, visible
+from stepbench.backends.base import Card, Found, Sheet, Throttling, or_none, tflops, visible
 from stepbench.backends.tool import Tool
 from stepbench.backends.torch_cuda import TorchCuda
 
@@ -61,6 +60,8 @@ class Rocm(TorchCuda):
         "rocblas_status_memory_error",
         r"Failed to HIP (host )?[cm]?alloc",
     )
+    # A card has 24 hardware queues, and HIP gives each process up to 4.
+    most_processes = 6
     # An MI250 shows each of its two dies as a device. The fp32 peaks are those of the matrix cores.
     sheets = (
         Sheet("MI100", r"\bMI100\b", 32, 1229, tflops(46.1, 0, 184.6, bf16=92.3), "MI100 datasheet"),
@@ -127,12 +128,16 @@ class Rocm(TorchCuda):
         card = torch.cuda.get_device_properties(device)
         return f"{card.pci_domain_id:04x}:{card.pci_bus_id:02x}:{card.pci_device_id:02x}.0"
 
-    def read(self, gpu_id: str) -> SensorReading:
-        smi = _AmdSmi(gpu_id)
-        counts = or_none(smi.violations) or {}
+    def joules(self, gpu_id: str) -> float | None:
+        return or_none(_AmdSmi(gpu_id).joules)
+
+    def throttling(self, gpu_id: str) -> Throttling | None:
+        counts = or_none(_AmdSmi(gpu_id).violations) or {}
+        if "acc_counter" not in counts:
+            return None
         causes = {"its power limit": "acc_ppt_pwr", "heat": "acc_socket_thrm"}
-        throttled = {cause: counts.get(key) for cause, key in causes.items()}
-        return SensorReading(time.monotonic(), or_none(smi.joules), counts.get("acc_counter"), throttled)
+        spent = {cause: counts[key] for cause, key in causes.items() if key in counts}
+        return Throttling(counts["acc_counter"], spent)
 
     def is_in_use(self, gpu_id: str) -> bool:
         return bool(or_none(_AmdSmi(gpu_id).processes))

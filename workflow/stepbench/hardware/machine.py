@@ -12,13 +12,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from stepbench import backends
+from stepbench.backends import host
 from stepbench.errors import InputError
 from stepbench.records import Machine
 
 
 def probe(cores: int | None = None, env: Mapping[str, str] = os.environ) -> Machine:
     """Describes this machine's CPU and GPUs. `cores` is Snakemake's limit, which runs keep to."""
-    available = len(os.sched_getaffinity(0))
+    available = host.cores()
     machine = Machine(cpu=_cpu_model(), threads=min(cores or available, available))
     for backend in backends.every():
         if (found := backend.find(env)) and (cards := found.cards):

@@ -57,6 +57,8 @@ def _from_outside(ending: Ending, lines: list[str], timeout_s: float) -> Failure
         return Failure("timeout" if ending.timed_out else "crashed", ending.cannot_start)
     if ending.over_mb:
         return Failure("oom", f"it used over the {ending.over_mb:,.0f} MiB that it may have")
+    if ending.full_mb:
+        return Failure("oom", f"it nearly filled the {ending.full_mb:,.0f} MiB of this container or job")
     if ending.timed_out:
         return Failure("timeout", f"still running after {timeout_s:g} s; raise `timeout` to try again")
     if _signal(ending, lines) == signal.SIGKILL and ending.kernel_oom:

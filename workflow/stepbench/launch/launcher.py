@@ -119,9 +119,19 @@ def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) 
         _mask_what_the_program_said(outcome, request.point, opened, layers)
     refusals = [text for node in nodes for text in node.guard.refusals]
     outcome.warnings += [*refusals, *(text for node in nodes for text in node.guard.notes)]
+    if _shared_a_gpu(outcome, nodes):
+        outcome.warnings.append("another process was using a GPU when the run began")
     if outcome.failure and refusals:
         outcome.failure = Failure(outcome.failure.status, f"{refusals[0]}. Then: {outcome.failure.reason}")
     return Launched(outcome, nodes, was_killed, found)
+
+
+def _shared_a_gpu(outcome: Outcome, nodes: list[NodeReport]) -> bool:
+    """Says whether the run used a busy GPU. A program that does not name its GPUs may have used any."""
+    busy = {gpu for node in nodes for gpu in node.busy_gpus}
+    if outcome.workers and all(each.gpu_ids or each.device == "cpu" for each in outcome.workers):
+        busy &= {gpu for each in outcome.workers for gpu in each.gpu_ids}
+    return bool(busy)
 
 
 def _mask_what_the_program_said(

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
-from stepbench import passes, programs
-from stepbench.backends import sensors
+from stepbench import backends, passes, programs
 from stepbench.errors import Unsupported
 from stepbench.guard import short_cut
 from stepbench.hardware.machine import probe
@@ -55,6 +54,8 @@ class NodeReport(Struct):
     profiler: str | None = None
     software: dict[str, str] = {}
     warnings: list[str] = []
+    busy_gpus: list[str] = []
+    """Names those of its GPUs that another process was using when the run began."""
     others_share: float | None = None
     shared_cache: bool = False
     was_loading: bool = False
@@ -137,8 +138,9 @@ class Node(ExitStack):
             report.profiler, report.software = capture.profiler, capture.software
             if capture.why:
                 report.warnings.append(capture.why)
-        if any(sensors.is_in_use(machine.gpu_vendor or "", gpu) for gpu in self._devices(point)[1]):
-            report.warnings.append("another process was using a GPU when the run began")
+        report.busy_gpus = list(
+            filter(backends.of_vendor(machine.gpu_vendor).is_in_use, self._devices(point)[1])
+        )
         # On a GPU, a rank caps its own allocator.
         program = programs.of(point)
         is_watched = program.starts_own_ranks or not on_gpu

@@ -4,6 +4,7 @@ import math
 import statistics
 from dataclasses import dataclass, field
 
+from stepbench import backends
 from stepbench.analysis.row import Row
 from stepbench.readers.figures import DATA_WAIT_LIMIT
 from stepbench.records import Result
@@ -64,6 +65,11 @@ def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
     ranks = [[rank.footprint for rank in pilot.ranks if rank.footprint] for pilot in pilots.values()]
     if sum(max(each.device_share for each in point) for point in ranks) > DEVICE_SHARE:
         return InterleavePlan(why_not="they do not fit in the GPU's memory together")
+    most = backends.of_vendor(next(iter(pilots.values())).hardware.gpu_vendor).most_processes
+    if most and sum(any(each.device_share for each in point) for point in ranks) > most:
+        return InterleavePlan(
+            why_not=f"over {most} processes on this GPU slow each other even while they wait"
+        )
     counts = {row: own if isinstance(own := row.point.steps, int) else steps for row in pilots}
     turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
     colds = [_cold_shares(pilot, counts[row]) for row, pilot in pilots.items()]

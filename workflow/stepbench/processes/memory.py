@@ -5,13 +5,21 @@ from contextlib import suppress
 
 import psutil
 
+from stepbench.backends import host
+
 _SHARE_OF_FREE = 0.8
+_NEARLY_FULL = 0.95
 _RELIST_S = 1
 
 
 def free_mb() -> float:
     """Gives the host memory that runs may take, short of what would wake the kernel's OOM killer."""
-    return _SHARE_OF_FREE * psutil.virtual_memory().available / 2**20
+    return _SHARE_OF_FREE * host.free_memory_mb()
+
+
+def nearly_full_mb() -> float | None:
+    """Gives the limit of a container or Slurm job that is nearly full. Kubernetes would kill all of it."""
+    return next((each.mb for each in host.memory_limits() if each.used_mb() > _NEARLY_FULL * each.mb), None)
 
 
 class Watch:

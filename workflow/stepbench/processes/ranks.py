@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Protocol
 
+from stepbench.backends import host
 from stepbench.guard import lifetime
 from stepbench.guard.policy import Policy
 from stepbench.processes import memory
@@ -47,6 +48,8 @@ class Ending:
     cannot_start: str | None = None
     over_mb: float | None = None
     """Gives the memory cap that the rank passed."""
+    full_mb: float | None = None
+    """Gives the memory limit of the container or Slurm job, which was about to be reached."""
 
 
 class Process(Protocol):
@@ -127,7 +130,7 @@ class Ranks(ExitStack):
         self._news: queue.SimpleQueue[tuple[int, int | None]] = queue.SimpleQueue()
         """Each entry is a rank, with its exit status or None for the end of its turn."""
         self._oom_kills, self._mark = _oom_kills(), ""
-        self._check_every_s = _WATCH_EVERY_S if cap_mb else math.inf
+        self._check_every_s = _WATCH_EVERY_S if cap_mb or host.memory_limits() else math.inf
 
     def start(self, start: Callable[[Launch, str], Process] = spawn) -> None:
         """Starts the ranks, and returns when all have ended or wait for their first turn."""
@@ -189,6 +192,8 @@ class Ranks(ExitStack):
     def _check(self, deadline: float) -> None:
         if self._cap_mb and (over := [n for n in self._running if self._watches[n].is_over(self._cap_mb)]):
             self._end(Ending(over[0], over_mb=self._cap_mb))
+        elif full_mb := memory.nearly_full_mb():
+            self._end(Ending(min(self._running), full_mb=full_mb))
         elif time.monotonic() >= deadline:
             for rank, process in self._running.items():
                 if self._launches[rank].dumps_stack:

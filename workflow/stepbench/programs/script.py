@@ -1,6 +1,5 @@
 """A user's PyTorch script as it is. Our worker attaches to it, times its optimiser's steps, and ends it."""
 
-import os
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import msgspec
 
 from stepbench import switches
+from stepbench.backends import host
 from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.hardware.machine import automatic_device
@@ -53,7 +53,7 @@ class ScriptProgram(CommandLineProgram):
         for switch in self.offered_switches():
             if switch.coarsens_rounding and request.task == "twin":
                 asked.switches.pop(switch.name, None)
-        if given.threads == len(os.sched_getaffinity(0)):
+        if given.threads == host.cores():
             # The script and its launcher choose, as they do without us.
             unasked = set(variables.THREAD_COUNTS) - self.point.threads.keys()
             env = {name: value for name, value in env.items() if name not in unasked}
@@ -84,11 +84,11 @@ class ScriptProgram(CommandLineProgram):
         )
         samples = describe_samples(reports, kept, given)
         for stored, report in zip(outcome.ranks, reports, strict=True):
-            stored.samples = samples
+            stored.samples, stored.why_no_gpu = samples, report.why_no_gpu
             stored.warnings += _warnings(report, list(compress(report.timed, kept)))
             if request.task == "timing":
                 self._complete_evidence(stored)
-                if report.step_digest and not report.has_counted_flops:
+                if report.step_digest and not any(each.has_counted_flops for each in reports):
                     stored.warnings.append(f"it ended before its FLOPs were counted; {_MORE_STEPS}")
 
     def _complete_evidence(self, stored: RankReport) -> None:

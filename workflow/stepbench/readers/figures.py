@@ -26,7 +26,7 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
     timed = len(steps[0].step_ms) - steps[0].warmup
     counted = timed - sum(map(any, zip_longest(steps[0].disturbed, steps[0].set_aside)))
     samples = sum(each.samples for each in work)
-    flops = sum(each.flops or 0 for each in work)
+    flops = sum(each.flops or 0 for each in work) if all(each.flops for each in work) else 0
     powers = [rank.power_w for rank in ranks if rank.power_w is not None]
     return Figures(
         samples_per_s=samples / window_s,

@@ -136,3 +136,5 @@ class RankReport(Struct):
     """Is the type of most of a script's matrix products; in a parity pass, the coarsest that it used."""
     evaluation_s: float | None = None
     """Is the time that a script spent on evaluation between the timed steps."""
+    why_no_gpu: str = ""
+    """For a script on a CPU, says why its torch could not have used a GPU."""

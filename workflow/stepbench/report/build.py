@@ -1,6 +1,5 @@
 """Runs the three stages that write for people: tables, plots and the page."""
 
-import os
 import re
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from stepbench.analysis.judgement import judge, storage
 from stepbench.analysis.problems import problems
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.tables.build import tables
+from stepbench.backends import host
 from stepbench.measure.work import all_left
 from stepbench.records import Plan, write_whole
 from stepbench.report import keeping, markdown
@@ -67,7 +67,7 @@ class Writer:
         workers = min(
             sum(len(each.rows) + 2 for each in self.findings) // _POINTS_PER_WORKER,
             len(jobs),
-            len(os.sched_getaffinity(0)),
+            host.cores(),
         )
         drawn = list(ordered_map(_draw, jobs, workers) if workers > 1 else map(_draw, jobs))
         write_whole(self._plots / CAPTIONS, msgspec.json.encode(drawn))

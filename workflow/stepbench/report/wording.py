@@ -11,7 +11,7 @@ from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.why import Why, why
-from stepbench.report import advising, phrases, searching
+from stepbench.report import advising, devices, phrases, searching
 from stepbench.report.numbers import number, ratio
 from stepbench.report.phrases import first_few, interval
 from stepbench.report.unsettled import BUSY, explained
@@ -63,12 +63,12 @@ def remarks(findings: Findings) -> list[str]:
         counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)
         said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said
     searched = searching.remarks(findings) if findings.searches else ()
-    return [*searched, *filter(None, [how_measured(findings)]), *said]
+    return [*searched, *filter(None, [how_measured(findings)]), *said, *devices.used(findings.rows)]
 
 
 def conclusions(comparison: Findings) -> list[str]:
     said = searching.conclusions(comparison) if comparison.searches else _of_listed_points(comparison)
-    return said + advising.next_steps(comparison)
+    return devices.idle_gpus(comparison.rows) + said + advising.next_steps(comparison)
 
 
 def _of_listed_points(comparison: Findings) -> list[str]:

@@ -64,8 +64,8 @@ class OperatorTrace:
 
     @property
     def precision(self) -> str:
-        """Gives the type of most matrix products."""
-        most = next(iter(self.product_types), "fp32")
+        """Gives the type of most matrix products. It is empty if none was seen, as inside a CUDA graph."""
+        most = next(iter(self.product_types), "")
         return "tf32" if most == "fp32" and self.tf32 else most
 
     @property

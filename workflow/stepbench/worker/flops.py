@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -12,12 +13,15 @@ from unittest.mock import patch
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.flop_counter import FlopCounterMode
 
+from stepbench import backends
 from stepbench.worker.protocol import WorkerReport
 
 BACKWARD_TOO = 3.0
 COUNTED_BATCHES = 4
+_PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp64"}
 
 
 @dataclass
@@ -29,13 +33,21 @@ class FlopCount:
     """These two have one entry for each step."""
     has_frozen_layers: bool = False
     error: Exception | None = None
+    by_precision: dict[str, float] = field(default_factory=dict)
     _of_this_step: float = 0
 
     @contextmanager
     def forward_pass(self, model: nn.Module, factor: float = BACKWARD_TOO) -> Iterator[None]:
-        with counting(model) as counter:
+        with counting(model) as counter, _ByPrecision(counter) as found:
             yield
         self._of_this_step += factor * counter.get_total_flops()
+        for precision, flops in found.flops.items():
+            self.by_precision[precision] = self.by_precision.get(precision, 0) + factor * flops
+
+    @property
+    def precision(self) -> str | None:
+        """Gives the type in which most of the FLOPs were computed."""
+        return max(self.by_precision, key=self.by_precision.__getitem__, default=None)
 
     def end_step(self, samples: float) -> None:
         self.flops.append(self._of_this_step)
@@ -55,6 +67,32 @@ class FlopCount:
             report.warnings.append(f"FLOPs vary by batch, and are estimated from {steps} of them{advice}")
         if self.has_frozen_layers:
             report.warnings.append(f"FLOPs are counted as if frozen layers trained too{advice}")
+
+
+class _ByPrecision(TorchDispatchMode):
+    """Files what a FLOP counter finds for each operator under the type in which that computes."""
+
+    def __init__(self, counter: FlopCounterMode) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.flops: dict[str, float] = defaultdict(float)
+        self._counter = counter
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before = self._counter.get_total_flops()
+        output = func(*args, **kwargs or {})
+        if added := self._counter.get_total_flops() - before:
+            operand = next(each for each in args if isinstance(each, torch.Tensor))
+            self.flops[precision_of(str(func), operand)] += added
+        return output
+
+
+def precision_of(operator: str, operand: torch.Tensor) -> str:
+    """Gives the type that an operator computes in. On a GPU, fp32 convolutions use TF32 by default."""
+    if operand.dtype != torch.float32:
+        return "fp8" if operand.dtype.itemsize == 1 else _PRECISIONS.get(operand.dtype, str(operand.dtype))
+    backend = backends.of_device(torch, operand.device)
+    is_tf32 = backend.convolves_in_tf32(torch) if "conv" in operator else backend.uses_tf32(torch)
+    return "tf32" if is_tf32 else "fp32"
 
 
 def uncompiled() -> AbstractContextManager[Any]:

@@ -13,6 +13,7 @@ import torch
 
 from stepbench.worker import memory, ranks
 from stepbench.worker.protocol import Leak
+from stepbench.worker.recorder import StepRecorder
 
 STRETCHES = 4
 _LEAST_MB_PER_STEP = {"device": 1 / 64, "heap": 1 / 8, "resident": 1.0}
@@ -26,12 +27,12 @@ Levels = dict[str, float]
 class LeakWatch:
     """Watches for a leak. Make it just before the timed window, `close` it after, and `confirm` last."""
 
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._before, self._steps, self._rates = memory.levels_mb(device), 0, Levels()
+    def __init__(self, recorder: StepRecorder) -> None:
+        self._recorder, self._device = recorder, recorder.device
+        self._before, self._steps, self._rates = self._levels_mb(), 0, Levels()
 
     def close(self, steps: int) -> None:
-        self._steps, self._rates = steps, _growing(self._before, memory.levels_mb(self._device), steps)
+        self._steps, self._rates = steps, _growing(self._before, self._levels_mb(), steps)
 
     def confirm(self, steps_taken: int, cap_mb: float | None) -> Generator[None, None, Leak | None]:
         """Confirms a leak with further steps. All ranks take the same, as long as any has a suspect."""
@@ -59,11 +60,11 @@ class LeakWatch:
 
     def _steady(self, count: int) -> Generator[None, None, Levels]:
         yield
-        found, before = {gauge: list[float]() for gauge in self._rates}, memory.levels_mb(self._device)
+        found, before = {gauge: list[float]() for gauge in self._rates}, self._levels_mb()
         for _ in range(STRETCHES):
             for _ in range(count):
                 yield
-            rates = _growing(before, before := memory.levels_mb(self._device), count)
+            rates = _growing(before, before := self._levels_mb(), count)
             found = {
                 gauge: [*earlier, rates[gauge]]
                 for gauge, earlier in found.items()
@@ -72,6 +73,10 @@ class LeakWatch:
             if not ranks.on_any_rank(bool(found), self._device):
                 break
         return {gauge: sum(rates) / len(rates) for gauge, rates in found.items()}
+
+    def _levels_mb(self) -> Levels:
+        self._recorder.read()  # It lets go of each micro-batch's loss, which takes 512 bytes of a GPU.
+        return memory.levels_mb(self._device)
 
     def _room_mb(self, gauge: str, cap_mb: float | None) -> float:
         """Gives the memory left above the run's peak. `memory_limit` is the GPU's where there is one."""

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from stepbench import backends
+from stepbench.backends import host
 
 _CONTEXT_MB = 1024
 """A process takes this much of a GPU beside its allocator's blocks."""
@@ -23,7 +24,7 @@ def peak_mb(device: torch.device) -> float:
 
 def free_on_the_host_mb() -> float:
     """Gives this rank's share of the free memory."""
-    return _mb("/proc/meminfo", "MemAvailable") / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return host.free_memory_mb() / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
 
 
 def footprint(device: torch.device) -> tuple[float, float]:

@@ -155,6 +155,10 @@ class WorkerReport:
     device: str = ""
     gpus: int = 1
     """Counts the GPUs that this one process uses."""
+    gpu_ids: list[str] = field(default_factory=list)
+    """Names them, as far as its torch can."""
+    why_no_gpu: str = ""
+    """For a script on a CPU, says why its torch could not have used a GPU."""
     libraries: dict[str, str] = field(default_factory=dict)
     warmup: int = 0
     steps: list[Step] = field(default_factory=list)

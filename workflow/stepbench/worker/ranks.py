@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+import time
+
 import torch
 import torch.distributed as dist
+
+_WATCHDOG_S = 0.3
+"""NCCL's watchdog looks at the collectives every 0.1 s."""
 
 
 def are_joined() -> bool:
@@ -20,6 +25,16 @@ def largest(value: float, device: torch.device) -> float:
 
 def on_any_rank(holds: bool, device: torch.device) -> bool:
     return bool(largest(holds, device))
+
+
+def let_the_watchdog_catch_up(device: torch.device) -> None:
+    """Waits until NCCL has noticed that the last collectives ended. Call it once the device is idle.
+
+    Its watchdog checks a collective's age before whether it has ended. So it would kill a rank that was
+    stopped, for longer than NCCL's timeout, just after one.
+    """
+    if are_joined() and device.type != "cpu":
+        time.sleep(_WATCHDOG_S)
 
 
 def meet_on_the_host() -> None:

@@ -14,8 +14,8 @@ from typing import Any, Protocol
 import torch
 
 from stepbench import backends
-from stepbench.backends import sensors
-from stepbench.backends.base import SensorReading, or_none
+from stepbench.backends.base import or_none
+from stepbench.backends.sensors import Meter
 from stepbench.worker import ranks
 from stepbench.worker.guard_client import Delay
 from stepbench.worker.protocol import Step
@@ -35,11 +35,12 @@ class StepRecorder:
         self.set_device(device or torch.device("cpu"))
         self.count = 0
         """Counts the ended steps. A script's hooks read it often, and a property would slow them."""
-        self._taken: list[tuple[TakenStep, Any, Any]] = []
+        self._steps: list[Step] = []
+        self._unread: list[tuple[TakenStep, Any, Any]] = []
         self._start: Any = None
         """Marks the start of the step under way, as a time on the host's clock or as a device's event."""
         self._guard_delay = Delay()
-        self._readings: list[tuple[SensorReading, SensorReading]] = []
+        self._meter: Meter | None = None
 
     def set_device(self, device: torch.device) -> None:
         """Sets the device whose work is timed. A script's is known only at its first update."""
@@ -57,7 +58,7 @@ class StepRecorder:
         self._start = end
         if self.is_on_gpu and isinstance(start, float):
             end = self.now()
-        self._taken.append((taken, start, end))
+        self._unread.append((taken, start, end))
         self.count += 1
 
     def restart(self) -> None:
@@ -78,34 +79,37 @@ class StepRecorder:
 
     def time(self, count: int) -> Steps:
         """Takes one unbroken stretch of timed steps, between two synchronisations."""
-        before = self._read_sensors()
+        if meter := self._find_meter():
+            self.now()
+            meter.start()
         self.restart_together()
         self._guard_delay.start()
         for _ in range(count):
             yield
         self.now()
         self._guard_delay.stop()
-        if before and (after := self._read_sensors()):
-            self._readings.append((before, after))
+        if meter:
+            meter.stop()
 
     def read(self, first: int = 0) -> list[Step]:
-        """Gives the steps from that one on. They are filled in only now, so that taking them cost little."""
+        """Gives the steps from that one on. They are filled in only now, so that taking them cost little.
+
+        Afterwards the recorder holds no tensor, so memory that is read then is the program's own.
+        """
         self.now()
-        steps = []
-        for taken, start, end in self._taken[first:]:
+        for taken, start, end in self._unread:
             step = taken.read()
             step.ms = 1000 * (end - start) if isinstance(end, float) else start.elapsed_time(end)
-            steps.append(step)
-        return steps
+            self._steps.append(step)
+        self._unread.clear()
+        return self._steps[first:]
 
     def power_w(self) -> float | None:
-        powers = [power for pair in self._readings if (power := sensors.power_w(*pair)) is not None]
-        return sum(powers) / len(powers) if powers else None
+        return self._meter.power_w() if self._meter else None
 
     def warnings(self, timed_s: float) -> list[str]:
         """Says what else than the training may have slowed the timed steps."""
-        throttled = dict.fromkeys(text for pair in self._readings for text in sensors.throttling(*pair))
-        return [*self._guard_delay.warnings(timed_s), *throttled]
+        return [*self._guard_delay.warnings(timed_s), *(self._meter.warnings() if self._meter else [])]
 
     def _mark(self) -> Any:
         if not self.is_on_gpu:
@@ -114,10 +118,15 @@ class StepRecorder:
         (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))
         return event
 
-    def _read_sensors(self) -> SensorReading | None:
-        backend = backends.of_device(torch, self.device)
-        gpu_id = or_none(backend.sensor_id, torch, self.device)  # An old torch does not give it.
-        return backend.read(gpu_id) if gpu_id else None
+    def _find_meter(self) -> Meter | None:
+        if not self._meter and (found := gpu_id(self.device)):
+            self._meter = Meter(backends.of_device(torch, self.device), found)
+        return self._meter
+
+
+def gpu_id(device: torch.device) -> str | None:
+    """Gives the id by which the vendor's library knows a GPU. An old torch does not give it."""
+    return or_none(backends.of_device(torch, device).sensor_id, torch, device)
 
 
 def read_update(step: Step, losses: Iterable[Any], lr: Any, skipped: Any) -> Step:

@@ -32,7 +32,7 @@ def timing(worker: Worker) -> Steps:
     """Makes a timed run. Evidence, FLOPs and the check for leaks follow the window, so as not to slow it."""
     request = worker.request
     yield from _warm_up(worker, request.warmup_steps)
-    leaks = LeakWatch(worker.device)
+    leaks = LeakWatch(worker.recorder)
     yield from _window(worker)
     leaks.close(request.steps)
     worker.sum_up()
@@ -60,6 +60,8 @@ def describe(worker: Worker) -> Steps:
     yield from evidence.gather(worker.loop, worker.device, worker.report)
     worker.channel.deliver()
     if not any("flops" in step.counts for step in worker.report.timed):
+        # Every rank has delivered its evidence before any can fail at counting.
+        ranks.largest(0, worker.device)
         yield from worker.loop.count_flops(count := flops.FlopCount())
         count.add_to(worker.report, worker.loop.flops_advice)
         worker.channel.deliver()

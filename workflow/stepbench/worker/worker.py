@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import torch
 
 from stepbench import backends
-from stepbench.worker import memory
+from stepbench.worker import memory, ranks
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.compiling import compile_seconds
 from stepbench.worker.loop import TrainingLoop
 from stepbench.worker.protocol import WorkerReport, WorkerRequest
-from stepbench.worker.recorder import StepRecorder
+from stepbench.worker.recorder import StepRecorder, gpu_id
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,11 @@ class Worker:
 
     def wait_for_turn(self) -> bool:
         """Gives whether the last turn was disturbed. A run that is alone does not wait."""
-        return bool(self.request.turns) and self.channel.wait_for_turn()
+        if not self.request.turns:
+            return False
+        self.recorder.now()  # The device's work must not run into another point's turn.
+        ranks.let_the_watchdog_catch_up(self.device)
+        return self.channel.wait_for_turn()
 
     def sum_up(self) -> None:
         """Delivers the steps so far. From here on, the report stands even if the script ends."""
@@ -53,5 +57,6 @@ class Worker:
 
 def describe_process(report: WorkerReport, device: torch.device) -> None:
     report.device = "cpu" if device.type == "cpu" else getattr(torch, device.type).get_device_name(device)
+    report.gpu_ids = list(filter(None, [gpu_id(device)]))
     versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
     report.libraries = versions | backends.of_device(torch, device).libraries(torch)

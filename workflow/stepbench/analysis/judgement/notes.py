@@ -37,6 +37,9 @@ def of_its_runs(row: Row) -> Iterator[Note]:
 def of_its_figure(row: Row) -> Iterator[Note]:
     if row.objection:
         yield Note("objection", f"no verdict: {row.objection.why}")
+    if row.passes_the_peak:
+        why = f"the FLOPs that were counted are more than this device can do in {row.precision}"
+        yield Note("counting", f"it has no MFU, since {why}")
     for text in (*readings.notes(row), *scripts.notes(row), *costs.notes(row)):
         yield Note("counting", text)
 

@@ -14,6 +14,7 @@ from stepbench.data.shards import part_folder, whole_shard
 from stepbench.passes import of
 from stepbench.passes.card import Card
 from stepbench.records import FeatureSet, Job, Plan, Shard
+from stepbench.report import devices
 from stepbench.report.pages import decisions, failures, profiles
 from stepbench.report.pages.page import write_page
 from stepbench.report.pages.points import Points
@@ -57,6 +58,7 @@ def write(
         for job, last in row.runs
         if not row.point.source
     }
+    used = {row.device for each in findings for row in each.rows if row.device and not row.point.source}
     write_page(
         stored.store.report,
         "report.html",
@@ -72,7 +74,9 @@ def write(
         detailed=detailed,
         most_kernels=max(12, profiles.KERNEL_ROWS // (2 * profiled or 1)),
         run_count=len(runs),
-        is_on_cpus=bool(runs) and not any(result.hardware.gpus for result in runs.values()),
+        idle_gpus=devices.idle_gpus,
+        used_gpus=sorted(used - {"cpu"}),
+        is_on_cpus=bool(runs) and (used == {"cpu"} or not any(each.hardware.gpus for each in runs.values())),
         datasets=[
             (features, shards, _skipped(features, shards))
             for features, shards in masked(_datasets(stored.plan, stored.store))

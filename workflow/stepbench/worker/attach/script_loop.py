@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Generator, Iterable
 from typing import Any
 
@@ -16,8 +17,8 @@ from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.loop import TrainingLoop
 from stepbench.worker.parity import ParityRecorder
-from stepbench.worker.protocol import WorkerReport
-from stepbench.worker.recorder import Steps
+from stepbench.worker.protocol import FAILED, WorkerReport
+from stepbench.worker.recorder import Steps, gpu_id
 
 
 class ScriptLoop(TrainingLoop):
@@ -31,9 +32,13 @@ class ScriptLoop(TrainingLoop):
         return not self._watcher.finder.last.skipped
 
     def close_window(self, report: WorkerReport) -> None:
-        if self._recorder.device.type == "cuda" and report.ranks == 1:
-            used = sum(bool(torch.cuda.max_memory_allocated(n)) for n in range(torch.cuda.device_count()))
-            report.gpus = max(1, used)
+        if not self._recorder.is_on_gpu:
+            report.why_no_gpu = _why_no_gpu()
+        elif self._recorder.device.type == "cuda" and report.ranks == 1:
+            used = [n for n in range(torch.cuda.device_count()) if torch.cuda.max_memory_allocated(n)]
+            if len(used) > 1:
+                report.gpus = len(used)
+                report.gpu_ids = list(filter(None, (gpu_id(torch.device("cuda", n)) for n in used)))
 
     def trained_parameters(self) -> Iterable[Tensor]:
         return self._watcher.trained_parameters().values()
@@ -46,7 +51,7 @@ class ScriptLoop(TrainingLoop):
         trace.loader_workers = self._report.batches.loader_workers if self._report.has_loader else None
 
     def add_evidence(self, trace: OperatorTrace, report: WorkerReport) -> None:
-        report.precision = trace.precision
+        report.precision = trace.precision or None
 
     def count_flops(self, count: flops.FlopCount) -> Steps:
         watcher = self._watcher
@@ -68,19 +73,23 @@ class ScriptLoop(TrainingLoop):
             return counted_call
 
         def give_up(error: Exception) -> None:
+            """Ends all ranks and keeps their timing. A step may fit in memory only when it is compiled."""
             count.error = error
             count.add_to(self._report, self.flops_advice)
-            self._channel.end()
+            self._channel.end(FAILED)
 
         steps = 1 if self.keep_one_shape() else flops.COUNTED_BATCHES
         watcher.wrappers.append(counted)
         on_error, watcher.on_error = watcher.on_error, give_up
+        watcher.on_crash = give_up
         with flops.uncompiled():
             for _ in range(steps):
                 yield
                 count.end_step(watcher.finder.last.read().samples)
         watcher.wrappers.remove(counted)
-        watcher.on_error = on_error
+        watcher.on_error, watcher.on_crash = on_error, None
+        # Compiled code may hide its operators from the evidence, and here they were all seen.
+        self._report.precision = count.precision or self._report.precision
 
     def keep_one_shape(self) -> bool:
         """We cannot choose a script's batches, so this only says whether they have had one shape."""
@@ -96,3 +105,18 @@ class ScriptLoop(TrainingLoop):
 
     def parity_step(self, number: int) -> Generator[None, None, bool]:
         return self._probe.step(number)
+
+
+def _why_no_gpu() -> str:
+    """Says why this torch cannot use a GPU, or gives an empty text if it can."""
+    if not (torch.version.cuda or torch.version.hip):
+        return f"its torch, {torch.__version__}, is built for CPUs"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if torch.cuda.is_available():
+            return ""
+        try:
+            torch.cuda.init()
+        except RuntimeError as error:
+            return f"its torch, {torch.__version__}, says: {str(error).partition('. ')[0].splitlines()[0]}"
+    return ""

@@ -42,9 +42,12 @@ class Session:
 
     def _exits(self) -> None:
         """Ends a script that exits after its window. Our profiler may be running, and would crash."""
-        is_a_rank = self._rank_pid == os.getpid()
-        if is_a_rank and self._channel.report.is_whole and not hasattr(sys, "last_value"):
+        if self._rank_pid != os.getpid() or not self._channel.report.is_whole:
+            return
+        if not (error := getattr(sys, "last_value", None)):
             self._channel.end()
+        if self._watcher.on_crash:
+            self._watcher.on_crash(error)
 
     def _step_ended(self) -> None:
         if (steps := self._watcher.recorder.count) == 1:

@@ -40,6 +40,8 @@ class Watcher:
         """Each may put something around an outermost call."""
         self.on_error: Callable[[Exception], None] | None = None
         """While it is set, an error may be our doing, and must not unwind the script."""
+        self.on_crash: Callable[[Exception], None] | None = None
+        """While it is set, an error that ends the script may be our doing, wherever it was raised."""
         self.on_first_optimizer: Callable[[], None] = _nothing
         self.on_compile: Callable[[], None] = _nothing
         self.on_step: Callable[[], None] = _nothing
