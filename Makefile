@@ -45,9 +45,9 @@ $(VENV)/torch-%/.ready: | $(READY)
 	done
 	touch $@
 
-# In a vendor's container, keep its torch: `pip install -e ".[dev]"`, then `pytest -m gpu tests/integration/gpu`.
+# `make gpu-check PART=scripts` runs one part. It leaves its results and figures in gpu-check*.xml.
 gpu-check: $(READY)
-	$(BIN)/pytest -m gpu -rs --durations=5 tests/integration/gpu
+	$(BIN)/pytest -m gpu -rs --junitxml=gpu-check$(PART:%=-%).xml tests/integration/gpu/test_*$(PART).py
 
 # Needs root, and Debian's slurm-wlm, munge and openssh-server. It writes /etc/slurm/slurm.conf if there is none.
 test-cluster: $(READY)

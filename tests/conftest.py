@@ -46,6 +46,12 @@ def corpus():
     return Path(os.environ["STEPBENCH_CORPUS"])
 
 
+def pytest_configure(config):
+    """All other tests are written for a machine without a GPU."""
+    if config.option.markexpr != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def pytest_collection_finish():
     """A class is planned in a fork of this process, where both of these would be paid for each time."""
     own._distributions()

@@ -31,7 +31,7 @@ PEER_BERTS = [peers.Bert] if GPU else [peers.Bert, peers.BertWithEagerAttention]
 
 
 def bench_peer_bert_full(**dropout):
-    target = "1.3x" + ", and 1,900/s on an H100" * GPU
+    target = "1.25x, and 2,250/s on an H100" if GPU else "1.3x"
     yield from duel([bert.Task], PEER_BERTS, bert_size() | dropout, target)
 
 
@@ -54,7 +54,7 @@ def bench_peer_bert_padded(**dropout):
 
 def bench_peer_dit():
     settings = {"model": "DiT-XL/2", "batch": fitting(96, 30)} if GPU else {"model": "DiT-S/2", "batch": 8}
-    target = "1.25x, and 600/s on an H100" if GPU else "1.15x"
+    target = "1.25x, and 700/s on an H100" if GPU else "1.15x"
     yield from duel([dit.Task], [peers.DiT], settings, target, own={"residual_dtype": PRECISION})
 
 

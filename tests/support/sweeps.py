@@ -143,11 +143,11 @@ def problems_of(progress):
     return problems(progress, judge(progress))
 
 
-def plan_script(command="python plain.py", settings=None, **experiment):
+def plan_script(command="python plain.py", settings=None, machine=MACHINE, **experiment):
     """With the programs of tests/support/scripts, and one run of each point."""
     shutil.copytree(SUPPORT / "scripts", ".", dirs_exist_ok=True)
     given = {"command": shlex.split(command), "warmup_steps": 2, "steps": 4} | (settings or {})
-    return plan_experiment("script", settings=given, **{"repeats": 1, "parity": False} | experiment)
+    return plan_experiment("script", machine, settings=given, **{"repeats": 1, "parity": False} | experiment)
 
 
 def plan_planted(variants, settings, machine=MACHINE, **experiment):

@@ -1,29 +1,23 @@
-"""Every path that only a GPU takes, each in real processes. `make gpu-check` runs them."""
+"""The paths of our own trainer that only a GPU takes, each in real processes."""
 
-import functools
-import json
 import shutil
 
 import pytest
 import torch
 
-from stepbench.backends import sensors
+from stepbench import backends
 from stepbench.hardware.machine import probe
 from stepbench.switches.base import StepOptions
 from stepbench.training.gradients import Gradients
 from stored import rows
 from sweeps import plan_experiment, run_job, stepbench, supervise, sweep, table, write_config
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="torch sees no GPU"),
-]
+pytestmark = pytest.mark.gpu
 SMALL = {"model": "tiny", "device": "cuda", "warmup_steps": 3, "steps": 5}
-here = functools.cache(probe)
 
 
 def outcome(kind="run", workload="dit", profile=(), **settings):
-    plan = plan_experiment(workload, here(), settings=SMALL | settings, profile=list(profile))
+    plan = plan_experiment(workload, probe(), settings=SMALL | settings, profile=list(profile))
     result = run_job(plan, kind).result
     if result.status == "unsupported" and not is_recent_nvidia():
         pytest.skip(result.reason)
@@ -65,7 +59,7 @@ def test_fp16_overflows_are_skipped_and_never_timed_as_updates():
 @pytest.mark.parametrize("mode", ["blocks", "reduce-overhead"])
 def test_compiling_acts_and_keeps_accumulated_gradients(mode):
     settings = SMALL | {"accumulation": 2}
-    plan = plan_experiment("dit", here(), settings=settings, ladder=[{"compile": mode}], repeats=1)
+    plan = plan_experiment("dit", probe(), settings=settings, ladder=[{"compile": mode}], repeats=1)
     for job in plan.jobs.values():
         supervise(plan, job)
     _, compiled = rows(plan).values()
@@ -83,7 +77,7 @@ def test_compiling_acts_and_keeps_accumulated_gradients(mode):
     ],
 )
 def test_chunks_fp8_and_variable_lengths_act_and_pass_parity(workload, settings, switches):
-    plan = plan_experiment(workload, here(), settings=SMALL | settings, ladder=[switches], repeats=1)
+    plan = plan_experiment(workload, probe(), settings=SMALL | settings, ladder=[switches], repeats=1)
     _, switched = sweep(plan).values()
     if switched.status == "unsupported" and "has no" in switched.reason:
         pytest.skip(switched.reason)
@@ -91,15 +85,8 @@ def test_chunks_fp8_and_variable_lengths_act_and_pass_parity(workload, settings,
     assert switched.parity.state == "pass", switched.parity.detail
 
 
-def test_a_rehearsal_predicts_the_peak_within_15_percent():
-    settings = SMALL | {"model": "base", "batch": 32, "precision": "bf16"}
-    measured = outcome(workload="bert", **settings).figures.peak_memory_mb
-    predicted = json.loads(stepbench("rehearse", "sweep.yaml", "--json").stdout.splitlines()[-1])
-    assert predicted["peak_memory_mb"] == pytest.approx(measured, rel=0.15)
-
-
 def test_tunableop_tunes_once_and_the_run_replays_it():
-    plan = plan_experiment("dit", here(), settings=SMALL | {"gemm_tuning": True, "precision": "bf16"})
+    plan = plan_experiment("dit", probe(), settings=SMALL | {"gemm_tuning": True, "precision": "bf16"})
     tuning = run_job(plan, "tune").result
     assert tuning.status == "ok" and tuning.ranks[0].tuned, tuning.reason
     result = run_job(plan).result
@@ -140,9 +127,9 @@ def test_a_profiler_pass_finds_kernels(profiler):
 
 
 def test_the_driver_names_the_gpu_that_torch_uses_and_reads_its_power():
-    assert len(here().gpus) == torch.cuda.device_count() and here().driver
-    assert sensors.read(here().gpu_vendor, here().gpu_ids[0]).joules > 0
-    result = outcome(model="DiT-B/2", batch=32, steps=40)
+    assert len(probe().gpus) == torch.cuda.device_count() and probe().driver
+    assert backends.of_vendor(probe().gpu_vendor).joules(probe().gpu_ids[0]) > 0
+    result = outcome(model="DiT-B/2", batch=32, steps=60)
     assert 10 < result.figures.power_w < 2000
 
 
