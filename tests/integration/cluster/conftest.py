@@ -49,6 +49,7 @@ def slurm(daemons):
     node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=4000"
     SLURM_CONF.write_text(f"""{OURS}
 ClusterName=test
+DefMemPerNode=500
 SlurmctldHost={host}(127.0.0.1)
 SlurmctldPort={free_port()}
 CommunicationParameters=NoInAddrAny,NoCtldInAddrAny

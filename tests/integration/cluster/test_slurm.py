@@ -1,11 +1,12 @@
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from sweeps import TINY_BERT, shell, stepbench, table, wait_until, write_config
+from sweeps import SUPPORT, TINY_BERT, shell, stepbench, table, wait_until, write_config
 
 pytestmark = [pytest.mark.cluster, pytest.mark.usefixtures("slurm")]
 RUN = ("run", "sweep.yaml", "--profile", "slurm", "--seconds-between-status-checks", "2")
@@ -60,6 +61,18 @@ def test_a_comparison_stays_on_one_allocation_and_plan_knows_its_runs():
     assert (len(jobs), len(set(jobs))) == (6, 1)
     assert all(row["run_id"].partition("-")[0] in planned for row in table("runs"))
     assert "Left to run: 0 runs" in stepbench("plan", "sweep.yaml").stdout
+
+
+def test_a_lightning_script_starts_its_own_ranks():
+    shutil.copytree(SUPPORT / "scripts", ".", dirs_exist_ok=True)
+    script = Path("with_lightning.py")
+    script.write_text(script.read_text().replace('accelerator="cpu"', 'accelerator="cpu", devices=2'))
+    settings = {"command": ["python", script.name], "steps": 4, "timeout": 300}
+    experiment = {"workload": "script", "settings": settings, "parity": False}
+    write_config({"repeats": 1, "experiments": {"test": experiment}})
+    done = stepbench(*RUN)
+    assert done.returncode == 0, done.stdout
+    assert [row["samples_per_step"] for row in table("summary")] == [str(2.0 * 3 * 24)]
 
 
 def test_a_cancelled_job_is_measured_again_on_resume():

@@ -61,3 +61,14 @@ def test_machines_never_run_on_the_submit_host():
     write_config(on_slurm(shell("echo ips: 5"), "command", {"only": {"partition": "a"}}))
     done = stepbench("run", "sweep.yaml")
     assert done.returncode and "add `--profile slurm`" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("offers", "gpus"),
+    [(["gpu:a100:8(S:0-1),nic:2", "(null)", "gpu:4"], 4), (["gpu:1g.5gb:7,gpu:a100:1"], 8), (["(null)"], 0)],
+)
+def test_a_script_asks_for_the_gpus_of_a_node(offers, gpus, monkeypatch):
+    monkeypatch.setattr(slurm.shutil, "which", lambda name: name)
+    monkeypatch.setattr(slurm, "_of_partition", lambda *_: [[each] for each in offers])
+    (point,) = plan_config(on_slurm({"command": ["./train"]}, "script", {"m": {}})).points.values()
+    assert point.allocation.gpus == gpus

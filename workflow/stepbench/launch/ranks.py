@@ -7,7 +7,7 @@ from pathlib import Path
 
 from stepbench import programs
 from stepbench.hardware import variables
-from stepbench.launch import guarding
+from stepbench.launch import guarding, slurm
 from stepbench.processes.ranks import Launch, free_port
 from stepbench.programs.base import NodeResources
 from stepbench.records import Request
@@ -35,6 +35,8 @@ def launches(
         for name, text in os.environ.items()
         if not _STALE_RANK.fullmatch(name) and name not in _OF_THE_SWEEP
     }
+    if point.allocation:
+        env = {name: text for name, text in env.items() if not slurm.OF_OUR_TASK.fullmatch(name)}
     # Snakemake has put its own counts over the user's, which the plan kept.
     env |= dict.fromkeys(variables.THREAD_COUNTS, str(max(1, given.threads // len(by_rank)))) | point.threads
     env |= {"PYTHONUNBUFFERED": "1", "PWD": request.cwd}

@@ -17,6 +17,12 @@ RESOURCES = (
 )
 """Lists a job's resources, as snakemake-executor-plugin-slurm names them."""
 _SPARE_MINUTES = 5
+_GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)(?=$|[,(])")
+"""Matches each count in a node's generic resources, as in `gpu:a100:8(S:0-1),nic:2`."""
+OF_OUR_TASK = re.compile(
+    r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|(STEP_)?TASKS_PER_NODE)|PMIX?_.*"
+)
+"""Matches what srun tells our one task on a node. Lightning and others would take it for their world's size."""
 _NO_SUCH_HARDWARE = re.compile(
     "node configuration is not available|Node count specification invalid|Invalid generic resource"
     "|More processors requested"
@@ -76,12 +82,18 @@ def refusal(allocation: Allocation, nodes: int, minutes: int) -> str | None:
     return said
 
 
-def has_gpus(partition: str | None) -> bool | None:
-    """Says whether a partition, or else the default one, has GPUs. It gives None away from the cluster."""
+def gpus_per_node(partition: str | None) -> int | None:
+    """Gives the GPUs that each GPU node of a partition has, at least. It gives None away from the cluster."""
     if not shutil.which("sinfo"):
         return None
     offers = [row[0] for row in _of_partition(partition, "%G")]
-    return any("gpu" in offer for offer in offers) if offers else None
+    counts = (sum(map(int, _GPUS.findall(offer))) for offer in offers)
+    return min(filter(None, counts), default=0) if offers else None
+
+
+def ask_for_whole_memory() -> None:
+    """Makes all of a node's memory the default of our jobs. The plugin drops `mem_mb: 0`, which says that."""
+    os.environ["SBATCH_MEM_PER_NODE"] = "0"
 
 
 def node_commands(count: int) -> dict[str, list[str]]:

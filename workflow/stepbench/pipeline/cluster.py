@@ -38,6 +38,8 @@ def resources(stored: StoredResults, parts: dict[str, list[int]], asks_slurm: bo
     """Gives each job's resources, by `rule name`. Only `asks_slurm` checks times against Slurm's limits."""
     plan, found = stored.plan, dict[str, Resources]()
     granted = functools.cache(slurm.granted_minutes)
+    if asks_slurm:
+        slurm.ask_for_whole_memory()
 
     def request(points: list[Point], seconds: list[float], spare_s: float = 0) -> Resources:
         """Gives one job's resources. A job with no work gets just enough to write its index."""

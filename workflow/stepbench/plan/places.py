@@ -16,7 +16,7 @@ class Places:
         self._here = here
         self._machines = machines
         self._on_slurm = on_slurm or bool(machines)
-        self._has_gpus = functools.cache(slurm.has_gpus)
+        self._gpus_per_node = functools.cache(slurm.gpus_per_node)
 
     def resolved(self, spec: Spec) -> Spec:
         """Gives a copy with its `machine` and `device` spelt out."""
@@ -41,8 +41,10 @@ class Places:
         given = self._given(spec.ours.machine)
         if device := spec.get("device"):
             gpus = spec.ours.devices if device == "cuda" else 0
-        else:
-            gpus = int(bool(given.gpu_type)) if given.gpus is None else given.gpus
+        elif given.gpus is not None:
+            gpus = given.gpus
+        else:  # A step gets only the GPUs that its job has asked for, even on an exclusive node.
+            gpus = 1 if given.gpu_type else self._gpus_per_node(given.partition) or 0
         return Allocation(
             given.partition, given.account, given.constraint, given.gpu_type, gpus, given.memory or 0
         )
@@ -74,5 +76,5 @@ class Places:
         given = self._given(name)
         if given.gpu_type or given.gpus is not None:
             return "cpu" if given.gpus == 0 else "cuda"
-        has_gpus = self._has_gpus(given.partition)
-        return "cuda" if (torch_vendor() if has_gpus is None else has_gpus) else "cpu"
+        gpus = self._gpus_per_node(given.partition)
+        return "cuda" if (torch_vendor() if gpus is None else gpus) else "cpu"
