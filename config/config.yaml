@@ -17,6 +17,7 @@ experiments:
     ladder:
       - {fused_optimizer: true}
       - {precision: bf16}
+    skip_emulated: true
     profile: [torch]
 
   # What a fused attention kernel saves, and what trading time for memory costs.

@@ -333,6 +333,84 @@ def compiled_whole_step():
     OWN_LOSSES.extend(step(batch()).item() for _ in range(STEPS))
 
 
+@scenario
+def stepped_by_group():
+    model = Net()
+    optimizer = torch.optim.SGD([{"params": each.parameters()} for each in (model.first, model.second)], 0.1)
+    groups = optimizer.param_groups
+    for _ in range(STEPS):
+        (loss := model(batch()).square().mean()).backward()
+        for group in groups:
+            optimizer.param_groups = [group]
+            optimizer.step()
+        optimizer.param_groups = groups
+        optimizer.zero_grad()
+        OWN_LOSSES.append(loss.item())
+
+
+def updated_by_hand(micro_batches, **clearing):
+    model = Net()
+    for _ in range(STEPS):
+        model.zero_grad(**clearing)
+        losses = [model(batch()).square().mean() for _ in range(micro_batches)]
+        for loss in losses:
+            loss.backward()
+        for weight in model.parameters():
+            weight.data.add_(weight.grad, alpha=-0.1)
+        OWN_LOSSES.append(sum(losses).item())
+    model.zero_grad()
+    model(batch())  # Only the next call shows the last update.
+
+
+@scenario
+def by_hand():
+    updated_by_hand(1)
+
+
+@scenario
+def by_hand_with_kept_gradients():
+    updated_by_hand(1, set_to_none=False)
+
+
+def language_model(collate, workers=0):
+    class Language(nn.Sequential):
+        def forward(self, input_ids, attention_mask=None):
+            return super().forward(input_ids)
+
+    model = Language(nn.Embedding(50, 4), nn.Linear(4, 50))
+    optimizer, texts = torch.optim.SGD(model.parameters()), [torch.arange(1, n) for n in (3, 5, 11)] * 3
+    loader = DataLoader(
+        texts[:-1], 3, collate_fn=collate, num_workers=workers, persistent_workers=bool(workers)
+    )
+    for _ in range(2):
+        for inputs in loader:
+            model(**inputs).mean().backward()
+            optimizer.step()
+        with torch.no_grad():
+            for inputs in DataLoader(texts, 9, collate_fn=collate):
+                model.eval()(**inputs)
+        model.train()
+
+
+@scenario
+def masked_tokens():
+    def collate(rows):
+        ids = nn.utils.rnn.pad_sequence(rows, batch_first=True)
+        return {"input_ids": ids, "attention_mask": ids > 0}
+
+    language_model(collate)
+
+
+@scenario
+def packed_tokens():
+    language_model(lambda rows: {"input_ids": torch.cat(rows)[None]}, workers=1)
+
+
+@scenario
+def unmasked_time_first():
+    language_model(lambda rows: {"input_ids": nn.utils.rnn.pad_sequence(rows)})
+
+
 class Unconnected(LauncherChannel):
     def say(self, what):
         pass

@@ -134,3 +134,7 @@ def fill(plan, failing=None, reason="", kernels=30, slowdown=1):
                 job,
                 ranks=[RankReport(0, peaks=Peaks(dict(fp32=51, tf32=380, bf16=720, fp16=690), 3000, 460))],
             )
+
+
+def findings_of(plan):
+    return judge(StoredResults.read(plan, Store()))[0]

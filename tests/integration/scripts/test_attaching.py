@@ -49,7 +49,7 @@ def result_of(command, **settings):
     return run_job(plan_script(command, settings | {"writes": "."})).result
 
 
-def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(monkeypatch):
+def test_a_script_is_timed_with_its_evaluation_and_ended_without_its_finally(monkeypatch):
     Path("final.pt").write_text("mine")
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text("import os; os.environ['CUSTOMISED'] = 'yes'")
@@ -58,19 +58,14 @@ def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(
     monkeypatch.setenv("WANDB_MODE", "online")
     (row,) = sweep(plan := plan_script("bash run.sh", {"steps": 8, "writes": "."})).values()
     assert (row.status, row.samples_per_step) == ("ok", 8)
-    assert row.first_steps.set_aside == [False] * 4 + [True, False, False, False, True, False]
-    kept = [
-        ms
-        for ms, aside in zip(row.first_steps.step_ms[2:], row.first_steps.set_aside[2:], strict=True)
-        if not aside
-    ]
-    assert row.step_ms == pytest.approx(sum(kept) / 6)
-    assert row.mean("evaluation_s") > 0.2 and row.mean("checkpoint_s")
+    assert row.samples_per_s == pytest.approx(8 * 8000 / sum(row.first_steps.step_ms[2:]))
+    assert row.chores_ms["evaluation"] > 0.9 * 2 * 200 / 8 and row.mean("checkpoint_s")
     # 5 positions; the three layers' products, and the two of attention.
     assert row.mean("flops_per_sample") == 3 * 2 * 5 * (8 * 16 + 16 * 48 + 16 * 8 + 2 * 5 * 16)
     assert (Path("final.pt").read_text(), Path("said.txt").read_text()) == ("mine", "disabled yes")
     assert not (Path("went-on").exists() or processes_here())
-    counted, used = remarks(judge(StoredResults.read(plan, Store()))[0])
+    counted, step, used = remarks(judge(StoredResults.read(plan, Store()))[0])
+    assert "ms for evaluation" in step and "Only its first 10 steps were seen" in step
     assert used == "The runs used the CPU, Test CPU."
     assert (
         "8 a step: dimension 0 of the [4, 5, 8] tensor that Net is called with, times 2 micro-batches"
@@ -82,7 +77,7 @@ def test_a_script_is_timed_without_its_evaluation_and_ended_without_its_finally(
 @pytest.mark.parametrize(
     ("command", "reason"),
     [
-        ("python plain.py by_hand", "no optimiser step was seen in 50 backward passes"),
+        ("python plain.py never_updates", "no optimiser step was seen in 50 backward passes"),
         ("python plain.py steps=3", "it ended after 3 steps, and 6 are needed"),
         ("python plain.py profiles", "it runs a profiler of its own, at plain.py:"),
         ("bash -c 'PYTHONPATH=. python plain.py'", "PYTHONPATH replaced"),
@@ -113,7 +108,7 @@ def test_a_program_without_torch_fails_whether_it_ends_or_not():
 @pytest.mark.slow
 def test_a_script_that_ends_with_the_window_keeps_its_timing():
     result = result_of("python plain.py steps=6", precision="fp32", samples_per_step=100)
-    assert result.figures.samples_per_s * result.figures.step_ms == pytest.approx(100_000)
+    assert result.figures.samples_per_s * result.figures.whole_step_ms == pytest.approx(100_000)
     assert result.in_effect["precision"].state == "unverified"
 
 

@@ -20,7 +20,7 @@ COMPILED = [
     *("compiled_loss", "compiled_optimizer", "compiled_update_without_a_break", "compiled_whole_step"),
 ]
 PLAIN = [
-    *("gan_without_gradients", "line_search"),
+    *("gan_without_gradients", "line_search", "stepped_by_group", "by_hand", "by_hand_with_kept_gradients"),
     *(
         "train",
         "reentrant_checkpointing",
@@ -72,6 +72,25 @@ def test_evaluation_and_saving_are_noted_in_their_steps(seen):
     found = seen("evaluates_and_saves")
     assert [seconds >= 0.05 for seconds in column(found, "evaluation_s")] == [False, True, False, False]
     assert list(map(len, column(found, "saves_s"))) == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("name", ["masked_tokens", "packed_tokens", "unmasked_time_first"])
+def test_the_training_loaders_samples_are_counted_whatever_the_layout(seen, name):
+    assert column(seen(name), "drawn") == [3, 3, 2] * 2
+    assert column(seen(name), "starts_epoch") == [True, False, False] * 2
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("masked_tokens", {"tokens": 16, "padded_tokens": 30}),
+        ("packed_tokens", {"tokens": 16, "padded_tokens": 16}),
+        ("unmasked_time_first", {"tokens": 30}),
+        ("train", {}),
+    ],
+)
+def test_padding_is_counted_only_where_it_is_known(seen, name, counts):
+    assert column(seen(name), "counts")[0] == counts
 
 
 def test_calls_that_train_are_never_spare(seen):

@@ -37,7 +37,7 @@ def train(model, optimizer):
         for x in parts[:1] if "half" in HABITS else parts:
             (F.mse_loss(model(x), x.flip(-1)) / len(parts)).backward()
         time.sleep(float(HABITS.get("sleep", 0)) / 1000)
-        if "by_hand" not in HABITS:
+        if "never_updates" not in HABITS:
             optimizer.step()
         model.zero_grad()
         if "leaks" in HABITS:
@@ -54,7 +54,7 @@ Path(HABITS.get("says", os.devnull)).write_text(
     f"{os.environ.get('WANDB_MODE')} {os.environ.get('CUSTOMISED')}"
 )
 try:
-    optimizer = None if "by_hand" in HABITS else torch.optim.AdamW(model.parameters())
+    optimizer = None if "never_updates" in HABITS else torch.optim.AdamW(model.parameters())
     with torch.profiler.profile() if "profiles" in HABITS else torch.enable_grad():
         train(model, optimizer)
 finally:

@@ -1,5 +1,6 @@
 """Decides which runs of two points are set against each other, and which point is the best."""
 
+import math
 from dataclasses import replace
 
 from stepbench.analysis.row import Row
@@ -20,13 +21,13 @@ LEAST_ROUNDS = LOOKS[0]
 
 def ratios(row: Row, other: Row, fresh: bool = False) -> list[float]:
     """Gives the throughput ratio of each shared round; with `fresh`, only since it was picked as the best."""
-    return unbroken(
-        [
-            (rate / other.rounds[key][1], round.is_split or other.rounds[key][0].is_split)
-            for key, (round, rate) in row.rounds.items()
-            if key in other.rounds and (not fresh or round.confirms == row.point.id)
-        ]
-    )
+    found, unit = [], row.unit_against(other)
+    for key, (round, ours) in row.rounds.items():
+        if key in other.rounds and (not fresh or round.confirms == row.point.id):
+            its_round, theirs = other.rounds[key]
+            if (rate := ours.rate(unit)) and (other_rate := theirs.rate(unit)):
+                found.append((rate / other_rate, round.is_split or its_round.is_split))
+    return unbroken(found)
 
 
 def left_out(row: Row, other: Row) -> int:
@@ -43,7 +44,11 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
     if not (row.rounds or other.rounds):
         return row.speedup_over(other)
     alpha = ALPHA_OF_A_LOOK if row.stopping_rule.is_auto else ALPHA
-    test = TestConfig(row.stopping_rule.resolution, alpha, rivals, row.rounding + other.rounding)
+    rounding, unsure = row.rounding + other.rounding, doubt(row, other)
+    test, unit = (
+        TestConfig(row.stopping_rule.resolution, alpha, rivals, rounding, unsure),
+        row.unit_against(other),
+    )
 
     def looked_at(found: list[float]) -> list[float]:
         return found[: last_look(len(found)) if at_last_look else None]
@@ -55,9 +60,9 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
             return replace(fresh, is_fresh=True)
     if len(found := ratios(row, other)) >= LEAST_ROUNDS:
         return paired(looked_at(found), test)
-    if 1 < len(found) == len(row.rates) - left_out(row, other):
+    if 1 < len(found) == len((other if other.bend else row).rates) - left_out(row, other):
         return paired(found, test)
-    return speedup(row.rates, other.rates, test)
+    return speedup(row.rates_in(unit), other.rates_in(unit), test)
 
 
 def best(speedups: dict[Row, Speedup], baseline: Row) -> Row | None:
@@ -78,3 +83,20 @@ def may_be_luck(row: Row, speedups: dict[Row, Speedup]) -> bool:
 
 def _overlap(ahead: Speedup, behind: Speedup) -> bool:
     return ahead.low is None or behind.high is None or behind.high >= ahead.low
+
+
+def doubt(row: Row, other: Row) -> float:
+    """Gives the log of the factor by which their ratio may be off, however many rounds are run."""
+    return math.hypot(row.doubt, other.doubt) + out_of_sight(row, other) + out_of_sight(other, row)
+
+
+def out_of_sight(row: Row, other: Row) -> float:
+    """Gives the log of what chores add to one point's time, of those that the other may have, unseen."""
+    if (
+        not (row.survey and other.survey and row.step_ms)
+        or other.survey.total_steps == other.survey.steps_seen
+    ):
+        return 0
+    late = {chore.kind for chore in row.survey.chores if chore.first_step >= other.survey.steps_seen}
+    unseen_ms = sum(ms for kind, ms in row.chores_ms.items() if kind in late and kind not in other.chores_ms)
+    return -math.log(1 - unseen_ms / (row.step_ms + sum(row.chores_ms.values())))

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from stepbench import programs
+from stepbench.analysis import turns
 from stepbench.analysis.statistics import Speedup, TestConfig, Verdict, speedup, throughput
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.hardware.peaks import dense_peak_flops
@@ -19,6 +20,7 @@ from stepbench.programs.base import Program
 from stepbench.readers.categories import Categories
 from stepbench.records import (
     BatchSearch,
+    ChoreKind,
     Evidence,
     Experiment,
     Figures,
@@ -35,9 +37,11 @@ from stepbench.records import (
     Samples,
     Steps,
     StoppingRule,
+    Survey,
     TrainingLog,
 )
 from stepbench.store import Attempt
+from stepbench.worker.protocol import SAYS_NOTHING
 
 _WORST_FIRST = ("crashed", "timeout", "diverged", "oom", "unsupported", "no_effect", "ok")
 
@@ -113,7 +117,84 @@ class Row:
 
     @cached_property
     def figures(self) -> list[Figures]:
-        return [result.figures for result in self.results if result.figures]
+        return [figures for result in self.results if (figures := self.figures_of(result))]
+
+    def figures_of(self, result: Result) -> Figures | None:
+        """Gives a run's figures as they count: less what `leave_out` names, and none if turns bent them."""
+        if not result.figures or (self.bend and _was_in_turns(result) and self._has_run_alone):
+            return None
+        return result.figures.without(self.point.ours("leave_out") or ())
+
+    @cached_property
+    def bend(self) -> float | None:
+        """Gives how much longer its first run in turns took than its undisturbed one, where the two part."""
+        in_turns = next((each for each in self.results if each.figures and _was_in_turns(each)), None)
+        alone = self.undisturbed
+        return turns.bend(alone, in_turns) if in_turns and alone and alone.figures else None
+
+    @cached_property
+    def _has_run_alone(self) -> bool:
+        return any(each.figures and not _was_in_turns(each) for each in self.results)
+
+    @property
+    def counted_runs(self) -> int:
+        return sum(not (self.bend and _was_in_turns(each)) for each in self.results)
+
+    @property
+    def undisturbed(self) -> Result | None:
+        """Gives the launch that sizes its turns, and against which they are checked."""
+        return next((each for each in self.results if each.survey), self.pilot)
+
+    @property
+    def survey(self) -> Survey | None:
+        return self.undisturbed.survey if self.undisturbed else None
+
+    @cached_property
+    def chores_ms(self) -> dict[ChoreKind, float]:
+        """Gives what each kind of chore adds to a step, on average."""
+        kinds = dict.fromkeys(kind for figures in self.figures for kind in figures.chores_ms)
+        return {
+            kind: statistics.fmean(each.chores_ms.get(kind, 0) for each in self.figures) for kind in kinds
+        }
+
+    @property
+    def whole_step_ms(self) -> float | None:
+        return self.step_ms and self.step_ms + sum(self.chores_ms.values())
+
+    @cached_property
+    def doubt(self) -> float:
+        """Gives the share of its time that may be wrong, since only the survey has measured it."""
+        return max(
+            (each.doubt_ms / each.whole_step_ms for each in self.figures if each.whole_step_ms), default=0
+        )
+
+    @property
+    def steps_seen(self) -> int | None:
+        if self.survey:
+            return self.survey.steps_seen
+        return (len(self.first_steps.step_ms) or None) if self.first_steps else None
+
+    @property
+    def total_steps(self) -> int | None:
+        return self.point.ours("total_steps") or (self.survey.total_steps if self.survey else None)
+
+    @cached_property
+    def unit(self) -> str:
+        """Gives what its speed is counted in. That is real tokens where a script's padding is known."""
+        if not self.samples:
+            return "samples"
+        if (asked := self.point.ours("unit") or "auto") != "auto":
+            return asked
+        knows_its_padding = all("padded_tokens" in each.rates for each in self.figures)
+        return "tokens" if knows_its_padding and not self.samples.is_given else "samples"
+
+    def unit_against(self, other: "Row") -> str:
+        """Gives a unit that means the same for both points."""
+        is_shared = self.unit == other.unit and self.rate(self.unit) and other.rate(self.unit)
+        return self.unit if is_shared else "samples"
+
+    def rates_in(self, unit: str) -> list[float]:
+        return [rate for figures in self.figures if (rate := figures.rate(unit))]
 
     @cached_property
     def rates(self) -> list[float]:
@@ -164,8 +245,9 @@ class Row:
 
     @property
     def report(self) -> RankReport | None:
-        """Gives rank 0's report from the first run that gave a figure."""
-        return next((result.ranks[0] for result in self.results if result.figures and result.ranks), None)
+        """Gives rank 0's report from the first run that gave a figure, and if possible evidence too."""
+        reports = [result.ranks[0] for result in self.results if result.figures and result.ranks]
+        return min(reports, key=lambda report: not report.step_digest, default=None)
 
     @property
     def device(self) -> str:
@@ -181,6 +263,12 @@ class Row:
         return (self.report and self.report.precision) or self.point.ours("precision") or ""
 
     @property
+    def is_only_a_proof(self) -> bool:
+        """Says whether its runs show that it works, while their speed means nothing on this machine."""
+        warnings = (warning for result in self.results for warning in result.warnings)
+        return self.emulates_fp8 or any(SAYS_NOTHING in warning for warning in warnings)
+
+    @property
     def emulates_fp8(self) -> bool:
         return self.precision == "fp8" and bool(self.report and self.report.device == "cpu")
 
@@ -190,7 +278,9 @@ class Row:
 
     @property
     def samples_per_step(self) -> float | None:
-        counts = [each.samples_per_s * each.step_ms / 1000 for each in self.figures if each.step_ms]
+        counts = [
+            each.samples_per_s * each.whole_step_ms / 1000 for each in self.figures if each.whole_step_ms
+        ]
         return round(statistics.fmean(counts), 3) if counts else None
 
     @property
@@ -221,7 +311,7 @@ class Row:
         if not (self.baseline and self.speedup and self.verdict == "faster" and self.step_ms):
             return None
         extra_s = (self.mean("compile_s") or 0) - (self.baseline.mean("compile_s") or 0)
-        saved_ms = self.step_ms * (self.speedup.ratio - 1)
+        saved_ms = (self.whole_step_ms or 0) * (self.speedup.ratio - 1)
         return math.ceil(1000 * extra_s / saved_ms) if extra_s > 0 else None
 
     @property
@@ -293,19 +383,17 @@ class Row:
 
     def speedup_over(self, other: "Row") -> Speedup:
         """Gives its unpaired speed-up over another point, as is needed for points of two sweeps."""
-        return speedup(
-            self.rates,
-            other.rates,
-            TestConfig(self.stopping_rule.resolution, rounding=self.rounding + other.rounding),
-        )
+        unit, doubt = self.unit_against(other), math.hypot(self.doubt, other.doubt)
+        test = TestConfig(self.stopping_rule.resolution, rounding=self.rounding + other.rounding, doubt=doubt)
+        return speedup(self.rates_in(unit), other.rates_in(unit), test)
 
     @cached_property
-    def rounds(self) -> dict[str, tuple[Round, float]]:
-        """Gives each of its rounds that has a throughput, with that throughput, in order."""
+    def rounds(self) -> dict[str, tuple[Round, Figures]]:
+        """Gives each of its rounds that has figures, with those figures, in order."""
         return {
-            result.round.id: (result.round, result.figures.samples_per_s)
+            result.round.id: (result.round, figures)
             for result in self.results
-            if result.round and result.figures
+            if result.round and (figures := self.figures_of(result))
         }
 
     @property
@@ -355,8 +443,11 @@ class Row:
         return statistics.fmean(values) if values else None
 
     def rate(self, unit: str) -> float | None:
-        values = [figures.rates[unit] for figures in self.figures if unit in figures.rates]
-        return throughput(values) if values else None
+        return throughput(values) if (values := self.rates_in(unit)) else None
+
+
+def _was_in_turns(result: Result) -> bool:
+    return bool(result.round and result.round.in_turns)
 
 
 def row_of(stored: StoredResults, experiment: Experiment, member: Member, categories: Categories) -> Row:

@@ -3,17 +3,28 @@
 import math
 from collections.abc import Iterator
 
+from stepbench.analysis.pairing import out_of_sight
 from stepbench.analysis.row import Objection, Row
 
 _CURE = "give each point its own `samples_per_step` in the config (after `ab`, in ab.yaml among the results)"
+_UNIT = "choose with `--unit samples` or `--unit tokens`"
 
 
 def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
     """Objects where samples may be counted unlike, as flattened or sequence-first input makes them."""
     counted = [(row, row.samples) for row in rows if row.samples]
+    for row, _ in counted:
+        if not row.rate(row.unit):
+            yield row, Objection(f"`unit` is {row.unit}, and no token ids were seen going into its model")
     for row, ours in counted[1:]:
         baseline, theirs = counted[0]
-        if ours.is_given and theirs.is_given:
+        is_chosen = row.point.ours("unit") not in (None, "auto") or (ours.is_given and theirs.is_given)
+        if is_chosen or row.unit_against(baseline) != "samples":
+            continue
+        if _depends_on_the_unit(row, baseline):
+            why = f"it is faster than '{baseline.label}' in one of samples and tokens, and not in the other"
+            yield row, Objection(f"{why}, and no mask shows its padding; {_UNIT}")
+        if ours.is_from_its_loader and theirs.is_from_its_loader:
             continue
         counts_differ = _counts_differ(row, baseline)
         shapes_differ = ours.shape != theirs.shape and None not in (ours.shape, theirs.shape)
@@ -42,7 +53,7 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
 def miscounted(row: Row, baseline: Row) -> Objection | None:
     """Objects where parity, which must be set, shows the same steps but the counts of samples differ."""
     has_held = row.parity and row.parity.state == "pass" and row.parity_against is baseline
-    if not (row.samples and has_held and _counts_differ(row, baseline)):
+    if not (row.samples and has_held and _counts_differ(row, baseline)) or row.unit != "samples":
         return None
     why = f"its steps compute what those of '{baseline.label}' do, so one count of samples is wrong"
     return Objection(f"{why}; give one `samples_per_step`", voids_figure=True)
@@ -51,14 +62,12 @@ def miscounted(row: Row, baseline: Row) -> Objection | None:
 def notes(row: Row) -> Iterator[str]:
     if not (samples := row.samples):
         return
-    if samples.doubt and not (row.objection and samples.doubt in row.objection.why):
+    if samples.doubt and row.unit == "samples" and not (row.objection and samples.doubt in row.objection.why):
         yield f"{samples.doubt}; `samples_per_step` overrules that"
-    evaluation_s, save_s = row.mean("evaluation_s"), row.mean("checkpoint_s")
-    aside = [f"evaluation ({evaluation_s:.3g} s a run)"] if evaluation_s else []
-    if save_s:
-        aside.append(f"saving ({save_s:.3g} s each time)")
-    if aside:
-        yield f"its step time leaves out {' and '.join(aside)}"
+    if left_out := row.point.ours("leave_out"):
+        yield f"its speed leaves out {' and '.join(left_out)}, as `leave_out` asks"
+    if (survey := row.survey) and survey.grown_step_ms:
+        yield f"its step time keeps growing, to {survey.grew_by:.1f} times within {survey.steps_seen:,} steps"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read"
 
@@ -73,8 +82,20 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
         baseline.samples.shape,
     ):
         yield f"one of its samples has the shape {row.samples.shape}, against {baseline.samples.shape}"
-    if bool(row.mean("evaluation_s")) != bool(baseline.mean("evaluation_s")):
-        yield "only one of the two evaluates inside the window, and that time is left out"
+    for one, other in ((row, baseline), (baseline, row)):
+        if out_of_sight(one, other) > row.stopping_rule.resolution:
+            yield (
+                f"'{one.label}' has a chore beyond the steps that were seen of '{other.label}', which widens "
+                "the interval; raise `look_ahead`"
+            )
+
+
+def _depends_on_the_unit(row: Row, other: Row) -> bool:
+    if not ((ours := row.rate("tokens")) and (theirs := other.rate("tokens"))):
+        return False
+    in_tokens, in_samples = ours / theirs, (row.samples_per_s or 0) / (other.samples_per_s or 1)
+    lesser, greater = sorted((in_tokens, in_samples))
+    return greater > 1.15 * lesser and lesser < 1.05 and greater > 0.95
 
 
 def _counts_differ(row: Row, other: Row) -> bool:

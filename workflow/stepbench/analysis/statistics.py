@@ -33,6 +33,8 @@ class Speedup:
     """Counts the paired rounds that it rests on. With none, it is unpaired."""
     is_fresh: bool = False
     """Says whether those rounds came after the ones that picked the point as the best."""
+    doubt: float = 0
+    """Is the part of its margin, as a logarithm, that no further round takes away."""
 
     @property
     def verdict(self) -> Verdict:
@@ -43,11 +45,18 @@ class Speedup:
         return "faster" if self.low > 1 else "slower" if self.high < 1 else "inconclusive"
 
     @property
+    def is_as_sure_as_it_gets(self) -> bool:
+        """Says whether most of its interval is a doubt which further rounds would leave."""
+        return bool(self.low and self.high and math.log(self.high / self.low) / 2 < 1.5 * self.doubt)
+
+    @property
     def is_settled(self) -> bool:
         """Says whether the interval is narrow enough. Stopping once it left 1 overstates small effects."""
-        if not (self.low and self.high) or self.verdict == "inconclusive":
+        if not (self.low and self.high):
             return False
         margin = math.log(self.high / self.low) / 2
+        if self.is_as_sure_as_it_gets or self.verdict == "inconclusive":
+            return self.is_as_sure_as_it_gets
         return self.verdict == "same" or margin < max(abs(math.log(self.ratio)), self.resolution) / 2
 
 
@@ -63,6 +72,8 @@ class TestConfig:
     """Counts the points that share one baseline. Verdicts get Bonferroni's correction for them."""
     rounding: float = 0
     """The log of what the last printed digit of the rates may hide."""
+    doubt: float = 0
+    """The log of what chores may hide that were measured in one launch only."""
 
 
 def throughput(rates: Sequence[float]) -> float:
@@ -116,9 +127,9 @@ def _judged(ratio: float, sides: list[tuple[float, int]], test: TestConfig) -> S
     def after(more: int) -> Speedup:
         grown = [(spread, runs + more) for spread, runs in sides]
         own, family = (
-            Speedup(ratio, ratio / width, ratio * width, resolution=test.resolution)
+            Speedup(ratio, ratio / width, ratio * width, resolution=test.resolution, doubt=test.doubt)
             for alpha in (test.alpha, min(test.alpha, ALPHA / test.rivals))
-            for width in [math.exp(min(700, test.rounding + _margin(grown, alpha)))]
+            for width in [math.exp(min(700, test.rounding + test.doubt + _margin(grown, alpha)))]
         )
         return family if own.verdict in ("faster", "slower") and family.verdict == "inconclusive" else own
 

@@ -14,15 +14,21 @@ from stepbench.errors import InputError, suggest
 from stepbench.forwarding.commands import shown_lines
 from stepbench.forwarding.terminal import plain_errors
 from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake
-from stepbench.records import Damaged
+from stepbench.records import Damaged, Values
 from stepbench.store import LOCK, Store, installation, results_folder
 
 STARTER = Path("stepbench.yaml")
 Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
 Budget = Annotated[str | None, typer.Option(help="How long to measure at most, as in 90s or 10m.")]
-Steps = Annotated[str | None, typer.Option(help="Timed steps of each run, or `auto`.  [default: 20]")]
+Steps = Annotated[str | None, typer.Option(help="Timed steps of each run, in place of `auto`.")]
 WarmupSteps = Annotated[int | None, typer.Option(min=1, help="Untimed steps.  [default: 5]")]
 SamplesPerStep = Annotated[float | None, typer.Option(help="In place of the inferred count.")]
+Unit = Annotated[str | None, typer.Option(help="What a speed-up counts: samples, tokens or steps.")]
+TotalSteps = Annotated[int | None, typer.Option(help="The length of the real run, for its forecast.")]
+LeaveOut = Annotated[
+    list[str] | None, typer.Option(metavar="CHORE", help="A chore that is not to count, such as evaluation.")
+]
+LookAhead = Annotated[float | None, typer.Option(help="Seconds of fast-forward.  [default: 30]")]
 Parity = Annotated[bool, typer.Option(help="Check that the mathematics held.")]
 Results = Annotated[
     Path | None,
@@ -76,6 +82,10 @@ def ab(
     repeats: Repeats = None,
     budget: Budget = None,
     samples_per_step: SamplesPerStep = None,
+    unit: Unit = None,
+    total_steps: TotalSteps = None,
+    leave_out: LeaveOut = None,
+    look_ahead: LookAhead = None,
     parity: Parity = True,
     results: Results = None,
     writes: Writes = None,
@@ -86,7 +96,8 @@ def ab(
     """
     from stepbench.plan import generated_config
 
-    settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    settings: Values = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
     config = generated_config.of_commands(
         commands,
         settings | {"writes": writes or None},
@@ -105,6 +116,10 @@ def tune(
     repeats: Repeats = None,
     budget: Budget = None,
     samples_per_step: SamplesPerStep = None,
+    unit: Unit = None,
+    total_steps: TotalSteps = None,
+    leave_out: LeaveOut = None,
+    look_ahead: LookAhead = None,
     parity: Parity = True,
     results: Results = None,
     writes: Writes = None,
@@ -115,7 +130,8 @@ def tune(
     """
     from stepbench.plan import generated_config
 
-    settings = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    settings: Values = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
+    settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
     config = generated_config.of_a_search(
         command,
         settings | {"writes": writes or None},

@@ -6,7 +6,9 @@ the old runs back.
 """
 
 import functools
+import os
 import stat
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
@@ -36,7 +38,7 @@ class DependencyIndex:
         if standing := [point for point, changes in changed.items() if not changes]:
             return min(standing)
         names = sorted({name for changes in changed.values() for name in changes})
-        now = [(name, shell.get(name) or self._content(name)) for name in names]
+        now = [(name, shell.get(name) or os.environ.get(name) or self._content(name)) for name in names]
         return digest([origin, sorted(recorded), now]) if recorded else origin
 
     def changes(self, point: Point, shell: dict[str, str]) -> list[str]:
@@ -62,8 +64,11 @@ class DependencyIndex:
         except OSError:
             return found
 
-    def record(self, point: Point, read: list[str]) -> None:
-        entry = Dependencies(point.id, point.shell, {name: self.state(name) for name in sorted(read)})
+    def record(self, point: Point, read: list[str], variables: Iterable[str] = ()) -> None:
+        files = {name: self.state(name) for name in sorted(read)}
+        entry = Dependencies(
+            point.id, point.shell, files, {name: _exported(name) for name in sorted(variables)}
+        )
         _keep(self._root / point.origin, point.id, entry)
 
     def record_products(self, names: set[str]) -> None:
@@ -86,6 +91,9 @@ class DependencyIndex:
 
     def _changed(self, entries: list[Dependencies], shell: dict[str, str]) -> list[str]:
         variables = {name for entry in entries for name, _ in entry.shell.items() ^ shell.items()}
+        variables |= {
+            name for entry in entries for name, then in entry.variables.items() if then != _exported(name)
+        }
         files = {name for entry in entries for name, then in entry.files.items() if self._differs(name, then)}
         return sorted(variables | {name for name in files if name not in self.products})
 
@@ -105,6 +113,10 @@ class DependencyIndex:
             if stat.S_ISREG((found := (self._folder / name).stat()).st_mode):
                 return FileState(found.st_size, found.st_mtime_ns, found.st_ctime_ns)
         return FileState()
+
+
+def _exported(name: str) -> str:
+    return digest(os.environ.get(name))
 
 
 @functools.lru_cache(maxsize=2**14)

@@ -23,6 +23,7 @@ _BESIDE_THE_SCRIPT = re.compile(r"""(?:\$\w+|[})])"?/([\w./-]{1,255}\.(?:sh|bash
 """Matches a file named from the script's own folder, as in `. "$(dirname "$0")/vars.sh"`."""
 _SOURCED = re.compile(r"""(?m)(?:^|[\s;&|])(?:\.|source)[ \t]+["']?([\w./-]{1,255})["']?(?=[\s;&|]|$)""")
 """Matches a sourced file, which counts even while missing, as in `[ -f local.cfg ] && . ./local.cfg`."""
+_EXPANDED = re.compile(r"\$\{?([A-Za-z_]\w*)")
 _COMMENT = re.compile(r"(?m)(^|\s)#.*")
 _IS_PYTHON = re.compile(r"(^|[\s/])(python[\d.]*|torchrun|accelerate|deepspeed)(\s|$)|\.py\b")
 _LARGEST_SCRIPT_BYTES = 2**18
@@ -38,6 +39,8 @@ class Reads:
     opened: set[Path] = field(default_factory=set)
     """Holds all files that it read or names, watched or not, by their whole paths."""
     wrote: set[str] = field(default_factory=set)
+    variables: set[str] = field(default_factory=set)
+    """Names the environment variables that the user's code or command read."""
     warnings: list[str] = field(default_factory=list)
     missed: str = ""
     """Says why the setting `python` had no effect."""
@@ -62,7 +65,9 @@ def take(request: Request, layers: Layers | None) -> Reads:
     if point.interpreter and prefixes and Path(point.interpreter.prefix) not in prefixes:
         found.missed = f"python: the command started the Python of {min(prefixes)} instead"
     for kind, size, mtime_ns, path in taken:
-        if kind == notes.PACKAGE:
+        if kind == notes.VARIABLE:
+            found.variables.add(str(path))
+        elif kind == notes.PACKAGE:
             found.seen |= {places.name(each): None for each in _metadata(path) if places.is_shared(each)}
         elif kind in (notes.READ, notes.WROTE) and path not in tracked and places.is_watched(path):
             if kind == notes.WROTE:
@@ -71,6 +76,8 @@ def take(request: Request, layers: Layers | None) -> Reads:
                 found.seen.setdefault(name, (size, mtime_ns))
     if point.argv:
         found.opened.update(in_the_command := _named(point.argv, places.cwd))
+        scripts = (path.read_text(errors="replace") for path in in_the_command if _is_a_shell_script(path))
+        found.variables.update(_EXPANDED.findall(" ".join([*point.argv, *scripts])))
         named = (
             places.name(path) for path in in_the_command if path not in tracked and places.is_watched(path)
         )
@@ -168,13 +175,18 @@ def _named(argv: list[str], cwd: Path) -> list[Path]:
         with suppress(OSError):
             if (path := Path(os.path.normpath(cwd / word))) not in found and path.is_file():
                 found[path] = None
-                if path.suffix in (".sh", ".bash", ".env") and path.stat().st_size < _LARGEST_SCRIPT_BYTES:
+                if _is_a_shell_script(path):
                     text = _COMMENT.sub("", path.read_text(errors="replace"))
                     sourced = (Path(os.path.normpath(cwd / each)) for each in _SOURCED.findall(text))
                     found |= {each: None for each in sourced if not each.exists()}
                     words += (each for each in _WORD.findall(text) if not each.endswith(".md"))
                     words += (str(path.parent / each) for each in _BESIDE_THE_SCRIPT.findall(text))
     return list(found)
+
+
+def _is_a_shell_script(path: Path) -> bool:
+    is_one = path.suffix in (".sh", ".bash", ".env") and path.is_file()
+    return is_one and path.stat().st_size < _LARGEST_SCRIPT_BYTES
 
 
 def _is_text(name: str) -> bool:

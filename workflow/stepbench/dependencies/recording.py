@@ -7,6 +7,7 @@ from pathlib import Path
 from stepbench.dependencies.index import DependencyIndex
 from stepbench.dependencies.reads import Reads
 from stepbench.errors import InputError
+from stepbench.hardware import variables
 from stepbench.programs.base import Outcome
 from stepbench.records import Request, Result
 from stepbench.store import Store
@@ -52,7 +53,7 @@ def record(
     index.record_products({name for name in wrote if name in found.seen or index.stat(name).size >= 0})
     if changed := edited or index.changes(point, point.shell):
         raise InputError(f"{changed[0]} has changed since the sweep began; run the same command again")
-    index.record(point, read)
+    index.record(point, read, filter(variables.is_the_users, found.variables - point.env.keys()))
     outcome.carried, outcome.warnings = carried, outcome.warnings + found.warnings
 
 

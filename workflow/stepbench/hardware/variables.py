@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 
 from stepbench import backends
-from stepbench.store.masking import masked_by_name
+from stepbench.store.masking import is_a_secret_name, masked_by_name
 
 _OF_ANY_DEVICE = (
     "(UCX|TORCH|TORCHINDUCTOR|TORCHDYNAMO|PYTORCH|ATEN|TRITON|MUSA|FLAGS|XLA)_.*",
@@ -25,6 +25,11 @@ _WATCHED = re.compile(
     r"(ACCELERATE|FSDP|DEEPSPEED|JAX|OPENBLAS|BLIS)_.*|.*_NUM_THREADS|TOKENIZERS_PARALLELISM"
     r"|PYTHON(PATH|OPTIMIZE|DEVMODE|MALLOC|TRACEMALLOC|_GIL|_JIT)|LD_LIBRARY_PATH"
 )
+_OF_THE_MOMENT = re.compile(
+    r"(SLURM|SNAKEMAKE|STEPBENCH|SSH|XDG|TMUX|PYTEST|GITHUB|CI)(_.*)?|TERM|.*_THREADS|TE?MP(DIR)?|(OLD)?PWD|SHLVL|_"
+    r"|(PYTHON)?PATH|HOSTNAME|COLUMNS|LINES|DISPLAY|RANDOM"
+)
+"""These differ from one shell or job to the next, or are watched in another way."""
 
 
 def thread_counts(environ: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
@@ -71,6 +76,11 @@ def inherited(environ: Mapping[str, str]) -> dict[str, str]:
             if _TUNING.fullmatch(name) and not _NOT_TUNING.fullmatch(name) and name not in _VISIBILITY
         }
     )
+
+
+def is_the_users(name: str) -> bool:
+    """Says whether a variable that a script reads may change its work. A new token or terminal does not."""
+    return not (_OF_THE_MOMENT.fullmatch(name) or name in _VISIBILITY or is_a_secret_name(name))
 
 
 def defaults() -> dict[str, str]:

@@ -12,7 +12,11 @@ from stepbench.records import Result
 WINDOW_S = 2.0
 """`steps: auto` gives the average point a timed window of this length."""
 LEAST_STEPS = 3
+LEAST_SURVEYED_STEPS = 10
+_SHARE_OF_A_SURVEY = 0.6
 TURN_S = 0.02
+SURVEYED_TURN_S = 0.25
+"""A survey has no trials of cold starts, so the turns are long enough to hide one."""
 GPU_TURN_S = 1.0
 GPU_TURN_STEPS = 10
 """A turn starts with an idle GPU, so its first step cannot hide the host's work behind an earlier one."""
@@ -43,6 +47,10 @@ def objection(rows: list[Row]) -> str:
         return "a command cannot be paused between its steps"
     if any(row.point.nodes > 1 for row in rows):
         return "a point spans several nodes"
+    if any(row.program.is_surveyed and not row.survey for row in rows):
+        return "a script's first run is left undisturbed"
+    if bent := next((row for row in rows if row.bend), None):
+        return f"'{bent.label}' took {bent.bend:.2f} times as long in turns as undisturbed"
     crowded = (round.why_not for row in rows for round, _ in row.rounds.values() if round.was_crowded)
     return next(crowded, "")
 
@@ -51,7 +59,7 @@ def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
     """Decides which points of a round take turns, and how many. `steps` stands for `steps: auto`."""
     if len(rows) < 2 or (why := objection(rows)):
         return InterleavePlan(why_not=why if len(rows) > 1 else "")
-    pilots = {row: pilot for row in rows if (pilot := row.pilot) and pilot.status == "ok"}
+    pilots = {row: pilot for row in rows if (pilot := row.undisturbed) and pilot.status == "ok"}
     if len(pilots) < 2:
         return InterleavePlan(why_not="a point's pilot run failed")
     for row, pilot in pilots.items():
@@ -70,7 +78,7 @@ def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
         return InterleavePlan(
             why_not=f"over {most} processes on this GPU slow each other even while they wait"
         )
-    counts = {row: own if isinstance(own := row.point.steps, int) else steps for row in pilots}
+    counts = {row: _steps_of(row, steps) for row in pilots}
     turns = min(_turns(row, pilot, counts[row]) for row, pilot in pilots.items())
     colds = [_cold_shares(pilot, counts[row]) for row, pilot in pilots.items()]
     turns = warm_turns(turns, colds, rows[0].stopping_rule.resolution)
@@ -80,6 +88,11 @@ def interleave_plan(rows: list[Row], steps: int) -> InterleavePlan:
 def step_count(rows: list[Row]) -> int | None:
     """Gives what `steps: auto` stands for in a comparison. Once a run is stored, its count stays."""
     rows = [row for row in rows if row.point.has_auto_steps]
+    if surveyed := next((row.undisturbed for row in rows if row.survey), None):
+        # A window is about half as long as the survey's, which grows with the time that a launch takes.
+        assert surveyed.figures and surveyed.figures.step_ms
+        window_s = max(WINDOW_S, (surveyed.ranks[0].window_s or 0) * _SHARE_OF_A_SURVEY)
+        return max(LEAST_SURVEYED_STEPS, math.ceil(1000 * window_s / surveyed.figures.step_ms))
     if runs := [result for row in rows for result in row.results if result.figures]:
         return int(max(runs, key=lambda result: result.started).settings["steps"])
     if not (seconds := [_step_s(row.pilot) for row in rows if row.pilot and row.pilot.figures]):
@@ -104,6 +117,12 @@ def warm_turns(most: int, colds: list[list[float]], resolution: float) -> int:
     return max(allowed(1), min(allowed(_BEYOND_DOUBT), most // _LONGER_ON_A_HINT))
 
 
+def _steps_of(row: Row, auto_steps: int) -> int:
+    if row.survey:
+        return min(auto_steps, row.survey.most_steps)
+    return row.point.steps if isinstance(row.point.steps, int) else auto_steps
+
+
 def _bounds(trials: list[float], errors: float) -> tuple[float, float]:
     """Gives the bounds that lie `errors` standard errors below and above the median."""
     if len(trials) < 3:
@@ -122,7 +141,7 @@ def _cold_shares(pilot: Result, steps: int) -> list[float]:
 def _turns(row: Row, pilot: Result, steps: int) -> int:
     """Gives the largest number of turns that leaves each turn long enough."""
     if pilot.ranks[0].device == "cpu":
-        return int(steps / max(1, TURN_S / _step_s(pilot)))
+        return int(steps / max(1, (SURVEYED_TURN_S if row.survey else TURN_S) / _step_s(pilot)))
     hides_waits = _data_wait(pilot) / (TOLERATED_BIAS * row.stopping_rule.resolution)
     return int(steps / max(GPU_TURN_STEPS, GPU_TURN_S / _step_s(pilot), hides_waits))
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from stepbench import passes
+from stepbench import passes, programs
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.passes.timing import Checkpointing, Timing
-from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, file_digest
+from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, Survey, file_digest
 from stepbench.store import Store
 
 
@@ -45,14 +45,20 @@ def make_request(
             return failure
         inputs["checkpoint"] = str(store.checkpoint(point.continues).absolute())
     features = str(store.features(point.features).absolute()) if point.features else None
-    request = Request(
-        job, point.resolved(batch, steps), "", str(Path(plan.folder).absolute()), features, inputs
-    )
-    request.task = kind.task
+    is_surveyed = kind.is_run and programs.of(point).is_surveyed
+    survey = _earlier_survey(stored, job) if is_surveyed else None
+    resolved = point.resolved(batch, min(steps, survey.most_steps) if survey else steps)
+    request = Request(job, resolved, "", str(Path(plan.folder).absolute()), features, inputs, survey=survey)
+    request.task = "survey" if is_surveyed and not survey else kind.task
     request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
     if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
         request.checkpoint = str(store.checkpoint(point.id).absolute())
     return request
+
+
+def _earlier_survey(stored: StoredResults, job: Job) -> Survey | None:
+    earlier = (stored.result(Timing.job(job.point, repeat, {}).id) for repeat in range(1, job.repeat))
+    return next((result.survey for result in earlier if result and result.survey), None)
 
 
 def _of_its_first_run(stored: StoredResults, job: Job) -> Failure | None:

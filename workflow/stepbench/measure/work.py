@@ -172,7 +172,8 @@ def _pilots(stored: StoredResults, round_plan: RoundPlan) -> list[Job]:
     return [
         Pilot.job(job)
         for row, job in round_plan.runs
-        if not row.pilot and (for_turns or (row.point.has_auto_steps and not row.rates))
+        if not (row.pilot or row.program.is_surveyed)
+        and (for_turns or (row.point.has_auto_steps and not row.rates))
     ]
 
 

@@ -1,7 +1,9 @@
 """The config file's schema. Settings are checked later, against each experiment's workload."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -56,6 +58,7 @@ class ExperimentConfig(StoppingKeys):
     search: Annotated[dict[str, Any] | Literal["auto"] | None, BeforeValidator(_searched)] = None
     phases: list[Layer] | None = None
     leave_one_out: bool = False
+    skip_emulated: bool = False
     parity: bool = True
     roles: dict[str, Literal["shape", "work", "switch"]] = {}
     fail_on: Literal["slower"] | None = None
@@ -69,6 +72,8 @@ class ExperimentConfig(StoppingKeys):
             raise ValueError("has an empty `ladder` or `variants`; fill it or remove it")
         if self.leave_one_out and not self.ladder:
             raise ValueError("`leave_one_out` needs a `ladder`")
+        if self.skip_emulated and not self.ladder:
+            raise ValueError("`skip_emulated` needs a `ladder`")
         for other in ("ladder", "variants", "phases", "fail_on") if self.search else ():
             if getattr(self, other):
                 raise ValueError(f"has both `search` and `{other}`; keep one, or make two experiments")
@@ -85,6 +90,9 @@ class ExperimentConfig(StoppingKeys):
             if self.variants
             else "matrix"
         )
+
+    def without_rungs(self, is_unwanted: Callable[[Layer], bool]) -> Self:
+        return self.model_copy(update={"ladder": list(filterfalse(is_unwanted, self.ladder or [])) or None})
 
     def stopping_rule(self) -> StoppingRule:
         """Gives the stopping rule. A search picks its own rounds; `repeats` is only for its last stages."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepbench import programs
+from stepbench import backends, programs
 from stepbench.data.dataset import dataset_class
 from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError, suggest
@@ -124,6 +124,10 @@ class _Planner:
             return expand(name, given, lambda commit: schema_at(commit if isinstance(commit, str) else None))
 
         candidates = expanded(experiment)
+        if experiment.skip_emulated and self._runs_on_this_cpu(candidates[0]):
+            emulates = backends.of_vendor(None).emulates
+            experiment = experiment.without_rungs(lambda rung: emulates(str(rung.get("precision"))))
+            candidates = expanded(experiment)
         if experiment.search == "auto":
             experiment = experiment.model_copy(update={"search": self._offers(where, experiment, candidates)})
             candidates = expanded(experiment)
@@ -150,6 +154,11 @@ class _Planner:
                 searches.record(name, experiment, self._config) if experiment.search else None,
             )
         )
+
+    def _runs_on_this_cpu(self, candidate: Candidate) -> bool:
+        spec = self._places.resolved(candidate.spec)
+        is_here = not (self._places.allocation(spec) or spec.ours.hosts)
+        return is_here and (spec.get("device") == "cpu" or not self.plan.machine.gpus)
 
     def _offers(self, where: str, experiment: ExperimentConfig, baselines: list[Candidate]) -> Values:
         try:

@@ -17,6 +17,8 @@ from stepbench.worker import protocol
 _UNHOOKED_S = 4
 """A process may hold torch this long without our hook, since a launcher may ask torch for its version."""
 _LOOK_EVERY_S = 0.5
+_HANG = 10
+"""A run hangs once it stands still for so many times its longest wait, and at least for `startup_timeout`."""
 
 
 class AttachedRanks(Ranks):
@@ -38,7 +40,8 @@ class AttachedRanks(Ranks):
         self._said: dict[str, set[int]] = {protocol.WAITS: set(), protocol.DONE: set()}
         self._groups: set[int] = set()
         self._has_begun = self._is_done = False
-        self._started = self._looked = time.monotonic()
+        self._started = self._looked = self._moved = time.monotonic()
+        self._progress, self._longest_still_s = list[bytes](), 0.0
 
     def start(self, start: Callable[[Launch, str], Process] = spawn) -> None:
         self._started = time.monotonic()
@@ -56,7 +59,8 @@ class AttachedRanks(Ranks):
         if what == protocol.HELLO:
             self._hooked.add(pid)
             return
-        self._has_begun = True
+        if not self._has_begun:
+            self._has_begun, self._moved = True, time.monotonic()
         self._groups.update(process.pid for process in list(self._running.values()))
         with suppress(ProcessLookupError):
             self._groups.add(os.getpgid(pid))  # torchrun gives each rank a session.
@@ -107,9 +111,12 @@ class AttachedRanks(Ranks):
 
     def _check(self, deadline: float) -> None:
         super()._check(deadline)
-        if self.ending or self._has_begun or (now := time.monotonic()) - self._looked < _LOOK_EVERY_S:
+        if self.ending or (now := time.monotonic()) - self._looked < _LOOK_EVERY_S:
             return
         self._looked = now
+        if self._has_begun:
+            self._check_for_a_hang(now)
+            return
         self._unhooked_since = {pid: self._unhooked_since.get(pid, now) for pid in self._unhooked()}
         if now - min(self._unhooked_since.values(), default=now) > _UNHOOKED_S:
             why = (
@@ -124,6 +131,25 @@ class AttachedRanks(Ranks):
                 "raise `startup_timeout` if it needs longer to start"
             )
             self._end(Ending(0, timed_out=True, cannot_start=why))
+
+    def _check_for_a_hang(self, now: float) -> None:
+        """Ends a run that has shown no step, model call or batch for much longer than ever before."""
+        files = self._launches[0].log.parent.glob(Path(protocol.rank_file(".", "*", "steps")).name)
+        progress = [file.read_bytes() for file in sorted(files)]
+        if progress != self._progress or not progress or self._is_profiled:
+            self._longest_still_s = max(self._longest_still_s, now - self._moved)
+            self._progress, self._moved = progress, now
+        elif now - self._moved > max(self._startup_s, _HANG * self._longest_still_s):
+            steps = min(int.from_bytes(each[:8], "little") for each in progress)
+            why = (
+                f"it stood still for {now - self._moved:.0f} s after step {steps:,}; "
+                "raise `startup_timeout` if it needs longer between two steps"
+            )
+            self._end(Ending(0, timed_out=True, cannot_start=why))
+
+    def take_turn(self, was_disturbed: bool = False) -> None:
+        self._moved = time.monotonic()
+        super().take_turn(was_disturbed)
 
     def _unhooked(self) -> list[int]:
         """Gives the processes that have loaded torch, and that no process with our hook has started."""

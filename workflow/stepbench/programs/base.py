@@ -109,6 +109,11 @@ class Program:
         """Gives the devices whose peaks its figures are set against, or nothing if it has no machine card."""
         return {}
 
+    @property
+    def is_surveyed(self) -> bool:
+        """Says whether its first run is a survey, which looks at its whole training and sizes the others."""
+        return False
+
     # Running
 
     def simulate(self, request: Request) -> Outcome | None:

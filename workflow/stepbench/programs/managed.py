@@ -1,6 +1,7 @@
 """A workload whose ranks stepbench starts and whose steps it takes: a built-in one, or a user's class."""
 
 import re
+import statistics
 import sys
 from pathlib import Path
 
@@ -63,6 +64,9 @@ class ManagedProgram(Program):
         if (count := len(outcome.workers)) < self.point.ranks:
             raise InputError(f"only {count} of {self.point.ranks} ranks reported, though all exited with 0")
         outcome.ranks = worker_reports.rank_reports(outcome.workers)
+        if saves_s := outcome.ranks[0].checkpoints_s:
+            each_ms = 1000 * statistics.fmean(saves_s)
+            outcome.ranks[0].chores_ms["saving"] = each_ms / self.point.ours("checkpoint_every")
 
     def offered_switches(self) -> tuple[BaseSwitch, ...]:
         return tuple(switch for switch in switches.every() if switch.scope != "scripts")

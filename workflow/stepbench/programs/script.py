@@ -1,5 +1,6 @@
 """A user's PyTorch script as it is. Our worker attaches to it, times its optimiser's steps, and ends it."""
 
+import time
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
@@ -16,11 +17,12 @@ from stepbench.processes.ranks import Launch, Ranks, free_port
 from stepbench.programs import worker_reports
 from stepbench.programs.base import NodeResources, Outcome
 from stepbench.programs.command import CommandLineProgram
-from stepbench.programs.script_samples import describe_samples
+from stepbench.programs.script_samples import count_samples
+from stepbench.programs.surveys import survey_of
 from stepbench.programs.window import window_of
-from stepbench.records import Evidence, Machine, Point, RankReport, Request, Result, Values
+from stepbench.records import Evidence, Machine, Point, RankReport, Request, Result, Survey, Values
 from stepbench.switches.base import BaseSwitch
-from stepbench.worker.protocol import WORKER_REQUEST, Step, WorkerReport
+from stepbench.worker.protocol import FEWEST_STEPS, WORKER_REQUEST, Step, WorkerReport
 
 _NO_TRACKERS = {
     "WANDB_MODE": "disabled",
@@ -44,19 +46,26 @@ class ScriptProgram(CommandLineProgram):
             return {} if self.point.is_remote else {"device": automatic_device(here), "devices": 1}
         return {}
 
+    @property
+    def is_surveyed(self) -> bool:
+        return self.point.has_auto_steps
+
     def launches(
         self, request: Request, env: dict[str, str], by_rank: dict[int, dict[str, str]], given: NodeResources
     ) -> dict[int, Launch]:
         asked = worker_reports.worker_request(request, given.scratch, given.profiler)
         asked.seed, asked.startup_timeout_s = self.point.ours("seed"), self.point.ours("startup_timeout")
         asked.switches = self.switches()
+        asked.launched_at, asked.look_ahead_s = time.time(), self.point.ours("look_ahead")
         for switch in self.offered_switches():
             if switch.coarsens_rounding and request.task == "twin":
                 asked.switches.pop(switch.name, None)
+        unasked = sorted(set(variables.THREAD_COUNTS) - self.point.threads.keys())
         if given.threads == host.cores():
             # The script and its launcher choose, as they do without us.
-            unasked = set(variables.THREAD_COUNTS) - self.point.threads.keys()
             env = {name: value for name, value in env.items() if name not in unasked}
+        else:
+            asked.shared_threads = unasked
         # The points of a round are loaded side by side, and torchrun's usual port serves only one.
         defaults = {"PYTHONHASHSEED": str(asked.seed % 2**32), "PET_MASTER_PORT": str(free_port())}
         trackers = _NO_TRACKERS | {"MLFLOW_TRACKING_URI": f"sqlite:///{given.scratch}/mlflow.db"}
@@ -76,17 +85,19 @@ class ScriptProgram(CommandLineProgram):
             return
         if not (reports and len(reports) == reports[0].ranks and all(each.is_whole for each in reports)):
             raise InputError(_why_it_ended(request, outcome.steps_taken))
+        survey = _surveyed(reports) if request.task == "survey" else None
         if len({(each.warmup, len(each.steps)) for each in reports}) > 1:
             raise InputError("its ranks did not take the same steps")
-        given, kept = self.point.ours("samples_per_step"), window_of(reports).kept
-        outcome.ranks = worker_reports.rank_reports(
-            reports, given or (None if reports[0].batches.callee else 1)
-        )
-        samples = describe_samples(reports, kept, given)
+        window = window_of(reports, survey or request.survey)
+        samples, samples_of = count_samples(reports, window.kept, self.point.ours("samples_per_step"))
+        outcome.ranks = worker_reports.rank_reports(reports, window, samples_of)
+        outcome.ranks[0].survey = survey
         for stored, report in zip(outcome.ranks, reports, strict=True):
             stored.samples, stored.why_no_gpu = samples, report.why_no_gpu
-            stored.warnings += _warnings(report, list(compress(report.timed, kept)))
-            if request.task == "timing":
+            stored.warnings += _warnings(report, list(compress(report.timed, window.kept)))
+            if survey and report.step_digest:
+                self._complete_evidence(stored)
+            elif request.task == "timing":
                 self._complete_evidence(stored)
                 if report.step_digest and not any(each.has_counted_flops for each in reports):
                     stored.warnings.append(f"it ended before its FLOPs were counted; {_MORE_STEPS}")
@@ -124,27 +135,37 @@ class ScriptProgram(CommandLineProgram):
         return max((len(result.ranks) for result in results), default=0) or 1
 
 
+def _surveyed(reports: list[WorkerReport]) -> Survey:
+    """Gives the survey, and leaves in the reports the steps that it takes as timed."""
+    shared = min(len(each.steps) for each in reports)  # One rank may have been stopped before the others.
+    for report in reports:
+        del report.steps[shared:]
+    survey = survey_of(reports)
+    for report in reports:
+        report.warmup = survey.warmup
+    return survey
+
+
 def _why_it_ended(request: Request, taken: int) -> str:
     if not taken:
         return (
-            "it ended, and no optimiser step was seen. stepbench times the steps of a "
-            "`torch.optim.Optimizer`, in a Python that runs without `-I` and keeps our PYTHONPATH; for any "
+            "it ended, and no optimiser step was seen. stepbench times the updates of a "
+            "PyTorch model, in a Python that runs without `-I` and keeps our PYTHONPATH; for any "
             "other program use `workload: command`"
         )
     asked = worker_reports.worker_request(request, Path(), None)
+    needed = asked.warmup_steps + (FEWEST_STEPS if request.task == "survey" else asked.steps)
     return (
-        f"it ended after {taken} {'steps' if taken > 1 else 'step'}, and {asked.warmup_steps + asked.steps} "
+        f"it ended after {taken} {'steps' if taken > 1 else 'step'}, and {needed} "
         "are needed; let it train for longer, or lower `warmup_steps` and `steps`"
     )
 
 
 def _warnings(report: WorkerReport, kept: list[Step]) -> list[str]:
     found = []
-    if count := sum(bool(step.graphs) for step in kept):
-        found.append(f"it compiled in {count} of its timed steps, and that is timed; raise `warmup_steps`")
     # Evaluation is compiled when it first comes, which is no news.
-    elif count := sum(bool(step.graphs and not step.evaluation_s) for step in report.timed):
-        found.append(f"it compiled again in {count} of its timed steps, which are left out")
+    if any(step.graphs and not step.evaluation_s for step in kept):
+        found.append("it compiled again after its warm-up, and that time counts")
     if report.gpus > 1:
         found.append(
             f"it uses {report.gpus} GPUs in one process, so it has no MFU, "

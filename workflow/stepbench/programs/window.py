@@ -1,52 +1,56 @@
-"""Which timed steps count. A script's evaluating, saving and compiling are no part of a step."""
+"""What a run's timed steps say about the whole training. Nothing that recurs is left out."""
 
-from dataclasses import dataclass
+import statistics
+from dataclasses import dataclass, field
+from itertools import compress
 
-from stepbench.worker.protocol import Step, WorkerReport
+from stepbench.programs import chores
+from stepbench.records import ChoreKind, Survey
+from stepbench.worker.protocol import WorkerReport
 
-LEAST_PLAIN = 0.25
-"""This share of the steps must be plain.
+_ONE_LAUNCH = 0.1
+"""A chore's cost may be off by this share where only the survey has measured it."""
+_GROWTH = 0.5
+"""The growth of the plain step rests on a few short probes, and may be off by this share."""
 
-With fewer, none is left out, and the calls that evaluate or save are taken off each.
-"""
 
-
-@dataclass(frozen=True)
+@dataclass
 class Window:
-    """Has an entry for each timed step, for all ranks at once: while one saves, the others wait."""
+    """Describes the timed steps of all ranks at once: while one saves, the others wait."""
 
-    disturbed: list[bool]
-    set_aside: list[bool]
-    less_ms: list[float]
-    evaluation_s: float
-
-    @property
-    def kept(self) -> list[bool]:
-        return [not (one or other) for one, other in zip(self.disturbed, self.set_aside, strict=True)]
-
-
-def window_of(reports: list[WorkerReport]) -> Window:
-    """Leaving a step out whole also takes the loader, the metrics and the files around those calls."""
-    first = reports[0]
-    by_rank = [each.timed for each in reports]
-    steps, count = list(zip(*by_rank, strict=True)), len(by_rank[0])
-    evaluates = [any(each) for each in zip(*map(_evaluations, by_rank), strict=True)]
-    saving_ms = [1000 * max(sum(step.saves_s) for step in ranks) for ranks in steps]
-    compiles = [any(step.graphs for step in ranks) for ranks in steps]
-    is_aside = list(map(any, zip(evaluates, saving_ms, compiles, strict=True)))
-    plain_ms = [ranks[0].ms for ranks, aside in zip(steps, is_aside, strict=True) if not aside]
-    if len(plain_ms) >= LEAST_PLAIN * count:
-        usual_ms, less_ms = sum(plain_ms) / len(plain_ms), [0.0] * count
-        spent_ms = [max(0, steps[n][0].ms - saving_ms[n] - usual_ms) for n in range(count) if evaluates[n]]
-    else:
-        is_aside = [False] * count
-        spent_ms = [1000 * max(step.evaluation_s for step in ranks) for ranks in steps]
-        less_ms = [1000 * max(step.evaluation_s + sum(step.saves_s) for step in ranks) for ranks in steps]
-    window = Window(first.disturbed_steps(), is_aside, less_ms, sum(spent_ms) / 1000)
-    return window if any(window.kept) else Window([False] * count, is_aside, less_ms, window.evaluation_s)
+    kept: list[bool]
+    """Marks the steps that no other process disturbed."""
+    inside_ms: float
+    """Is the time that chores took in those steps."""
+    chores_ms: dict[ChoreKind, float] = field(default_factory=dict)
+    """Gives what each kind of chore adds to a step, on average over the whole run."""
+    doubt_ms: float = 0
+    """Says how far their sum may be off, however many runs are made."""
 
 
-def _evaluations(steps: list[Step]) -> list[bool]:
-    """A frozen teacher is called in every step. What is called only in some is taken for evaluation."""
-    usual = sorted(step.spare_calls for step in steps)[(len(steps) - 1) // 4]
-    return [bool(step.evaluation_s) or step.spare_calls > usual for step in steps]
+def window_of(reports: list[WorkerReport], survey: Survey | None = None) -> Window:
+    """With a survey, each chore counts as often as it comes in the whole run. Else it counts as it came."""
+    first, disturbed = reports[0], reports[0].disturbed_steps()
+    kept = [True] * len(disturbed) if all(disturbed) else [not each for each in disturbed]
+    steps = chores.of_all_ranks([each.timed for each in reports])
+    places = (place - first.warmup for place in survey.pauses) if survey else ()
+    split = list(compress(chores.split(steps, [each for each in places if 0 <= each < len(steps)]), kept))
+    met: dict[ChoreKind, list[float]] = {}
+    for step in split:
+        for kind, ms in step.chores_ms.items():
+            met.setdefault(kind, []).append(ms)
+    window = Window(kept, sum(map(sum, met.values())))
+    if not survey:
+        window.chores_ms = {kind: sum(times) / len(split) for kind, times in met.items()}
+        return window
+    for chore in survey.chores:
+        if chore.is_steady and chore.kind in met:
+            window.chores_ms[chore.kind] = statistics.fmean(met[chore.kind]) / chore.every
+        else:
+            window.chores_ms[chore.kind] = chore.ms_per_step
+            window.doubt_ms += _ONE_LAUNCH * chore.ms_per_step
+    if survey.grown_step_ms:
+        growth_ms = max(0, survey.grown_step_ms - statistics.fmean(step.plain_ms for step in split))
+        window.chores_ms["growth"] = growth_ms
+        window.doubt_ms += _GROWTH * growth_ms
+    return window

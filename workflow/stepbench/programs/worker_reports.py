@@ -1,5 +1,6 @@
 """Writes a worker's request, and turns the ranks' reports into the records that are stored."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import compress
 from pathlib import Path
@@ -15,6 +16,8 @@ from stepbench.worker.protocol import Step, WorkerReport, WorkerRequest, rank_fi
 def worker_request(request: Request, pipes: Path, profiler: str | None) -> WorkerRequest:
     point = request.point
     first, last = request.job.steps or (point.ours("warmup_steps"), point.ours("warmup_steps") + point.steps)
+    if request.survey:
+        first, last = request.survey.warmup, request.survey.warmup + last - first
     return WorkerRequest(
         request.task,
         request.folder,
@@ -41,7 +44,7 @@ def take_step_count(folder: Path) -> int:
     """Gives the number of steps that the slowest rank of a script took."""
     counts = []
     for file in folder.glob(Path(rank_file(".", "*", "steps")).name):
-        counts.append(int.from_bytes(file.read_bytes(), "little"))
+        counts.append(int.from_bytes(file.read_bytes()[:8], "little"))
         file.unlink()
     return min(counts, default=0)
 
@@ -59,9 +62,13 @@ def _failure(report: WorkerReport) -> Failure:
     return Failure("oom" if is_full else report.status, report.reason, report.failed_at)  # type: ignore[arg-type]
 
 
-def rank_reports(reports: list[WorkerReport], samples_per_step: float | None = None) -> list[RankReport]:
-    """`samples_per_step` is over all ranks, and replaces what they counted."""
-    window = window_of(reports) if reports[0].steps else None
+def rank_reports(
+    reports: list[WorkerReport],
+    window: Window | None = None,
+    samples_of: Callable[[Step], float] = lambda step: step.samples,
+) -> list[RankReport]:
+    """`samples_of` gives the samples that one rank had in a step."""
+    window = window or (window_of(reports) if reports[0].steps else None)
     found = []
     for report in reports:
         further = {
@@ -72,15 +79,14 @@ def rank_reports(reports: list[WorkerReport], samples_per_step: float | None = N
         found.append(stored := msgspec.convert(further, RankReport))
         if window:
             _add_steps(stored, report, window)
-            _add_work(stored, report, list(compress(report.timed, window.kept)), samples_per_step)
+            _add_work(stored, report, list(compress(report.timed, window.kept)), samples_of)
             _add_facts(stored, report)
     return found
 
 
 def _add_steps(stored: RankReport, report: WorkerReport, window: Window) -> None:
     steps, before = report.steps, [False] * report.warmup
-    timed_ms = [max(1e-6, step.ms - less) for step, less in zip(report.timed, window.less_ms, strict=True)]
-    stored.steps = series = Steps(report.warmup, [step.ms for step in steps[: report.warmup]] + timed_ms)
+    stored.steps = series = Steps(report.warmup, [step.ms for step in steps])
     series.turns = report.turns
     if all(step.has_loss for step in steps):
         series.loss = [step.loss for step in steps]
@@ -90,16 +96,16 @@ def _add_steps(stored: RankReport, report: WorkerReport, window: Window) -> None
         series.lr = [step.lr or 0 for step in steps]
     if any(step.skipped is not None for step in steps):
         series.skipped = [bool(step.skipped) for step in steps]
-    if any(window.disturbed):
-        series.disturbed = before + window.disturbed
-    if any(window.set_aside):
-        series.set_aside = before + window.set_aside
-    stored.window_s = sum(compress(timed_ms, window.kept)) / 1000
-    stored.evaluation_s = window.evaluation_s or None
+    if not all(window.kept):
+        series.disturbed = before + [not each for each in window.kept]
+    kept = list(compress(report.timed, window.kept))
+    stored.window_s = max(1e-9, (sum(step.ms for step in kept) - window.inside_ms) / 1000)
+    stored.evaluation_s = sum(step.evaluation_s for step in kept) or None
+    stored.chores_ms, stored.doubt_ms = window.chores_ms, window.doubt_ms
 
 
 def _add_work(
-    stored: RankReport, report: WorkerReport, kept: list[Step], samples_per_step: float | None
+    stored: RankReport, report: WorkerReport, kept: list[Step], samples_of: Callable[[Step], float]
 ) -> None:
     counted = sum(step.samples for step in kept)
     counts = {unit: sum(step.counts[unit] for step in kept) for unit in (kept[0].counts if kept else ())}
@@ -107,9 +113,7 @@ def _add_work(
     if report.flops_per_step and report.gpus == 1:
         steps = counted / report.samples_with_flops if report.samples_with_flops else len(kept)
         flops = report.flops_per_step * steps
-    stored.work = Work(
-        samples_per_step * len(kept) / report.ranks if samples_per_step else counted, flops, counts
-    )
+    stored.work = Work(sum(map(samples_of, kept)), flops, counts)
     stored.data_wait_s = sum(step.data_wait_s for step in kept) if report.has_loader else None
 
 

@@ -27,7 +27,7 @@ def measure(
     every = request.point.ours("checkpoint_every") if passes.of(request.job).is_run else None
 
     def save_if_due() -> None:
-        """The clock stops for it."""
+        """It is timed apart from the plain steps, and then counts as a chore."""
         if every and recorder.count % every == 0 and not report.is_whole:
             started = recorder.now()
             engine.save(Path(request.folder, "periodic.safetensors"))

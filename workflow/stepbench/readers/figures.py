@@ -25,13 +25,15 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
     steps = [rank.steps for rank in ranks if rank.steps]
     timed = len(steps[0].step_ms) - steps[0].warmup
     counted = timed - sum(map(any, zip_longest(steps[0].disturbed, steps[0].set_aside)))
+    whole_s = window_s + counted * sum(ranks[0].chores_ms.values()) / 1000
     samples = sum(each.samples for each in work)
     flops = sum(each.flops or 0 for each in work) if all(each.flops for each in work) else 0
+    units = [unit for unit in work[0].counts if all(unit in each.counts for each in work)]
     powers = [rank.power_w for rank in ranks if rank.power_w is not None]
     return Figures(
-        samples_per_s=samples / window_s,
+        samples_per_s=samples / whole_s,
         step_ms=1000 * window_s / counted,
-        rates={unit: sum(each.counts[unit] for each in work) / window_s for unit in work[0].counts},
+        rates={unit: sum(each.counts[unit] for each in work) / whole_s for unit in units},
         metrics=ranks[0].metrics,
         first_loss=_mean_loss(steps, 0),
         final_loss=_mean_loss(steps, -1),
@@ -39,7 +41,7 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
         params=ranks[0].params,
         peak_memory_mb=_largest(rank.peak_memory_mb for rank in ranks),
         data_wait_share=_largest(
-            rank.data_wait_s / window_s for rank in ranks if rank.data_wait_s is not None
+            min(1, rank.data_wait_s / whole_s) for rank in ranks if rank.data_wait_s is not None
         ),
         first_step_s=_largest(rank.first_step_s for rank in ranks),
         compile_s=_largest(rank.compile_s for rank in ranks),
@@ -47,6 +49,8 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
         skipped_updates=sum(steps[0].skipped) if steps[0].skipped else None,
         power_w=sum(powers) if len(powers) == len(ranks) else None,
         evaluation_s=ranks[0].evaluation_s,
+        chores_ms=ranks[0].chores_ms,
+        doubt_ms=ranks[0].doubt_ms,
         checkpoint_s=statistics.fmean(ranks[0].checkpoints_s) if ranks[0].checkpoints_s else None,
     )
 

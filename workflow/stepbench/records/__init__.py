@@ -64,6 +64,7 @@ from stepbench.records.rank import (
     Work,
 )
 from stepbench.records.result import BatchSearch, Figures, Printed, Reading, Result, Round, Stage
+from stepbench.records.survey import Chore, ChoreKind, Survey
 
 __all__ = [
     "EXTRACTION",
@@ -75,6 +76,8 @@ __all__ = [
     "Axis",
     "BatchSearch",
     "Checkout",
+    "Chore",
+    "ChoreKind",
     "Comparison",
     "Damaged",
     "Dependencies",
@@ -119,6 +122,7 @@ __all__ = [
     "Steps",
     "StoppingRule",
     "Stored",
+    "Survey",
     "Timeline",
     "TrainingLog",
     "TunedGemm",

@@ -21,6 +21,8 @@ class Dependencies(Stored):
     point: str
     shell: dict[str, str]
     files: dict[str, FileState]
+    variables: dict[str, str] = {}
+    """Holds a digest of each exported variable that the user's code read."""
 
 
 class Products(Stored):

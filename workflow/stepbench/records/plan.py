@@ -10,6 +10,7 @@ from stepbench.records.features import FeatureSet
 from stepbench.records.files import Stored, Values
 from stepbench.records.machine import Machine
 from stepbench.records.profile import MAX_UNPACKED_MB, Rules
+from stepbench.records.survey import Survey
 
 RUN_DIR = "${STEPBENCH_RUN_DIR}"
 """Stands in for `{run_dir}` until a run has its folder."""
@@ -146,6 +147,8 @@ class Point(Struct):
         settings = dict(self.settings)
         if batch:
             settings |= {"batch": batch, "global_batch": batch * self.ranks * self.ours("accumulation")}
+        if self.has_auto_steps and "steps" in self.own_settings:
+            return replace(self, settings=settings, shadowed=self.shadowed | {"steps": steps})
         if self.has_auto_steps:
             settings["steps"] = steps
         return replace(self, settings=settings)
@@ -332,6 +335,8 @@ class Request(Struct):
     """Says into how many turns the timed steps are cut. With 0 it runs alone."""
     task: str = ""
     """Names the worker's task."""
+    survey: Survey | None = None
+    """Holds what the point's first run found."""
     results: str = ""
     layers: list[str] = []
     """Says where the guard on files keeps the run's view, the top layer first. An unguarded run has none."""

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from stepbench.records.machine import Peaks
+from stepbench.records.survey import ChoreKind, Survey
 from stepbench.switches.trace import Evidence as Evidence
 from stepbench.worker.protocol import Footprint as Footprint
 from stepbench.worker.protocol import Leak as Leak
@@ -40,7 +41,7 @@ class Steps(Struct):
     disturbed: list[bool] = []
     """Marks the steps left out of the window since another process took a core during their turn."""
     set_aside: list[bool] = []
-    """Marks the steps left out of the window since the script evaluated, saved or compiled in them."""
+    """Marks the steps left out of the window for a chore. Only runs of earlier releases have any."""
 
     def divergence(self) -> str | None:
         # Under a loss scale one overflow is survived; otherwise the weights are lost with it.
@@ -102,6 +103,7 @@ class Samples(Struct):
     doubt: str = ""
     workers: int = 0
     """Counts the workers of the script's loader."""
+    is_from_its_loader: bool = False
 
 
 class RankReport(Struct):
@@ -136,5 +138,10 @@ class RankReport(Struct):
     """Is the type of most of a script's matrix products; in a parity pass, the coarsest that it used."""
     evaluation_s: float | None = None
     """Is the time that a script spent on evaluation between the timed steps."""
+    chores_ms: dict[ChoreKind, float] = {}
+    """Gives what each kind of chore adds to a step, on average. `window_s` has the plain steps alone."""
+    doubt_ms: float = 0
+    survey: Survey | None = None
+    """Is set on the first rank of a script's first run."""
     why_no_gpu: str = ""
     """For a script on a CPU, says why its torch could not have used a GPU."""

@@ -1,8 +1,10 @@
 """How a run or a pass ended."""
 
+from collections.abc import Collection
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from stepbench.records.files import Stored, Values
 from stepbench.records.log import TrainingLog
@@ -10,16 +12,18 @@ from stepbench.records.machine import Machine
 from stepbench.records.plan import Readout
 from stepbench.records.profile import Profile
 from stepbench.records.rank import Evidence, Failure, Parity, RankReport, Status
+from stepbench.records.survey import ChoreKind, Survey
 
 Stage = Literal["explore", "weigh", "confirm"]
 """Says what a search ran a round for."""
 
 
 class Figures(Struct):
-    """Holds the figures of a run's timed window, over all ranks."""
+    """Holds the figures of a run, over all ranks. Its rates count the plain step and every chore."""
 
     samples_per_s: float
     step_ms: float | None = None
+    """Is the time of the plain step."""
     rates: dict[str, float] = {}
     metrics: dict[str, float] = {}
     first_loss: float | None = None
@@ -38,6 +42,32 @@ class Figures(Struct):
     power_w: float | None = None
     """Adds up the GPUs of all ranks."""
     evaluation_s: float | None = None
+    chores_ms: dict[ChoreKind, float] = {}
+    doubt_ms: float = 0
+
+    @property
+    def whole_step_ms(self) -> float | None:
+        return self.step_ms and self.step_ms + sum(self.chores_ms.values())
+
+    def rate(self, unit: str) -> float | None:
+        """Gives `samples`, `steps` or one of its other units in a second."""
+        if unit == "steps":
+            return self.whole_step_ms and 1000 / self.whole_step_ms
+        return self.samples_per_s if unit == "samples" else self.rates.get(unit)
+
+    def without(self, kinds: Collection[str]) -> "Figures":
+        """Gives the figures that the run would have without these kinds of chore."""
+        kept = {kind: ms for kind, ms in self.chores_ms.items() if kind not in kinds}
+        if not (self.step_ms and self.whole_step_ms) or kept == self.chores_ms:
+            return self
+        gain = self.whole_step_ms / (self.step_ms + sum(kept.values()))
+        return replace(
+            self,
+            samples_per_s=gain * self.samples_per_s,
+            rates={unit: gain * rate for unit, rate in self.rates.items()},
+            chores_ms=kept,
+            doubt_ms=min(self.doubt_ms, sum(kept.values())),
+        )
 
 
 class Printed(Struct):
@@ -131,3 +161,7 @@ class Result(Stored):
     printed: Printed | None = None
     carried: list[str] = []
     """Lists the files that it read, and that an earlier run had really written, as `writes` allows."""
+
+    @property
+    def survey(self) -> Survey | None:
+        return self.ranks[0].survey if self.figures and self.ranks else None

@@ -29,3 +29,10 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{max(1, math.ceil(seconds))}s"
     return f"{math.ceil(seconds / 60)}m" if seconds < 6000 else f"{math.ceil(seconds / 360) / 10:g}h"
+
+
+def time_span(seconds: float) -> str:
+    for unit, size, limit in (("s", 1, 120), ("min", 60, 120), ("h", 3600, 72)):
+        if seconds / size < limit:
+            return f"{seconds / size:.{int(seconds / size < 20)}f} {unit}"
+    return f"{seconds / 86400:,.1f} days"

@@ -9,7 +9,7 @@ from stepbench.analysis.scripts import caveats
 from stepbench.analysis.search.history import Change
 from stepbench.analysis.search.state import SearchState, gain
 from stepbench.analysis.statistics import LOOKS
-from stepbench.report import phrases
+from stepbench.report import phrases, whole_run
 from stepbench.report.keeping import config_path
 from stepbench.report.numbers import duration, number, ratio
 from stepbench.report.phrases import interval
@@ -122,6 +122,7 @@ def _victory(state: SearchState, winner: Row) -> str:
     return (
         f"{ratio(winner.speedup.ratio)}x faster with {these}: {', '.join(changes)} (95% interval "
         f"{interval(winner.speedup)}, from {winner.speedup.rounds} fresh rounds).{phrases.held(winner)}"
+        f"{whole_run.forecast(winner, state.baseline)}"
         + "".join(f" But {doubt}." for doubt in doubts)
         + phrases.cause(winner, state.baseline)
     )

@@ -86,8 +86,10 @@ def summary(findings: list[Findings], report: Path) -> str:
     out = console()
     with out.capture() as text:
         for each in findings:
-            columns = ("point", "status", "samples/s", "speed-up", "95% interval", "verdict", "parity")
-            verdicts = table(each.experiment.name, *columns, numeric=("samples/s", "speed-up"))
+            units = {row.unit for row in each.rows if row.rates}
+            unit = units.pop() if len(units) == 1 else "samples"
+            columns = ("point", "status", f"{unit}/s", "speed-up", "95% interval", "verdict", "parity")
+            verdicts = table(each.experiment.name, *columns, numeric=(f"{unit}/s", "speed-up"))
             verdicts.show_edge = False
             for row in (shown := each.main_rows[:_ROWS]):
                 gain = ratio(row.speedup.ratio) if row.speedup else ""
@@ -95,7 +97,7 @@ def summary(findings: list[Findings], report: Path) -> str:
                 verdicts.add_row(
                     row.label,
                     row.status,
-                    number(row.samples_per_s),
+                    number(row.samples_per_s and row.rate(unit)),
                     gain,
                     interval(row.speedup),
                     row.verdict,

@@ -37,6 +37,11 @@ def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str
     coarser = f" With `resolution={wider}%` it is `same`." if wider <= 10 else ""
     if row.rounding and other.rounding:
         return f"{known(speedup)}. Its script prints too few digits, which no further round cures.{coarser}"
+    if speedup.is_as_sure_as_it_gets:
+        return (
+            f"{known(speedup)}. Its rare chores were measured in one launch, which no further round cures; "
+            f"`leave_out` takes them out.{coarser}"
+        )
     return (
         f"{known(speedup)}. {_cause(speedup, row, other)}. {_cure(speedup, row, other, findings)}.{coarser}"
     )

@@ -11,7 +11,7 @@ from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.why import Why, why
-from stepbench.report import advising, devices, phrases, searching
+from stepbench.report import advising, devices, phrases, searching, whole_run
 from stepbench.report.numbers import number, ratio
 from stepbench.report.phrases import first_few, interval
 from stepbench.report.unsettled import BUSY, explained
@@ -63,6 +63,8 @@ def remarks(findings: Findings) -> list[str]:
         counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)
         said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said
     searched = searching.remarks(findings) if findings.searches else ()
+    shown = findings.main_rows[: 2 if findings.searches else _NAMES]
+    said += [text for row in shown for text in whole_run.remarks(row)]
     return [*searched, *filter(None, [how_measured(findings)]), *said, *devices.used(findings.rows)]
 
 
@@ -159,8 +161,9 @@ def _sentence(row: Row, findings: Findings) -> str:
     doubts = [UNPAIRED] if is_unpaired(row) and not row.point.source else []
     doubts += caveats(row, row.baseline)
     doubt = (f" But {', and '.join(doubts)}." if doubts else "") + phrases.emulated(row)
-    held, cause = phrases.held(row), phrases.cause(row, row.baseline)
-    return f"{this} is {row.verdict} than {other}: {speed}.{doubt}{held}{idle}{cause}"
+    held, cause = phrases.held(row), whole_run.cause(row, row.baseline) or phrases.cause(row, row.baseline)
+    unit, forecast = whole_run.unit(row, row.baseline), whole_run.forecast(row, row.baseline)
+    return f"{this} is {row.verdict} than {other}: {speed}.{unit}{doubt}{held}{idle}{cause}{forecast}"
 
 
 def kernels_moved(row: Row) -> tuple[list[Change], str]:

@@ -149,7 +149,10 @@ class _Recipe(DeviceSettings):
     schedule_counts_skips: bool = setting("work", False, "an update that fp16 skips advances the schedule")
 
     phase: Count | None = setting("shape", None, "set by `phases`")
-    checkpoint_every: Count | None = setting("work", None, "steps between checkpoints, which are timed apart")
+    checkpoint_every: Count | None = setting("work", None, "steps between checkpoints, whose time counts")
+    leave_out: list[Literal["saving"]] = setting(
+        "control", [], "`[saving]` takes checkpoints out of the rates"
+    )
     parity_steps: Count | Literal["auto"] = setting(
         "control", "auto", "steps that parity follows; `auto` is the run's, from 12 to 64"
     )

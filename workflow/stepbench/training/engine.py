@@ -1,5 +1,6 @@
 """An engine takes a workload's steps in one of our own ranks, where it drives the worker's task."""
 
+import gc
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -50,6 +51,10 @@ class Engine(TrainingLoop, ABC):
             recorder.end_step(self.step())
             if after_step:
                 after_step()
+
+    def open_window(self) -> None:
+        # A full collection over torch's own objects takes a tenth of a second, and would land in some step.
+        gc.freeze()
 
     def close_window(self, report: WorkerReport) -> None:
         losses = [step.loss for step in report.steps if step.has_loss]

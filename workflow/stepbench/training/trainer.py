@@ -138,6 +138,7 @@ class Trainer(Engine):
         return not (self._last and self._last.skipped) or self.loss_scale.static is not None
 
     def open_window(self) -> None:
+        super().open_window()
         self._graphs_before_window = compiled_graphs()
 
     def close_window(self, report: WorkerReport) -> None:

@@ -28,7 +28,7 @@ class LauncherChannel:
     def __init__(self, request: WorkerRequest) -> None:
         self.request, self.report = request, WorkerReport()
         self._go = -1
-        self._count: mmap.mmap | bytearray = bytearray(8)
+        self._count: mmap.mmap | bytearray = bytearray(16)
 
     def say(self, what: str) -> None:
         try:
@@ -53,7 +53,11 @@ class LauncherChannel:
 
     def count(self, steps: int) -> None:
         """Notes how far a script has come, for the message if it ends too soon."""
-        self._count[:] = steps.to_bytes(8, "little")
+        self._count[:8] = steps.to_bytes(8, "little")
+
+    def beat(self) -> None:
+        """Shows the launcher that a script is at work between two steps, as it is while it evaluates."""
+        self._count[8:] = time.monotonic_ns().to_bytes(8, "little")
 
     def wait_for_turn(self) -> bool:
         """Gives whether the last turn was disturbed. All of the run's processes are stopped meanwhile."""

@@ -37,6 +37,13 @@ class TrainingLoop:
     def open_window(self) -> None:
         """Is called just before the timed steps."""
 
+    def go_further(self) -> None:
+        """Is called once a survey has its first timed steps. From here on, the loop may end at any time."""
+
+    def look_ahead(self) -> Steps:
+        """Follows the run beyond a survey's timed steps."""
+        raise NotImplementedError
+
     def close_window(self, report: WorkerReport) -> None:
         """Is called once the report has the timed steps, and before any further step."""
 

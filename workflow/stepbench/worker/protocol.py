@@ -20,6 +20,10 @@ BUCKETS = 128
 PILOT_TRIES, COLD_TRIALS = 2, 10
 PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
 """A pilot takes at most so many turns: its window, one to sum that up, and its trials of a cold start."""
+SAYS_NOTHING = "says nothing of its gain on a GPU"
+"""A point whose run warns of this is never recommended."""
+FEWEST_STEPS = 3
+"""A script must last for so many steps after its warm-up."""
 MOST_DISTURBED = 0.5
 """Past this share of the turns the machine is simply busy, and all of them count."""
 
@@ -44,6 +48,13 @@ class WorkerRequest:
     seed: int = 0
     startup_timeout_s: float = 0
     switches: dict[str, Any] = field(default_factory=dict)
+    shared_threads: list[str] = field(default_factory=list)
+    """Names the variables whose count of threads is for all of a script's ranks together."""
+
+    # A survey needs these.
+    launched_at: float = 0
+    """Is in seconds since the epoch."""
+    look_ahead_s: float = 0
 
     @classmethod
     def from_environment(cls) -> WorkerRequest:
@@ -80,6 +91,29 @@ class Step:
     graphs: int = 0
     """Counts the graphs that were compiled in it."""
     saves_s: list[float] = field(default_factory=list)
+    collecting_s: float = 0
+    """Is the time of Python's full garbage collections."""
+    starts_epoch: bool = False
+    drawn: int = 0
+    """Counts the samples that the training's loader gave out in it."""
+    replayed_calls: int = 0
+    real_calls: int = 0
+    """Under fast-forward, these two count the training calls that were skipped, and those that were made."""
+
+
+@dataclass
+class LookAhead:
+    """Holds what a survey saw after its timed steps."""
+
+    first: int | None = None
+    """Gives the index of the first of `steps`. Those before it gave evidence and FLOPs, and were slowed."""
+    steps: list[Step] = field(default_factory=list)
+    tail: Step | None = None
+    """If the script has ended, describes what it did after its last update."""
+    declared_steps: int | None = None
+    """Gives the length of the run, as its progress bar shows it."""
+    stopped_by: str = ""
+    """Says why it looked no further, where neither the script nor the time had ended."""
 
 
 @dataclass(frozen=True)
@@ -137,6 +171,9 @@ class BatchSource:
     may_be_sequence_first: bool = False
     loader_batch: int | None = None
     loader_workers: int = 0
+    takes_tokens: bool = False
+    has_hidden_padding: bool = False
+    """Its token ids look padded, and no mask says where."""
 
 
 @dataclass
@@ -168,6 +205,9 @@ class WorkerReport:
     """For each turn, says whether another process took a core during it."""
     has_loader: bool = False
     batches: BatchSource = field(default_factory=BatchSource)
+    began_s: float = 0
+    """Is the time from a script's launch to the end of its first step."""
+    ahead: LookAhead | None = None
 
     params: int | None = None
     peak_memory_mb: float | None = None

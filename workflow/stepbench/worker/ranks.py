@@ -15,6 +15,10 @@ def are_joined() -> bool:
     return dist.is_available() and dist.is_initialized()
 
 
+def have_peers() -> bool:
+    return are_joined() and dist.get_world_size() > 1
+
+
 def largest(value: float, device: torch.device) -> float:
     """Gives the largest value of any rank. It waits for all of them, so it also serves as a barrier."""
     if not are_joined():

@@ -22,6 +22,8 @@ from stepbench.worker.protocol import Step
 
 Steps = Iterator[None]
 """In such a generator, each `yield` lets the training loop take one step."""
+_STEPS_BETWEEN_VOTES = 8
+"""Ranks must agree on when time is up, and that makes them wait for their devices."""
 
 
 class TakenStep(Protocol):
@@ -39,6 +41,8 @@ class StepRecorder:
         self._unread: list[tuple[TakenStep, Any, Any]] = []
         self._start: Any = None
         """Marks the start of the step under way, as a time on the host's clock or as a device's event."""
+        self.last_ended = 0.0
+        """Gives the host's time at the end of the last step."""
         self._guard_delay = Delay()
         self._meter: Meter | None = None
 
@@ -60,6 +64,7 @@ class StepRecorder:
             end = self.now()
         self._unread.append((taken, start, end))
         self.count += 1
+        self.last_ended = time.perf_counter()
 
     def restart(self) -> None:
         """Leaves out the time since the last step, which was spent on work of our own."""
@@ -77,15 +82,19 @@ class StepRecorder:
             getattr(torch, self.device.type).synchronize(self.device)
         return time.perf_counter()
 
-    def time(self, count: int) -> Steps:
-        """Takes one unbroken stretch of timed steps, between two synchronisations."""
+    def time(self, count: int, seconds: float | None = None) -> Steps:
+        """Takes one stretch of timed steps, between two synchronisations. `seconds` ends it early."""
         if meter := self._find_meter():
             self.now()
             meter.start()
         self.restart_together()
         self._guard_delay.start()
-        for _ in range(count):
+        deadline = time.monotonic() + (seconds or 0)
+        asks_every = _STEPS_BETWEEN_VOTES if ranks.have_peers() else 1
+        for number in range(1, count + 1):
             yield
+            if seconds is not None and number % asks_every == 0 and self._has_passed(deadline):
+                break
         self.now()
         self._guard_delay.stop()
         if meter:
@@ -110,6 +119,10 @@ class StepRecorder:
     def warnings(self, timed_s: float) -> list[str]:
         """Says what else than the training may have slowed the timed steps."""
         return [*self._guard_delay.warnings(timed_s), *(self._meter.warnings() if self._meter else [])]
+
+    def _has_passed(self, deadline: float) -> bool:
+        is_late = time.monotonic() > deadline
+        return ranks.on_any_rank(is_late, self.device) if ranks.have_peers() else is_late
 
     def _mark(self) -> Any:
         if not self.is_on_gpu:

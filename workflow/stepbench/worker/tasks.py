@@ -6,8 +6,8 @@ loop, and a script from the hook on its optimiser.
 
 from __future__ import annotations
 
-import gc
 import math
+import time
 
 import torch
 
@@ -16,7 +16,7 @@ from stepbench.errors import Unsupported
 from stepbench.worker import evidence, flops, memory, ranks
 from stepbench.worker.leaks import LeakWatch
 from stepbench.worker.parity import ParityRecorder
-from stepbench.worker.protocol import COLD_TRIALS, PILOT_TRIES, Footprint, undisturbed
+from stepbench.worker.protocol import COLD_TRIALS, PILOT_TRIES, Footprint, LookAhead, undisturbed
 from stepbench.worker.recorder import Steps
 from stepbench.worker.worker import Worker
 
@@ -25,6 +25,9 @@ SETTLING_STEPS = 40
 PILOT_S = 0.5
 PILOT_WITH_HELPERS_S = 2
 """This is long enough to use up what a loader's workers made ahead."""
+SURVEY_S, MOST_SURVEY_S = 5, 30
+"""A survey times steps for so long. A script that is slow to start gets half as long as that took."""
+SURVEY_STEPS, MOST_SURVEY_STEPS = 20, 5000
 _CACHE_BYTES = 2**26
 
 
@@ -40,6 +43,22 @@ def timing(worker: Worker) -> Steps:
     if worker.loop.keep_one_shape():  # Kernels that are cached for each new length would look like a leak.
         cap_mb = worker.loop.memory_cap_mb(request.memory_limit_mb)
         worker.report.leak = yield from leaks.confirm(len(worker.report.steps), cap_mb)
+
+
+def survey(worker: Worker) -> Steps:
+    """Makes a script's first run, undisturbed. It is timed by the clock, and then followed further."""
+    report, recorder = worker.report, worker.recorder
+    yield from _warm_up(worker, worker.request.warmup_steps)
+    started = time.monotonic()
+    yield from recorder.time(SURVEY_STEPS)
+    worker.sum_up()
+    worker.loop.go_further()
+    seconds = min(MOST_SURVEY_S, max(SURVEY_S, report.began_s / 2))
+    yield from recorder.time(MOST_SURVEY_STEPS, started + seconds - time.monotonic())
+    worker.sum_up()
+    report.ahead = LookAhead()
+    yield from describe(worker)
+    yield from worker.loop.look_ahead()
 
 
 def plain(worker: Worker) -> Steps:
@@ -131,8 +150,6 @@ def _warm_up(worker: Worker, count: int) -> Steps:
     while count and not worker.loop.is_settled() and worker.recorder.count < count + SETTLING_STEPS:
         yield
     worker.report.warmup = worker.recorder.count
-    # A full collection over torch's own objects takes a tenth of a second, and would land in some step.
-    gc.freeze()
     worker.loop.open_window()
 
 

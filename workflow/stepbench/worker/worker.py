@@ -49,7 +49,8 @@ class Worker:
         report.peak_memory_mb, report.compile_s = memory.peak_mb(device), compile_seconds()
         report.params = sum(each.numel() for each in self.loop.trained_parameters()) or None
         report.power_w = self.recorder.power_w()
-        report.warnings += self.recorder.warnings(sum(step.ms for step in report.timed) / 1000)
+        found = self.recorder.warnings(sum(step.ms for step in report.timed) / 1000)
+        report.warnings += [each for each in found if each not in report.warnings]
         describe_process(report, device)
         self.loop.close_window(report)
         self.channel.deliver()

@@ -70,7 +70,7 @@ def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
         if suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
             why = f"{', '.join(suspects)} has not passed parity in another point"
             add_notes(row, "parity", [f"never recommended: {why}"])
-        elif row.speedup and row.member.work == baseline.member.work and not row.emulates_fp8:
+        elif row.speedup and row.member.work == baseline.member.work and not row.is_only_a_proof:
             trusted[row] = row.speedup
     if not (best := pairing.best(trusted, baseline)):
         return

@@ -28,6 +28,11 @@ def of_its_runs(row: Row) -> Iterator[Note]:
         yield Note("counting", text)
     if row.log:
         yield from (Note("counting", text) for text in row.log.notes)
+    if row.bend:
+        text = (
+            f"its steps took {row.bend:.2f} times as long in turns as undisturbed, so the turns were dropped"
+        )
+        yield Note("run", text)
     if row.leak:
         yield Note("leak", str(row.leak))
     if shared := sum(bool(run.shared_cache and run.figures and run.figures.compile_s) for run in row.results):
@@ -69,7 +74,8 @@ def caveats(row: Row, baseline: Row) -> list[str]:
     if count := pairing.left_out(row, baseline):
         found.append(f"an interrupt split {count} of its rounds, which count in the throughputs alone")
     if row.speedup and row.speedup.rounds:
-        in_table = (row.samples_per_s or 0) / (baseline.samples_per_s or 1)
+        unit = row.unit_against(baseline)
+        in_table = (row.rate(unit) or 0) / (baseline.rate(unit) or 1)
         is_apart = abs(in_table / row.speedup.ratio - 1) > row.stopping_rule.resolution
         if is_apart and len(baseline.rates) > row.speedup.rounds + count:
             found.append(

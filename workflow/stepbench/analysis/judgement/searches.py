@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepbench import passes
+from stepbench.analysis import pairing
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement import notes, steps
 from stepbench.analysis.judgement.steps import add_notes, settle
@@ -54,7 +55,9 @@ def _state(
     }
     rows = {setup: row for setup, row in made.items() if not setup or _is_tried(row, search)}
     steps.raise_objections(list(rows.values()))
-    history = History([trial for setup, row in rows.items() for trial in _trials(setup, row, search)])
+    units = {row.unit_against(rows[BASELINE]) for row in rows.values() if row.figures}
+    unit = units.pop() if len(units) == 1 else "samples"
+    history = History([trial for setup, row in rows.items() for trial in _trials(setup, row, search, unit)])
     _add_speedups(rows, history, space)
     for setup, row in rows.items():
         if row.runs and (why := _flaw(row)):
@@ -62,7 +65,7 @@ def _state(
             settle(row, flaw=why)
         elif row.peak_memory_mb:
             history.memory_mb[setup] = row.peak_memory_mb
-        history.rounding[setup] = row.rounding
+        history.rounding[setup], history.doubt[setup] = row.rounding, pairing.doubt(row, rows[BASELINE])
     _check_parity(stored, experiment, rows, history)
     state = SearchState(search, members, rows, space, history, decision(space, history))
     if state.finalist:  # Only its fresh rounds give an unbiased figure.
@@ -96,12 +99,13 @@ def _is_tried(row: Row, search: Search) -> bool:
     return any(run.round.search_id == search.id if run.round else run.status != "ok" for run in row.results)
 
 
-def _trials(setup: Setup, row: Row, search: Search) -> Iterator[Trial]:
+def _trials(setup: Setup, row: Row, search: Search, unit: str) -> Iterator[Trial]:
     before = (last.result for job, last in row.passes if passes.of(job).rule in (None, "prepare"))
     extra_s = sum(map(seconds_of, before))
     for result in row.results:
         if (round := result.round) and round.stage and round.search_id == search.id:
-            rate = result.figures.samples_per_s if result.figures and result.status == "ok" else None
+            figures = row.figures_of(result) if result.status == "ok" else None
+            rate = figures.rate(unit) if figures else None
             yield Trial(setup, round.id, round.stage, rate, seconds_of(result) + extra_s, round.is_split)
             extra_s = 0
 
@@ -113,7 +117,8 @@ def _add_speedups(rows: dict[Setup, Row], history: History, space: SearchSpace) 
     for setup, row in sound.items():
         settle(row, baseline=baseline)
         ratios = history.ratios(setup, BASELINE, "explore", "weigh", "confirm") if setup else []
-        test = TestConfig(space.resolution, ALPHA_OF_A_LOOK, len(sound), row.rounding + baseline.rounding)
+        rounding, doubt = row.rounding + baseline.rounding, pairing.doubt(row, baseline)
+        test = TestConfig(space.resolution, ALPHA_OF_A_LOOK, len(sound), rounding, doubt)
         if len(ratios) >= LOOKS[0]:
             settle(row, speedup=paired(ratios, test))
         elif ratios:

@@ -72,6 +72,8 @@ class History:
     """Says, for each set-up whose parity passes have ended, whether nothing speaks against it."""
     parity_s: float = 0
     memory_mb: dict[Setup, float] = field(default_factory=dict)
+    doubt: dict[Setup, float] = field(default_factory=dict)
+    """Gives the part of each set-up's margin against the baseline that no round takes away."""
     rounding: dict[Setup, float] = field(default_factory=dict)
     """Holds for each set-up the log of what the last printed digit of its rate may hide."""
 

@@ -184,14 +184,14 @@ def _mean_and_error(ratios: list[float]) -> tuple[float, float]:
 
 def _confirm(found: SearchDecision, space: SearchSpace, history: History) -> None:
     ratios = history.ratios(found.finalist, BASELINE, "confirm")
-    rounding = _rounding(history, found.finalist, BASELINE)
-    found.speedup = (speedup := _judged(ratios, space, rounding)) and replace(speedup, is_fresh=True)
+    rounding, doubt = _rounding(history, found.finalist, BASELINE), history.doubt.get(found.finalist, 0)
+    found.speedup = (speedup := _judged(ratios, space, rounding, doubt)) and replace(speedup, is_fresh=True)
     if len(found.finalist) == 1:
         found.worths = dict.fromkeys(found.finalist, found.speedup)
     if space.fixed_rounds:
         goes_on = len(ratios) < space.fixed_rounds
     else:
-        looked = _judged(ratios[: last_look(len(ratios))], space, rounding)
+        looked = _judged(ratios[: last_look(len(ratios))], space, rounding, doubt)
         is_constant = bool(history.rounding.get(found.finalist) and history.rounding.get(BASELINE))
         most = space.most_rounds if history.spent_s < space.budget_s else LOOKS[0]
         # A finalist was picked for looking fast, so it takes a second look to settle it.
@@ -203,6 +203,7 @@ def _rounding(history: History, *setups: Setup) -> float:
     return sum(history.rounding.get(setup, 0) for setup in setups)
 
 
-def _judged(ratios: list[float], space: SearchSpace, rounding: float = 0) -> Speedup | None:
-    test = TestConfig(space.resolution, ALPHA if space.fixed_rounds else ALPHA_OF_A_LOOK, rounding=rounding)
+def _judged(ratios: list[float], space: SearchSpace, rounding: float = 0, doubt: float = 0) -> Speedup | None:
+    alpha = ALPHA if space.fixed_rounds else ALPHA_OF_A_LOOK
+    test = TestConfig(space.resolution, alpha, rounding=rounding, doubt=doubt)
     return paired(ratios, test) if len(ratios) > 1 else None

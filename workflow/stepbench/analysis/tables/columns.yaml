@@ -16,8 +16,8 @@ files:
       <<: *place
       workload: [Workload, text, "What is trained: a built-in model, a class, a script or a command."]
       status: &status [Status, word, "How it ended. A point has the worst status of its runs, or `pending`."]
-      samples_per_s: &rate [Samples/s, samples/s, "Samples trained in a second, by all ranks together. Higher is better."]
-      step_ms: &step ["Step, ms", ms, "The mean time of one update of the weights, on the slowest rank."]
+      samples_per_s: &rate [Samples/s, samples/s, "Samples trained in a second, by all ranks together, with every chore counted. Higher is better."]
+      step_ms: &step ["Step, ms", ms, "The mean time of a plain step, without chores, on the slowest rank."]
       baseline: [Against, text, The point that its speed-up is measured against.]
       speedup: &speedup [Speed-up, ratio, "Its speed over that of the point that it is set against. Above 1 is faster."]
       speedup_low: &low [95% interval, ratio, "The true speed-up lies between the interval's ends, 19 times in 20."]
@@ -57,7 +57,7 @@ files:
       parity_step: [Parts at step, count, The first step in which the two differ by more than rounding.]
       samples_per_step: [Samples per step, samples, Of all ranks together.]
       samples_counted: [Counted as, text, How a script's samples were counted.]
-      evaluation_s: ["Evaluation, s", s, What a script spent on evaluation in one run. The step time leaves it out.]
+      evaluation_s: ["Evaluation, s", s, What the calls that evaluate took in one timed window.]
       cost_per_million_samples: [Cost per million samples, money, "What training on them costs, in the currency of `price_per_hour`."]
       search: [Search, word, "What became of it in a search: `winner`, `leaner`, `tried` or `ruled out`."]
       payback_steps: [Pays back after, count, The steps after which a faster point has made up for compiling.]
@@ -66,7 +66,21 @@ files:
       bound_most_gain: [Most gain, ratio, The speed-up if that part took no time at all.]
       bound_cure: [To try, text, What may shorten that part.]
       parity_worst_error: [Worst tensor's error, relative error, How far the gradient of one parameter differs at most.]
+      unit: [Unit, word, "What its speed-up counts: `samples`, `tokens` or `steps`."]
+      steps_seen: [Steps seen, count, "How far into the training stepbench looked, with fast-forwarded steps."]
+      total_steps: [Steps in all, count, "The length of the whole run, as the script shows it or the config gives it."]
+      startup_s: ["Start-up, s", s, "What happens once in a script's run: its launch, its warm-up and its end."]
+      run_s: ["Whole run, s", s, "The forecast of a complete run, with its start-up."]
+      run_cost: [Cost of the run, money, "What that run costs, in the currency of `price_per_hour`."]
     further:
+      evaluation_ms_per_step: ["Evaluation, ms a step", ms, What evaluation adds to the average step.]
+      saving_ms_per_step: ["Saving, ms a step", ms, What saving adds to the average step.]
+      compiling_ms_per_step: ["Compiling, ms a step", ms, What compiling after the warm-up adds to the average step.]
+      inference_ms_per_step: ["Inference, ms a step", ms, "What other bursts of calls without gradients add, such as rollouts."]
+      epochs_ms_per_step: ["Epochs' starts, ms a step", ms, What starting a loader anew adds to the average step.]
+      garbage_ms_per_step: ["Garbage collection, ms a step", ms, What Python's full collections add to the average step.]
+      pauses_ms_per_step: ["Other pauses, ms a step", ms, What long or regular pauses without a known cause add.]
+      growth_ms_per_step: ["Growth, ms a step", ms, "What the plain step gains over the run, where it keeps growing."]
       gemm_ms: ["GEMM alone, ms", ms, "In `tp_overlap`: the matrix product with no communication."]
       comm_ms: ["Communication alone, ms", ms, "In `tp_overlap`: the collective with no product."]
       serial_ms: ["In series, ms", ms, "In `tp_overlap`: the one after the other."]
@@ -95,7 +109,7 @@ files:
       final_loss: [Last loss, loss, The loss of its last step.]
       path: [Folder, name, Where its record and its logs lie.]
       warnings: [Warnings, text, What may have disturbed it.]
-      timed_s: ["Timed, s", s, "The length of its timed steps, in all."]
+      timed_s: ["Timed, s", s, "The length of its timed steps, without their chores."]
       round: [Round, name, Runs of one round were measured side by side and are paired.]
       others_share: *others
     further:
@@ -117,7 +131,7 @@ files:
       samples_per_s: [Samples/s, samples/s, One reading of a command that prints rates.]
       run_id: *run
       disturbed: [Disturbed, true or false, "It is left out, since another process took a core in its turn."]
-      set_aside: [Set aside, true or false, "It is left out, since the script evaluated, saved or compiled in it."]
+      set_aside: [Set aside, true or false, "In a run of an earlier release, it was left out for a chore."]
 
   kernels:
     row: kernel and rank

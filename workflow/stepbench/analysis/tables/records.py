@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stepbench.analysis import costs
+from stepbench.analysis import costs, whole_run
 from stepbench.analysis.advice.cures import of_a_point, products_of
 from stepbench.analysis.advice.roofline import Product
 from stepbench.analysis.findings import Gain
@@ -41,7 +41,7 @@ def of_speedup(speedup: Speedup | None) -> Record:
 
 def summary(row: Row) -> Iterator[Record]:
     first = row.figures[0] if row.figures else Figures(0)
-    advice = of_a_point(row)
+    advice, run = of_a_point(row), whole_run.forecast(row)
     bound = advice.bounds[0] if advice.bounds else None
     yield {
         "workload": row.point.workload,
@@ -55,7 +55,7 @@ def summary(row: Row) -> Iterator[Record]:
         "verdict": row.verdict,
         "parity": row.parity and row.parity.state,
         "params": first.params,
-        "flops_per_sample": first.flops_per_sample,
+        "flops_per_sample": next(filter(None, (each.flops_per_sample for each in row.figures)), None),
         "mfu": row.mfu,
         "peak_memory_mb": row.peak_memory_mb,
         "runs": len(row.rates),
@@ -99,6 +99,13 @@ def summary(row: Row) -> Iterator[Record]:
         "evaluation_s": row.mean("evaluation_s"),
         "others_share": row.others_share,
         "out_of_memory_step": row.leak and row.leak.runs_out_at,
+        "unit": (row.unit_against(row.baseline) if row.baseline else row.unit) if row.rates else None,
+        "steps_seen": row.steps_seen,
+        "total_steps": row.total_steps,
+        "startup_s": row.survey and row.survey.startup_s,
+        "run_s": run and run.seconds,
+        "run_cost": run and run.cost,
+        **{f"{kind}_ms_per_step": ms for kind, ms in row.chores_ms.items()},
         **{f"{unit}_per_s": row.rate(unit) for unit in first.rates},
         **row.metrics,
     }

@@ -28,6 +28,9 @@ _ERRORS = {
     "parity_worst_error": "worst_gradient",
 }
 _OVERHEADS = (
+    "run_s",
+    "run_cost",
+    "startup_s",
     "first_step_s",
     "compile_s",
     "checkpoint_s",

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from stepbench.switches.layers import unwrapped
 
 _DEEPEST = 4
+_INDEX_TYPES = (torch.int64, torch.int32)
+_PADDED_SHARE = 0.2
 _SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention, nn.Transformer)
 
 
@@ -28,6 +32,32 @@ def first_batch(args: tuple[object, ...], kwargs: object) -> Tensor | None:
     if args and isinstance(args[0], Tensor) and args[0].ndim:
         return args[0]
     return next((each for each in tensors((args, kwargs)) if each.ndim), None)
+
+
+def token_ids(batch: Tensor | None, args: tuple[object, ...], kwargs: Any) -> tuple[Any, Any]:
+    """Gives what may be a batch's token ids, and their mask. Either may be None."""
+    named = args[0] if args and isinstance(args[0], Mapping) else kwargs
+    ids, mask = named.get("input_ids", batch), named.get("attention_mask")
+    if not (isinstance(ids, Tensor) and ids.dtype in _INDEX_TYPES and is_plain(ids) and ids.ndim == 2):
+        return None, None
+    return ids, mask if isinstance(mask, Tensor) and mask.shape == ids.shape else None
+
+
+def embeds(callee: object) -> bool:
+    """Says whether it looks its input up in a table. What a compiled function hides is taken to."""
+    if not isinstance(callee, nn.Module):
+        return True
+    return any("Embedding" in kind.__name__ for each in callee.modules() for kind in type(each).__mro__)
+
+
+def looks_padded(ids: Tensor) -> bool:
+    """Says whether many sequences begin or end with one id repeated, along either axis."""
+    edges = (edge for rows in (ids, ids.T) if rows.shape[1] > 3 for edge in (rows[:, :3], rows[:, -3:]))
+    return any(float((edge == edge[:, :1]).all(1).float().mean()) > _PADDED_SHARE for edge in edges)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def name_of(callee: object) -> str:

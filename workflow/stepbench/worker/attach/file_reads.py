@@ -1,6 +1,7 @@
 """Notes which files this process reads and writes, each once and at once, since it may never exit cleanly.
 
-A note is its kind, the file's size and modification time just then, and its path. A NUL ends it.
+A note is its kind, the file's size and modification time just then, and its path. A NUL ends it. The
+note of an environment variable has its name in place of a path.
 """
 
 from __future__ import annotations
@@ -8,9 +9,11 @@ from __future__ import annotations
 import os
 import sys
 
+from stepbench.worker.attach import variable_reads
+
 TRACE = "STEPBENCH_TRACE"
 """Names the notes' file, to which each host adds its name: appending over NFS is not atomic."""
-READ, WROTE, PACKAGE, STARTED, FULL = "r", "w", "p", "s", "f"
+READ, WROTE, PACKAGE, STARTED, FULL, VARIABLE = "r", "w", "p", "s", "f", "v"
 SOURCES = (".py", ".sh", ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".conf", ".gin", ".jsonnet")
 MOST_DATA_FILES = 500
 """Past this many files a loader's reads go unnoted, and cost it next to nothing."""
@@ -36,6 +39,7 @@ def watch(trace: str) -> None:
     notes.write(STARTED, sys.prefix)
     sys.addaudithook(hook)
     sys.meta_path.append(notes)
+    variable_reads.watch(lambda name: notes.once(VARIABLE, name))
 
 
 class _Notes:
@@ -54,17 +58,17 @@ class _Notes:
         path = os.path.abspath(os.fsdecode(name))
         library, mark, inside = path.rpartition("-packages/")
         if library.endswith(("/site", "/dist")):
-            self._once(PACKAGE, library + mark + inside.partition("/")[0])
+            self.once(PACKAGE, library + mark + inside.partition("/")[0])
         elif not path.startswith(self._unwatched):
             folder, mark, cached = path.rpartition("/__pycache__/")
             writes = event.startswith("os.") or flags & _WRITING
             if mark and not writes:
-                self._once(READ, f"{folder}/{cached.partition('.')[0]}.py")
+                self.once(READ, f"{folder}/{cached.partition('.')[0]}.py")
             elif not mark:
                 if not writes or (flags & os.O_RDWR and not flags & os.O_TRUNC):
-                    self._once(READ, path)
+                    self.once(READ, path)
                 if writes:
-                    self._once(WROTE, path)
+                    self.once(WROTE, path)
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """Notes each optional module that is missing, of which it hears as the last finder."""
@@ -74,12 +78,12 @@ class _Notes:
                 if os.path.isdir(folder) and (
                     folder.endswith("-packages/") or not folder.startswith(self._unwatched)
                 ):
-                    self._once(READ, f"{folder}{name}.py")
-                    self._once(READ, f"{folder}{name}/__init__.py")
+                    self.once(READ, f"{folder}{name}.py")
+                    self.once(READ, f"{folder}{name}/__init__.py")
         except OSError:  # it would become the program's own
             pass
 
-    def _once(self, kind: str, path: str) -> None:
+    def once(self, kind: str, path: str) -> None:
         is_source = kind == PACKAGE or path.endswith(SOURCES)
         if (kind, path) in self._seen or (kind == READ and self._left[is_source] < 0):
             return

@@ -6,7 +6,9 @@ goes straight to the original, and the compiler skips our frames.
 
 from __future__ import annotations
 
+import collections
 import functools
+import gc
 import threading
 import time
 from types import CodeType, ModuleType
@@ -32,6 +34,9 @@ class Listener(Protocol):
     def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any: ...
     def scaled_update(self, run: Run, optimizer: Optimizer) -> Any: ...
     def waited(self, seconds: float, loader: Any) -> None: ...
+    def drew(self, iterator: Any, samples: int) -> None: ...
+    def starts_epoch(self, loader: Any) -> None: ...
+    def collected(self, seconds: float) -> None: ...
     def save(self, run: Run, args: Any, kwargs: Any) -> Any: ...
     def compiles(self) -> None: ...
 
@@ -41,6 +46,7 @@ def install(listener: Listener, imports: Imports) -> None:
     _of_gradients(listener)
     _of_optimizers(listener)
     _of_loaders(listener)
+    _of_the_collector(listener)
     imports.around_savers(listener.save)
 
 
@@ -160,21 +166,66 @@ def _of_optimizers(listener: Listener) -> None:
 
 
 def _of_loaders(listener: Listener) -> None:
-    """Times the main thread's waits for a DataLoader. A thread that fetches ahead makes nobody wait."""
+    """Counts a DataLoader's samples, and times the waits for it. Only the main thread's cost time."""
+    main, iterators = threading.main_thread().ident, torch.utils.data.dataloader._BaseDataLoaderIter
 
-    main = threading.main_thread().ident
+    def timed(run: Run, loader: Any) -> Any:
+        if threading.get_ident() != main:
+            return run(loader)
+        started = time.perf_counter()
+        try:
+            return run(loader)
+        finally:
+            listener.waited(time.perf_counter() - started, loader)
 
-    def timed(run: Run) -> Run:
+    def sizes_of(iterator: Any) -> collections.deque[int]:
+        """Gives the sizes of the batches that were asked for, and that workers may still be making."""
+        return vars(iterator).setdefault("_stepbench_sizes", collections.deque())
+
+    @replace(torch.utils.data.DataLoader, "__iter__")
+    def _(start: Run) -> Run:
         def watched(self: Any) -> Any:
-            if is_compiling() or threading.get_ident() != main:
-                return run(self)
-            started = time.perf_counter()
-            try:
-                return run(self)
-            finally:
-                listener.waited(time.perf_counter() - started, self)
+            if is_compiling():
+                return start(self)
+            listener.starts_epoch(self)
+            if self._iterator is not None:  # Its workers persist, and start again.
+                sizes_of(self._iterator).clear()
+            return timed(start, self)
 
         return watched
 
-    replace(torch.utils.data.DataLoader, "__iter__")(timed)
-    replace(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")(timed)
+    @replace(iterators, "_next_index")
+    def _(next_index: Run) -> Run:
+        def watched(self: Any) -> Any:
+            rows = next_index(self)
+            if self._auto_collation and hasattr(rows, "__len__"):
+                sizes_of(self).append(len(rows))
+            return rows
+
+        return watched
+
+    @replace(iterators, "__next__")
+    def _(next_batch: Run) -> Run:
+        def watched(self: Any) -> Any:
+            if is_compiling():
+                return next_batch(self)
+            batch = timed(next_batch, self)
+            if sizes := sizes_of(self):
+                listener.drew(self, sizes.popleft())
+            return batch
+
+        return watched
+
+
+def _of_the_collector(listener: Listener) -> None:
+    """Times Python's full collections. The small ones come so often that they belong to the plain step."""
+    started = 0.0
+
+    def watched(phase: str, details: dict[str, int]) -> None:
+        nonlocal started
+        if details["generation"] == 2:
+            if phase == "stop":
+                listener.collected(time.perf_counter() - started)
+            started = time.perf_counter()
+
+    gc.callbacks.append(watched)

@@ -41,8 +41,9 @@ class ScriptProbe:
         self._watcher, self._channel, self._parity = watcher, channel, parity
         self._open: tuple[Tensor, Tensor, list[Any]] | None = None
         """While an optimiser works, this holds its gradients, its weights before, and its own rates."""
-        self._peaks: dict[int, list[float]] = {}
-        self._updates = Counter[int]()
+        self._peaks: dict[int, float] = {}
+        """Gives each group's first learning rate, by the `id` of its first weight."""
+        self._updates = Counter[object]()
         if parity.is_twin:
             parity.enter_context(parity.widened)
         replace(torch.amp.GradScaler, "__init__")(_with_a_low_scale)
@@ -115,13 +116,13 @@ class ScriptProbe:
         is_late = parity.last_step and not (self._watcher.finder.is_under_way or parity.this_step)
         step = parity.last_step if is_late else parity.this_step
         step.append(torch.stack([gradients, parity.sketch_weights(places) - start]))
-        self._updates[id(optimizer)] += 1
-        parity.anchors.restore(self._updates[id(optimizer)], optimizer, places)
+        self._updates[key := (id(optimizer), *places)] += 1  # ZeRO steps each group of weights apart.
+        parity.anchors.restore(self._updates[key], optimizer, places)
 
     def _noting_peaks(self, init: Run) -> Run:
         def noted(optimizer: Optimizer, *args: Any, **kwargs: Any) -> None:
             init(optimizer, *args, **kwargs)
-            self._peaks[id(optimizer)] = [float(group.get("lr") or 0) for group in optimizer.param_groups]
+            self._peaks.update((_key(group), float(group.get("lr") or 0)) for group in optimizer.param_groups)
 
         return noted
 
@@ -129,8 +130,9 @@ class ScriptProbe:
         """Lifts the rates to their peak, lest rounding lose a warm-up's updates. Gives the script's own."""
         groups = optimizer.param_groups
         own = [group.get("lr") for group in groups]
-        for group, rate, peak in zip(groups, own, self._peaks.get(id(optimizer), [])):
-            if rate is not None and (peak := float(group.get("max_lr", peak))) > float(rate):
+        for group, rate in zip(groups, own):
+            peak = float(group.get("max_lr", self._peaks.get(_key(group), 0)))
+            if rate is not None and peak > float(rate):
                 group["lr"] = torch.full_like(rate, peak) if isinstance(rate, Tensor) else peak
         return own
 
@@ -145,6 +147,10 @@ class ScriptProbe:
         }
         named.update((f"parameter {number}", weight) for number, weight in enumerate(stepped.values(), 1))
         self._parity.follow(named, named[min(named)].device)
+
+
+def _key(group: dict[str, Any]) -> int:
+    return id(group["params"][0]) if group["params"] else 0
 
 
 def _coarsest_type(trace: OperatorTrace, device: torch.device) -> str:

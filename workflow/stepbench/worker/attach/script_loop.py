@@ -3,35 +3,62 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Generator, Iterable
-from typing import Any
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from stepbench.switches.base import Run, Setup
 from stepbench.switches.trace import OperatorTrace
-from stepbench.worker import flops, ranks
+from stepbench.worker import flops, memory, ranks
+from stepbench.worker.attach import look_ahead
 from stepbench.worker.attach.probe import ScriptProbe
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.loop import TrainingLoop
 from stepbench.worker.parity import ParityRecorder
-from stepbench.worker.protocol import FAILED, WorkerReport
+from stepbench.worker.protocol import DONE, FAILED, Footprint, WorkerReport
 from stepbench.worker.recorder import Steps, gpu_id
 
 
 class ScriptLoop(TrainingLoop):
     is_endless = False
 
-    def __init__(self, watcher: Watcher, channel: LauncherChannel, setup: Setup) -> None:
+    def __init__(
+        self, watcher: Watcher, channel: LauncherChannel, setup: Setup, on_going_further: Callable[[], None]
+    ) -> None:
+        self._on_going_further = on_going_further
         self.setup, self._watcher, self._channel = setup, watcher, channel
         self._recorder, self._report = watcher.recorder, channel.report
 
     def is_settled(self) -> bool:
         return not self._watcher.finder.last.skipped
 
+    def go_further(self) -> None:
+        self._on_going_further()
+
+    def look_ahead(self) -> Steps:
+        assert self._report.ahead
+
+        def give_up(error: Exception) -> None:
+            """The error may be fast-forward's doing, as where the script checks that its loss falls."""
+            self.end_survey(stopped_by=f"it raised {type(error).__name__}")
+
+        self._report.ahead.first = self._recorder.count
+        self._channel.deliver()
+        self._watcher.on_error = self._watcher.on_crash = give_up
+        yield from look_ahead.look_ahead(self._watcher, self._report, self._channel.request.look_ahead_s)
+        self.end_survey()
+
+    def end_survey(self, has_ended: bool = False, stopped_by: str = "") -> NoReturn:
+        look_ahead.sum_up(self._watcher, self._report, has_ended, stopped_by)
+        # One rank may be stopped alone, and the others would wait for it.
+        self._channel.end(FAILED if stopped_by else DONE)
+
     def close_window(self, report: WorkerReport) -> None:
+        if self._channel.request.task == "survey":
+            report.footprint = Footprint(*memory.footprint(self._recorder.device), self.has_helpers())
         if not self._recorder.is_on_gpu:
             report.why_no_gpu = _why_no_gpu()
         elif self._recorder.device.type == "cuda" and report.ranks == 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 from typing import Any
 
 import torch
@@ -12,12 +13,13 @@ import torch.distributed as dist
 
 from stepbench.switches.base import Run
 from stepbench.worker import guard_client, ranks, tasks
-from stepbench.worker.attach import hooks
+from stepbench.worker.attach import hooks, outside
 from stepbench.worker.attach.imports import Imports, replace
 from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.protocol import FEWEST_STEPS
 from stepbench.worker.worker import Worker
 
 
@@ -35,19 +37,43 @@ class Session:
             replace(owner, name)(self._refusing)
         self._injector = SwitchInjector(watcher, channel)
         watcher.on_first_optimizer, watcher.on_step = self._part_from_other_ranks, self._step_ended
-        worker = Worker(channel, ScriptLoop(watcher, channel, self._injector.setup), watcher.recorder)
-        self._task = getattr(tasks, channel.request.task)(worker)
+        self._loop = ScriptLoop(watcher, channel, self._injector.setup, self._keep_it_inside)
+        self._worker = Worker(channel, self._loop, watcher.recorder)
+        self._imports, self._is_survey = imports, channel.request.task == "survey"
+        self._exit_error: Exception | None = None
+        if self._is_survey:
+            replace(sys, "exit")(self._noting_failure)
+        self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
         atexit.register(self._exits)
 
     def _exits(self) -> None:
         """Ends a script that exits after its window. Our profiler may be running, and would crash."""
-        if self._rank_pid != os.getpid() or not self._channel.report.is_whole:
+        if self._rank_pid != os.getpid():
             return
-        if not (error := getattr(sys, "last_value", None)):
+        report = self._channel.report
+        if error := getattr(sys, "last_value", None) or self._exit_error:
+            if report.is_whole and self._watcher.on_crash:
+                self._watcher.on_crash(error)
+        elif self._is_survey and 0 < report.warmup <= self._watcher.recorder.count - FEWEST_STEPS:
+            self._end_survey(has_ended=True)
+        elif report.is_whole:
             self._channel.end()
-        if self._watcher.on_crash:
-            self._watcher.on_crash(error)
+
+    def _end_survey(self, has_ended: bool = False, stopped_by: str = "") -> None:
+        if not self._channel.report.ahead:
+            self._worker.sum_up()
+        self._loop.end_survey(has_ended, stopped_by)
+
+    def _keep_it_inside(self) -> None:
+        outside.watch(self._imports, lambda deed: self._end_survey(stopped_by=f"it was about to {deed}"))
+
+    def _noting_failure(self, exit: Run) -> Run:
+        def noted(status: object = None) -> None:
+            self._exit_error = RuntimeError(status) if status else None
+            exit(status)
+
+        return noted
 
     def _step_ended(self) -> None:
         if (steps := self._watcher.recorder.count) == 1:
@@ -74,6 +100,7 @@ class Session:
                 "unsupported", f"its {count} ranks span several hosts, and a script's must be on one"
             )
         self._rank_pid = os.getpid()
+        channel.report.began_s = time.time() - channel.request.launched_at
         guard_client.ask(guard_client.TRAINING_BEGINS)
         has_loss_scale = self._watcher.finder.last.skipped is not None
         self._injector.check_first_step(self._watcher.recorder.device, has_loss_scale)

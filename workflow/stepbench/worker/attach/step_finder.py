@@ -20,6 +20,8 @@ from stepbench.worker.protocol import BatchSource, Step
 from stepbench.worker.recorder import StepRecorder, read_update
 
 _REMEMBERED = 16
+_STEPS_LOOKED_AT = 2
+"""The token ids of so many steps are searched for padding, which waits for the device."""
 _LEADER_PATIENCE = 64
 """After so many iterations of other optimisers, the one that ended the steps is taken to have retired."""
 
@@ -29,6 +31,8 @@ class Call(NamedTuple):
     batch: Tensor | None
     weight: int
     """Ranks calls: 2 for a module, 1 for a function, 0 without gradients, as a checkpointed one may be."""
+    ids: Tensor | None = None
+    mask: Tensor | None = None
 
 
 class _Pass(NamedTuple):
@@ -38,6 +42,8 @@ class _Pass(NamedTuple):
     """Its input came out of another model."""
     loss: Tensor | None
     fingerprint: Tensor | None
+    padded_tokens: int = 0
+    tokens: Any = 0
 
 
 class _FoundStep(NamedTuple):
@@ -51,6 +57,10 @@ class _FoundStep(NamedTuple):
         step, counted = self.step, _counted(self.passes)
         step.samples = sum(each.shape[min(self.source.axis, len(each.shape) - 1)] for each in counted)
         step.micro_batches, step.shape = len(counted), list(counted[0].shape) if counted else []
+        if self.source.takes_tokens:
+            step.counts["tokens"] = sum(int(each.tokens) for each in counted)
+            if not self.source.has_hidden_padding:
+                step.counts["padded_tokens"] = sum(each.padded_tokens for each in counted)
         return read_update(step, (each.loss for each in self.passes), self.lr, self.skipped)
 
 
@@ -70,6 +80,9 @@ class StepFinder:
         self._are_spent = False
         self._leader: Callable[[], object] = lambda: None
         self._others = self._graphs = 0
+        self._drawn: dict[int, list[int]] = {}
+        """Holds the sizes of the batches since the last backward pass, by dataset, with the latest last."""
+        self._updated_groups: set[int] = set()
         self._evaluated_at: float | None = None
 
     def called(self, callee: object, args: tuple[object, ...], kwargs: object) -> Call | None:
@@ -80,7 +93,8 @@ class StepFinder:
         if self.pending and self.pending.weight >= weight:
             self.step.repeats += weight == 2 and self.pending.callee is callee
             return None
-        self.pending = Call(callee, batches.first_batch(args, kwargs), weight)
+        batch = batches.first_batch(args, kwargs)
+        self.pending = Call(callee, batch, weight, *batches.token_ids(batch, args, kwargs))
         if weight and not self._recorder.count:
             self._recorder.begin()
         return self.pending if weight else None
@@ -99,7 +113,7 @@ class StepFinder:
     def made_up(self, output: object) -> None:
         """Notes what a trained model made without gradients, as a GAN's fakes may be."""
         self._made_up += (
-            weakref.ref(each.untyped_storage()) for each in batches.tensors(output) if _is_plain(each)
+            weakref.ref(each.untyped_storage()) for each in batches.tensors(output) if batches.is_plain(each)
         )
         del self._made_up[:-_REMEMBERED]
 
@@ -115,11 +129,15 @@ class StepFinder:
         yield
         self._passes, self.step.spare_calls = passes, calls
 
+    def drew(self, dataset: object, samples: int) -> None:
+        self._drawn[id(dataset)] = [*self._drawn.pop(id(dataset), ()), samples]
+
     def evaluated(self, started: float) -> None:
         """Counts a call as evaluation, along with the time between two such calls."""
         self.step.spare_calls += 1
         self.step.evaluation_s += (now := self._recorder.now()) - (self._evaluated_at or started)
         self._evaluated_at, self.waited_s = now, 0
+        self._drawn.clear()
 
     def saved(self, started: float) -> None:
         self.step.saves_s.append(self._recorder.now() - started)
@@ -129,7 +147,11 @@ class StepFinder:
         """Notes a backward pass, and gives the number of passes since an update."""
         if self._are_spent:
             self._passes, self._are_spent = [], False
-        callee, batch, weight = self.pending or (None, None, 1)
+        callee, batch, weight, ids, mask = self.pending or Call(None, None, 1)
+        if self._drawn:
+            self.step.drawn += sum(self._drawn.popitem()[1])
+            self._drawn.clear()
+        self._updated_groups.clear()
         self.step.spare_calls -= not (weight and getattr(callee, "training", True))
         if not self._recorder.count:
             self._recorder.begin()
@@ -144,7 +166,7 @@ class StepFinder:
             shape = (len(batch),) if batch.is_nested else batch.shape
             is_derived = batch.grad_fn is not None or (bool(self._made_up) and self._is_made_up(batch))
             fingerprint = self.fingerprint(batch) if self.fingerprint and batch.numel() else None
-            self._passes.append(_Pass(callee, shape, is_derived, loss, fingerprint))
+            self._passes.append(_Pass(callee, shape, is_derived, loss, fingerprint, *self._tokens(ids, mask)))
         return len(self._passes)
 
     def is_training(self) -> bool:
@@ -153,6 +175,8 @@ class StepFinder:
 
     def updated(self, optimizer: torch.optim.Optimizer, skipped: Any) -> bool:
         """Notes an optimiser's update, and says whether that ended a step."""
+        if self._is_a_further_group(optimizer):
+            return False
         self._others += not self._are_spent
         if self._leader() is None or self._others > _LEADER_PATIENCE:
             self._leader = weakref.ref(optimizer)
@@ -161,6 +185,7 @@ class StepFinder:
             return False
         if not self._passes and self.pending:  # its gradients came from `autograd.grad`
             self.backward(None)
+        self._updated_groups = set(map(id, optimizer.param_groups))
         if not self._recorder.count:
             self._recorder.set_device(_device_of(optimizer))
         self.step.graphs = compiled_graphs() - self._graphs
@@ -180,15 +205,35 @@ class StepFinder:
         """Gives the fingerprints of the last step's batches."""
         return [each.fingerprint for each in _counted(self.last.passes) if each.fingerprint is not None]
 
+    def _is_a_further_group(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Says whether an update only goes on with the last one. ZeRO steps each group of weights apart."""
+        if self._leader() is not optimizer or self._passes or not self._updated_groups:
+            return False
+        groups = set(map(id, optimizer.param_groups))
+        is_further = groups.isdisjoint(self._updated_groups)
+        self._updated_groups |= groups
+        return is_further
+
+    def _tokens(self, ids: Tensor | None, mask: Tensor | None) -> tuple[int, Any]:
+        """Counts a batch's tokens with their padding, and without it. The latter may stay on the device."""
+        if ids is None:
+            return 0, 0
+        if mask is not None:
+            return ids.numel(), mask.count_nonzero()
+        if self._recorder.count < _STEPS_LOOKED_AT and batches.looks_padded(ids):
+            self._source.has_hidden_padding = True
+        return ids.numel(), ids.numel()
+
     def _find_source(self) -> None:
         if counted := _counted(self._passes):
             source, callee = self._source, counted[0].callee
             source.callee = batches.name_of(callee)
+            source.takes_tokens = bool(counted[0].padded_tokens) and batches.embeds(callee)
             source.axis = batches.batch_axis(callee, list(counted[0].shape), source.loader_batch)
             source.may_be_sequence_first = not source.axis and batches.may_be_sequence_first(callee)
 
     def _is_made_up(self, batch: Tensor) -> bool:
-        return _is_plain(batch) and any(each() is batch.untyped_storage() for each in self._made_up)
+        return batches.is_plain(batch) and any(each() is batch.untyped_storage() for each in self._made_up)
 
     def _count_wait(self) -> None:
         self.step.data_wait_s += self.waited_s
@@ -199,10 +244,6 @@ def _counted(passes: list[_Pass]) -> list[_Pass]:
     """Gives the passes whose samples count. A GAN's generator and its fakes bring none of their own."""
     fed = [each for each in passes if each.shape]
     return fed[:1] + [each for each in fed[1:] if each.callee is fed[0].callee and not each.is_derived]
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return type(tensor) is Tensor and tensor.layout == torch.strided and not tensor.is_nested
 
 
 def _device_of(optimizer: torch.optim.Optimizer) -> torch.device:

@@ -10,13 +10,14 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from stepbench.worker.attach.by_hand import HandWrittenUpdate
 from stepbench.worker.attach.hooks import hide_from_the_compiler
 from stepbench.worker.attach.imports import Run
 from stepbench.worker.attach.step_finder import StepFinder
@@ -27,15 +28,15 @@ from stepbench.worker.recorder import StepRecorder
 
 _MOST_PASSES, _MOST_UNAIDED = 2048, 50
 """So many backward passes may come before the first update, and before any optimiser is made."""
-_HOW = "stepbench times the steps of a `torch.optim.Optimizer`; for any other program use `workload: command`"
+_HOW = "stepbench times the updates of a PyTorch model; for any other program use `workload: command`"
 
 
 class Watcher:
     def __init__(self, channel: LauncherChannel, patience_s: float) -> None:
         self.recorder = StepRecorder()
         self.finder = StepFinder(self.recorder, channel.report.batches)
-        self.optimizers: weakref.WeakKeyDictionary[Optimizer, None] = weakref.WeakKeyDictionary()
-        """Holds the script's optimisers, in the order in which they were made."""
+        self.optimizers: weakref.WeakKeyDictionary[Optimizer, list[Any]] = weakref.WeakKeyDictionary()
+        """Holds the script's optimisers, in the order in which they were made, with their first groups."""
         self.wrappers: list[Callable[[object, Run], Run]] = []
         """Each may put something around an outermost call."""
         self.on_error: Callable[[Exception], None] | None = None
@@ -47,7 +48,10 @@ class Watcher:
         self.on_step: Callable[[], None] = _nothing
         self.before_update: Callable[[Optimizer], None] = _nothing
         self.after_update: Callable[[Optimizer], None] = _nothing
+        self.after_backward: Callable[[], None] = _nothing
         self.is_busy = self.needs_every_update = False
+        self.batches_in_an_epoch = 0
+        self._by_hand: HandWrittenUpdate | None = None
         self._channel, self._thread = channel, threading.get_ident()
         self._models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._is_trained: dict[int, bool] = {}
@@ -60,6 +64,9 @@ class Watcher:
     def module_called(self, module: nn.Module, run: Run, args: Any, kwargs: Any) -> Any:
         if threading.get_ident() != self._thread or not self._is_model(module):
             return run(*args, **kwargs)
+        self._channel.beat()
+        if self._by_hand:
+            self._look_for_an_update_by_hand(self._by_hand)
         self.is_busy = True
         try:
             is_idle = not torch.is_grad_enabled() and self.trains(module)
@@ -94,19 +101,25 @@ class Watcher:
     def backward(self, run: Run, loss: object, args: Any, kwargs: Any) -> Any:
         if self._is_in_backward or threading.get_ident() != self._thread:
             return run(*args, **kwargs)
+        if self._by_hand:
+            self._look_for_an_update_by_hand(self._by_hand)
         scalar = loss if isinstance(loss, Tensor) and loss.numel() == 1 else None
         self._check(self._ours(self.finder.backward, scalar))
         was_busy, self.is_busy, self._is_in_backward = self.is_busy, True, True
         try:
-            return self._guarded(run, args, kwargs)
+            output = self._guarded(run, args, kwargs)
         finally:
             self.is_busy, self._is_in_backward = was_busy, False
+        self._ours(self.after_backward)
+        if self._by_hand or not self.recorder.count:
+            self._ours(self._expect_an_update_by_hand)
+        return output
 
     def made(self, optimizer: Optimizer) -> None:
         if not self.optimizers and not self.recorder.count:
             self._thread = threading.get_ident()
             self.on_first_optimizer()
-        self.optimizers[optimizer] = None
+        self.optimizers[optimizer] = list(optimizer.param_groups)
         self._is_trained.clear()
 
     def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
@@ -114,13 +127,15 @@ class Watcher:
         if self._is_updating:
             return run(optimizer, *args, **kwargs)
         if not self.recorder.count:  # one that was unpickled never ran `__init__`
-            self.optimizers[optimizer] = None
+            self.optimizers.setdefault(optimizer, [])
         was_busy, self.is_busy, self._is_updating = self.is_busy, True, True
         if callable(closure := kwargs.get("closure", args[0] if args else None)):
             ours = functools.partial(self._closure, closure, optimizer, was_busy, itertools.count())
             args, kwargs = (
                 (args, {**kwargs, "closure": ours}) if "closure" in kwargs else ((ours, *args[1:]), kwargs)
             )
+        elif self.finder.step.replayed_calls:
+            run = _nothing
         elif self.finder.is_training():
             self.before_update(optimizer)
         # A fused optimiser is called even after an overflow, and skips the update on the device.
@@ -154,6 +169,19 @@ class Watcher:
                 loader, "_num_workers", 0
             )
 
+    def drew(self, iterator: Any, samples: int) -> None:
+        self._channel.beat()
+        self.finder.drew(iterator._dataset, samples)
+
+    def starts_epoch(self, loader: Any) -> None:
+        self.finder.step.starts_epoch = True
+        if not self.recorder.count:
+            with suppress(TypeError):  # A stream has no length.
+                self.batches_in_an_epoch = len(loader)
+
+    def collected(self, seconds: float) -> None:
+        self.finder.step.collecting_s += seconds
+
     def save(self, run: Run, args: Any, kwargs: Any) -> Any:
         is_pickling = bool(args) and isinstance(args[0], (torch.TypedStorage, torch.UntypedStorage))
         if self.is_busy or self._is_saving or is_pickling or threading.get_ident() != self._thread:
@@ -172,6 +200,8 @@ class Watcher:
                 [each for name, each in list(sys.modules.items()) if name.startswith("stepbench.")]
             )
             self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
+            for name in ("_expect_an_update_by_hand", "_look_for_an_update_by_hand"):
+                setattr(self, name, torch.compiler.disable(getattr(self, name)))
             for name in ("called", "returned", "backward", "made_up"):
                 setattr(self.finder, name, torch.compiler.disable(getattr(self.finder, name)))
             self.on_compile()
@@ -219,6 +249,8 @@ class Watcher:
 
     def _updated(self, optimizer: Optimizer, skipped: Any) -> None:
         self._updates += 1
+        if optimizer is not self._by_hand and not self.recorder.count:
+            self._by_hand = None
         if not self.finder.is_training():
             return
         try:
@@ -236,6 +268,25 @@ class Watcher:
         except Exception as error:
             self._channel.fail_with(error)
 
+    def _expect_an_update_by_hand(self) -> None:
+        """Looks at the weights after a backward pass, unless an optimiser has shown that it updates them."""
+        if not self.recorder.count:
+            weights = {id(each): each for model in self._models.values() for each in model.parameters()}
+            self._by_hand = HandWrittenUpdate(weights.values(), keeps_all=self.needs_every_update)
+        if self._by_hand:
+            self._by_hand.note_backward(with_values=self.needs_every_update or not self.recorder.count)
+
+    def _look_for_an_update_by_hand(self, update: HandWrittenUpdate) -> None:
+        if not self._ours(update.has_happened):
+            return
+        if not self.recorder.count:
+            self.made(update)
+        if self.needs_every_update:
+            with update.as_before():
+                self.before_update(update)
+        update.forget()
+        self._updated(update, None)
+
     def _is_model(self, module: nn.Module) -> bool:
         if id(module) in self._models:
             return True
@@ -248,7 +299,7 @@ class Watcher:
 
     def trained_parameters(self) -> dict[int, Tensor]:
         """Gives the weights of all optimisers, by their `id`."""
-        groups = (group for each in self.optimizers for group in each.param_groups)
+        groups = (group for each, first in self.optimizers.items() for group in (*first, *each.param_groups))
         weights = (each for group in groups for each in group["params"])
         return {id(each): each for each in weights if each.requires_grad and each.numel()}
 
@@ -287,5 +338,5 @@ def _version(optimizer: Optimizer) -> int:
     return sum(each._version for each in (*weights[:2], *weights[-2:]))
 
 
-def _nothing(*_: object) -> None:
+def _nothing(*_: object, **__: object) -> None:
     pass

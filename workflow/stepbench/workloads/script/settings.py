@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from stepbench import switches
-from stepbench.settings.base import Count, Positive, StepRange, setting
+from stepbench.records import ChoreKind
+from stepbench.settings.base import Count, NonNegative, Positive, StepRange, setting
 from stepbench.settings.spec import spec
 from stepbench.settings.switch_fields import with_switches
 from stepbench.settings.training import past_the_first_replay, usual_probed_steps, usual_profiled_steps
@@ -17,7 +18,12 @@ from stepbench.workloads.command_line import CommandLineSettings, CommandLineSpe
 
 class _Window(CommandLineSettings):
     warmup_steps: Count = setting("work", 5, "untimed steps")
-    steps: Count | Literal["auto"] = setting("work", 20, "timed steps; `auto` takes enough for a few seconds")
+    steps: Count | Literal["auto"] = setting(
+        "work", "auto", "timed steps; `auto` takes a few seconds' worth, and looks at the whole run"
+    )
+    look_ahead: NonNegative = setting(
+        "work", 30, "seconds for which the first run is fast-forwarded, under `steps: auto`"
+    )
     samples_per_step: Positive | None = setting(
         "work", None, "over all ranks, in place of the count that is inferred"
     )
@@ -37,14 +43,20 @@ class Settings(_WithSwitches):
     parity_steps: Count | Literal["auto"] = setting(
         "control", "auto", "steps that parity follows; `auto` is the run's, up to 64"
     )
+    leave_out: list[ChoreKind] = setting("control", [], "chores that the rates and the verdict leave out")
+    unit: Literal["auto", "samples", "tokens", "steps"] = setting("control", "auto", "what a speed-up counts")
+    total_steps: Count | None = setting(
+        "control", None, "the length of the real run, where the script does not show it"
+    )
     startup_timeout: Annotated[float, Field(gt=0)] = setting(
-        "control", 300.0, "seconds within which training must begin"
+        "control", 300.0, "seconds within which training must begin, and for which it may later stand still"
     )
 
 
 @spec.register(Settings)
 class ScriptSpec(CommandLineSpec):
     base = Settings
+    revision = 2
 
     @classmethod
     def follows(cls, name: str, value: Any) -> bool:

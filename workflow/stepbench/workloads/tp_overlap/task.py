@@ -14,7 +14,7 @@ from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 from stepbench.training.engine import Engine, StepOutput
 from stepbench.training.trainer import seed_all
 from stepbench.worker.context import Context
-from stepbench.worker.protocol import WorkerReport
+from stepbench.worker.protocol import SAYS_NOTHING, WorkerReport
 from stepbench.worker.recorder import StepRecorder, Steps
 from stepbench.workloads.tp_overlap import numerics, schedules, settings
 from stepbench.workloads.tp_overlap.transports import Collectives, PeerCopies, Wait
@@ -82,9 +82,7 @@ class Task(Engine):
         report.further |= {"parity": msgspec.to_builtins(self._parity), "metrics": self._metrics(step_ms)}
         report.evidence |= self._evidence(trace)
         if self.device.type == "cpu":
-            report.warnings.append(
-                "on CPUs this proves the schedule right, and says nothing of its gain on a GPU"
-            )
+            report.warnings.append(f"on CPUs this proves the schedule right, and {SAYS_NOTHING}")
 
     def _step_ms(self, steps: int) -> float:
         recorder = StepRecorder(self.device)

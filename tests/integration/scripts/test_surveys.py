@@ -1,0 +1,83 @@
+"""A script's first run under `steps: auto`, which follows it far beyond its timed steps."""
+
+from pathlib import Path
+
+import pytest
+
+from stepbench.worker.attach.outside import is_local
+from sweeps import plan_script, processes_here, run_job, sweep
+
+AUTO = {"steps": "auto", "look_ahead": 120}
+slow = pytest.mark.slow
+
+
+def first_run(command, **settings):
+    return run_job(plan_script(command, AUTO | settings)).result
+
+
+@pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun --nproc-per-node 2", marks=slow)])
+def test_fast_forward_finds_the_chores_and_the_end_and_leaves_the_checkpoint(launcher):
+    Path("checkpoint.pt").write_text("mine")
+    result = first_run(f"{launcher} long_run.py")
+    assert result.status == "ok", result.reason
+    found = {each.kind: each for each in result.survey.chores}
+    assert result.survey.total_steps == 3000 and result.survey.real_steps < 300
+    assert found["evaluation"].every == found["saving"].every == (3000 - result.survey.warmup) / 3
+    assert found["evaluation"].each_ms >= 500 and result.figures.flops_per_sample
+    assert Path("checkpoint.pt").read_text() == "mine" and not processes_here()
+
+
+@slow
+def test_a_script_that_fast_forward_upsets_keeps_its_timing():
+    result = first_run("python long_run.py checks_its_loss")
+    assert (result.status, result.survey.stopped_by) == ("ok", "it raised AssertionError")
+    assert result.survey.steps_seen > 900 and result.survey.total_steps is None
+
+
+@slow
+def test_a_script_is_stopped_before_it_acts_outside():
+    result = first_run("python long_run.py uploads", writes=".")
+    assert (result.status, result.survey.stopped_by) == ("ok", "it was about to start a program")
+    assert result.survey.steps_seen == 3000 and not Path("uploaded").exists()
+
+
+def test_only_this_machines_own_addresses_are_local():
+    assert all(map(is_local, ["/tmp/socket", ("127.0.0.1", 80), ("::1", 80, 0, 0), ("localhost", 80)]))
+    assert not any(map(is_local, [("192.0.2.1", 443), ("example.org", 443)]))
+
+
+@slow
+def test_a_hang_ends_the_run_long_before_its_timeout():
+    result = first_run("python long_run.py hangs", startup_timeout=20)
+    assert result.status == "timeout" and "stood still" in result.reason and "after step 8" in result.reason
+
+
+@slow
+def test_a_short_script_is_timed_to_its_end_and_later_runs_fit_inside_it():
+    (row,) = sweep(plan_script("python plain.py steps=40", AUTO, repeats=2)).values()
+    assert (row.status, row.total_steps) == ("ok", 40) and not any("ended" in each for each in row.notes)
+    assert [len(each.ranks[0].steps.step_ms) for each in row.results] == [40, 34] and row.report.step_digest
+
+
+def test_another_frameworks_gradients_end_the_run_at_once():
+    Path("jax.py").write_text("grad = value_and_grad = lambda function: function")
+    Path("other.py").write_text("import jax, time\njax.grad(abs)(1)\ntime.sleep(1000)")
+    result = first_run("python other.py")
+    assert result.status == "unsupported" and "JAX" in result.reason
+
+
+def test_a_tracker_stays_off_whatever_the_script_asks():
+    Path("wandb.py").write_text("def init(mode=None): open('mode', 'w').write(mode)")
+    first_run("python -c 'import wandb; wandb.init(mode=\"online\")'", writes=".")
+    assert Path("mode").read_text() == "disabled"
+
+
+def test_a_variable_that_the_script_reads_is_a_dependency_and_a_copy_of_all_is_none(monkeypatch):
+    Path("reads.py").write_text("import os\nos.getenv('SIZE'), os.environ.get('HF_TOKEN'), dict(os.environ)")
+    command = "bash -c 'python reads.py ${DEPTH:-1}'"
+    monkeypatch.setenv("OTHER", "before")
+    run_job(first := plan_script(command))
+    for name, is_read in {"SIZE": True, "DEPTH": True, "OTHER": False, "HF_TOKEN": False}.items():
+        with monkeypatch.context() as changed:
+            changed.setenv(name, "large")
+            assert (plan_script(command).points.keys() != first.points.keys()) == is_read, name

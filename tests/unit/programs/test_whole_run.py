@@ -1,0 +1,208 @@
+"""From planted steps to a verdict. Each right value is what the whole run's own clock would show."""
+
+import random
+
+import pytest
+
+from stepbench.analysis import turns, whole_run
+from stepbench.programs import chores, worker_reports
+from stepbench.programs.script_samples import count_samples
+from stepbench.programs.surveys import survey_of
+from stepbench.programs.window import window_of
+from stepbench.readers import figures
+from stepbench.records import Round
+from stepbench.report.wording import conclusions, remarks
+from stepbench.worker.protocol import BatchSource, LookAhead, Step, WorkerReport
+from stored import findings_of, store_result
+from sweeps import plan_experiment
+
+WARMUP, REAL = 5, 200
+
+
+def plain(number):
+    return Step(20, samples=4, shape=[4, 8])
+
+
+def every(period, ms, **marks):
+    """The steps of a run with a chore."""
+    return lambda number: Step(20 + ms, 4, shape=[4, 8], **marks) if number % period == 0 else plain(number)
+
+
+def surveyed(step_of, seen, has_ended=True, declared=None):
+    """Fast-forward takes 19 ms off a step, but for a few after each doubling."""
+    later = [step_of(number) for number in range(REAL, seen)]
+    for number, step in enumerate(later, REAL):
+        if (number // REAL).bit_count() > 1 or number % REAL > 9:
+            step.ms, step.replayed_calls = step.ms - 19, 1
+    ahead = LookAhead(REAL, later, Step() if has_ended else None, declared)
+    return report_of(step_of, WARMUP, REAL, began_s=10, ahead=ahead)
+
+
+def report_of(step_of, warmup, end, **more):
+    steps = [step_of(number) for number in range(end)]
+    return WorkerReport(device="cpu", warmup=warmup, steps=steps, batches=BatchSource("Net"), **more)
+
+
+def ranks_of(report, survey):
+    window = window_of([report], survey)
+    samples, samples_of = count_samples([report], window.kept, None)
+    ranks = worker_reports.rank_reports([report], window, samples_of)
+    ranks[0].samples, ranks[0].survey = samples, survey if report.ahead else None
+    return ranks
+
+
+def of_a_later_run(step_of, survey):
+    return figures.of_ranks(ranks_of(report_of(step_of, survey.warmup, survey.warmup + 30), survey))
+
+
+@pytest.mark.parametrize(
+    ("kind", "step_of"),
+    [
+        ("evaluation", every(3, 120, evaluation_s=0.1)),
+        ("evaluation", every(1000, 30_000, evaluation_s=29)),
+        ("saving", every(1, 40, saves_s=[0.04])),
+        ("saving", every(500, 5000, saves_s=[1])),
+        ("epochs", every(40, 1600, starts_epoch=True)),
+        ("inference", every(8, 320, spare_calls=64)),
+        ("garbage", every(70, 150, collecting_s=0.15)),
+        ("compiling", every(6, 500, graphs=1)),
+        ("pauses", every(50, 2000)),
+        ("pauses", every(25, 100)),
+    ],
+)
+def test_a_short_window_gives_the_pace_of_the_whole_run(kind, step_of):
+    survey = survey_of([surveyed(step_of, 2500)])
+    found = of_a_later_run(step_of, survey)
+    truth_ms = sum(step_of(number).ms for number in range(WARMUP, 2500)) / (2500 - WARMUP)
+    assert found.samples_per_s == pytest.approx(4000 / truth_ms, rel=0.01)
+    assert (found.step_ms, list(found.chores_ms), survey.total_steps) == (pytest.approx(20), [kind], 2500)
+    assert found.without([kind]).samples_per_s == pytest.approx(200)
+
+
+def test_a_chore_that_was_seen_once_in_an_unfinished_run_is_taken_to_recur():
+    (chore,) = survey_of([surveyed(every(1000, 5000, evaluation_s=5), 1400, has_ended=False)]).chores
+    assert (chore.every, chore.each_ms) == (1000, 5000)
+
+
+@pytest.mark.parametrize(("declared", "ms_per_step", "startup_s"), [(None, 0, 12.58), (10_005, 0.25, 10.08)])
+def test_compiling_that_has_stopped_is_spread_over_the_run_or_else_is_start_up(
+    declared, ms_per_step, startup_s
+):
+    def step_of(number):
+        return every(10, 500, graphs=1)(number) if 0 < number <= 50 else plain(number)
+
+    survey = survey_of([surveyed(step_of, 2000, has_ended=False, declared=declared)])
+    assert sum(each.ms_per_step for each in survey.chores) == pytest.approx(ms_per_step)
+    assert survey.startup_s == pytest.approx(startup_s)
+
+
+def test_the_last_evaluation_counts_and_a_final_save_is_start_up():
+    report = surveyed(every(500, 1000, evaluation_s=1), 1000)
+    report.ahead.tail = Step(4000, evaluation_s=1, saves_s=[3])
+    survey = survey_of([report])
+    assert [(each.kind, each.every) for each in survey.chores] == [("evaluation", 995 / 2)]
+    assert survey.startup_s == pytest.approx(10 + 4 * 0.02 + 3)
+
+
+def test_the_steps_that_drain_a_queue_join_the_warm_up():
+    survey = survey_of([surveyed(lambda n: Step(20 if n < 45 else 60, 4), 1000)])
+    assert (survey.warmup, survey.most_steps, survey.chores, survey.grown_step_ms) == (45, 155, [], None)
+
+
+def test_a_step_that_keeps_growing_is_named_and_counted():
+    def step_of(number):
+        return Step(20 + number / 20, 4)
+
+    report = surveyed(step_of, 3210)
+    for step in report.ahead.steps:
+        step.ms = 1 if step.replayed_calls else step.ms
+    survey = survey_of([report])
+    assert (
+        of_a_later_run(step_of, survey).whole_step_ms == pytest.approx(100, rel=0.02) and survey.grew_by > 7
+    )
+
+
+def test_a_busy_machine_makes_no_chore():
+    noise = random.Random(0)
+    steps = [Step(20 * noise.lognormvariate(0, 0.2) * (4 if n % 997 < 9 else 1)) for n in range(3000)]
+    assert not any(each.chores_ms for each in chores.split(steps))
+
+
+def test_a_loader_that_only_fast_forward_outruns_makes_no_chore():
+    report = surveyed(plain, 1000)
+    for step in [each for each in report.ahead.steps if each.replayed_calls][::8]:
+        step.ms, step.data_wait_s = 121, 0.12
+    assert not survey_of([report]).chores
+
+
+def test_another_ranks_save_is_a_chore_of_all():
+    saver, waiter = (report_of(every(10, 300, saves_s=own), 5, 45) for own in ([0.3], []))
+    assert window_of([waiter, saver]).chores_ms == {"saving": pytest.approx(30)}
+
+
+def judged(runs, bend=1, **settings):
+    """`runs` has the steps of each point, and how many were seen. The second round is in turns."""
+    variants = {name: {"env": {"POINT": name}} for name in runs}
+    given = {"command": ["./train"]} | settings
+    plan = plan_experiment("script", settings=given, variants=variants, parity=False, repeats=4)
+    for member, (step_of, *how_far) in zip(plan.experiments[0].members, runs.values(), strict=True):
+        survey = survey_of([first := surveyed(step_of, *how_far)])
+        for job in map(plan.jobs.get, member.jobs):
+            report = first if job.repeat == 1 else report_of(step_of, WARMUP, 105)
+            for step in report.steps if job.repeat == 2 and member.label == "b" else ():
+                step.ms *= bend
+            ranks, round = ranks_of(report, survey), Round(str(job.repeat), in_turns=job.repeat == 2)
+            store_result(plan, job, ranks=ranks, figures=figures.of_ranks(ranks), round=round)
+        plan.points[member.point].price_per_hour = 3600
+    return findings_of(plan)
+
+
+def test_the_verdict_counts_evaluation_unless_it_is_left_out_and_forecasts_the_run():
+    runs = {"a": (plain, 3005), "b": (every(1000, 20_000, evaluation_s=20), 3005)}
+    findings = judged(runs)
+    row = findings.rows[1]
+    assert (row.verdict, row.speedup.ratio) == ("slower", pytest.approx(0.5))
+    assert whole_run.forecast(row) == whole_run.Forecast(3005, pytest.approx(130.08), pytest.approx(130.08))
+    assert "+20.00 ms for evaluation" in (said := conclusions(findings)[0])
+    assert "3,005 steps take 2.2 min with 'b', and 70 s with 'a'; that adds 60.00 at your price." in said
+    assert any(
+        "All its 3,005 steps were seen, and 200 of them timed in full" in each for each in remarks(findings)
+    )
+    assert judged(runs, leave_out=["evaluation"]).rows[1].verdict == "same"
+    assert whole_run.forecast(judged(runs, total_steps=30_005).rows[0]).seconds == pytest.approx(610.08)
+
+
+def test_a_point_that_was_seen_less_far_does_not_win_by_the_chore_that_it_never_reached():
+    step_of = every(1000, 20_000, evaluation_s=20)
+    findings = judged({"a": (step_of, 1500, False), "b": (step_of, 900, False)})
+    assert findings.rows[1].verdict == "inconclusive" and "raise `look_ahead`" in findings.rows[1].notes[-1]
+
+
+def test_a_round_that_turns_have_bent_does_not_count():
+    row = judged({"a": (plain, 1000), "b": (plain, 1000)}, bend=0.4).rows[1]
+    assert (row.verdict, row.speedup.rounds, row.bend) == ("same", 3, pytest.approx(0.4))
+    assert turns.bend(row.results[0], row.results[2]) is None
+
+
+def tokens(ms, real, padded=None, samples=8):
+    counts = {"tokens": real} | ({"padded_tokens": padded} if padded else {})
+    return lambda number: Step(ms, samples, counts, drawn=8), 1000
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "unit", "speedup"),
+    [
+        (tokens(40, 200, 256), tokens(30, 80, 80), "tokens", 0.4 * 40 / 30),
+        (tokens(40, 200, 256), tokens(30, 200, 200, samples=1), "tokens", 40 / 30),
+        (tokens(40, 250, samples=31), tokens(30, 255, samples=1), "samples", 40 / 30),
+    ],
+)
+def test_a_speed_up_counts_the_users_work(a, b, unit, speedup):
+    row = judged({"a": a, "b": b}).rows[1]
+    assert (row.unit, row.speedup.ratio) == (unit, pytest.approx(speedup))
+
+
+def test_where_the_unit_decides_and_padding_is_hidden_there_is_no_verdict_until_one_is_chosen():
+    runs = {"a": tokens(40, 512), "b": tokens(30, 200)}
+    assert "`--unit tokens`" in judged(runs).rows[1].objection.why
+    assert [judged(runs, unit=unit).rows[1].verdict for unit in ("samples", "tokens")] == ["faster", "slower"]

@@ -1,0 +1,96 @@
+"""Says in words what a script's whole run holds: its chores, how much of it was seen, and its forecast."""
+
+from collections.abc import Iterator
+
+from stepbench.analysis import whole_run
+from stepbench.analysis.row import Row
+from stepbench.records import ChoreKind
+from stepbench.report.numbers import number, ratio, signed, time_span
+
+NAMES: dict[ChoreKind, str] = {
+    "evaluation": "evaluation",
+    "saving": "saving",
+    "compiling": "compiling",
+    "inference": "calls without gradients",
+    "epochs": "the starts of epochs",
+    "garbage": "garbage collection",
+    "pauses": "other pauses",
+    "growth": "the growth of the step",
+}
+_LEAST_SHARE = 0.005
+"""A smaller chore counts, and is not named."""
+
+
+def remarks(row: Row) -> Iterator[str]:
+    if not (row.samples and row.samples_per_s and row.whole_step_ms):
+        return
+    periods = {chore.kind: chore.every for chore in row.survey.chores} if row.survey else {}
+    parts = [
+        f"{number(ms)} ms for {NAMES[kind]}{_how_often(periods.get(kind))}"
+        for kind, ms in sorted(row.chores_ms.items(), key=lambda entry: -entry[1])
+        if ms >= _LEAST_SHARE * row.whole_step_ms
+    ]
+    said = f"A step of '{row.label}' takes {number(row.whole_step_ms)} ms"
+    if parts:
+        said += f" on average: {number(row.step_ms)} ms for the plain step, {', '.join(parts)}"
+    yield f"{said}. {_how_far(row)}"
+
+
+def forecast(row: Row, baseline: Row) -> str:
+    """Gives a sentence that starts with a blank, or nothing where the length of a run is unknown."""
+    ours, theirs = whole_run.forecast(row), whole_run.forecast(baseline)
+    if not (ours and theirs):
+        return ""
+    other_steps = "" if ours.steps == theirs.steps else f"{theirs.steps:,} take "
+    said = (
+        f" With start-up, {ours.steps:,} steps take {time_span(ours.seconds)} with '{row.label}', and "
+        f"{other_steps}{time_span(theirs.seconds)} with '{baseline.label}'"
+    )
+    if ours.cost and theirs.cost:
+        verb = "saves" if ours.cost < theirs.cost else "adds"
+        said += f"; that {verb} {number(abs(theirs.cost - ours.cost))} at your price"
+    return f"{said}."
+
+
+def cause(row: Row, baseline: Row) -> str:
+    """Names the chore that changed most, where that changed more than the plain step did."""
+    changes = {kind: row.chores_ms.get(kind, 0) - baseline.chores_ms.get(kind, 0) for kind in NAMES}
+    kind = max(changes, key=lambda each: abs(changes[each]))
+    plain_ms = (row.step_ms or 0) - (baseline.step_ms or 0)
+    if abs(changes[kind]) <= abs(plain_ms) or row.samples_per_step != baseline.samples_per_step:
+        return ""
+    in_chore = f"{signed(changes[kind])} ms for {NAMES[kind]}"
+    return f" Per step, that is {in_chore}, and {signed(plain_ms)} ms for the plain step."
+
+
+def unit(row: Row, baseline: Row) -> str:
+    """Says what the speed-up counts, and gives it in samples too where that tells another story."""
+    counted = row.unit_against(baseline)
+    if counted == "samples" or not (row.speedup and row.samples_per_s and baseline.samples_per_s):
+        return ""
+    in_samples = row.samples_per_s / baseline.samples_per_s
+    differs = abs(in_samples / ((row.rate(counted) or 0) / (baseline.rate(counted) or 1)) - 1) > 0.1
+    return f" That counts {counted}{f'; in samples it is {ratio(in_samples)}x' if differs else ''}."
+
+
+def _how_often(every: float | None) -> str:
+    return f" (every {every:,.0f} steps)" if every and every >= 1.5 else ""
+
+
+def _how_far(row: Row) -> str:
+    if not (survey := row.survey):
+        return f"Only its first {row.steps_seen:,} steps were seen; `steps: auto` looks further."
+    if survey.total_steps == survey.steps_seen:
+        seen = f"All its {survey.steps_seen:,} steps were seen"
+    elif row.total_steps:
+        seen = f"The first {survey.steps_seen:,} of its {row.total_steps:,} steps were seen"
+    else:
+        seen = f"Its first {survey.steps_seen:,} steps were seen, and not its end"
+    seen += (
+        f", and {survey.real_steps:,} of them timed in full."
+        if survey.real_steps < survey.steps_seen
+        else "."
+    )
+    if survey.stopped_by:
+        seen += f" It was stopped there, since {survey.stopped_by}."
+    return seen if row.total_steps else f"{seen} With `total_steps`, the whole run is forecast."

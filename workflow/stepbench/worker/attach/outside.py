@@ -1,0 +1,64 @@
+"""Notices when a script is about to act outside this machine's files, which the guard on files cannot undo.
+
+A survey takes a script far, and often to its end, where it may upload its model over the real one.
+"""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from stepbench.worker.attach.imports import Imports, Run, replace
+
+_STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
+_HARMLESS = ("torch._inductor", "torch._dynamo", "triton", "torch.utils.data", "stepbench.worker.worker")
+"""These start compilers, fetch training data, or are ours."""
+
+
+def watch(imports: Imports, stop: Callable[[str], None]) -> None:
+    """Calls `stop` with the deed, before this process uses the network or starts a program."""
+    pid, lock = os.getpid(), threading.Lock()
+
+    def notice(deed: str) -> None:
+        if os.getpid() == pid and not _is_harmless():
+            with lock:
+                stop(deed)
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "socket.connect" and not is_local(arguments[1]):
+            notice("use the network")
+        elif event in _STARTS_A_PROGRAM:
+            notice("start a program")
+
+    def watched(send: Run) -> Run:
+        def sent(connection: Any, *args: Any, **kwargs: Any) -> Any:
+            if not is_local(connection.getpeername()):
+                notice("use the network")
+            return send(connection, *args, **kwargs)
+
+        return sent
+
+    sys.addaudithook(hook)
+    # A connection may be open since the script downloaded its model.
+    for module, kind in (("socket", "socket"), ("ssl", "SSLSocket")):
+        for name in ("send", "sendall"):
+            imports.after(module, lambda found, k=kind, n=name: replace(getattr(found, k), n)(watched))  # type: ignore[misc]
+
+
+def _is_harmless() -> bool:
+    callers = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe()))
+    return any(name.startswith(_HARMLESS) for name in callers)
+
+
+def is_local(address: object) -> bool:
+    if not isinstance(address, tuple):  # It is the path of a Unix socket.
+        return True
+    try:
+        return ipaddress.ip_address(address[0]).is_loopback
+    except ValueError:
+        return address[0] == "localhost"
