@@ -28,6 +28,12 @@ def test_fast_forward_finds_the_chores_and_the_end_and_leaves_the_checkpoint(lau
 
 
 @slow
+def test_an_evaluation_with_gradients_is_not_fast_forwarded():
+    found = {each.kind: each for each in first_run("python long_run.py forgets_no_grad").survey.chores}
+    assert found["inference"].each_ms > 400
+
+
+@slow
 def test_a_script_that_fast_forward_upsets_keeps_its_timing():
     result = first_run("python long_run.py checks_its_loss")
     assert (result.status, result.survey.stopped_by) == ("ok", "it raised AssertionError")
@@ -73,7 +79,9 @@ def test_a_tracker_stays_off_whatever_the_script_asks():
 
 
 def test_a_variable_that_the_script_reads_is_a_dependency_and_a_copy_of_all_is_none(monkeypatch):
-    Path("reads.py").write_text("import os\nos.getenv('SIZE'), os.environ.get('HF_TOKEN'), dict(os.environ)")
+    Path("reads.py").write_text(
+        "import os\nlist(os.environ), os.getenv('SIZE'), os.getenv('HF_TOKEN'), {**os.environ}"
+    )
     command = "bash -c 'python reads.py ${DEPTH:-1}'"
     monkeypatch.setenv("OTHER", "before")
     run_job(first := plan_script(command))

@@ -1,5 +1,6 @@
 """A run of 3,000 steps that evaluates and saves every 1,000. Its arguments are further habits."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -33,9 +34,10 @@ for step in range(1, 3001):
     if "hangs" in sys.argv and step == 8:
         time.sleep(1000)
     if step % 1000 == 0:
-        with torch.no_grad():
+        with torch.set_grad_enabled("forgets_no_grad" in sys.argv):
             for _ in range(25):
-                bare.eval()(torch.randn(4, 8))
+                bare.eval()(torch.randn(4, 1, 8))
         torch.save(bare.train().state_dict(), "checkpoint.pt")
 if "uploads" in sys.argv:
-    subprocess.run(["touch", "uploaded"], check=True)
+    (uploader := multiprocessing.Process(target=subprocess.run, args=[["touch", "uploaded"]])).start()
+    uploader.join()

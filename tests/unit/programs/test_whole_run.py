@@ -34,7 +34,7 @@ def surveyed(step_of, seen, has_ended=True, declared=None):
     for number, step in enumerate(later, REAL):
         if (number // REAL).bit_count() > 1 or number % REAL > 9:
             step.ms, step.replayed_calls = step.ms - 19, 1
-    ahead = LookAhead(REAL, later, Step() if has_ended else None, declared)
+    ahead = LookAhead(0, later, Step() if has_ended else None, declared)
     return report_of(step_of, WARMUP, REAL, began_s=10, ahead=ahead)
 
 
@@ -68,6 +68,7 @@ def of_a_later_run(step_of, survey):
         ("compiling", every(6, 500, graphs=1)),
         ("pauses", every(50, 2000)),
         ("pauses", every(25, 100)),
+        ("pauses", every(400, 2000, data_wait_s=2)),
     ],
 )
 def test_a_short_window_gives_the_pace_of_the_whole_run(kind, step_of):
@@ -122,6 +123,39 @@ def test_a_step_that_keeps_growing_is_named_and_counted():
     )
 
 
+def test_a_pause_that_is_shorter_than_the_step_counts_once():
+    def step_of(number):
+        return Step(50 + 45 * (number % 3 == 0), 4)
+
+    report = surveyed(step_of, 1000)
+    for step in report.ahead.steps:
+        step.ms -= 30 * step.replayed_calls
+    assert of_a_later_run(step_of, survey_of([report])).whole_step_ms == pytest.approx(65, rel=0.01)
+
+
+def test_a_chore_among_the_steps_that_gave_evidence_costs_what_the_others_do():
+    report = surveyed(every(201, 3000, spare_calls=9), 700)
+    report.ahead.slowed, report.ahead.steps[1].ms = 2, 9000
+    (chore,) = survey_of([report]).chores
+    assert (chore.each_ms, chore.every) == (3000, 695 / 3)
+
+
+def test_an_end_that_its_progress_bar_belies_is_not_the_runs_length():
+    survey = survey_of([surveyed(plain, 1000, declared=5000)])
+    assert survey.total_steps == 5000 and "ended early" in survey.stopped_by
+
+
+def test_longer_inputs_later_in_the_run_count_with_their_tokens():
+    def step_of(number):
+        return Step(20, 4, {"tokens": 100}) if number < 400 else Step(80, 4, {"tokens": 400})
+
+    report = surveyed(step_of, 3210)
+    for step in report.ahead.steps:
+        step.ms = 1 if step.replayed_calls else step.ms
+    found = of_a_later_run(step_of, survey_of([report]))
+    assert (found.whole_step_ms, found.rates["tokens"]) == pytest.approx((72.6, 5000), rel=0.05)
+
+
 def test_a_busy_machine_makes_no_chore():
     noise = random.Random(0)
     steps = [Step(20 * noise.lognormvariate(0, 0.2) * (4 if n % 997 < 9 else 1)) for n in range(3000)]
@@ -130,6 +164,7 @@ def test_a_busy_machine_makes_no_chore():
 
 def test_a_loader_that_only_fast_forward_outruns_makes_no_chore():
     report = surveyed(plain, 1000)
+    report.batches.loader_workers = 8
     for step in [each for each in report.ahead.steps if each.replayed_calls][::8]:
         step.ms, step.data_wait_s = 121, 0.12
     assert not survey_of([report]).chores
@@ -166,7 +201,8 @@ def test_the_verdict_counts_evaluation_unless_it_is_left_out_and_forecasts_the_r
     assert "+20.00 ms for evaluation" in (said := conclusions(findings)[0])
     assert "3,005 steps take 2.2 min with 'b', and 70 s with 'a'; that adds 60.00 at your price." in said
     assert any(
-        "All its 3,005 steps were seen, and 200 of them timed in full" in each for each in remarks(findings)
+        "All its 3,005 steps were seen, unless it stops on its loss; 200 were" in each
+        for each in remarks(findings)
     )
     assert judged(runs, leave_out=["evaluation"]).rows[1].verdict == "same"
     assert whole_run.forecast(judged(runs, total_steps=30_005).rows[0]).seconds == pytest.approx(610.08)

@@ -41,10 +41,17 @@ def _against(name: str, row: Row, other: Row) -> Evidence:
             else f"{text}, but '{other.label}' ran the same operators"
         )
         # A workload's own switch may act outside torch.
-        is_sure = is_built_in or row.verdict not in ("faster", "slower")
+        is_sure = is_built_in or (row.verdict not in ("faster", "slower") and _have_like_chores(row, other))
     # Operators do not show what is inside compiled code.
     is_hidden = row.point.ours("compile") and other.point.ours("compile")
     return Evidence("no_effect" if is_sure and not is_hidden else "unverified", why)
+
+
+def _have_like_chores(row: Row, other: Row) -> bool:
+    if any(each.survey and each.survey.stopped_by for each in (row, other)):
+        return False
+    change_ms = sum(row.chores_ms.values()) - sum(other.chores_ms.values())
+    return abs(change_ms) <= row.stopping_rule.resolution * (row.whole_step_ms or 0)
 
 
 def _differences(row: Row, other: Row) -> set[str]:

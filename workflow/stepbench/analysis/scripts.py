@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from stepbench.analysis.pairing import out_of_sight
 from stepbench.analysis.row import Objection, Row
+from stepbench.worker.protocol import ABOUT_TO
 
 _CURE = "give each point its own `samples_per_step` in the config (after `ab`, in ab.yaml among the results)"
 _UNIT = "choose with `--unit samples` or `--unit tokens`"
@@ -50,6 +51,19 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
             )
 
 
+def of_unseen_deeds(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
+    """Objects where one survey was stopped before a deed, whose cost is unknown, and the other went on."""
+    for row in rows[1:]:
+        for one, other in ((row, rows[0]), (rows[0], row)):
+            ours, theirs = one.survey, other.survey
+            if ours and theirs and ABOUT_TO in ours.stopped_by and ABOUT_TO not in theirs.stopped_by:
+                why = f"'{one.label}' was stopped at step {ours.steps_seen:,}, since {ours.stopped_by}"
+                yield (
+                    row,
+                    Objection(f"{why}, and that may recur; a number of `steps` beyond it times it for real"),
+                )
+
+
 def miscounted(row: Row, baseline: Row) -> Objection | None:
     """Objects where parity, which must be set, shows the same steps but the counts of samples differ."""
     has_held = row.parity and row.parity.state == "pass" and row.parity_against is baseline
@@ -67,7 +81,8 @@ def notes(row: Row) -> Iterator[str]:
     if left_out := row.point.ours("leave_out"):
         yield f"its speed leaves out {' and '.join(left_out)}, as `leave_out` asks"
     if (survey := row.survey) and survey.grown_step_ms:
-        yield f"its step time keeps growing, to {survey.grew_by:.1f} times within {survey.steps_seen:,} steps"
+        way = "growing" if survey.grew_by > 1 else "falling"
+        yield f"its step time keeps {way}, to {survey.grew_by:.1f} times within {survey.steps_seen:,} steps"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read"
 
@@ -82,6 +97,8 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
         baseline.samples.shape,
     ):
         yield f"one of its samples has the shape {row.samples.shape}, against {baseline.samples.shape}"
+    if all(each.survey and ABOUT_TO in each.survey.stopped_by for each in (row, baseline)):
+        yield "both were stopped before they used the network or started a program, which is not counted"
     for one, other in ((row, baseline), (baseline, row)):
         if out_of_sight(one, other) > row.stopping_rule.resolution:
             yield (

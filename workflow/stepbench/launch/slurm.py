@@ -22,7 +22,7 @@ _GPUS = re.compile(r"(?:^|,)gpu:(?:[^:,(]+:)?(\d+)(?=$|[,(])")
 OF_OUR_TASK = re.compile(
     r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|(STEP_)?TASKS_PER_NODE)|PMIX?_.*"
 )
-"""Matches what srun tells our one task on a node. Lightning and others would take it for their world's size."""
+"""Matches what srun tells our one task on a node. Lightning would take it for the number of its ranks."""
 _NO_SUCH_HARDWARE = re.compile(
     "node configuration is not available|Node count specification invalid|Invalid generic resource"
     "|More processors requested"

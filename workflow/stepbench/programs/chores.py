@@ -2,8 +2,10 @@
 
 import bisect
 import statistics
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 
 from stepbench.records import ChoreKind
 from stepbench.worker.protocol import Step
@@ -38,13 +40,18 @@ def of_all_ranks(by_rank: Sequence[Sequence[Step]]) -> list[Step]:
     ]
 
 
-def split(steps: Sequence[Step], pauses: Collection[int] | None = None) -> list[SplitStep]:
-    """`pauses` has the indexes of the steps whose chore leaves no mark. Without it they are looked for."""
+def split(
+    steps: Sequence[Step], pauses: Collection[int] | None = None, hidden_ms: float = 0
+) -> list[SplitStep]:
+    """`pauses` has the indexes of the steps whose chore leaves no mark. Without it they are looked for.
+
+    `hidden_ms` is the longest wait that a loader's workers would hide behind real steps.
+    """
     marks = _marks(steps)
     common = {
         kind for kind in set().union(*marks) if sum(kind in each for each in marks) > _COMMON * len(steps)
     }
-    found = [_without_its_clocked_chores(step) for step in steps]
+    found = [_without_its_clocked_chores(step, hidden_ms) for step in steps]
     marks = [each - common for each in marks]
     for place in _pauses(steps, found, marks) if pauses is None else pauses:
         marks[place].add("pauses")
@@ -76,11 +83,11 @@ def _marks(steps: Sequence[Step]) -> list[set[ChoreKind]]:
     return [of(step) for step in steps]
 
 
-def _without_its_clocked_chores(step: Step) -> SplitStep:
+def _without_its_clocked_chores(step: Step, hidden_ms: float) -> SplitStep:
     """Takes off the time that was measured inside the calls of a chore."""
     found = SplitStep(step.ms)
-    if is_fast_forwarded(step) and not step.starts_epoch:  # A real step would have hidden this wait.
-        found.plain_ms = max(0, step.ms - 1000 * step.data_wait_s)
+    if is_fast_forwarded(step) and not step.starts_epoch:
+        found.plain_ms = max(0, step.ms - min(hidden_ms, 1000 * step.data_wait_s))
     clocked: dict[ChoreKind, float] = {"evaluation": step.evaluation_s, "saving": sum(step.saves_s)}
     # A collection in any other chore is part of that chore's time already.
     clocked["garbage"] = 0 if step.graphs or any(clocked.values()) else step.collecting_s
@@ -135,4 +142,11 @@ def _pauses(steps: Sequence[Step], found: list[SplitStep], marks: list[set[Chore
             long.add(place)
     threes = zip(slow, slow[1:], slow[2:], strict=False)
     regular = {each for a, b, c in threes if b - a == c - b > 1 for each in (a, b, c)}
+    # A pause that is shorter than a real step stands out only in fast-forward. The real steps have it too.
+    skipped = {place for place, step in enumerate(steps) if is_fast_forwarded(step) and not marks[place]}
+    seen = sorted(skipped & (long | regular))
+    for (period, phase), count in Counter((b - a, b % (b - a)) for a, b in pairwise(seen)).items():
+        due = range(phase, len(steps), period)
+        if count > 1 and period > 1 and 2 * len(set(seen).intersection(due)) > len(skipped.intersection(due)):
+            regular.update(place for place in due if place not in skipped and not marks[place])
     return sorted(long | regular)

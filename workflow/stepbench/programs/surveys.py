@@ -1,22 +1,22 @@
 """Works out a script's whole run from its survey: where it settles, what recurs, and how long it lasts."""
 
 import statistics
-from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 
 from stepbench.programs import chores
 from stepbench.programs.chores import SplitStep
 from stepbench.records import Chore, ChoreKind, Survey
-from stepbench.worker.protocol import FEWEST_STEPS, LookAhead, Step, WorkerReport
+from stepbench.worker.protocol import FEWEST_STEPS, UNSETTLED, LookAhead, Step, WorkerReport
 
 STEPS_AFTER_THE_WINDOW = 6
 """A run takes up to so many for its evidence and FLOPs."""
-_UNSETTLED = 1.3
-"""The first steps join the warm-up if they differ from the rest by this factor, as while a queue drains."""
 _GROWN = 1.5
 """A machine's own speed drifts by less than this factor."""
 _STEADY = 0.25
+_BATCHES_AHEAD = 2
+"""Each of a loader's workers usually keeps so many batches ready."""
 
 Occurrences = dict[int, float]
 """Gives the milliseconds of each occurrence of a chore, by the index of its step."""
@@ -25,37 +25,40 @@ Occurrences = dict[int, float]
 def survey_of(reports: list[WorkerReport]) -> Survey:
     first, real = reports[0], len(reports[0].steps)
     aheads = [each.ahead or LookAhead() for each in reports]
-    later = chores.of_all_ranks([each.steps for each in aheads])
-    steps = chores.of_all_ranks([each.timed for each in reports]) + later
-    begins = aheads[0].first or real
-    places = [*range(first.warmup, real), *range(begins, begins + len(later))]
-    by_place = dict(zip(places, chores.split(steps), strict=True))
-    seen, tail = begins + len(later), aheads[0].tail
+    timed, later = (
+        chores.of_all_ranks(each) for each in ([r.timed for r in reports], [a.steps for a in aheads])
+    )
+    usual_ms, slowed = statistics.median(step.ms for step in timed), aheads[0].slowed
+    later[:slowed] = (_as_if_unobserved(step, usual_ms) for step in later[:slowed])
+    steps = dict(enumerate(timed + later, first.warmup))
+    hidden_ms = _BATCHES_AHEAD * first.batches.loader_workers * usual_ms
+    by_place = dict(zip(steps, chores.split(list(steps.values()), hidden_ms=hidden_ms), strict=True))
+    seen, observed, declared = real + len(later), range(real, real + slowed), aheads[0].declared_steps
+    stopped_by = next((each.stopped_by for each in aheads if each.stopped_by), "")
+    if (tail := aheads[0].tail) and declared and seen < 0.9 * declared:
+        tail, stopped_by = None, "it ended early under fast-forward, in which its loss does not fall"
 
-    timed = [by_place[place].plain_ms for place in range(first.warmup, real)]
-    warmup, numbered = first.warmup + unsettled_steps(timed), dict(zip(places, steps, strict=True))
-    levels = _levels(numbered, by_place, warmup, real)
-    if _keeps_growing(list(levels.values())):  # It never settles.
-        warmup, levels = first.warmup, _levels(numbered, by_place, first.warmup, real)
+    warmup = first.warmup + unsettled_steps([by_place[place].plain_ms for place in range(first.warmup, real)])
+    probes = {place: by_place[place].plain_ms for place, step in steps.items() if not step.replayed_calls}
+    probes = {place: ms for place, ms in probes.items() if place not in observed}
+    levels, grown_step_ms = _levels(probes, warmup, real), None
+    if _keeps_changing(list(levels.values())):  # It never settles.
+        warmup, levels = first.warmup, _levels(probes, first.warmup, real)
         grown_step_ms = float(np.interp(np.arange(warmup, seen), list(levels), list(levels.values())).mean())
-    else:
-        grown_step_ms = None
 
-    found: dict[ChoreKind, Occurrences] = {}
-    for place, own in by_place.items():
-        for kind, ms in own.chores_ms.items() if place >= warmup else ():
-            found.setdefault(kind, {})[place] = ms
+    found = _occurrences({place: own for place, own in by_place.items() if place >= warmup}, observed)
     once_ms = 1000 * first.began_s + sum(step.ms for step in first.steps[1:warmup])
     once_ms += _after_the_last_step(tail, found, seen) if tail else 0
-    total = seen if tail else aheads[0].declared_steps
+    total = seen if tail else declared
     recurring = []
     for kind, occurrences in found.items():
-        if every := _period(occurrences, warmup, seen, total):
+        is_a_late_start = kind == "compiling" and len(occurrences) == 1
+        if not is_a_late_start and (every := _period(occurrences, warmup, seen, total)):
             recurring.append(_chore(kind, occurrences, every, real))
         else:
             once_ms += sum(occurrences.values())
 
-    last = min(real, seen - STEPS_AFTER_THE_WINDOW) if tail or aheads[0].stopped_by else real
+    last = min(real, seen - STEPS_AFTER_THE_WINDOW) if tail or stopped_by else real
     return Survey(
         warmup=warmup,
         most_steps=max(FEWEST_STEPS, last - warmup),
@@ -66,20 +69,40 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
         chores=recurring,
         pauses=[place for place in found.get("pauses", ()) if place < real],
         grown_step_ms=grown_step_ms,
-        grew_by=max(levels.values()) / next(iter(levels.values())) if grown_step_ms else 1,
-        stopped_by=next((each.stopped_by for each in aheads if each.stopped_by), ""),
+        tokens_per_step=statistics.fmean(step.counts.get("tokens", 0) for step in steps.values()),
+        grew_by=levels[max(levels)] / levels[min(levels)] if grown_step_ms else 1,
+        stopped_by=stopped_by,
     )
+
+
+def _as_if_unobserved(step: Step, usual_ms: float) -> Step:
+    """Takes our own work out of a step that gave evidence or FLOPs. Its marks stay."""
+    return replace(
+        step, ms=usual_ms + 1000 * (step.evaluation_s + sum(step.saves_s)), collecting_s=0, graphs=0
+    )
+
+
+def _occurrences(by_place: dict[int, SplitStep], observed: range) -> dict[ChoreKind, Occurrences]:
+    """Lists the chores by kind. One in an `observed` step is taken to cost what the others do."""
+    found: dict[ChoreKind, Occurrences] = {}
+    for place, own in by_place.items():
+        for kind, ms in own.chores_ms.items():
+            found.setdefault(kind, {})[place] = ms
+    for occurrences in found.values():
+        if others := [ms for place, ms in occurrences.items() if place not in observed]:
+            occurrences |= {place: statistics.fmean(others) for place in observed if place in occurrences}
+    return found
 
 
 def unsettled_steps(times: list[float]) -> int:
     """Counts the first steps that are unlike the rest, by the marginal standard error rule (MSER)."""
     backwards, counts = np.array(times[::-1]), np.arange(1, len(times) + 1)
     variances = np.cumsum(backwards**2) / counts - (np.cumsum(backwards) / counts) ** 2
-    dropped = int(np.argmin((variances / counts)[::-1][: len(times) // 2 + 1]))
+    dropped = int(np.argmin((variances / counts)[::-1][: 2 * len(times) // 3]))
     if dropped < FEWEST_STEPS:
         return 0
     ratio = statistics.median(times[:dropped]) / statistics.median(times[dropped:])
-    return 0 if 1 / _UNSETTLED < ratio < _UNSETTLED else dropped
+    return 0 if 1 / UNSETTLED < ratio < UNSETTLED else dropped
 
 
 def _after_the_last_step(tail: Step, found: dict[ChoreKind, Occurrences], end: int) -> float:
@@ -113,26 +136,28 @@ def _chore(kind: ChoreKind, occurrences: Occurrences, every: float, real: int) -
     return Chore(kind, each_ms, every, min(occurrences), is_steady and kind != "compiling")
 
 
-def _levels(
-    steps: dict[int, Step], by_place: dict[int, SplitStep], warmup: int, real: int
-) -> dict[float, float]:
-    """Gives the plain step's time at several places of the run, from real steps of the commonest shape."""
-    shape = Counter(tuple(step.shape) for step in steps.values()).most_common(1)[0][0]
+def _levels(plain_ms: dict[int, float], warmup: int, real: int) -> dict[float, float]:
+    """Gives the plain step's time at several places of the run, from the times of the real steps."""
     stretches: dict[int, list[int]] = {}
-    for place, step in steps.items():
-        if place >= warmup and tuple(step.shape) == shape and not step.replayed_calls:
-            # These are the thirds of the timed steps, and then a stretch for each doubling.
-            stretch = (
-                3 * (place - warmup) // (real - warmup) if place < real else 2 + (place // real).bit_length()
-            )
-            stretches.setdefault(stretch, []).append(place)
+    for place in (each for each in plain_ms if each >= warmup):
+        # These are the thirds of the timed steps, and then a stretch for each doubling.
+        stretch = (
+            3 * (place - warmup) // (real - warmup) if place < real else 2 + (place // real).bit_length()
+        )
+        stretches.setdefault(stretch, []).append(place)
     return {
-        statistics.fmean(places): statistics.median(by_place[each].plain_ms for each in places)
+        statistics.fmean(places): statistics.median(plain_ms[each] for each in places)
         for places in stretches.values()
         if len(places) >= FEWEST_STEPS
     }
 
 
-def _keeps_growing(times: list[float]) -> bool:
-    never_falls = all(later > 0.9 * max(times[:place]) for place, later in enumerate(times[1:], 1))
-    return len(times) > 3 and never_falls and times[-1] > _GROWN * times[0] and times[-2] > 1.2 * times[0]
+def _keeps_changing(times: list[float]) -> bool:
+    """Says whether the step rises or falls for good, and by more than a machine's own speed does."""
+    if len(times) < 4:
+        return False
+    if times[-1] < times[0]:
+        times = [1 / each for each in times]
+    never_turns = all(later > 0.8 * max(times[:place]) for place, later in enumerate(times[1:], 1))
+    before = statistics.fmean(times[:2])
+    return never_turns and times[-1] > _GROWN * before and times[-2] > 1.2 * times[0]

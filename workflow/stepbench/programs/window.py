@@ -26,6 +26,8 @@ class Window:
     """Gives what each kind of chore adds to a step, on average over the whole run."""
     doubt_ms: float = 0
     """Says how far their sum may be off, however many runs are made."""
+    more_tokens: float = 1
+    """Where the step grows, gives the whole run's tokens in a step over the window's."""
 
 
 def window_of(reports: list[WorkerReport], survey: Survey | None = None) -> Window:
@@ -50,7 +52,9 @@ def window_of(reports: list[WorkerReport], survey: Survey | None = None) -> Wind
             window.chores_ms[chore.kind] = chore.ms_per_step
             window.doubt_ms += _ONE_LAUNCH * chore.ms_per_step
     if survey.grown_step_ms:
-        growth_ms = max(0, survey.grown_step_ms - statistics.fmean(step.plain_ms for step in split))
+        growth_ms = survey.grown_step_ms - statistics.fmean(step.plain_ms for step in split)
         window.chores_ms["growth"] = growth_ms
-        window.doubt_ms += _GROWTH * growth_ms
+        window.doubt_ms += _GROWTH * abs(growth_ms)
+        if tokens := statistics.fmean(step.counts.get("tokens", 0) for step in compress(steps, kept)):
+            window.more_tokens = survey.tokens_per_step / tokens
     return window

@@ -79,7 +79,9 @@ def rank_reports(
         found.append(stored := msgspec.convert(further, RankReport))
         if window:
             _add_steps(stored, report, window)
-            _add_work(stored, report, list(compress(report.timed, window.kept)), samples_of)
+            _add_work(
+                stored, report, list(compress(report.timed, window.kept)), samples_of, window.more_tokens
+            )
             _add_facts(stored, report)
     return found
 
@@ -105,11 +107,16 @@ def _add_steps(stored: RankReport, report: WorkerReport, window: Window) -> None
 
 
 def _add_work(
-    stored: RankReport, report: WorkerReport, kept: list[Step], samples_of: Callable[[Step], float]
+    stored: RankReport,
+    report: WorkerReport,
+    kept: list[Step],
+    samples_of: Callable[[Step], float],
+    more_tokens: float,
 ) -> None:
     counted = sum(step.samples for step in kept)
     counts = {unit: sum(step.counts[unit] for step in kept) for unit in (kept[0].counts if kept else ())}
     flops = counts.pop("flops", None)
+    counts = {unit: more_tokens * count for unit, count in counts.items()}
     if report.flops_per_step and report.gpus == 1:
         steps = counted / report.samples_with_flops if report.samples_with_flops else len(kept)
         flops = report.flops_per_step * steps

@@ -66,7 +66,7 @@ class Figures(Struct):
             samples_per_s=gain * self.samples_per_s,
             rates={unit: gain * rate for unit, rate in self.rates.items()},
             chores_ms=kept,
-            doubt_ms=min(self.doubt_ms, sum(kept.values())),
+            doubt_ms=min(self.doubt_ms, sum(map(abs, kept.values()))),
         )
 
 

@@ -40,6 +40,8 @@ class Survey(Struct):
     pauses: list[int] = []
     """Lists the indexes of the real steps with a chore of that kind, which one window could not recognise."""
     grown_step_ms: float | None = None
-    """Where the plain step keeps growing, gives its mean over the steps seen."""
+    """Where the plain step keeps growing or shrinking, gives its mean over the steps seen."""
+    tokens_per_step: float = 0
+    """Is the first rank's mean over the steps seen."""
     grew_by: float = 1
     stopped_by: str = ""

@@ -28,7 +28,7 @@ def remarks(row: Row) -> Iterator[str]:
     parts = [
         f"{number(ms)} ms for {NAMES[kind]}{_how_often(periods.get(kind))}"
         for kind, ms in sorted(row.chores_ms.items(), key=lambda entry: -entry[1])
-        if ms >= _LEAST_SHARE * row.whole_step_ms
+        if abs(ms) >= _LEAST_SHARE * row.whole_step_ms
     ]
     said = f"A step of '{row.label}' takes {number(row.whole_step_ms)} ms"
     if parts:
@@ -81,16 +81,14 @@ def _how_far(row: Row) -> str:
     if not (survey := row.survey):
         return f"Only its first {row.steps_seen:,} steps were seen; `steps: auto` looks further."
     if survey.total_steps == survey.steps_seen:
-        seen = f"All its {survey.steps_seen:,} steps were seen"
+        unless = ", unless it stops on its loss" if survey.real_steps < survey.steps_seen else ""
+        seen = f"All its {survey.steps_seen:,} steps were seen{unless}"
     elif row.total_steps:
-        seen = f"The first {survey.steps_seen:,} of its {row.total_steps:,} steps were seen"
+        whose = " on its progress bar" if row.total_steps == survey.total_steps else ""
+        seen = f"The first {survey.steps_seen:,} of the {row.total_steps:,} steps{whose} were seen"
     else:
         seen = f"Its first {survey.steps_seen:,} steps were seen, and not its end"
-    seen += (
-        f", and {survey.real_steps:,} of them timed in full."
-        if survey.real_steps < survey.steps_seen
-        else "."
-    )
+    seen += f"; {survey.real_steps:,} were timed in full." if survey.real_steps < survey.steps_seen else "."
     if survey.stopped_by:
         seen += f" It was stopped there, since {survey.stopped_by}."
     return seen if row.total_steps else f"{seen} With `total_steps`, the whole run is forecast."

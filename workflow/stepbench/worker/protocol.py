@@ -22,8 +22,12 @@ PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
 """A pilot takes at most so many turns: its window, one to sum that up, and its trials of a cold start."""
 SAYS_NOTHING = "says nothing of its gain on a GPU"
 """A point whose run warns of this is never recommended."""
+ABOUT_TO = "it was about to"
+"""Starts `LookAhead.stopped_by` where a script was kept from acting outside."""
 FEWEST_STEPS = 3
 """A script must last for so many steps after its warm-up."""
+UNSETTLED = 1.3
+"""A script's first steps join its warm-up if they differ from the rest by this factor."""
 MOST_DISTURBED = 0.5
 """Past this share of the turns the machine is simply busy, and all of them count."""
 
@@ -105,8 +109,8 @@ class Step:
 class LookAhead:
     """Holds what a survey saw after its timed steps."""
 
-    first: int | None = None
-    """Gives the index of the first of `steps`. Those before it gave evidence and FLOPs, and were slowed."""
+    slowed: int = 0
+    """Counts the first of `steps`, which gave evidence and FLOPs."""
     steps: list[Step] = field(default_factory=list)
     tail: Step | None = None
     """If the script has ended, describes what it did after its last update."""

@@ -7,6 +7,7 @@ loop, and a script from the hook on its optimiser.
 from __future__ import annotations
 
 import math
+import statistics
 import time
 
 import torch
@@ -16,7 +17,15 @@ from stepbench.errors import Unsupported
 from stepbench.worker import evidence, flops, memory, ranks
 from stepbench.worker.leaks import LeakWatch
 from stepbench.worker.parity import ParityRecorder
-from stepbench.worker.protocol import COLD_TRIALS, PILOT_TRIES, Footprint, LookAhead, undisturbed
+from stepbench.worker.protocol import (
+    COLD_TRIALS,
+    PILOT_TRIES,
+    UNSETTLED,
+    Footprint,
+    LookAhead,
+    Step,
+    undisturbed,
+)
 from stepbench.worker.recorder import Steps
 from stepbench.worker.worker import Worker
 
@@ -55,6 +64,8 @@ def survey(worker: Worker) -> Steps:
     worker.loop.go_further()
     seconds = min(MOST_SURVEY_S, max(SURVEY_S, report.began_s / 2))
     yield from recorder.time(MOST_SURVEY_STEPS, started + seconds - time.monotonic())
+    if ranks.on_any_rank(_has_shifted(recorder.read(report.warmup)), worker.device):
+        yield from recorder.time(MOST_SURVEY_STEPS, 2 * seconds)
     worker.sum_up()
     report.ahead = LookAhead()
     yield from describe(worker)
@@ -164,6 +175,13 @@ def _window(worker: Worker) -> Steps:
     for count in report.turns:
         yield from worker.recorder.time(count)
         report.disturbed.append(worker.wait_for_turn())
+
+
+def _has_shifted(steps: list[Step]) -> bool:
+    """Says whether the last steps are unlike the first, as once a queue of batches has run dry."""
+    count = len(steps) // 6
+    first, last = (statistics.median(step.ms for step in each) for each in (steps[:count], steps[-count:]))
+    return not 1 / UNSETTLED < last / first < UNSETTLED
 
 
 def _fill(worker: Worker, seconds: float, most: int) -> Steps:

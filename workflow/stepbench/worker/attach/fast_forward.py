@@ -1,8 +1,8 @@
 """Makes a script's steps cost almost nothing, so that it reaches a chore which is thousands of steps away.
 
 A training call returns what it gave before for inputs of those shapes, so the backward pass ends there. The
-gradients are zero, and the update is skipped. The loop, the loader, the scheduler and every call without
-gradients run for real, and so does a call with new shapes, which may compile.
+gradients are zero, and torch's own optimisers skip the update. The loop, the loader, the scheduler and every
+call without gradients run for real, and so does a call with new shapes, which may compile.
 """
 
 from __future__ import annotations
@@ -30,9 +30,12 @@ class FastForward:
         self.is_on = False
         self._watcher = watcher
         self._replays: dict[object, Replay | None] = {}
+        self._unproven: dict[object, tuple[bool, Replay | None]] = {}
+        """Holds the new calls since the last backward pass. Some may have evaluated without `no_grad`."""
+        self._is_in_training_mode = True
         self._zeros: list[tuple[Tensor, Tensor]] = []
         watcher.wrappers.append(self._around)
-        watcher.after_backward = self._give_gradients
+        watcher.after_backward = self._after_backward
 
     def _around(self, model: object, run: Run) -> Run:
         if not (isinstance(model, nn.Module) and torch.is_grad_enabled() and self._watcher.trains(model)):
@@ -42,7 +45,7 @@ class FastForward:
             return run  # A sharded model keeps state from its forward pass to its update.
 
         def replayed(*args: Any, **kwargs: Any) -> Any:
-            step = self._watcher.finder.step
+            step, self._is_in_training_mode = self._watcher.finder.step, model.training
             shapes = (_shape(each) for each in batches.tensors((args, kwargs)))
             key = id(model), model.training, *shapes
             replay = self._replays.get(key) if self.is_on else None
@@ -55,11 +58,18 @@ class FastForward:
             step.real_calls += 1
             self._zeros.clear()
             output = run(*args, **kwargs)
-            if key not in self._replays:
-                self._replays[key] = replay_of(output)
+            if key not in self._replays and key not in self._unproven:
+                self._unproven[key] = model.training, replay_of(output)
             return output
 
         return replayed
+
+    def _after_backward(self) -> None:
+        for key, (mode, replay) in self._unproven.items():
+            if mode == self._is_in_training_mode:
+                self._replays[key] = replay
+        self._unproven.clear()
+        self._give_gradients()
 
     def _give_gradients(self) -> None:
         """Gives the weights gradients, since a loss scaler, a logger or a hand-written update reads them."""

@@ -22,6 +22,9 @@ def look_ahead(watcher: Watcher, report: WorkerReport, seconds: float) -> Steps:
     recorder, fast_forward = watcher.recorder, FastForward(watcher)
     step_s = sum(step.ms for step in report.timed) / len(report.timed) / 1000
     has_probes = ranks.largest(_PROBE_STEPS * step_s, recorder.device) < _PROBES_SHARE * seconds
+    assert report.ahead
+    report.ahead.slowed = recorder.count - len(report.steps)
+    report.ahead.declared_steps = _length_of_its_bar(watcher)
     deadline = time.monotonic() + seconds
     while recorder.count < MOST_STEPS and not ranks.on_any_rank(time.monotonic() > deadline, recorder.device):
         fast_forward.is_on = True
@@ -37,9 +40,9 @@ def look_ahead(watcher: Watcher, report: WorkerReport, seconds: float) -> Steps:
 def sum_up(watcher: Watcher, report: WorkerReport, has_ended: bool, stopped_by: str) -> None:
     """Adds all steps after the timed ones to the report."""
     found = report.ahead = report.ahead or LookAhead()
-    found.first = found.first or watcher.recorder.count
-    found.steps = watcher.recorder.read(found.first)
-    found.stopped_by, found.declared_steps = stopped_by, _length_of_its_bar(watcher)
+    found.steps, found.stopped_by = watcher.recorder.read(len(report.steps)), stopped_by
+    found.slowed = found.slowed or len(found.steps)
+    found.declared_steps = found.declared_steps or _length_of_its_bar(watcher)
     if has_ended:
         found.tail = watcher.finder.step
         found.tail.ms = 1000 * (time.perf_counter() - watcher.recorder.last_ended)
@@ -49,7 +52,7 @@ def _length_of_its_bar(watcher: Watcher) -> int | None:
     """Gives the total of a progress bar that has counted every step, unless that is the bar of one epoch."""
     bars = getattr(getattr(sys.modules.get("tqdm.std"), "tqdm", None), "_instances", ())
     count = watcher.recorder.count
-    for bar in list(bars):
+    for bar in list(bars) if len(bars) == 1 else ():  # Of two, the outer one counts epochs.
         total = getattr(bar, "total", None)
         is_of_a_loader = hasattr(getattr(bar, "iterable", None), "dataset")
         # A bar that is iterated over updates its count only when it is drawn.

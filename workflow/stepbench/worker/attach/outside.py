@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import re
 import sys
 import threading
 import traceback
@@ -18,22 +19,32 @@ from stepbench.worker.attach.imports import Imports, Run, replace
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
 _HARMLESS = ("torch._inductor", "torch._dynamo", "triton", "torch.utils.data", "stepbench.worker.worker")
 """These start compilers, fetch training data, or are ours."""
+_ONLY_LOOKS = re.compile(r"((nvidia|rocm|amd)-smi|uname|lscpu|ldconfig)\b")
+_LONGEST_DEED = 32
 
 
 def watch(imports: Imports, stop: Callable[[str], None]) -> None:
     """Calls `stop` with the deed, before this process uses the network or starts a program."""
-    pid, lock = os.getpid(), threading.Lock()
+    heard, said = os.pipe()
 
     def notice(deed: str) -> None:
-        if os.getpid() == pid and not _is_harmless():
-            with lock:
-                stop(deed)
+        """Holds the caller for good. It may be any thread, or a forked child, so it tells one thread."""
+        if not _is_harmless():
+            os.write(said, deed.encode().ljust(_LONGEST_DEED))
+            threading.Event().wait()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
         if event == "socket.connect" and not is_local(arguments[1]):
             notice("use the network")
-        elif event in _STARTS_A_PROGRAM:
+        elif event in _STARTS_A_PROGRAM and not _ONLY_LOOKS.match(
+            os.path.basename(os.fsdecode(arguments[0] or ""))
+        ):
             notice("start a program")
+
+    def listen() -> None:
+        stop(os.read(heard, _LONGEST_DEED).decode().strip())
+
+    threading.Thread(target=listen, daemon=True).start()
 
     def watched(send: Run) -> Run:
         def sent(connection: Any, *args: Any, **kwargs: Any) -> Any:

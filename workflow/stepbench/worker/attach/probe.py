@@ -166,6 +166,7 @@ def _coarsest_type(trace: OperatorTrace, device: torch.device) -> str:
 
 def _named_modules(stepped: dict[int, Tensor]) -> list[tuple[str, nn.Module]]:
     """Gives the layers of the outermost models that hold those weights. Compiled code may never show one."""
+    gc.unfreeze()  # The collector does not list what the script has frozen.
     alive = [
         each for each in gc.get_objects() if issubclass(type(each), nn.Module) and "_modules" in vars(each)
     ]

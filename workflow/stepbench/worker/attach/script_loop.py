@@ -39,13 +39,10 @@ class ScriptLoop(TrainingLoop):
         self._on_going_further()
 
     def look_ahead(self) -> Steps:
-        assert self._report.ahead
-
         def give_up(error: Exception) -> None:
             """The error may be fast-forward's doing, as where the script checks that its loss falls."""
             self.end_survey(stopped_by=f"it raised {type(error).__name__}")
 
-        self._report.ahead.first = self._recorder.count
         self._channel.deliver()
         self._watcher.on_error = self._watcher.on_crash = give_up
         yield from look_ahead.look_ahead(self._watcher, self._report, self._channel.request.look_ahead_s)

@@ -19,7 +19,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import FEWEST_STEPS
+from stepbench.worker.protocol import ABOUT_TO, FEWEST_STEPS
 from stepbench.worker.worker import Worker
 
 
@@ -61,12 +61,13 @@ class Session:
             self._channel.end()
 
     def _end_survey(self, has_ended: bool = False, stopped_by: str = "") -> None:
-        if not self._channel.report.ahead:
-            self._worker.sum_up()
-        self._loop.end_survey(has_ended, stopped_by)
+        with self._channel.failing_on_error():
+            if not self._channel.report.ahead:
+                self._worker.sum_up()
+            self._loop.end_survey(has_ended, stopped_by)
 
     def _keep_it_inside(self) -> None:
-        outside.watch(self._imports, lambda deed: self._end_survey(stopped_by=f"it was about to {deed}"))
+        outside.watch(self._imports, lambda deed: self._end_survey(stopped_by=f"{ABOUT_TO} {deed}"))
 
     def _noting_failure(self, exit: Run) -> Run:
         def noted(status: object = None) -> None:

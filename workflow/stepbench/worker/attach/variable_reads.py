@@ -16,19 +16,20 @@ _STANDARD = (os.path.dirname(os.__file__) + "/", "<frozen")
 def watch(note: Callable[[str], None]) -> None:
     kind: Any = type(os.environ)
     get, iterate = kind.__getitem__, kind.__iter__
-    listed: set[str] = set()
-    """Holds the name that is being listed. A copy of all variables depends on none of them."""
+    listed: list[str] = []
+    """Holds the names that a copy of all variables would read next, from the end. It depends on none."""
 
     def __getitem__(environ: object, name: str) -> str:
-        if name in listed:
-            listed.discard(name)
+        if listed and name == listed[-1]:
+            listed.pop()
         elif isinstance(name, str) and _is_the_users(sys._getframe(1)):
+            listed.clear()
             note(name)
         return get(environ, name)
 
     def __iter__(environ: object) -> Iterator[str]:
         if _is_the_users(sys._getframe(1)):
-            listed.update(iterate(environ))
+            listed[:] = list(iterate(environ))[::-1]
         return iterate(environ)
 
     # The compiler traces through a read of a variable, which it could not do through these.

@@ -134,8 +134,8 @@ class Watcher:
             args, kwargs = (
                 (args, {**kwargs, "closure": ours}) if "closure" in kwargs else ((ours, *args[1:]), kwargs)
             )
-        elif self.finder.step.replayed_calls:
-            run = _nothing
+        elif self.finder.step.replayed_calls and type(optimizer).__module__.startswith("torch.optim."):
+            run = _nothing  # Others may have chores of their own, as Shampoo has.
         elif self.finder.is_training():
             self.before_update(optimizer)
         # A fused optimiser is called even after an overflow, and skips the update on the device.
@@ -277,7 +277,7 @@ class Watcher:
             self._by_hand.note_backward(with_values=self.needs_every_update or not self.recorder.count)
 
     def _look_for_an_update_by_hand(self, update: HandWrittenUpdate) -> None:
-        if not self._ours(update.has_happened):
+        if self._is_updating or not self._ours(update.has_happened):
             return
         if not self.recorder.count:
             self.made(update)
