@@ -87,7 +87,8 @@ def extract_all(plan):
 @functools.cache
 def _fork_servers():
     atexit.register((lasting := contextlib.ExitStack()).close)
-    return lasting.enter_context(forks.fork_server_pool())
+    with contextlib.chdir(SUPPORT):  # Else its reaper would count among the first test's `processes_here`.
+        return lasting.enter_context(forks.fork_server_pool())
 
 
 @contextlib.contextmanager

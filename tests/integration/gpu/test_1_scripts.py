@@ -53,7 +53,7 @@ def test_ab_agrees_with_the_scripts_clock_and_leaves_its_checkpoint(device, reco
     commands = ["python small_gpt.py", "python small_gpt.py --bf16"]
     own = [own_rate(f"{each} --steps=110") for each in commands]
     checkpoint = Path("checkpoint.pt").read_bytes()
-    done = stepbench("ab", *commands, *(["--repeats=1"] if device == "cpu" else []))
+    done = stepbench("ab", *commands, *(["--repeats=1", "--look-ahead=2"] if device == "cpu" else []))
     assert done.returncode == 0, done.stdout
     _, half = rows = table("summary")
     assert half["parity"] == "pass"
@@ -62,7 +62,7 @@ def test_ab_agrees_with_the_scripts_clock_and_leaves_its_checkpoint(device, reco
     record_property("samples/s", f"{rates}; its own {own}")
     assert ("The runs used the CPU" in done.stdout) == (device == "cpu")
     if device == "cuda":
-        assert (half["verdict"], half["measured"]) == ("faster", "in turns")
+        assert (half["verdict"], half["measured"]) == ("faster", "alone and in turns")
         assert rates == pytest.approx(own, rel=0.1)
         assert all(0.1 < float(row["mfu_measured"]) < 1 for row in rows)
         assert "another process" not in done.stdout

@@ -15,7 +15,8 @@ def first_run(command, **settings):
     return run_job(plan_script(command, AUTO | settings)).result
 
 
-@pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun --nproc-per-node 2", marks=slow)])
+@slow
+@pytest.mark.parametrize("launcher", ["python", "torchrun --nproc-per-node 2"])
 def test_fast_forward_finds_the_chores_and_the_end_and_leaves_the_checkpoint(launcher):
     Path("checkpoint.pt").write_text("mine")
     result = first_run(f"{launcher} long_run.py")

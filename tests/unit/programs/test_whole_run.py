@@ -217,7 +217,9 @@ def test_a_point_that_was_seen_less_far_does_not_win_by_the_chore_that_it_never_
 def test_a_round_that_turns_have_bent_does_not_count():
     row = judged({"a": (plain, 1000), "b": (plain, 1000)}, bend=0.4).rows[1]
     assert (row.verdict, row.speedup.rounds, row.bend) == ("same", 3, pytest.approx(0.4))
-    assert turns.bend(row.results[0], row.results[2]) is None
+    survey, bent, *alone = row.results
+    assert turns.bend([survey], alone[0]) is None and turns.bend([bent], survey) == pytest.approx(2.5)
+    assert turns.bend([bent, *alone], survey) is None
 
 
 def tokens(ms, real, padded=None, samples=8):

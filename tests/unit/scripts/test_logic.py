@@ -7,6 +7,7 @@ from stepbench.errors import InputError
 from stepbench.plan import generated_config
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
+from stepbench.programs.script_samples import count_samples
 from stepbench.programs.worker_reports import rank_reports
 from stepbench.readers.figures import of_ranks
 from stepbench.report import markdown
@@ -30,18 +31,20 @@ def figures_of(*ranks, **given):
         )
         for n, steps in enumerate(ranks)
     ]
-    return of_ranks(rank_reports(reports, given.get("samples_per_step")))
+    _, samples_of = count_samples(reports, [True] * len(ranks[0]), given.get("samples_per_step"))
+    return of_ranks(rank_reports(reports, samples_of=samples_of))
 
 
-def test_a_step_in_which_one_rank_evaluates_or_saves_is_left_out_for_all():
+def test_a_step_in_which_one_rank_evaluates_or_saves_is_a_chore_for_all():
     found = figures_of(
         [{}, {"ms": 510, "spare_calls": 9}, {"ms": 210, "saves_s": [0.2]}, {}],
         [{}, {"ms": 510}, {"ms": 210}, {}],
     )
-    assert (found.step_ms, found.samples_per_s, found.evaluation_s, found.checkpoint_s) == (10, 800, 0.5, 0.2)
+    assert (found.step_ms, found.chores_ms, found.checkpoint_s) == (10, {"inference": 125, "saving": 50}, 0.2)
+    assert found.samples_per_s == pytest.approx(32 / 0.74)
 
 
-def test_where_every_step_evaluates_that_time_is_taken_off():
+def test_where_every_step_evaluates_that_time_is_taken_off_the_plain_step():
     found = figures_of([{"ms": 110, "evaluation_s": 0.06, "saves_s": [0.04]}] * 4)
     assert (found.step_ms, found.evaluation_s) == pytest.approx((10, 0.24))
 
@@ -51,7 +54,7 @@ def test_a_stall_and_a_call_in_every_step_are_timed():
 
 
 @pytest.mark.parametrize(("compiling", "step_ms"), [(1, 10), (8, 1000)])
-def test_compiling_is_timed_only_where_it_never_ends(compiling, step_ms):
+def test_compiling_is_in_the_plain_step_only_where_it_never_ends(compiling, step_ms):
     assert figures_of([{"graphs": 1, "ms": 1000}] * compiling + [{}] * (8 - compiling)).step_ms == step_ms
 
 
@@ -67,7 +70,7 @@ def test_a_setting_that_a_placeholder_uses_belongs_to_the_script():
     )
     assert point.argv[2:] == list(own.values())
     assert (point.steps, point.timeout_s, point.ours("memory_limit"), point.ours("precision")) == (
-        20,
+        "auto",
         3600,
         None,
         None,

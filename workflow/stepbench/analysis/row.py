@@ -127,10 +127,10 @@ class Row:
 
     @cached_property
     def bend(self) -> float | None:
-        """Gives how much longer its first run in turns took than its undisturbed one, where the two part."""
+        """Gives how much longer its first run in turns took than its runs alone, where they part."""
         in_turns = next((each for each in self.results if each.figures and _was_in_turns(each)), None)
-        alone = self.undisturbed
-        return turns.bend(alone, in_turns) if in_turns and alone and alone.figures else None
+        alone = [each for each in (self.pilot, *self.results) if each and not _was_in_turns(each)]
+        return turns.bend([each for each in alone if each.figures], in_turns) if in_turns else None
 
     @cached_property
     def _has_run_alone(self) -> bool:

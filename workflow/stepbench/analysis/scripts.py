@@ -76,7 +76,7 @@ def miscounted(row: Row, baseline: Row) -> Objection | None:
 def notes(row: Row) -> Iterator[str]:
     if not (samples := row.samples):
         return
-    if samples.doubt and row.unit == "samples" and not (row.objection and samples.doubt in row.objection.why):
+    if samples.doubt and not (row.objection and samples.doubt in row.objection.why):
         yield f"{samples.doubt}; `samples_per_step` overrules that"
     if left_out := row.point.ours("leave_out"):
         yield f"its speed leaves out {' and '.join(left_out)}, as `leave_out` asks"
@@ -90,11 +90,17 @@ def notes(row: Row) -> Iterator[str]:
 def caveats(row: Row, baseline: Row) -> Iterator[str]:
     if not (row.samples and baseline.samples):
         return
-    if _counts_differ(row, baseline):
+    in_tokens = row.unit_against(baseline) == "tokens"
+    if _counts_differ(row, baseline) and not in_tokens:
         yield f"its step has {row.samples_per_step:g} samples, against {baseline.samples_per_step:g}"
-    if row.samples.shape != baseline.samples.shape and None not in (
-        row.samples.shape,
-        baseline.samples.shape,
+    if (
+        not in_tokens
+        and row.samples.shape != baseline.samples.shape
+        and None
+        not in (
+            row.samples.shape,
+            baseline.samples.shape,
+        )
     ):
         yield f"one of its samples has the shape {row.samples.shape}, against {baseline.samples.shape}"
     if all(each.survey and ABOUT_TO in each.survey.stopped_by for each in (row, baseline)):

@@ -3,22 +3,32 @@
 Timers and I/O go on while a process is stopped, and caches go cold. Either may bend the time of a turn.
 """
 
+import statistics
+
 from stepbench.records import Result
 
-_LONG_MS, _SHORT_MS = 1500, 300
-"""The two runs must share steps that take this long. Fewer would show only noise."""
-_TOLERANCES = {_LONG_MS: 1.1, _SHORT_MS: 1.3}
+_TOLERANCES = {1500: 1.1, 300: 1.3}
+"""Gives the ratio that is tolerated, by the milliseconds that the shared steps take. Fewer show only noise."""
 
 
-def bend(alone: Result, in_turns: Result) -> float | None:
-    """Gives how much longer the same steps took in turns, as a ratio, if that is more than is tolerated."""
-    before, after = alone.ranks[0].steps, in_turns.ranks[0].steps
+def bend(undisturbed: list[Result], in_turns: Result) -> float | None:
+    """Gives how much longer the same steps took in turns, as a ratio, if that is more than is tolerated.
+
+    A machine's speed also wanders. So each further run alone counts, and may clear the turns again.
+    """
+    pairs = [pair for alone in undisturbed if (pair := _times_ms(alone, in_turns))[0]]
+    for least_ms, tolerance in _TOLERANCES.items():
+        if ratios := [after_ms / before_ms for before_ms, after_ms in pairs if before_ms >= least_ms]:
+            ratio = statistics.median(ratios)
+            return None if 1 / tolerance < ratio < tolerance else ratio
+    return None
+
+
+def _times_ms(alone: Result, in_turns: Result) -> tuple[float, float]:
+    """Gives each run's time for the steps that both have timed."""
+    before, after = (each.ranks[0].steps if each.ranks else None for each in (alone, in_turns))
     if not (before and after):
-        return None
+        return 0, 0
     shared = range(max(before.warmup, after.warmup), min(len(before.step_ms), len(after.step_ms)))
     places = [place for place in shared if not (after.disturbed and after.disturbed[place])]
-    alone_ms, in_turns_ms = (sum(steps.step_ms[place] for place in places) for steps in (before, after))
-    for least_ms, tolerance in _TOLERANCES.items():
-        if alone_ms >= least_ms:
-            return None if 1 / tolerance < in_turns_ms / alone_ms < tolerance else in_turns_ms / alone_ms
-    return None
+    return sum(before.step_ms[each] for each in places), sum(after.step_ms[each] for each in places)

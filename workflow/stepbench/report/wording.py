@@ -52,13 +52,15 @@ def remarks(findings: Findings) -> list[str]:
     """Says what holds for a whole experiment, each thing once."""
     counted: dict[str, list[str]] = {}
     for row in findings.rows:
-        if row.samples:
+        if row.samples and row.unit != "tokens":
             counted.setdefault(row.samples.how, []).append(f"'{row.label}'")
     whose = {
         how: f" of {', '.join(labels[:_NAMES])}" if len(counted) > 1 else ""
         for how, labels in counted.items()
     }
     said = [f"Samples{whose[how]} are counted as {how}." for how in list(counted)[:_NAMES]]
+    if any(row.unit == "tokens" for row in findings.rows):
+        said.append("Tokens are counted as the ids that go into the model, less any that its mask hides.")
     if "command" in varying_settings(findings.rows):
         counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)
         said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said

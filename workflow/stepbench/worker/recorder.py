@@ -89,7 +89,7 @@ class StepRecorder:
             meter.start()
         self.restart_together()
         self._guard_delay.start()
-        deadline = time.monotonic() + (seconds or 0)
+        deadline = time.perf_counter() + (seconds or 0)
         asks_every = _STEPS_BETWEEN_VOTES if ranks.have_peers() else 1
         for number in range(1, count + 1):
             yield
@@ -121,7 +121,7 @@ class StepRecorder:
         return [*self._guard_delay.warnings(timed_s), *(self._meter.warnings() if self._meter else [])]
 
     def _has_passed(self, deadline: float) -> bool:
-        is_late = time.monotonic() > deadline
+        is_late = time.perf_counter() > deadline
         return ranks.on_any_rank(is_late, self.device) if ranks.have_peers() else is_late
 
     def _mark(self) -> Any:

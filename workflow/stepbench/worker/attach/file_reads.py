@@ -72,6 +72,11 @@ class _Notes:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         """Notes each optional module that is missing, of which it hears as the last finder."""
+        if (
+            search := (name, str(sys.path))
+        ) in self._seen:  # Accelerate looks for a missing package in every step.
+            return
+        self._seen.add(search)
         entries = (os.path.abspath(entry) + "/" for entry in sys.path if isinstance(entry, str) and not path)
         try:
             for folder in entries:
