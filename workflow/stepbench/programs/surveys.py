@@ -12,7 +12,7 @@ from stepbench.worker.protocol import FEWEST_STEPS, UNSETTLED, LookAhead, Step, 
 
 STEPS_AFTER_THE_WINDOW = 6
 """A run takes up to so many for its evidence and FLOPs."""
-_GROWN = 1.5
+_GROWN = 2
 """A machine's own speed drifts by less than this factor."""
 _STEADY = 0.25
 _BATCHES_AHEAD = 2
@@ -160,4 +160,4 @@ def _keeps_changing(times: list[float]) -> bool:
         times = [1 / each for each in times]
     never_turns = all(later > 0.8 * max(times[:place]) for place, later in enumerate(times[1:], 1))
     before = statistics.fmean(times[:2])
-    return never_turns and times[-1] > _GROWN * before and times[-2] > 1.2 * times[0]
+    return never_turns and times[-1] > _GROWN * before and times[-2] > 1.4 * times[0]
