@@ -23,7 +23,7 @@ class Rows(Dataset):
 
     def __getitem__(self, row):
         time.sleep(2 * ("shards" in HABITS and row % 800 == 799))
-        return torch.ones(3 if "curriculum" in HABITS and row > 4 * 300 else 1, 8)
+        return torch.ones(3 if "curriculum" in HABITS and row >= 4 * 300 else 1, 8)
 
 
 class Preconditioned(torch.optim.SGD):
