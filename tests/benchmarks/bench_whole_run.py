@@ -35,7 +35,8 @@ def bench_whole_run_planted():
     own = own_rate(baseline := "python planted_runs.py 12")
     for habit in HABITS:
         _, row = compared(baseline, command := f"python planted_runs.py 10 {habit}", "--no-parity")
-        yield f"{habit}: {float(row['speedup']):.2f}x, {row['verdict']}; its own {own_rate(command) / own:.2f}x"
+        truth = own_rate(command) / own
+        yield f"{habit}: {float(row['speedup']):.2f}x, {row['verdict']}; its own {truth:.2f}x"
 
 
 def bench_whole_run_example():

@@ -8,7 +8,7 @@ import statistics
 from stepbench.records import Result
 
 _TOLERANCES = {1500: 1.1, 300: 1.3}
-"""Gives the ratio that is tolerated, by the milliseconds that the shared steps take. Fewer show only noise."""
+"""Gives the tolerated ratio, by the milliseconds that the shared steps take. Fewer show only noise."""
 
 
 def bend(undisturbed: list[Result], in_turns: Result) -> float | None:
