@@ -59,6 +59,7 @@ def test_a_script_is_timed_with_its_evaluation_and_ended_without_its_finally(mon
     (row,) = sweep(plan := plan_script("bash run.sh", {"steps": 8, "writes": "."})).values()
     assert (row.status, row.samples_per_step) == ("ok", 8)
     assert row.samples_per_s == pytest.approx(8 * 8000 / sum(row.first_steps.step_ms[2:]))
+    assert "garbage" not in row.chores_ms  # The collections with which we read memory are not the script's.
     assert row.chores_ms["evaluation"] > 0.9 * 2 * 200 / 8 and row.mean("checkpoint_s")
     # 5 positions; the three layers' products, and the two of attention.
     assert row.mean("flops_per_sample") == 3 * 2 * 5 * (8 * 16 + 16 * 48 + 16 * 8 + 2 * 5 * 16)
@@ -150,7 +151,8 @@ def test_parity_sees_through_a_warm_up_and_accuses_neither_workers_nor_the_order
     )
     assert [rows[name].parity.state for name in ("honest", "no_decay", "hurried")] == ["pass", "fail", "fail"]
     assert "update" in rows["no_decay"].parity.detail and "schedule" in rows["hurried"].parity.detail
-    assert rows["chunks"].verdict is None and "`samples_per_step`" in rows["chunks"].objection.why
+    # Its model sees half a batch at a time, and its loader tells the true count.
+    assert (rows["chunks"].samples_per_step, rows["chunks"].objection) == (8, None)
 
 
 @pytest.mark.slow

@@ -265,6 +265,7 @@ class Watcher:
             self.after_update(optimizer)
             if self.finder.updated(optimizer, skipped):
                 self.on_step()
+                self.finder.step.collecting_s = 0  # We collect to read memory, outside the timed steps.
         except Exception as error:
             self._channel.fail_with(error)
 
