@@ -75,6 +75,7 @@ def test_without_ptrace_a_run_cannot_enter_a_folder_of_its_own_and_is_told_which
     assert done.returncode == 1 and f"{Path.cwd() / 'new'} cannot be redirected" in done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_a_users_results_and_snakemake_folder_are_left_alone():
     mine = (
         "results/plots/figure.png",

@@ -146,6 +146,7 @@ ONE = st.tuples(
 TWO = st.tuples(st.sampled_from(["mv -T", "cp -rT", "ln -sT", "ln -T"]), NAMES, NAMES)
 
 
+@pytest.mark.slow
 @settings(max_examples=40, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(st.lists(ONE | TWO, min_size=6, max_size=16))
 def test_any_sequence_of_changes_ends_as_it_would_alone(project, commands):

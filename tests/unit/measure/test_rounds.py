@@ -27,6 +27,7 @@ def noisy(gains, deviation, seed=0, drift=0.0):
 
 
 @pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.slow
 def test_identical_points_seldom_get_a_verdict_and_intervals_cover_the_truth(noise):
     plan, chance = plan_points(2), np.random.default_rng(1)
     found = [Simulation(plan).run(lambda _, run: NOISES[noise](chance, run))[1].speedup for _ in range(300)]
@@ -43,6 +44,7 @@ def test_a_real_gain_is_found_and_not_overstated():
     assert np.mean([each.ratio for each in found]) == pytest.approx(1.05, abs=0.003)
 
 
+@pytest.mark.slow
 def test_the_best_of_twenty_equal_points_is_seldom_called_faster():
     plan = plan_points(21, budget=8 * 21)
     sweeps = [Simulation(plan).run(noisy([1] * 21, 0.03, seed)) for seed in range(100)]

@@ -10,6 +10,7 @@ from stepbench.analysis.search.policy import SearchDecision, assured
 from stepbench.analysis.statistics import TestConfig, paired
 
 
+@pytest.mark.slow
 def test_of_200_tangled_landscapes_the_best_is_found_and_its_interval_holds_the_truth():
     near = covered = brief = 0
     for seed in range(200):
