@@ -116,7 +116,8 @@ class ScriptProbe:
         is_late = parity.last_step and not (self._watcher.finder.is_under_way or parity.this_step)
         step = parity.last_step if is_late else parity.this_step
         step.append(torch.stack([gradients, parity.sketch_weights(places) - start]))
-        self._updates[key := (id(optimizer), *places)] += 1  # ZeRO steps each group of weights apart.
+        key = id(optimizer), *places  # ZeRO steps each group of weights apart.
+        self._updates[key] += 1
         parity.anchors.restore(self._updates[key], optimizer, places)
 
     def _noting_peaks(self, init: Run) -> Run:
