@@ -22,7 +22,7 @@ def test_fast_forward_finds_the_chores_and_the_end_and_leaves_the_checkpoint(lau
     result = first_run(f"{launcher} long_run.py")
     assert result.status == "ok", result.reason
     found = {each.kind: each for each in result.survey.chores}
-    assert result.survey.total_steps == 3000 and result.survey.real_steps < 300
+    assert result.survey.total_steps == 3000 and result.survey.real_steps < found["evaluation"].first_step
     assert found["evaluation"].every == found["saving"].every == (3000 - result.survey.warmup) / 3
     assert found["evaluation"].each_ms >= 500 and result.figures.flops_per_sample
     assert Path("checkpoint.pt").read_text() == "mine" and not processes_here()
