@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from stepbench.analysis import turns, whole_run
+from stepbench.analysis import turns, units, whole_run
 from stepbench.programs import chores, worker_reports
 from stepbench.programs.script_samples import count_samples
 from stepbench.programs.surveys import survey_of
@@ -200,10 +200,7 @@ def test_the_verdict_counts_evaluation_unless_it_is_left_out_and_forecasts_the_r
     assert whole_run.forecast(row) == whole_run.Forecast(3005, pytest.approx(130.08), pytest.approx(130.08))
     assert "+20.00 ms for evaluation" in (said := conclusions(findings)[0])
     assert "3,005 steps take 2.2 min with 'b', and 70 s with 'a'; that adds 60.00 at your price." in said
-    assert any(
-        "All its 3,005 steps were seen, unless it stops on its loss; 200 were" in each
-        for each in remarks(findings)
-    )
+    assert any("All its 3,005 steps were seen; 200 were" in each for each in remarks(findings))
     assert judged(runs, leave_out=["evaluation"]).rows[1].verdict == "same"
     assert whole_run.forecast(judged(runs, total_steps=30_005).rows[0]).seconds == pytest.approx(610.08)
 
@@ -216,10 +213,12 @@ def test_a_point_that_was_seen_less_far_does_not_win_by_the_chore_that_it_never_
 
 def test_a_round_that_turns_have_bent_does_not_count():
     row = judged({"a": (plain, 1000), "b": (plain, 1000)}, bend=0.4).rows[1]
-    assert (row.verdict, row.speedup.rounds, row.bend) == ("same", 3, pytest.approx(0.4))
+    assert (row.verdict, row.speedup.rounds, row.turns.slow_down) == ("same", 3, pytest.approx(0.4))
     survey, bent, *alone = row.results
-    assert turns.bend([survey], alone[0]) is None and turns.bend([bent], survey) == pytest.approx(2.5)
-    assert turns.bend([bent, *alone], survey) is None
+    assert turns.slow_down([survey], alone[0]) is None and turns.slow_down([bent], survey) == pytest.approx(
+        2.5
+    )
+    assert turns.slow_down([bent, *alone], survey) is None
 
 
 def tokens(ms, real, padded=None, samples=8):
@@ -237,7 +236,7 @@ def tokens(ms, real, padded=None, samples=8):
 )
 def test_a_speed_up_counts_the_users_work(a, b, unit, speedup):
     row = judged({"a": a, "b": b}).rows[1]
-    assert (row.unit, row.speedup.ratio) == (unit, pytest.approx(speedup))
+    assert (units.of(row), row.speedup.ratio) == (unit, pytest.approx(speedup))
 
 
 def test_where_the_unit_decides_and_padding_is_hidden_there_is_no_verdict_until_one_is_chosen():

@@ -13,7 +13,7 @@ def find(rows: list[Row]) -> dict[Row, Objection]:
     for group in groups(rows):
         ran = [row for row in group if row.status == "ok"]
         found |= {row: objection for row in ran if (objection := next(_to_itself(row), None))}
-        for check in (scripts.of_unlike_samples, scripts.of_unseen_deeds, *readings.AMONG_POINTS):
+        for check in (scripts.of_unlike_samples, scripts.of_unseen_actions, *readings.AMONG_POINTS):
             for row, objection in list(check([row for row in ran if row not in found])):
                 found.setdefault(row, objection)
     return found

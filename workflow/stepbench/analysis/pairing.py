@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 
+from stepbench.analysis import units
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import (
     ALPHA,
@@ -21,7 +22,7 @@ LEAST_ROUNDS = LOOKS[0]
 
 def ratios(row: Row, other: Row, fresh: bool = False) -> list[float]:
     """Gives the throughput ratio of each shared round; with `fresh`, only since it was picked as the best."""
-    found, unit = [], row.unit_against(other)
+    found, unit = [], units.shared(row, other)
     for key, (round, ours) in row.rounds.items():
         if key in other.rounds and (not fresh or round.confirms == row.point.id):
             its_round, theirs = other.rounds[key]
@@ -42,13 +43,10 @@ def is_confirmed(row: Row, baseline: Row) -> bool:
 def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -> Speedup:
     """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
     if not (row.rounds or other.rounds):
-        return row.speedup_over(other)
+        return unpaired(row, other)
     alpha = ALPHA_OF_A_LOOK if row.stopping_rule.is_auto else ALPHA
-    rounding, unsure = row.rounding + other.rounding, doubt(row, other)
-    test, unit = (
-        TestConfig(row.stopping_rule.resolution, alpha, rivals, rounding, unsure),
-        row.unit_against(other),
-    )
+    rounding, unit = row.rounding + other.rounding, units.shared(row, other)
+    test = TestConfig(row.stopping_rule.resolution, alpha, rivals, rounding, doubt(row, other))
 
     def looked_at(found: list[float]) -> list[float]:
         return found[: last_look(len(found)) if at_last_look else None]
@@ -60,8 +58,15 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
             return replace(fresh, is_fresh=True)
     if len(found := ratios(row, other)) >= LEAST_ROUNDS:
         return paired(looked_at(found), test)
-    if 1 < len(found) == len((other if other.bend else row).rates) - left_out(row, other):
+    if 1 < len(found) == len((other if other.turns.slow_down else row).rates) - left_out(row, other):
         return paired(found, test)
+    return speedup(row.rates_in(unit), other.rates_in(unit), test)
+
+
+def unpaired(row: Row, other: Row) -> Speedup:
+    """Gives the speed-up between points that share no rounds, as those of two sweeps do."""
+    unit, rounding = units.shared(row, other), row.rounding + other.rounding
+    test = TestConfig(row.stopping_rule.resolution, rounding=rounding, doubt=doubt(row, other))
     return speedup(row.rates_in(unit), other.rates_in(unit), test)
 
 
@@ -92,11 +97,10 @@ def doubt(row: Row, other: Row) -> float:
 
 def out_of_sight(row: Row, other: Row) -> float:
     """Gives the log of what chores add to one point's time, of those that the other may have, unseen."""
-    if (
-        not (row.survey and other.survey and row.step_ms)
-        or other.survey.total_steps == other.survey.steps_seen
-    ):
+    if not (row.survey and other.survey and row.whole_step_ms):
+        return 0
+    if other.survey.total_steps == other.survey.steps_seen:
         return 0
     late = {chore.kind for chore in row.survey.chores if chore.first_step >= other.survey.steps_seen}
     unseen_ms = sum(ms for kind, ms in row.chores_ms.items() if kind in late and kind not in other.chores_ms)
-    return -math.log(1 - unseen_ms / (row.step_ms + sum(row.chores_ms.values())))
+    return -math.log(1 - unseen_ms / row.whole_step_ms)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from stepbench import records
+from stepbench.analysis import pairing
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.machines import merged_facts
 from stepbench.analysis.parity import across
@@ -199,7 +200,7 @@ def _judge(match: Match, tolerance: float) -> Match:
         match.finding = "unjudged"
         match.notes += dict.fromkeys(row.objection.why for row in (old, new) if row.objection)
     else:
-        match.speedup = new.speedup_over(old)
+        match.speedup = pairing.unpaired(new, old)
         if match.speedup.high is None:
             match.finding = "unjudged"
             match.notes.append("one run gives no interval; raise `repeats`")

@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Literal
 
 from stepbench import programs
-from stepbench.analysis import turns
-from stepbench.analysis.statistics import Speedup, TestConfig, Verdict, speedup, throughput
+from stepbench.analysis.statistics import Speedup, Verdict, throughput
 from stepbench.analysis.stored_results import StoredResults
+from stepbench.analysis.turns import TurnCheck
 from stepbench.hardware.peaks import dense_peak_flops
 from stepbench.passes import of
 from stepbench.passes.timing import Pilot
@@ -120,25 +120,14 @@ class Row:
         return [figures for result in self.results if (figures := self.figures_of(result))]
 
     def figures_of(self, result: Result) -> Figures | None:
-        """Gives a run's figures as they count: less what `leave_out` names, and none if turns bent them."""
-        if not result.figures or (self.bend and _was_in_turns(result) and self._has_run_alone):
+        """Gives a run's figures less what `leave_out` names, or None if it does not count."""
+        if not (result.figures and self.turns.keeps(result)):
             return None
         return result.figures.without(self.point.ours("leave_out") or ())
 
     @cached_property
-    def bend(self) -> float | None:
-        """Gives how much longer its first run in turns took than its runs alone, where they part."""
-        in_turns = next((each for each in self.results if each.figures and _was_in_turns(each)), None)
-        alone = [each for each in (self.pilot, *self.results) if each and not _was_in_turns(each)]
-        return turns.bend([each for each in alone if each.figures], in_turns) if in_turns else None
-
-    @cached_property
-    def _has_run_alone(self) -> bool:
-        return any(each.figures and not _was_in_turns(each) for each in self.results)
-
-    @property
-    def counted_runs(self) -> int:
-        return sum(not (self.bend and _was_in_turns(each)) for each in self.results)
+    def turns(self) -> TurnCheck:
+        return TurnCheck.of(self.results, self.pilot)
 
     @property
     def undisturbed(self) -> Result | None:
@@ -177,21 +166,6 @@ class Row:
     @property
     def total_steps(self) -> int | None:
         return self.point.ours("total_steps") or (self.survey.total_steps if self.survey else None)
-
-    @cached_property
-    def unit(self) -> str:
-        """Gives what its speed is counted in. That is real tokens where a script's padding is known."""
-        if not self.samples:
-            return "samples"
-        if (asked := self.point.ours("unit") or "auto") != "auto":
-            return asked
-        knows_its_padding = all("padded_tokens" in each.rates for each in self.figures)
-        return "tokens" if knows_its_padding and not self.samples.is_given else "samples"
-
-    def unit_against(self, other: "Row") -> str:
-        """Gives a unit that means the same for both points."""
-        is_shared = self.unit == other.unit and self.rate(self.unit) and other.rate(self.unit)
-        return self.unit if is_shared else "samples"
 
     def rates_in(self, unit: str) -> list[float]:
         return [rate for figures in self.figures if (rate := figures.rate(unit))]
@@ -381,12 +355,6 @@ class Row:
     def can_be_judged(self) -> bool:
         return self.status == "ok" and not self.objection
 
-    def speedup_over(self, other: "Row") -> Speedup:
-        """Gives its unpaired speed-up over another point, as is needed for points of two sweeps."""
-        unit, doubt = self.unit_against(other), math.hypot(self.doubt, other.doubt)
-        test = TestConfig(self.stopping_rule.resolution, rounding=self.rounding + other.rounding, doubt=doubt)
-        return speedup(self.rates_in(unit), other.rates_in(unit), test)
-
     @cached_property
     def rounds(self) -> dict[str, tuple[Round, Figures]]:
         """Gives each of its rounds that has figures, with those figures, in order."""
@@ -444,10 +412,6 @@ class Row:
 
     def rate(self, unit: str) -> float | None:
         return throughput(values) if (values := self.rates_in(unit)) else None
-
-
-def _was_in_turns(result: Result) -> bool:
-    return bool(result.round and result.round.in_turns)
 
 
 def row_of(stored: StoredResults, experiment: Experiment, member: Member, categories: Categories) -> Row:

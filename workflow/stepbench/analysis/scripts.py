@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator
 
+from stepbench.analysis import units
 from stepbench.analysis.pairing import out_of_sight
 from stepbench.analysis.row import Objection, Row
-from stepbench.worker.protocol import ABOUT_TO
 
 _CURE = "give each point its own `samples_per_step` in the config (after `ab`, in ab.yaml among the results)"
 _UNIT = "choose with `--unit samples` or `--unit tokens`"
@@ -15,12 +15,15 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
     """Objects where samples may be counted unlike, as flattened or sequence-first input makes them."""
     counted = [(row, row.samples) for row in rows if row.samples]
     for row, _ in counted:
-        if not row.rate(row.unit):
-            yield row, Objection(f"`unit` is {row.unit}, and no token ids were seen going into its model")
+        if not row.rate(units.of(row)):
+            yield (
+                row,
+                Objection(f"`unit` is {units.of(row)}, and no token ids were seen going into its model"),
+            )
     for row, ours in counted[1:]:
         baseline, theirs = counted[0]
         is_chosen = row.point.ours("unit") not in (None, "auto") or (ours.is_given and theirs.is_given)
-        if is_chosen or row.unit_against(baseline) != "samples":
+        if is_chosen or units.shared(row, baseline) != "samples":
             continue
         if _depends_on_the_unit(row, baseline):
             why = f"it is faster than '{baseline.label}' in one of samples and tokens, and not in the other"
@@ -51,12 +54,12 @@ def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
             )
 
 
-def of_unseen_deeds(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
-    """Objects where one survey was stopped before a deed, whose cost is unknown, and the other went on."""
+def of_unseen_actions(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
+    """Objects where one survey was stopped before an action of unknown cost, and the other went on."""
     for row in rows[1:]:
         for one, other in ((row, rows[0]), (rows[0], row)):
             ours, theirs = one.survey, other.survey
-            if ours and theirs and ABOUT_TO in ours.stopped_by and ABOUT_TO not in theirs.stopped_by:
+            if ours and theirs and ours.was_kept_inside and not theirs.was_kept_inside:
                 why = f"'{one.label}' was stopped at step {ours.steps_seen:,}, since {ours.stopped_by}"
                 yield (
                     row,
@@ -67,7 +70,7 @@ def of_unseen_deeds(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
 def miscounted(row: Row, baseline: Row) -> Objection | None:
     """Objects where parity, which must be set, shows the same steps but the counts of samples differ."""
     has_held = row.parity and row.parity.state == "pass" and row.parity_against is baseline
-    if not (row.samples and has_held and _counts_differ(row, baseline)) or row.unit != "samples":
+    if not (row.samples and has_held and _counts_differ(row, baseline)) or units.of(row) != "samples":
         return None
     why = f"its steps compute what those of '{baseline.label}' do, so one count of samples is wrong"
     return Objection(f"{why}; give one `samples_per_step`", voids_figure=True)
@@ -90,7 +93,7 @@ def notes(row: Row) -> Iterator[str]:
 def caveats(row: Row, baseline: Row) -> Iterator[str]:
     if not (row.samples and baseline.samples):
         return
-    in_tokens = row.unit_against(baseline) == "tokens"
+    in_tokens = units.shared(row, baseline) == "tokens"
     if _counts_differ(row, baseline) and not in_tokens:
         yield f"its step has {row.samples_per_step:g} samples, against {baseline.samples_per_step:g}"
     if (
@@ -103,7 +106,7 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
         )
     ):
         yield f"one of its samples has the shape {row.samples.shape}, against {baseline.samples.shape}"
-    if all(each.survey and ABOUT_TO in each.survey.stopped_by for each in (row, baseline)):
+    if all(each.survey and each.survey.was_kept_inside for each in (row, baseline)):
         yield "both were stopped before they used the network or started a program, which is not counted"
     for one, other in ((row, baseline), (baseline, row)):
         if out_of_sight(one, other) > row.stopping_rule.resolution:

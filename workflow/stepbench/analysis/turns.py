@@ -1,9 +1,10 @@
 """Checks a point's turns against its undisturbed running.
 
-Timers and I/O go on while a process is stopped, and caches go cold. Either may bend the time of a turn.
+Timers and I/O go on while a process is stopped, and caches go cold. Either may change the time of a turn.
 """
 
 import statistics
+from dataclasses import dataclass
 
 from stepbench.records import Result
 
@@ -11,7 +12,34 @@ _TOLERANCES = {1500: 1.1, 300: 1.3}
 """Gives the tolerated ratio, by the milliseconds that the shared steps take. Fewer show only noise."""
 
 
-def bend(undisturbed: list[Result], in_turns: Result) -> float | None:
+@dataclass(frozen=True)
+class TurnCheck:
+    slow_down: float | None
+    """Gives how much longer the first run in turns took than the runs alone, where they part."""
+    sound_runs: int
+    """Counts the runs that can go on counting."""
+    drops_turns: bool
+    """The turns are off, and a run alone can stand in for them."""
+
+    @classmethod
+    def of(cls, runs: list[Result], pilot: Result | None) -> "TurnCheck":
+        in_turns = [each for each in runs if _was_in_turns(each)]
+        alone = [each for each in runs if each.figures and not _was_in_turns(each)]
+        first = next((each for each in in_turns if each.figures), None)
+        undisturbed = [pilot, *alone] if pilot and pilot.figures else alone
+        if not (first and (found := slow_down(undisturbed, first))):
+            return cls(None, len(runs), drops_turns=False)
+        return cls(found, len(runs) - len(in_turns), drops_turns=bool(alone))
+
+    def keeps(self, run: Result) -> bool:
+        return not (self.drops_turns and _was_in_turns(run))
+
+
+def _was_in_turns(result: Result) -> bool:
+    return bool(result.round and result.round.in_turns)
+
+
+def slow_down(undisturbed: list[Result], in_turns: Result) -> float | None:
     """Gives how much longer the same steps took in turns, as a ratio, if that is more than is tolerated.
 
     A machine's speed also wanders. So each further run alone counts, and may clear the turns again.

@@ -49,8 +49,9 @@ def objection(rows: list[Row]) -> str:
         return "a point spans several nodes"
     if any(row.program.is_surveyed and not row.survey for row in rows):
         return "a script's first run is left undisturbed"
-    if bent := next((row for row in rows if row.bend), None):
-        return f"'{bent.label}' took {bent.bend:.2f} times as long in turns as undisturbed"
+    for row in rows:
+        if factor := row.turns.slow_down:
+            return f"'{row.label}' took {factor:.2f} times as long in turns as undisturbed"
     crowded = (round.why_not for row in rows for round, _ in row.rounds.values() if round.was_crowded)
     return next(crowded, "")
 

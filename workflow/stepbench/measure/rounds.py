@@ -178,7 +178,7 @@ def _auto(stored: StoredResults, experiment: Experiment, group: list[Row], most:
     """Plans a round for `repeats: auto`. Failed points drop out. A lost run is redone, even over budget."""
     sound = [row for row in group if row.can_be_judged or not row.runs]
     owed = {row for row in group if _lost_a_run(stored, experiment, row)}
-    wanted = owed | {row for row in sound if row.counted_runs < pairing.LEAST_ROUNDS}
+    wanted = owed | {row for row in sound if row.turns.sound_runs < pairing.LEAST_ROUNDS}
     confirms = None
     if most and sound and all(row.runs for row in sound):
         undecided, confirms = _undecided(experiment, sound, most, _spans_machines(experiment, group))

@@ -140,7 +140,7 @@ class AttachedRanks(Ranks):
             self._longest_still_s = max(self._longest_still_s, now - self._moved)
             self._progress, self._moved = progress, now
         elif now - self._moved > max(self._startup_s, _HANG * self._longest_still_s):
-            steps = min(int.from_bytes(each[:8], "little") for each in progress)
+            steps = min(map(protocol.steps_in, progress))
             why = (
                 f"it stood still for {now - self._moved:.0f} s after step {steps:,}; "
                 "raise `startup_timeout` if it needs longer between two steps"

@@ -57,6 +57,8 @@ class ScriptProgram(CommandLineProgram):
         asked.seed, asked.startup_timeout_s = self.point.ours("seed"), self.point.ours("startup_timeout")
         asked.switches = self.switches()
         asked.launched_at, asked.look_ahead_s = time.time(), self.point.ours("look_ahead")
+        # What a fast-forwarded run saves is no trained model, so it must never reach the user's disk.
+        asked.may_fast_forward = not self.point.ours("writes")
         for switch in self.offered_switches():
             if switch.coarsens_rounding and request.task == "twin":
                 asked.switches.pop(switch.name, None)

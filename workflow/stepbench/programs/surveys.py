@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,34 +23,26 @@ Occurrences = dict[int, float]
 """Gives the milliseconds of each occurrence of a chore, by the index of its step."""
 
 
+class _Pace(NamedTuple):
+    warmup: int
+    grown_step_ms: float | None = None
+    grew_by: float = 1
+
+
 def survey_of(reports: list[WorkerReport]) -> Survey:
     first, real = reports[0], len(reports[0].steps)
-    aheads = [each.ahead or LookAhead() for each in reports]
-    timed, later = (
-        chores.of_all_ranks(each) for each in ([r.timed for r in reports], [a.steps for a in aheads])
-    )
-    usual_ms, slowed = statistics.median(step.ms for step in timed), aheads[0].slowed
-    later[:slowed] = (_as_if_unobserved(step, usual_ms) for step in later[:slowed])
-    steps = dict(enumerate(timed + later, first.warmup))
-    hidden_ms = _BATCHES_AHEAD * first.batches.loader_workers * usual_ms
+    ahead, steps = _look_ahead_of(reports), _steps_by_place(reports)
+    seen, observed = first.warmup + len(steps), range(real, real + ahead.slowed)
+    hidden_ms = _BATCHES_AHEAD * first.batches.loader_workers * _usual_ms(reports)
     by_place = dict(zip(steps, chores.split(list(steps.values()), hidden_ms=hidden_ms), strict=True))
-    seen, observed, declared = real + len(later), range(real, real + slowed), aheads[0].declared_steps
-    stopped_by = next((each.stopped_by for each in aheads if each.stopped_by), "")
-    if (tail := aheads[0].tail) and declared and seen < 0.9 * declared:
-        tail, stopped_by = None, "it ended early under fast-forward, in which its loss does not fall"
 
-    warmup = first.warmup + unsettled_steps([by_place[place].plain_ms for place in range(first.warmup, real)])
-    probes = {place: by_place[place].plain_ms for place, step in steps.items() if not step.replayed_calls}
-    probes = {place: ms for place, ms in probes.items() if place not in observed}
-    levels, grown_step_ms = _levels(probes, warmup, real), None
-    if _keeps_changing(list(levels.values())):  # It never settles.
-        warmup, levels = first.warmup, _levels(probes, first.warmup, real)
-        grown_step_ms = float(np.interp(np.arange(warmup, seen), list(levels), list(levels.values())).mean())
+    in_full = (place for place, step in steps.items() if not (step.replayed_calls or place in observed))
+    pace = _pace_of({place: by_place[place].plain_ms for place in in_full}, first.warmup, real, seen)
+    warmup, total = pace.warmup, seen if ahead.tail else ahead.declared_steps
 
     found = _occurrences({place: own for place, own in by_place.items() if place >= warmup}, observed)
     once_ms = 1000 * first.began_s + sum(step.ms for step in first.steps[1:warmup])
-    once_ms += _after_the_last_step(tail, found, seen) if tail else 0
-    total = seen if tail else declared
+    once_ms += _after_the_last_step(ahead.tail, found, seen) if ahead.tail else 0
     recurring = []
     for kind, occurrences in found.items():
         is_a_late_start = kind == "compiling" and len(occurrences) == 1
@@ -58,7 +51,7 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
         else:
             once_ms += sum(occurrences.values())
 
-    last = min(real, seen - STEPS_AFTER_THE_WINDOW) if tail or stopped_by else real
+    last = min(real, seen - STEPS_AFTER_THE_WINDOW) if ahead.tail or ahead.stopped_by else real
     return Survey(
         warmup=warmup,
         most_steps=max(FEWEST_STEPS, last - warmup),
@@ -68,11 +61,47 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
         startup_s=once_ms / 1000,
         chores=recurring,
         pauses=[place for place in found.get("pauses", ()) if place < real],
-        grown_step_ms=grown_step_ms,
+        grown_step_ms=pace.grown_step_ms,
         tokens_per_step=statistics.fmean(step.counts.get("tokens", 0) for step in steps.values()),
-        grew_by=levels[max(levels)] / levels[min(levels)] if grown_step_ms else 1,
-        stopped_by=stopped_by,
+        grew_by=pace.grew_by,
+        stopped_by=ahead.stopped_by,
+        was_kept_inside=ahead.was_kept_inside,
+        is_real=ahead.is_real,
     )
+
+
+def _look_ahead_of(reports: list[WorkerReport]) -> LookAhead:
+    """Gives the first rank's look ahead, with the reason for which any rank was stopped."""
+    aheads = [each.ahead or LookAhead() for each in reports]
+    stopped = next((each for each in aheads if each.stopped_by), aheads[0])
+    ahead = replace(aheads[0], stopped_by=stopped.stopped_by, was_kept_inside=stopped.was_kept_inside)
+    seen = len(reports[0].steps) + min(len(each.steps) for each in aheads)
+    if ahead.tail and ahead.declared_steps and seen < 0.9 * ahead.declared_steps and not ahead.is_real:
+        why = "it ended early under fast-forward, in which its loss does not fall"
+        return replace(ahead, tail=None, stopped_by=why)
+    return ahead
+
+
+def _steps_by_place(reports: list[WorkerReport]) -> dict[int, Step]:
+    """Gives the steps after the warm-up, by their index in the run."""
+    aheads, usual_ms = [each.ahead or LookAhead() for each in reports], _usual_ms(reports)
+    later, slowed = chores.of_all_ranks([each.steps for each in aheads]), aheads[0].slowed
+    later[:slowed] = (_as_if_unobserved(step, usual_ms) for step in later[:slowed])
+    return dict(enumerate(chores.of_all_ranks([each.timed for each in reports]) + later, reports[0].warmup))
+
+
+def _usual_ms(reports: list[WorkerReport]) -> float:
+    return statistics.median(step.ms for step in chores.of_all_ranks([each.timed for each in reports]))
+
+
+def _pace_of(plain_ms: dict[int, float], warmup: int, real: int, seen: int) -> _Pace:
+    """Finds where the plain step settles, from the times of the steps that were not fast-forwarded."""
+    settled = warmup + unsettled_steps([plain_ms[place] for place in range(warmup, real)])
+    if not _keeps_changing(list(_levels(plain_ms, settled, real).values())):
+        return _Pace(settled)
+    levels = _levels(plain_ms, warmup, real)
+    mean_ms = np.interp(np.arange(warmup, seen), list(levels), list(levels.values())).mean()
+    return _Pace(warmup, float(mean_ms), levels[max(levels)] / levels[min(levels)])
 
 
 def _as_if_unobserved(step: Step, usual_ms: float) -> Step:

@@ -10,7 +10,7 @@ import msgspec
 from stepbench.hardware.memory import OUT_OF_MEMORY
 from stepbench.programs.window import Window, window_of
 from stepbench.records import Failure, RankReport, Request, Steps, Work
-from stepbench.worker.protocol import Step, WorkerReport, WorkerRequest, rank_file
+from stepbench.worker.protocol import Step, WorkerReport, WorkerRequest, rank_file, steps_in
 
 
 def worker_request(request: Request, pipes: Path, profiler: str | None) -> WorkerRequest:
@@ -44,7 +44,7 @@ def take_step_count(folder: Path) -> int:
     """Gives the number of steps that the slowest rank of a script took."""
     counts = []
     for file in folder.glob(Path(rank_file(".", "*", "steps")).name):
-        counts.append(int.from_bytes(file.read_bytes()[:8], "little"))
+        counts.append(steps_in(file.read_bytes()))
         file.unlink()
     return min(counts, default=0)
 

@@ -45,3 +45,7 @@ class Survey(Struct):
     """Is the first rank's mean over the steps seen."""
     grew_by: float = 1
     stopped_by: str = ""
+    was_kept_inside: bool = False
+    """It was stopped before it used the network or started a program."""
+    is_real: bool = False
+    """No step was fast-forwarded, since the script's files are really written."""

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 
 from stepbench.analysis.row import Row
-
-_NAMES = 8
+from stepbench.report.phrases import labels_by_text
 
 
 def used(rows: Iterable[Row]) -> list[str]:
     """Names the devices. A command or an imported run does not show its own, and gets no sentence."""
     rows = [row for row in rows if row.device and not row.point.source]
-    by_device = _labels({row: _name(row) for row in rows})
+    by_device = labels_by_text({row: _name(row) for row in rows})
     if len(by_device) == 1:
         return [f"The runs used {device}." for device in by_device]
     return [f"{labels} ran on {device}." for device, labels in by_device.items()]
@@ -20,7 +19,9 @@ def idle_gpus(rows: Iterable[Row]) -> list[str]:
     """Names the points that ran on the CPU of a machine that has a GPU, with the cause."""
     on_cpus = [row for row in rows if row.device == "cpu" and row.results[0].hardware.gpus]
     causes = {row: f"this machine's {row.results[0].hardware.gpus[0]}: {_cause(row)}" for row in on_cpus}
-    return [f"{labels} ran on the CPU, and not on {cause}." for cause, labels in _labels(causes).items()]
+    return [
+        f"{labels} ran on the CPU, and not on {cause}." for cause, labels in labels_by_text(causes).items()
+    ]
 
 
 def _name(row: Row) -> str:
@@ -31,14 +32,3 @@ def _cause(row: Row) -> str:
     if not row.program.starts_own_ranks:
         return "the setting `device` is `cpu`"
     return (row.report and row.report.why_no_gpu) or "the script keeps its weights on the CPU"
-
-
-def _labels(texts: dict[Row, str]) -> dict[str, str]:
-    """Gives the points that share each text, as a list in words."""
-    found: dict[str, list[str]] = {}
-    for row, text in texts.items():
-        found.setdefault(text, []).append(f"'{row.label}'")
-    return {
-        text: ", ".join(labels[:_NAMES]) + (f" and {len(labels) - _NAMES} more" if labels[_NAMES:] else "")
-        for text, labels in found.items()
-    }

@@ -19,6 +19,17 @@ def first_few(items: list[Item], sentence: Callable[[Item], str], most: int = 4)
     return said
 
 
+def labels_by_text(texts: dict[Row, str], most: int = 8) -> dict[str, str]:
+    """Gives the points that share each text, as a list in words."""
+    found: dict[str, list[str]] = {}
+    for row, text in texts.items():
+        found.setdefault(text, []).append(f"'{row.label}'")
+    return {
+        text: ", ".join(labels[:most]) + (f" and {len(labels) - most} more" if labels[most:] else "")
+        for text, labels in found.items()
+    }
+
+
 def interval(speedup: Speedup | None) -> str:
     if speedup is None:
         return ""

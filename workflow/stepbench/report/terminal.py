@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.padding import Padding
 
 from stepbench import passes
+from stepbench.analysis import units
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.regression import Regressions
 from stepbench.analysis.row import Row
@@ -86,8 +87,7 @@ def summary(findings: list[Findings], report: Path) -> str:
     out = console()
     with out.capture() as text:
         for each in findings:
-            units = {row.unit for row in each.rows if row.rates}
-            unit = units.pop() if len(units) == 1 else "samples"
+            unit = units.of_all(each.rows)
             columns = ("point", "status", f"{unit}/s", "speed-up", "95% interval", "verdict", "parity")
             verdicts = table(each.experiment.name, *columns, numeric=(f"{unit}/s", "speed-up"))
             verdicts.show_edge = False

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stepbench.analysis import whole_run
+from stepbench.analysis import units, whole_run
 from stepbench.analysis.row import Row
 from stepbench.records import ChoreKind
 from stepbench.report.numbers import number, ratio, signed, time_span
@@ -65,7 +65,7 @@ def cause(row: Row, baseline: Row) -> str:
 
 def unit(row: Row, baseline: Row) -> str:
     """Says what the speed-up counts, and gives it in samples too where that tells another story."""
-    counted = row.unit_against(baseline)
+    counted = units.shared(row, baseline)
     if counted == "samples" or not (row.speedup and row.samples_per_s and baseline.samples_per_s):
         return ""
     in_samples = row.samples_per_s / baseline.samples_per_s
@@ -81,14 +81,17 @@ def _how_far(row: Row) -> str:
     if not (survey := row.survey):
         return f"Only its first {row.steps_seen:,} steps were seen; `steps: auto` looks further."
     if survey.total_steps == survey.steps_seen:
-        unless = ", unless it stops on its loss" if survey.real_steps < survey.steps_seen else ""
-        seen = f"All its {survey.steps_seen:,} steps were seen{unless}"
+        seen = f"All its {survey.steps_seen:,} steps were seen"
     elif row.total_steps:
         whose = " on its progress bar" if row.total_steps == survey.total_steps else ""
         seen = f"The first {survey.steps_seen:,} of the {row.total_steps:,} steps{whose} were seen"
     else:
         seen = f"Its first {survey.steps_seen:,} steps were seen, and not its end"
     seen += f"; {survey.real_steps:,} were timed in full." if survey.real_steps < survey.steps_seen else "."
+    if survey.real_steps < survey.steps_seen == survey.total_steps and not survey.is_real:
+        seen += " A stop that depends on its loss would not have shown."
+    if survey.is_real and survey.total_steps != survey.steps_seen:
+        seen += " None was fast-forwarded, since `writes` lets it really save."
     if survey.stopped_by:
         seen += f" It was stopped there, since {survey.stopped_by}."
     return seen if row.total_steps else f"{seen} With `total_steps`, the whole run is forecast."

@@ -3,7 +3,7 @@
 import re
 import statistics
 
-from stepbench.analysis import costs
+from stepbench.analysis import costs, units
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement.notes import UNPAIRED, is_unpaired
 from stepbench.analysis.profile_diff import Change
@@ -50,16 +50,12 @@ def how_measured(findings: Findings) -> str:
 
 def remarks(findings: Findings) -> list[str]:
     """Says what holds for a whole experiment, each thing once."""
-    counted: dict[str, list[str]] = {}
-    for row in findings.rows:
-        if row.samples and row.unit != "tokens":
-            counted.setdefault(row.samples.how, []).append(f"'{row.label}'")
-    whose = {
-        how: f" of {', '.join(labels[:_NAMES])}" if len(counted) > 1 else ""
-        for how, labels in counted.items()
-    }
+    counted = phrases.labels_by_text(
+        {row: row.samples.how for row in findings.rows if row.samples and units.of(row) != "tokens"}
+    )
+    whose = {how: f" of {labels}" if len(counted) > 1 else "" for how, labels in counted.items()}
     said = [f"Samples{whose[how]} are counted as {how}." for how in list(counted)[:_NAMES]]
-    if any(row.unit == "tokens" for row in findings.rows):
+    if any(units.of(row) == "tokens" for row in findings.rows):
         said.append("Tokens are counted as the ids that go into the model, less any that its mask hides.")
     if "command" in varying_settings(findings.rows):
         counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)

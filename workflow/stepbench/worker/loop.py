@@ -37,8 +37,8 @@ class TrainingLoop:
     def open_window(self) -> None:
         """Is called just before the timed steps."""
 
-    def go_further(self) -> None:
-        """Is called once a survey has its first timed steps. From here on, the loop may end at any time."""
+    def keep_inside(self) -> None:
+        """From here on, the loop is ended before it uses the network or starts a program."""
 
     def look_ahead(self) -> Steps:
         """Follows the run beyond a survey's timed steps."""

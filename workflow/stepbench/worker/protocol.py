@@ -22,8 +22,6 @@ PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
 """A pilot takes at most so many turns: its window, one to sum that up, and its trials of a cold start."""
 SAYS_NOTHING = "says nothing of its gain on a GPU"
 """A point whose run warns of this is never recommended."""
-ABOUT_TO = "it was about to"
-"""Starts `LookAhead.stopped_by` where a script was kept from acting outside."""
 FEWEST_STEPS = 3
 """A script must last for so many steps after its warm-up."""
 UNSETTLED = 1.3
@@ -59,6 +57,7 @@ class WorkerRequest:
     launched_at: float = 0
     """Is in seconds since the epoch."""
     look_ahead_s: float = 0
+    may_fast_forward: bool = True
 
     @classmethod
     def from_environment(cls) -> WorkerRequest:
@@ -118,6 +117,10 @@ class LookAhead:
     """Gives the length of the run, as its progress bar shows it."""
     stopped_by: str = ""
     """Says why it looked no further, where neither the script nor the time had ended."""
+    was_kept_inside: bool = False
+    """It was stopped before it used the network or started a program."""
+    is_real: bool = False
+    """No step was fast-forwarded, since the script's files are really written."""
 
 
 @dataclass(frozen=True)
@@ -252,6 +255,11 @@ def undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
     if sum(disturbed) > MOST_DISTURBED * len(disturbed):
         return found
     return [each for each, is_disturbed in zip(found, disturbed) if not is_disturbed]
+
+
+def steps_in(progress: bytes) -> int:
+    """Reads a rank's file of progress, which has its count of steps and then its last sign of life."""
+    return int.from_bytes(progress[:8], "little")
 
 
 def rank_file(folder: object, rank: object, suffix: str) -> str:

@@ -125,7 +125,8 @@ def _on_a_cpu(found: Breakdown, step_ms: float | None, data_wait: float | None) 
         "memory traffic": traffic_ms / whole_ms,
     }
     rest = 1 - shares["loader"] - shares["communication"] - large_ms / whole_ms
-    between_ms = traced_ms - found.total_ms - stalls["loader"]
+    # The profiler widens the gaps between operators, so they are taken from the step that ran without it.
+    between_ms = whole_ms - found.total_ms - stalls["loader"]
     calls = sum(each.calls for each in found.kernels)
     return shares | ({"launches": rest} if rest > 0 and between_ms < _LONGEST_GAP_MS * calls else {})
 

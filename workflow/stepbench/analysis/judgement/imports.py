@@ -1,5 +1,6 @@
 """Sets each imported run against the point that it names, which may be in any experiment."""
 
+from stepbench.analysis import pairing
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.judgement.notes import why_unfit
 from stepbench.analysis.judgement.steps import add_notes, settle
@@ -22,7 +23,7 @@ def _judge(row: Row, other: Row) -> None:
     if other.point.source and not other.member.against:
         settle(other, baseline=other)
     if row.rates and other.rates:
-        settle(row, speedup=row.speedup_over(other))
+        settle(row, speedup=pairing.unpaired(row, other))
         add_notes(row, "caveat", ["a log is one run, and nothing checks that its samples are the same work"])
     elif row.step_ms and other.step_ms:
         settle(row, speedup=Speedup(other.step_ms / row.step_ms))

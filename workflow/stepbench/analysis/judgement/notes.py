@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from stepbench.analysis import costs, pairing, readings, scripts
+from stepbench.analysis import costs, pairing, readings, scripts, units
 from stepbench.analysis.row import Note, Row
 from stepbench.readers.figures import DRIFTED
 from stepbench.switches.precision import EMULATED
@@ -28,10 +28,8 @@ def of_its_runs(row: Row) -> Iterator[Note]:
         yield Note("counting", text)
     if row.log:
         yield from (Note("counting", text) for text in row.log.notes)
-    if row.bend:
-        text = (
-            f"its steps took {row.bend:.2f} times as long in turns as undisturbed, so the turns were dropped"
-        )
+    if factor := row.turns.slow_down:
+        text = f"its steps took {factor:.2f} times as long in turns as undisturbed, so the turns were dropped"
         yield Note("run", text)
     if row.leak:
         yield Note("leak", str(row.leak))
@@ -74,7 +72,7 @@ def caveats(row: Row, baseline: Row) -> list[str]:
     if count := pairing.left_out(row, baseline):
         found.append(f"an interrupt split {count} of its rounds, which count in the throughputs alone")
     if row.speedup and row.speedup.rounds:
-        unit = row.unit_against(baseline)
+        unit = units.shared(row, baseline)
         in_table = (row.rate(unit) or 0) / (baseline.rate(unit) or 1)
         is_apart = abs(in_table / row.speedup.ratio - 1) > row.stopping_rule.resolution
         if is_apart and len(baseline.rates) > row.speedup.rounds + count:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepbench import passes
-from stepbench.analysis import pairing
+from stepbench.analysis import pairing, units
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement import notes, steps
 from stepbench.analysis.judgement.steps import add_notes, settle
@@ -55,9 +55,10 @@ def _state(
     }
     rows = {setup: row for setup, row in made.items() if not setup or _is_tried(row, search)}
     steps.raise_objections(list(rows.values()))
-    units = {row.unit_against(rows[BASELINE]) for row in rows.values() if row.figures}
-    unit = units.pop() if len(units) == 1 else "samples"
+    unit = units.of_all(rows.values())
     history = History([trial for setup, row in rows.items() for trial in _trials(setup, row, search, unit)])
+    for setup, row in rows.items():
+        history.rounding[setup], history.doubt[setup] = row.rounding, pairing.doubt(row, rows[BASELINE])
     _add_speedups(rows, history, space)
     for setup, row in rows.items():
         if row.runs and (why := _flaw(row)):
@@ -65,7 +66,6 @@ def _state(
             settle(row, flaw=why)
         elif row.peak_memory_mb:
             history.memory_mb[setup] = row.peak_memory_mb
-        history.rounding[setup], history.doubt[setup] = row.rounding, pairing.doubt(row, rows[BASELINE])
     _check_parity(stored, experiment, rows, history)
     state = SearchState(search, members, rows, space, history, decision(space, history))
     if state.finalist:  # Only its fresh rounds give an unbiased figure.
@@ -117,7 +117,7 @@ def _add_speedups(rows: dict[Setup, Row], history: History, space: SearchSpace) 
     for setup, row in sound.items():
         settle(row, baseline=baseline)
         ratios = history.ratios(setup, BASELINE, "explore", "weigh", "confirm") if setup else []
-        rounding, doubt = row.rounding + baseline.rounding, pairing.doubt(row, baseline)
+        rounding, doubt = row.rounding + baseline.rounding, history.doubt[setup]
         test = TestConfig(space.resolution, ALPHA_OF_A_LOOK, len(sound), rounding, doubt)
         if len(ratios) >= LOOKS[0]:
             settle(row, speedup=paired(ratios, test))

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stepbench.analysis import costs, whole_run
+from stepbench.analysis import costs, units, whole_run
 from stepbench.analysis.advice.cures import of_a_point, products_of
 from stepbench.analysis.advice.roofline import Product
 from stepbench.analysis.findings import Gain
@@ -99,7 +99,7 @@ def summary(row: Row) -> Iterator[Record]:
         "evaluation_s": row.mean("evaluation_s"),
         "others_share": row.others_share,
         "out_of_memory_step": row.leak and row.leak.runs_out_at,
-        "unit": (row.unit_against(row.baseline) if row.baseline else row.unit) if row.rates else None,
+        "unit": (units.shared(row, row.baseline) if row.baseline else units.of(row)) if row.rates else None,
         "steps_seen": row.steps_seen,
         "total_steps": row.total_steps,
         "startup_s": row.survey and row.survey.startup_s,

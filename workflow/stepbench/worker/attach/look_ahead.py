@@ -8,7 +8,7 @@ import time
 from stepbench.worker import ranks
 from stepbench.worker.attach.fast_forward import FastForward
 from stepbench.worker.attach.watcher import Watcher
-from stepbench.worker.protocol import LookAhead, WorkerReport
+from stepbench.worker.protocol import WorkerReport, WorkerRequest
 from stepbench.worker.recorder import Steps
 
 MOST_STEPS = 20_000
@@ -18,16 +18,18 @@ _PROBES_SHARE = 0.1
 """A probe is left out if it would take more than this share of the time."""
 
 
-def look_ahead(watcher: Watcher, report: WorkerReport, seconds: float) -> Steps:
+def look_ahead(watcher: Watcher, report: WorkerReport, request: WorkerRequest) -> Steps:
+    seconds = request.look_ahead_s
     recorder, fast_forward = watcher.recorder, FastForward(watcher)
     step_s = sum(step.ms for step in report.timed) / len(report.timed) / 1000
     has_probes = ranks.largest(_PROBE_STEPS * step_s, recorder.device) < _PROBES_SHARE * seconds
     assert report.ahead
     report.ahead.slowed = recorder.count - len(report.steps)
     report.ahead.declared_steps = _length_of_its_bar(watcher)
+    report.ahead.is_real = not request.may_fast_forward
     deadline = time.monotonic() + seconds
     while recorder.count < MOST_STEPS and not ranks.on_any_rank(time.monotonic() > deadline, recorder.device):
-        fast_forward.is_on = True
+        fast_forward.is_on = request.may_fast_forward
         most = min(max(recorder.count, _PROBE_STEPS), MOST_STEPS - recorder.count)
         yield from recorder.time(most, deadline - time.monotonic())
         fast_forward.is_on = False
@@ -39,7 +41,8 @@ def look_ahead(watcher: Watcher, report: WorkerReport, seconds: float) -> Steps:
 
 def sum_up(watcher: Watcher, report: WorkerReport, has_ended: bool, stopped_by: str) -> None:
     """Adds all steps after the timed ones to the report."""
-    found = report.ahead = report.ahead or LookAhead()
+    found = report.ahead
+    assert found
     found.steps, found.stopped_by = watcher.recorder.read(len(report.steps)), stopped_by
     found.slowed = found.slowed or len(found.steps)
     found.declared_steps = found.declared_steps or _length_of_its_bar(watcher)

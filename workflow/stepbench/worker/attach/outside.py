@@ -20,17 +20,17 @@ _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn
 _HARMLESS = ("torch._inductor", "torch._dynamo", "triton", "torch.utils.data", "stepbench.worker.worker")
 """These start compilers, fetch training data, or are ours."""
 _ONLY_LOOKS = re.compile(r"((nvidia|rocm|amd)-smi|uname|lscpu|ldconfig)\b")
-_LONGEST_DEED = 32
+_LONGEST_ACTION = 32
 
 
 def watch(imports: Imports, stop: Callable[[str], None]) -> None:
-    """Calls `stop` with the deed, before this process uses the network or starts a program."""
+    """Calls `stop` with the action, before this process uses the network or starts a program."""
     heard, said = os.pipe()
 
-    def notice(deed: str) -> None:
+    def notice(action: str) -> None:
         """Holds the caller for good. It may be any thread, or a forked child, so it tells one thread."""
         if not _is_harmless():
-            os.write(said, deed.encode().ljust(_LONGEST_DEED))
+            os.write(said, action.encode().ljust(_LONGEST_ACTION))
             threading.Event().wait()
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
@@ -42,7 +42,7 @@ def watch(imports: Imports, stop: Callable[[str], None]) -> None:
             notice("start a program")
 
     def listen() -> None:
-        stop(os.read(heard, _LONGEST_DEED).decode().strip())
+        stop(os.read(heard, _LONGEST_ACTION).decode().strip())
 
     threading.Thread(target=listen, daemon=True).start()
 

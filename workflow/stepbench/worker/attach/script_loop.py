@@ -26,17 +26,17 @@ class ScriptLoop(TrainingLoop):
     is_endless = False
 
     def __init__(
-        self, watcher: Watcher, channel: LauncherChannel, setup: Setup, on_going_further: Callable[[], None]
+        self, watcher: Watcher, channel: LauncherChannel, setup: Setup, keep_inside: Callable[[], None]
     ) -> None:
-        self._on_going_further = on_going_further
+        self._keep_inside = keep_inside
         self.setup, self._watcher, self._channel = setup, watcher, channel
         self._recorder, self._report = watcher.recorder, channel.report
 
     def is_settled(self) -> bool:
         return not self._watcher.finder.last.skipped
 
-    def go_further(self) -> None:
-        self._on_going_further()
+    def keep_inside(self) -> None:
+        self._keep_inside()
 
     def look_ahead(self) -> Steps:
         def give_up(error: Exception) -> None:
@@ -45,7 +45,7 @@ class ScriptLoop(TrainingLoop):
 
         self._channel.deliver()
         self._watcher.on_error = self._watcher.on_crash = give_up
-        yield from look_ahead.look_ahead(self._watcher, self._report, self._channel.request.look_ahead_s)
+        yield from look_ahead.look_ahead(self._watcher, self._report, self._channel.request)
         self.end_survey()
 
     def end_survey(self, has_ended: bool = False, stopped_by: str = "") -> NoReturn:

@@ -19,7 +19,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import ABOUT_TO, FEWEST_STEPS
+from stepbench.worker.protocol import FEWEST_STEPS, LookAhead
 from stepbench.worker.worker import Worker
 
 
@@ -60,14 +60,16 @@ class Session:
         elif report.is_whole:
             self._channel.end()
 
-    def _end_survey(self, has_ended: bool = False, stopped_by: str = "") -> None:
+    def _end_survey(self, has_ended: bool = False, about_to: str = "") -> None:
         with self._channel.failing_on_error():
-            if not self._channel.report.ahead:
+            if not (report := self._channel.report).ahead:
                 self._worker.sum_up()
-            self._loop.end_survey(has_ended, stopped_by)
+                report.ahead = LookAhead()
+            report.ahead.was_kept_inside = bool(about_to)
+            self._loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
 
     def _keep_it_inside(self) -> None:
-        outside.watch(self._imports, lambda deed: self._end_survey(stopped_by=f"{ABOUT_TO} {deed}"))
+        outside.watch(self._imports, lambda action: self._end_survey(about_to=action))
 
     def _noting_failure(self, exit: Run) -> Run:
         def noted(status: object = None) -> None:
