@@ -67,7 +67,7 @@ def side(workload, features=None, steps=12, **settings):
 
     def probe(name):
         channel = run_task(ProbedTrainer(build, name == "twin"), name, steps=steps)
-        return probe_of([channel.report], 0, Path(channel.path("sums")))
+        return probe_of([channel.report], 0, Path(channel.request.folder))
 
     kind = arithmetic(dict.fromkeys(("precision", "allreduce_dtype", "accumulate_dtype"), "fp32") | settings)
     return Side(probe("parity"), probe("twin"), kind)

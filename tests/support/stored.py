@@ -53,6 +53,8 @@ def store_runs(plan, label, *outcomes, device="cpu", figures=None, **fields):
 
 def store_probe(plan, job, gradient=1.0, status="ok", tensors=1):
     """Every element of every gradient is the same. Gives the path of the last rank's file."""
+    if job.kind == "trail":  # Without one, the anchored passes decide.
+        return store_result(plan, job, "unsupported", reason="planted")
     store_result(plan, job, status, reason="planted" * (status != "ok"))
     ones = np.ones((12, tensors, BUCKETS), np.float32)
     probe = Probe(
@@ -125,7 +127,7 @@ def fill(plan, failing=None, reason="", kernels=30, slowdown=1):
                     "kineto", found, steps=3, step_ms=1100 / rate, timeline=timeline, gemms=gemms
                 )
                 store_result(plan, job, profiler=job.profiler, profiles=[profile])
-            elif job.kind in ("parity", "twin"):
+            elif job.kind in ("trail", "parity", "twin"):
                 store_probe(plan, job, 1 + 1e-5 * place, tensors=50)
     for job in plan.jobs.values():
         if job.kind == "card":

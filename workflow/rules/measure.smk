@@ -49,7 +49,7 @@ rule parity:
     """Sketches each point's loss, gradients and updates, to be compared with its baseline's."""
     input:
         features=sweep.features,
-        prepared=sweep.index("prepare"),
+        measured=sweep.index("measure"),
         shared=sweep.sharing("parity"),
     output:
         sweep.result("index/parity/{comparison}.json"),

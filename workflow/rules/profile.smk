@@ -3,7 +3,7 @@ rule profile:
     input:
         features=sweep.features,
         prepared=sweep.index("prepare"),
-        measured=sweep.rounds,
+        earlier=sweep.before_profiles,
         shared=sweep.sharing("profile"),
     output:
         sweep.result("index/profile/{comparison}.json"),

@@ -17,7 +17,8 @@ LADDER = [{"precision": "bf16"}, {"attention": "flash"}, {"compile": True}]
 
 
 def store_probe(plan, label, gradient=1.0, status="ok"):
-    twin, own = (plan.jobs[job] for job in rows(plan)[label].member.jobs[-2:])
+    trail, twin, own = (plan.jobs[job] for job in rows(plan)[label].member.jobs[-3:])
+    stored.store_probe(plan, trail)
     stored.store_probe(plan, twin, gradient)
     return stored.store_probe(plan, own, gradient, status)
 
@@ -77,7 +78,8 @@ def test_every_point_is_probed_unless_parity_is_off():
         ({}, "pass", "Recommended: 'b' is faster"),
         ({"gradient": 1.5}, "fail", "Do not use 'b': its mathematics did not hold"),
         ({"gradient": np.nan}, "fail", "Do not use 'b'"),
-        ({"status": "oom"}, "error", "Do not use 'b': its mathematics could not be checked"),
+        ({"status": "oom"}, "not checked", "'b' is faster than 'a', unverified"),
+        ({"status": "crashed"}, "error", "Do not use 'b': its mathematics could not be checked"),
         (None, None, "'b' is faster"),
     ],
 )

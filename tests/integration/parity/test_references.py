@@ -24,6 +24,7 @@ from stepbench.records import Figures, Machine, RankReport, Request, Steps
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stepbench.training.probe.steps import ProbedTrainer
+from stepbench.training.probe.trail import TrailedTrainer
 from stepbench.training.trainer import Trainer
 from stepbench.worker.context import Context
 from stored import rows, store_result, store_runs
@@ -46,9 +47,8 @@ def probe_here(plan, job, workload):
         return Trainer(workload(settings, context), Accelerator(cpu=True), **instead)
 
     kind, folder = passes.of(job), Store().latest(job).folder
-    channel = engines.run_task(
-        ProbedTrainer(build, kind.is_twin), kind.task, steps=job.steps[1], folder=folder
-    )
+    engine = TrailedTrainer(build()) if job.kind == "trail" else ProbedTrainer(build, kind.is_twin)
+    channel = engines.run_task(engine, kind.task, steps=job.steps[1], folder=folder)
     kind.conclude(Request(job, point, str(folder), "."), Outcome(workers=[channel.report]))
 
 
@@ -90,7 +90,7 @@ def test_a_later_point_with_the_baselines_switches_saves_the_stand_in():
 def test_work_that_does_not_fit_without_its_switch_is_not_checked():
     variants = {"a": {}, "b": {"batch": 16, "activation_checkpointing": True}}
     plan = swept(variants=variants, fails=lambda job: job.stand_in)
-    assert said(plan).startswith("Recommended: 'b'")
+    assert said(plan).startswith("'b' is faster than 'a', unverified") and not rows(plan)["b"].recommended
     assert "not checked: its work under the baseline's switches is oom: planted" in said(plan)
     assert not problems_of(StoredResults.read(plan, Store()))
 
@@ -183,7 +183,7 @@ def test_the_steps_cover_the_timed_window(settings, count):
 
 def test_parity_steps_changes_no_timed_run():
     before, after = (set(plan_experiment(settings=given).jobs) for given in ({}, {"parity_steps": 40}))
-    assert {name.split("-")[1] for name in before ^ after} == {"parity3", "twin3"}
+    assert {name.split("-")[1] for name in before ^ after} == {"trail4", "parity4", "twin4"}
     with pytest.raises(InputError, match="parity_steps"):
         plan_experiment(settings={"parity_steps": 0})
 

@@ -13,7 +13,7 @@ from ranks import on_ranks
 from stepbench import Switch
 from stepbench.errors import InputError, Unsupported
 from stepbench.training.trainer import Trainer
-from stepbench.worker.sketch import whole
+from stepbench.worker.shards import whole
 from sweeps import plan_experiment, sweep
 from tasks import Small
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 
 import engines
 from stepbench.analysis.parity.verdict import compare, why_splits_differ
-from stepbench.worker import sketch
+from stepbench.worker.parity import rows, sketch
 from stepbench.workloads.bert import model as bert
 from sweeps import extract_all, plan_experiment
 from tasks import Small
@@ -95,13 +95,16 @@ def test_some_models_compute_another_loss_on_another_split(workload, why, featur
     assert why in why_splits_differ(split.probe, whole.probe)
 
 
-def test_a_sketch_keeps_the_norms_of_tensors_that_span_several_groups(monkeypatch):
-    monkeypatch.setattr(sketch, "GROUP", 2**12)
+def test_a_sketch_keeps_the_norms_of_tensors_that_span_several_chunks(monkeypatch):
+    monkeypatch.setattr(rows, "CHUNK", 2**12)
     random = torch.Generator().manual_seed(0)
     named = {"a": torch.ones(300, 70), "b": torch.randn(5, generator=random), "c": torch.zeros(90, 200).T}
     named["c"][199, 89] = 3
-    sketcher = sketch.Sketcher(named, engines.CPU)
-    found = np.linalg.norm(sketcher(list(named.values())), axis=1)
+    sums = sketch.Sketcher(rows.by_name(named)).new_sums()
+    sums.add(0, None)
+    assert not sums.total().any()
+    for number, tensor in enumerate(named.values()):
+        sums.add(number, tensor)
+    found = np.linalg.norm(sums.total(), axis=1)
     assert found[0] == pytest.approx(21000**0.5, rel=0.2)
     assert found[1:] == pytest.approx([float(named["b"].norm()), 3])
-    assert not sketcher([None] * 3).any()

@@ -121,7 +121,7 @@ def test_the_first_screen_does_not_say_that_other_work_is_the_same_mathematics()
 
 def fill_probes(plan):
     for job in plan.jobs.values():
-        if job.kind in ("parity", "twin"):
+        if job.kind in ("trail", "parity", "twin"):
             store_probe(plan, job)
 
 

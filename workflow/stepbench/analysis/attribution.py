@@ -41,13 +41,22 @@ def _against(name: str, row: Row, other: Row) -> Evidence:
             else f"{text}, but '{other.label}' ran the same operators"
         )
         # A workload's own switch may act outside torch.
-        is_sure = is_built_in or (row.verdict not in ("faster", "slower") and _have_like_chores(row, other))
+        is_sure = is_built_in or _are_alike_in_all_else(row, other)
     # Operators do not show what is inside compiled code.
     is_hidden = row.point.ours("compile") and other.point.ours("compile")
     return Evidence("no_effect" if is_sure and not is_hidden else "unverified", why)
 
 
-def _have_like_chores(row: Row, other: Row) -> bool:
+def _are_alike_in_all_else(row: Row, other: Row) -> bool:
+    """Says whether their speeds, their mathematics, their loaders and their chores show no difference."""
+    if row.verdict in ("faster", "slower"):
+        return False
+    parity = row.parity
+    takes_the_same_steps = parity and parity.state == "pass" and not any(parity.errors.values())
+    if not (takes_the_same_steps or (row.verdict == "same" and not row.is_wrong)):
+        return False
+    if len({each.samples and each.samples.workers for each in (row, other)}) > 1:
+        return False
     if any(each.survey and each.survey.stopped_by for each in (row, other)):
         return False
     change_ms = sum(row.chores_ms.values()) - sum(other.chores_ms.values())

@@ -56,7 +56,17 @@ class Objection:
 
 
 NoteKind = Literal[
-    "run", "emulated", "leak", "objection", "counting", "caveat", "stands_in", "parity", "selection", "crash"
+    "run",
+    "emulated",
+    "leak",
+    "objection",
+    "counting",
+    "caveat",
+    "stands_in",
+    "parity",
+    "learning",
+    "selection",
+    "crash",
 ]
 
 

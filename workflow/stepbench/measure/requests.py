@@ -8,6 +8,7 @@ from safetensors import SafetensorError, safe_open
 from stepbench import passes, programs
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
+from stepbench.measure import matches
 from stepbench.passes.timing import Checkpointing, Timing
 from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, Survey, file_digest
 from stepbench.store import Store
@@ -40,6 +41,8 @@ def make_request(
         inputs[what] = str(attempt.folder.absolute())
         if attempt.result.search:
             batch = batch or attempt.result.search.batch
+    if "reference" in inputs and (failure := matches.provide(stored, job, point, inputs, run)):
+        return failure
     if point.continues and kind.reads_checkpoint:
         if failure := _provide_checkpoint(stored, plan.points[point.continues], run):
             return failure
@@ -51,6 +54,10 @@ def make_request(
     request = Request(job, resolved, "", str(Path(plan.folder).absolute()), features, inputs, survey=survey)
     request.task = "survey" if is_surveyed and not survey else kind.task
     request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
+    if kind.looks_ahead and (first := stored.result(Timing.job(job.point, 1, {}).id)) and first.survey:
+        request.steps_ahead = first.survey.steps_seen + 1  # What follows its last step may evaluate.
+    if job.carries in plan.jobs and job.carries not in stored.attempts:
+        request.carried = plan.jobs[job.carries]
     if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
         request.checkpoint = str(store.checkpoint(point.id).absolute())
     return request

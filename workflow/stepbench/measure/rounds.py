@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from stepbench import passes
 from stepbench.analysis import pairing
-from stepbench.analysis.judgement.searches import search_states
+from stepbench.analysis.judgement.searches import awaited_parity_jobs, search_states
 from stepbench.analysis.judgement.steps import raise_objections
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.search.history import BASELINE
-from stepbench.analysis.search.state import SearchState, parity_jobs
+from stepbench.analysis.search.state import SearchState
 from stepbench.analysis.statistics import MOST_REPEATS, MOST_ROUNDS, is_precise
 from stepbench.analysis.stopping import needs_another_round
 from stepbench.analysis.stored_results import StoredResults, seconds_of
@@ -153,8 +153,11 @@ def _searching(stored: StoredResults, experiment: Experiment, state: SearchState
     first = [
         jobs[name] for member in members for name in member.jobs if passes.of(jobs[name]).rule == "prepare"
     ]
-    first += [job for member in members for job in parity_jobs(stored, member) if not step.stage]
-    if left := tuple(job for job in first if job.id not in stored.attempts):
+    if not step.stage:
+        first += awaited_parity_jobs(
+            stored, experiment, state.baseline, [state.rows[each] for each in step.setups]
+        )
+    if left := tuple({job.id: job for job in first if job.id not in stored.attempts}.values()):
         return RoundPlan([], passes=left)
     rows = [row_of(stored, experiment, member, _categories()) for member in members]
     runs = [(row, _next_run(stored, row)) for row in rows]

@@ -17,7 +17,9 @@ from stepbench.hardware import variables
 from stepbench.launch import slurm
 from stepbench.launch.launcher import Launched, Launcher
 from stepbench.launch.node import LaunchGroup, NodeReport
+from stepbench.measure import matches
 from stepbench.measure.requests import make_request
+from stepbench.passes.profile import trace_path
 from stepbench.programs.base import Outcome
 from stepbench.readers import figures
 from stepbench.records import Failure, Job, Point, Request, Result, Round
@@ -55,6 +57,8 @@ class Runner:
         start, [launched] = self._launch(LaunchGroup([request]))
         if launched.was_killed and tries > 1:
             return self.run(job, round, tries - 1)
+        matches.clean_up(self.stored, job)
+        self._save_carried(request, launched, start)
         return self._save(request.job, request.point, Path(request.folder), launched, start, round)
 
     def run_in_turns(self, jobs: list[Job], round: Round, turns: int, host_mb: float) -> str:
@@ -82,6 +86,19 @@ class Runner:
         """Stores the outcome of a job that started no process."""
         folder = (self.into or self.stored.store).new_attempt(job)
         return self._save(job, self.stored.plan.points[job.point], folder, Launched(outcome, []), _Start())
+
+    def _save_carried(self, request: Request, launched: Launched, start: _Start) -> None:
+        """Stores the profile that a launch took on its way, as if that had had a launch of its own."""
+        outcome, job = launched.outcome, request.carried
+        if not job or outcome.failure or not all(each.has_carried_profile for each in outcome.workers):
+            return
+        folder = (self.into or self.stored.store).new_attempt(job).absolute()
+        for each in outcome.workers:
+            trace_path(Path(request.folder), each.rank).rename(trace_path(folder, each.rank))
+        nodes = [replace(node, profiler=job.profiler) for node in launched.nodes]
+        self._save(
+            job, request.point, folder, Launched(Outcome(ranks=outcome.ranks, spent_s=0), nodes), start
+        )
 
     def _request(self, job: Job) -> Request | Failure:
         self.stored.store.check_room()

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from stepbench import passes, records
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.data.shards import part_folder, whole_shard
-from stepbench.measure import interleaving
+from stepbench.measure import interleaving, parity_passes
 from stepbench.measure.rounds import RoundPlan, next_round, rows_of, searches_of
 from stepbench.measure.runner import DEFAULT_STEPS, Runner
 from stepbench.passes import profile
 from stepbench.passes.base import Rule
+from stepbench.passes.parity import Trailing
 from stepbench.passes.timing import Pilot
 from stepbench.records import Comparison, Job, Plan
 from stepbench.store import READING
@@ -40,6 +41,8 @@ def left(stored: StoredResults, comparison: Comparison, rule: Rule) -> list[Job]
         for job in planned(stored.plan, comparison, rule)
         if job.id not in stored.attempts and job.point not in spared
     ]
+    if rule == "parity":
+        return parity_passes.needed(stored, comparison, jobs)
     return jobs + unread(stored, comparison) if rule == "parse" else jobs
 
 
@@ -126,12 +129,19 @@ def run_passes(runner: Runner, comparison: Comparison, rule: Rule, clock: Clock)
     """Runs the passes that a rule has left, and yields each job as it begins."""
     stored = runner.stored
     runner.steps = _step_count(stored, comparison)
-    for job in left(stored, comparison, rule):
+    for job in _one_after_another(stored, comparison, rule):
         yield job
         if job.id in stored.attempts:
             parse(runner, job)
         elif not clock.allows(functools.partial(runner.run, job)):
             return
+
+
+def _one_after_another(stored: StoredResults, comparison: Comparison, rule: Rule) -> Iterator[Job]:
+    """Yields the jobs left. Which anchored passes those are is known only once the trails have ended."""
+    if rule == "parity":
+        yield from (job for job in left(stored, comparison, rule) if job.kind == Trailing.kind)
+    yield from left(stored, comparison, rule)
 
 
 def parse(runner: Runner, job: Job) -> None:

@@ -7,7 +7,7 @@ from stepbench.passes.base import Pass
 from stepbench.passes.batch import Search, Trial
 from stepbench.passes.card import Card
 from stepbench.passes.imports import Importing
-from stepbench.passes.parity import Probing, Twin
+from stepbench.passes.parity import FirstWeights, Probing, Trailing, Twin
 from stepbench.passes.profile import Profiling
 from stepbench.passes.timing import Checkpointing, Pilot, Timing, Tuning
 from stepbench.records import Job
@@ -23,6 +23,8 @@ PASSES: dict[str, Pass] = {
         Pilot,
         Checkpointing,
         Profiling,
+        Trailing,
+        FirstWeights,
         Twin,
         Probing,
         Importing,

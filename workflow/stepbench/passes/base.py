@@ -78,6 +78,8 @@ class Pass:
     """`memory_limit` holds for it."""
     reads_checkpoint: ClassVar[bool] = False
     writes_checkpoint: ClassVar[bool] = False
+    looks_ahead: ClassVar[bool] = False
+    """It follows a script as far as its survey did."""
     timeouts: ClassVar[int] = 1
     """Says how many times `timeout` it may take."""
 

@@ -75,13 +75,17 @@ class Sweep:
     def indexes(self, rule: Rule) -> Inputs:
         return lambda wildcards: self._indexes(rule, self._plan.comparisons)
 
-    def rounds(self, wildcards: Any) -> list[str]:
-        """Gives the `measure` index if a pass needs an earlier phase's checkpoint or a search's winner."""
-        comparison = self._comparison(wildcards)
-        has_phases = any(self._plan.points[each].continues for each in comparison.points)
-        return self._indexes(
-            "measure", [comparison] if has_phases or self._plan.experiment(comparison).search else []
-        )
+    def before_profiles(self, wildcards: Any) -> list[str]:
+        """Waits for an earlier phase's checkpoint, a search's winner, or a parity pass that profiles."""
+        comparison, plan = self._comparison(wildcards), self._plan
+        has_phases = any(plan.points[each].continues for each in comparison.points)
+        is_carried = any(plan.jobs[job].carries for member in plan.members(comparison) for job in member.jobs)
+        return [
+            *self._indexes(
+                "measure", [comparison] if has_phases or plan.experiment(comparison).search else []
+            ),
+            *self._indexes("parity", [comparison] if is_carried else []),
+        ]
 
     def sharing(self, rule: Rule) -> Inputs:
         """Waits for earlier comparisons that share a point, which two jobs must not measure at once."""

@@ -18,6 +18,7 @@ def worker_request(request: Request, pipes: Path, profiler: str | None) -> Worke
     first, last = request.job.steps or (point.ours("warmup_steps"), point.ours("warmup_steps") + point.steps)
     if request.survey:
         first, last = request.survey.warmup, request.survey.warmup + last - first
+    carried = (request.carried and request.carried.steps) or (0, 0)
     return WorkerRequest(
         request.task,
         request.folder,
@@ -27,6 +28,9 @@ def worker_request(request: Request, pipes: Path, profiler: str | None) -> Worke
         request.turns,
         profiler,
         point.ours("memory_limit"),
+        match=request.inputs.get("match", ""),
+        carried_profile_steps=carried[1] - carried[0],
+        steps_ahead=request.steps_ahead,
     )
 
 
@@ -93,7 +97,7 @@ def _add_steps(stored: RankReport, report: WorkerReport, window: Window) -> None
     if all(step.has_loss for step in steps):
         series.loss = [step.loss for step in steps]
     if report.sketches:
-        series.lr = report.sketches.rates
+        series.lr = [highest for _, highest, _ in report.sketches.schedule[: len(steps)]]
     elif any(step.lr is not None for step in steps):
         series.lr = [step.lr or 0 for step in steps]
     if any(step.skipped is not None for step in steps):

@@ -176,6 +176,8 @@ class Job(Struct):
     """Is the number that stands for `batch: max`, in a trial or a parity pass."""
     stand_in: Point | None = None
     """Runs in place of the point, and does its work under other switches."""
+    carries: str = ""
+    """Names a profile's job, which this launch serves too if it gets that far."""
 
 
 class Member(Struct):
@@ -337,6 +339,10 @@ class Request(Struct):
     """Names the worker's task."""
     survey: Survey | None = None
     """Holds what the point's first run found."""
+    steps_ahead: int = 0
+    """Says how far a parity pass follows the learning rates and the data."""
+    carried: Job | None = None
+    """Is the job that `Job.carries` names, unless that has ended already."""
     results: str = ""
     layers: list[str] = []
     """Says where the guard on files keeps the run's view, the top layer first. An unguarded run has none."""

@@ -2,7 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
+
+_NOTHING = np.zeros(0)
 
 
 class Probe(NamedTuple):
@@ -25,6 +28,40 @@ class Probe(NamedTuple):
     """Names a layer that takes the statistics of each micro-batch, or is empty."""
     has_kinks: NDArray[Any]
     """Says whether the gradient jumps, as a ReLU's does. A twin sees each operator, a probe only layers."""
+    buffer_names: NDArray[Any] = _NOTHING
+    buffers: NDArray[Any] = _NOTHING
+    """[steps + 1, buffers, BUCKETS]: sketches each buffer after each step."""
+    layers: NDArray[Any] = _NOTHING
+    """[layers, 4]: gives each one's name, class, shape of output and calling line, in the order of work."""
+    outputs: NDArray[Any] = _NOTHING
+    """[layers, buckets]: sketches their outputs in the first forward pass. Compiled code leaves none."""
+    is_guessed: NDArray[Any] = np.array(False)
+    """Its weights were matched with another model's by their order alone."""
+
+
+class Trail(NamedTuple):
+    """Holds what a pass of the run as it is leaves beside its probes."""
+
+    names: NDArray[Any]
+    shapes: NDArray[Any]
+    keys: NDArray[Any]
+    """Holds a fingerprint of the initial values of each row of those tensors."""
+    schedule: NDArray[Any]
+    """[steps, 3]: gives the lowest, the highest and the mean of each step's different learning rates."""
+    skipped: NDArray[Any]
+    """Lists the steps that overflowed, counted from 1."""
+    copies: NDArray[Any]
+    """Has the fields of `worker.protocol.Copies`."""
+    steps_seen: NDArray[Any]
+    samples: NDArray[Any]
+    """Holds a fingerprint of each sample of a script, from all ranks in turn. Ranks that agree count once."""
+    ranks_share_samples: NDArray[Any]
+    sample_shape: NDArray[Any]
+    """Is empty unless all samples had one shape."""
+    first_indexes: NDArray[Any]
+    """Lists the first indexes that its loader drew."""
+    evaluation: NDArray[Any]
+    """Holds `worker.protocol.Evaluation`, or null, as JSON."""
 
 
 class OneStep(NamedTuple):

@@ -80,6 +80,12 @@ class Parity(Struct):
     step: int | None = None
     """Is the first step at which the two passes differ."""
     curves: Curves | None = None
+    seen: str = ""
+    """Says in what the mathematics held, and what was not checked."""
+    is_as_it_runs: bool = False
+    """The runs as they are decided it, without anchored passes."""
+    is_unverified: bool = False
+    """It is `not checked`, though a check applies and was tried."""
 
 
 class TunedGemm(Struct):

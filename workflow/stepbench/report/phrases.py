@@ -48,10 +48,10 @@ def held(row: Row) -> str:
     if not row.parity:
         return ""
     if row.parity.state == "not checked":
-        return f" Its mathematics was not checked: {row.parity.detail}."
-    return " The mathematics held" + (
-        "." if row.parity_against in (None, row.baseline) else " between its switches."
-    )
+        worse = "".join(f" It is {note}." for note in row.notes_of("learning"))
+        return f" Its mathematics was not checked: {row.parity.detail}.{worse}"
+    between = "" if row.parity_against in (None, row.baseline) else " between its switches"
+    return f" The mathematics held{between} {row.parity.seen}".rstrip() + "."
 
 
 def emulated(row: Row) -> str:

@@ -140,7 +140,7 @@ def _sentence(row: Row, findings: Findings) -> str:
     is_attached = row.program.has_worker and row.program.starts_own_ranks
     unsure = phrases.held(row) if is_attached and row.parity and row.parity.state == "not checked" else ""
     idle = "".join(
-        f" `{name}` had no effect: {seen.seen}."
+        f" No effect of `{name}` was seen: {seen.seen}."
         for name, seen in row.changes_seen.items()
         if seen.state == "no_effect"
     )
@@ -161,7 +161,9 @@ def _sentence(row: Row, findings: Findings) -> str:
     doubt = (f" But {', and '.join(doubts)}." if doubts else "") + phrases.emulated(row)
     held, cause = phrases.held(row), whole_run.cause(row, row.baseline) or phrases.cause(row, row.baseline)
     unit, forecast = whole_run.unit(row, row.baseline), whole_run.forecast(row, row.baseline)
-    return f"{this} is {row.verdict} than {other}: {speed}.{unit}{doubt}{held}{idle}{cause}{forecast}"
+    unverified = ", unverified" if row.parity and row.parity.is_unverified else ""
+    opening = f"{this} is {row.verdict} than {other}{unverified}: {speed}"
+    return f"{opening}.{unit}{doubt}{held}{idle}{cause}{forecast}"
 
 
 def kernels_moved(row: Row) -> tuple[list[Change], str]:

@@ -156,6 +156,9 @@ class _Recipe(DeviceSettings):
     parity_steps: Count | Literal["auto"] = setting(
         "control", "auto", "steps that parity follows; `auto` is the run's, from 12 to 64"
     )
+    parity_map: dict[str, str] = setting(
+        "control", {}, "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`"
+    )
 
 
 if TYPE_CHECKING:

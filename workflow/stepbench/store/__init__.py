@@ -25,7 +25,7 @@ _FOLDERS = {
     "card": "machine",
     "search": "batch",
     "trial": "batch",
-    "twin": "parity",
+    **dict.fromkeys(("trail", "first_weights", "twin"), "parity"),
 }
 """Any other kind of job has a folder of its own name."""
 _OWN_NAMES = (

@@ -10,7 +10,7 @@ from torch import nn
 
 from stepbench.errors import InputError
 from stepbench.records import FORMAT_VERSION
-from stepbench.worker.sketch import put, whole
+from stepbench.worker.shards import put, whole
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from stepbench.worker.sketch import local
+from stepbench.worker.shards import local
 
 UNCORRECTED_STEP = 1e9
 """At this step count Adam's bias correction, 1 - beta^t, is 1."""

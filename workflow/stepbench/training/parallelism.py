@@ -15,7 +15,7 @@ from stepbench.settings.training import TrainingSettings
 from stepbench.switches.base import StepOptions
 from stepbench.switches.layers import blocks
 from stepbench.switches.trace import OperatorTrace
-from stepbench.worker.sketch import local
+from stepbench.worker.shards import local
 
 
 class Replicated:

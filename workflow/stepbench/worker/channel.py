@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import dataclasses
 import json
 import mmap
@@ -50,6 +51,11 @@ class LauncherChannel:
 
     def path(self, suffix: str) -> str:
         return rank_file(self.request.folder, self.report.rank, suffix)
+
+    def append(self, suffix: str, values: array.array[Any]) -> None:
+        """Adds numbers to one of this rank's files."""
+        with open(self.path(suffix), "ab") as file:
+            values.tofile(file)
 
     def count(self, steps: int) -> None:
         """Notes how far a script has come, for the message if it ends too soon."""

@@ -15,7 +15,7 @@ from stepbench.worker.protocol import WorkerReport
 from stepbench.worker.recorder import Steps
 
 if TYPE_CHECKING:
-    from stepbench.worker.parity import ParityRecorder
+    from stepbench.worker.parity.recorder import ParityRecorder
 
 
 class TrainingLoop:
@@ -82,3 +82,11 @@ class TrainingLoop:
     def parity_step(self, number: int) -> Generator[None, None, bool]:
         """Takes that step of a parity pass, counted from 1. Gives whether the step can be compared."""
         raise NotImplementedError
+
+    def beside_the_trail(self, steps: Steps) -> Steps:
+        """Takes steps for another purpose, and notes of them only what needs no operator."""
+        return steps
+
+    def follow_the_trail(self) -> Steps:
+        """Follows the learning rates and the data beyond the steps that were sketched."""
+        yield from ()

@@ -22,6 +22,9 @@ PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
 """A pilot takes at most so many turns: its window, one to sum that up, and its trials of a cold start."""
 SAYS_NOTHING = "says nothing of its gain on a GPU"
 """A point whose run warns of this is never recommended."""
+WEIGHTS_SUFFIX = "weights.pt"
+UNSEEN_SAMPLE = 0
+"""Stands for the fingerprint of a sample that was not read, since a profile was being taken."""
 FEWEST_STEPS = 3
 """A script must last for so many steps after its warm-up."""
 UNSETTLED = 1.3
@@ -52,6 +55,13 @@ class WorkerRequest:
     switches: dict[str, Any] = field(default_factory=dict)
     shared_threads: list[str] = field(default_factory=list)
     """Names the variables whose count of threads is for all of a script's ranks together."""
+
+    match: str = ""
+    """Names a file with a `Match`, for a parity pass of a model that is written differently."""
+    carried_profile_steps: int = 0
+    """A parity pass goes on to profile so many steps, which saves a launch."""
+    steps_ahead: int = 0
+    """A parity pass follows the learning rates and the data up to this step."""
 
     # A survey needs these.
     launched_at: float = 0
@@ -154,18 +164,92 @@ class Footprint:
 
 
 @dataclass
+class Match:
+    """Says which rows of another model's weights this model's weights stand for."""
+
+    shapes: dict[str, list[int]]
+    """Gives the other model's tensors."""
+    runs: dict[str, list[tuple[str, int, int]]]
+    """Gives each own tensor's rows in order, as runs of the other's: a name, a first row and a count."""
+    needs_weights: bool = False
+    """The rows start from other values, so the other model's are copied."""
+    is_guessed: bool = False
+    weights: str = ""
+    """Names the folder with those values."""
+
+    @classmethod
+    def load(cls, path: str) -> Match:
+        with open(path) as file:
+            return cls(**json.load(file))
+
+
+@dataclass
+class TensorFacts:
+    name: str
+    shape: list[int]
+    first_row: int
+    rows: int
+    """These two say which of its rows the rank holds."""
+
+
+@dataclass
+class LayerOutput:
+    name: str
+    kind: str
+    shape: list[int]
+    line: str
+    """Names the line that called the layer."""
+    sums: list[float | None] = field(default_factory=list)
+
+
+@dataclass
+class Evaluation:
+    """Describes a script's first call of its model in evaluation mode, once training has begun."""
+
+    real_steps: int
+    """Counts the updates before it, without those that were fast-forwarded."""
+    batch: list[int]
+    """Holds a histogram of its input."""
+    draws: bool
+    sums: list[float | None]
+
+
+@dataclass
+class Copies:
+    """Counts the copies that a program keeps of its weight matrices."""
+
+    matrices: int = 0
+    averages: int = 0
+    share: float = 0
+    """Says how much of the weights' way the median average has gone."""
+    unmoved: int = 0
+
+
+@dataclass
 class Sketches:
-    """Holds what a parity pass leaves beside its file of sums. `records.probe.Probe` explains the fields."""
+    """Holds what a parity pass leaves beside its files of numbers. `records.probe` explains the fields."""
 
     names: list[str] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)
+    shards: list[int] = field(default_factory=list)
+    """Says for each name over how many ranks its sums are spread."""
     rows: list[list[list[int]]] = field(default_factory=list)
-    rates: list[float] = field(default_factory=list)
-    """Gives a script's highest learning rate in each step, which is the same in any order of its groups."""
+    schedule: list[list[float]] = field(default_factory=list)
     dropout: list[str] = field(default_factory=list)
     loss_draws: bool = False
     batch_norm: str = ""
     has_kinks: bool = False
+    buffers: list[str] = field(default_factory=list)
+    outputs: list[LayerOutput] = field(default_factory=list)
+    is_guessed: bool = False
+
+    # Only a pass of the run as it is fills the rest.
+    tensors: list[TensorFacts] = field(default_factory=list)
+    copies: Copies = field(default_factory=Copies)
+    skipped: list[int] = field(default_factory=list)
+    sample_shapes: list[list[int]] = field(default_factory=list)
+    first_indexes: list[int] = field(default_factory=list)
+    steps_seen: int = 0
+    evaluation: Evaluation | None = None
 
 
 @dataclass
@@ -236,6 +320,7 @@ class WorkerReport:
     leak: Leak | None = None
     footprint: Footprint | None = None
     sketches: Sketches | None = None
+    has_carried_profile: bool = False
     warnings: list[str] = field(default_factory=list)
     further: dict[str, Any] = field(default_factory=dict)
     """Holds fields of the stored `RankReport` that only one pass or workload fills, as JSON values."""
@@ -255,6 +340,13 @@ def undisturbed(found: list[T], disturbed: list[bool]) -> list[T]:
     if sum(disturbed) > MOST_DISTURBED * len(disturbed):
         return found
     return [each for each, is_disturbed in zip(found, disturbed) if not is_disturbed]
+
+
+def slots_of(name: str, shape: list[int]) -> list[str]:
+    """Names a tensor's sketches. A fused QKV matrix has three, as V's gradient would hide the other two."""
+    if len(shape) == 2 and shape[0] == 3 * (width := shape[1]):
+        return [f"{name}[{n * width}:{(n + 1) * width}] {width}x{width}" for n in range(3)]
+    return [f"{name} {'x'.join(map(str, shape))}"]
 
 
 def steps_in(progress: bytes) -> int:

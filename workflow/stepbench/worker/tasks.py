@@ -16,7 +16,7 @@ from stepbench import backends
 from stepbench.errors import Unsupported
 from stepbench.worker import evidence, flops, memory, ranks
 from stepbench.worker.leaks import LeakWatch
-from stepbench.worker.parity import ParityRecorder
+from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
 from stepbench.worker.protocol import (
     COLD_TRIALS,
     PILOT_TRIES,
@@ -124,7 +124,7 @@ def profile(worker: Worker) -> Steps:
     yield from _warm_up(worker, request.warmup_steps - lead)
     worker.report.warmup += lead
     if request.profiler == "torch":
-        yield from _under_torchs_profiler(worker, lead)
+        yield from _under_torchs_profiler(worker, lead, request.steps)
     else:
         yield from worker.recorder.time(lead)
         with backends.of_device(torch, worker.device).recording(torch, worker.device, ranks.meet_on_the_host):
@@ -135,20 +135,42 @@ def profile(worker: Worker) -> Steps:
     worker.sum_up()
 
 
+def trail(worker: Worker) -> Steps:
+    """Sketches the run as it is. A script's launch is dear, so it goes on to serve as a profile too."""
+    with ParityRecorder(worker.channel) as recorder:
+        yield from _sketch(worker, recorder)
+    if (count := worker.request.carried_profile_steps) and torch.profiler.kineto_available():
+        first = worker.recorder.count + 1
+        yield from worker.loop.beside_the_trail(_under_torchs_profiler(worker, 1, count))
+        worker.report.warmup, worker.report.has_carried_profile = first, True
+        worker.sum_up()
+    yield from worker.loop.follow_the_trail()
+
+
+first_weights = trail
+"""A pass of this name also saves the initial weights, for a model that is written differently."""
+
+
 def parity(worker: Worker) -> Steps:
-    """Sketches each step's gradients and update. It takes one more, as a second optimiser updates late."""
-    is_twin = worker.request.task == "twin"
-    with ParityRecorder(worker.channel, is_twin) as sketches:
-        worker.loop.start_parity(sketches)
-        for number in range(1, worker.request.steps + 2):
-            if not (yield from worker.loop.parity_step(number)):
-                return
-            if number >= 2:
-                worker.sum_up()
+    """Sketches steps that start from shared weights, with fixed dropout."""
+    with AnchoredRecorder(worker.channel, is_twin=worker.request.task == "twin") as recorder:
+        yield from _sketch(worker, recorder)
 
 
 twin = parity
 """A twin repeats the parity pass more precisely, which shows how much of a difference is rounding."""
+
+
+def _sketch(worker: Worker, recorder: ParityRecorder) -> Steps:
+    """Sketches each step's gradients and update. It takes one more, as a second optimiser updates late."""
+    worker.loop.start_parity(recorder)
+    last = worker.request.steps + 1
+    for number in range(1, last + 1):
+        if not (yield from worker.loop.parity_step(number)):
+            return
+        recorder.after_step(is_last=number == last - 1)  # A script may end before the further one.
+        if number >= 2:
+            worker.sum_up()
 
 
 def _take(count: int) -> Steps:
@@ -216,7 +238,7 @@ def _cold_starts(worker: Worker, trials: int, footprint: Footprint) -> Steps:
     footprint.cold_ms = undisturbed(extra_ms, disturbed)
 
 
-def _under_torchs_profiler(worker: Worker, lead: int) -> Steps:
+def _under_torchs_profiler(worker: Worker, lead: int, steps: int) -> Steps:
     if not torch.profiler.kineto_available():
         raise Unsupported(f"torch {torch.__version__} was built without its profiler, Kineto")
     kinds, activities = torch.profiler.ProfilerActivity, [torch.profiler.ProfilerActivity.CPU]
@@ -224,11 +246,11 @@ def _under_torchs_profiler(worker: Worker, lead: int) -> Steps:
         activities.append(getattr(kinds, of_device))
     with torch.profiler.profile(
         activities=activities,
-        schedule=torch.profiler.schedule(wait=0, warmup=lead, active=worker.request.steps, repeat=1),
+        schedule=torch.profiler.schedule(wait=0, warmup=lead, active=steps, repeat=1),
         record_shapes=True,
         on_trace_ready=lambda done: done.export_chrome_trace(worker.channel.path("trace.json.gz")),
     ) as profiler:
-        for count in (lead, worker.request.steps):
+        for count in (lead, steps):
             worker.recorder.restart()
             for number in range(1, count + 1):
                 yield

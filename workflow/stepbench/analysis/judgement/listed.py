@@ -1,6 +1,6 @@
 """Judges an experiment whose points are listed in the config, as a matrix, a ladder or variants."""
 
-from stepbench.analysis import pairing
+from stepbench.analysis import losses, pairing
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement import notes, steps
 from stepbench.analysis.judgement.steps import add_notes, settle
@@ -17,7 +17,7 @@ def judge_listed_points(stored: StoredResults, experiment: Experiment, categorie
     """Gives an experiment's findings. Each step uses what earlier ones found, and changes none of it."""
     rows = [steps.measured_row(stored, experiment, member, categories) for member in experiment.members]
     steps.raise_objections(rows)
-    baselines = {} if experiment.layout == "imports" else _baselines(rows)
+    baselines = {} if experiment.layout == "imports" else baselines_of(rows)
     changes = steps.check_parity(stored.plan, experiment, rows, baselines)
     for row in rows:
         steps.note_how_it_was_read(row)
@@ -34,7 +34,7 @@ def judge_listed_points(stored: StoredResults, experiment: Experiment, categorie
     return Findings(experiment, rows, gains, stored.plan)
 
 
-def _baselines(rows: list[Row]) -> dict[Row, Row]:
+def baselines_of(rows: list[Row]) -> dict[Row, Row]:
     """Gives each point that can be judged the first such point of its group."""
     sound = ([row for row in group if row.can_be_judged] for group in groups(rows))
     return {row: group[0] for group in sound for row in group}
@@ -65,9 +65,11 @@ def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
     in_doubt = doubted - cleared
     trusted: dict[Row, Speedup] = {}
     for row in rows:
-        if row.is_wrong or row.awaits_parity:
+        if row.is_wrong or row.awaits_parity or (row.parity and row.parity.is_unverified):
             continue
-        if suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
+        if worse := losses.clearly_worse(row, baseline):
+            add_notes(row, "learning", [f"never recommended: {worse}"])
+        elif suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
             why = f"{', '.join(suspects)} has not passed parity in another point"
             add_notes(row, "parity", [f"never recommended: {why}"])
         elif row.speedup and row.member.work == baseline.member.work and not row.is_only_a_proof:

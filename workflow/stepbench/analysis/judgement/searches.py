@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from stepbench import passes
-from stepbench.analysis import pairing, units
+from stepbench.analysis import losses, pairing, units
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement import notes, steps
 from stepbench.analysis.judgement.steps import add_notes, settle
+from stepbench.analysis.parity import references
 from stepbench.analysis.row import Note, Row
 from stepbench.analysis.search.history import BASELINE, History, SearchSpace, Setup, Trial
 from stepbench.analysis.search.policy import decision
@@ -17,7 +18,7 @@ from stepbench.analysis.statistics import ALPHA_OF_A_LOOK, LOOKS, Speedup, TestC
 from stepbench.analysis.stored_results import StoredResults, seconds_of
 from stepbench.readers.categories import Categories
 from stepbench.readers.figures import worst_parity
-from stepbench.records import Experiment, Member, Pair, Parity, Search
+from stepbench.records import Experiment, Job, Member, Pair, Parity, Search
 
 
 def judge_search(stored: StoredResults, experiment: Experiment, categories: Categories) -> Findings:
@@ -41,6 +42,17 @@ def search_states(
     stored: StoredResults, experiment: Experiment, members: list[Member], categories: Categories
 ) -> list[SearchState]:
     return [_state(stored, experiment, cell, categories) for cell in setups_by_cell(members)]
+
+
+def awaited_parity_jobs(
+    stored: StoredResults, experiment: Experiment, baseline: Row, rows: list[Row]
+) -> list[Job]:
+    """Lists the passes that must run next for these rows to be checked against the baseline."""
+    checks = (
+        references.check(stored.plan, experiment, [baseline, row], {baseline: baseline, row: baseline})[row]
+        for row in rows
+    )
+    return [job for each in checks for job in each.awaited]
 
 
 def _state(
@@ -133,6 +145,10 @@ def _flaw(row: Row) -> str:
         return f"it gets no verdict: {row.objection.why}"
     if row.parity and row.is_wrong:
         return f"parity: {row.parity.state}: {row.parity.detail}"
+    if row.parity and row.parity.is_unverified:
+        return f"its mathematics is unverified: {row.parity.detail}"
+    if row.baseline and (worse := losses.clearly_worse(row, row.baseline)):
+        return worse
     if row.leak and row.baseline and not row.baseline.leak:
         return str(row.leak)
     # A workload's own switch may act outside torch, which only its timings can show.
@@ -154,7 +170,7 @@ def _check_parity(
         history.parity_s += sum(seconds_of(result) for result in ended if result)
         if not setup or not row.baseline or setup in history.failed:
             continue
-        if not all([*ended, *(stored.result(job.id) for job in parity_jobs(stored, baseline.member))]):
+        if (ended and not any(ended)) or awaited_parity_jobs(stored, experiment, baseline, [row]):
             settle(row, parity=row.parity or Parity("not checked", "a search checks only its finalists"))
             continue
         steps.check_parity(stored.plan, experiment, [baseline, row], {baseline: baseline, row: baseline})

@@ -48,7 +48,7 @@ def check_parity(
     """Checks parity, and gives the switches each check is about. A passed check may reveal a miscount."""
     checked = references.check(plan, experiment, rows, baselines)
     for row, found in checked.items():
-        settle(row, parity=found.parity, parity_against=found.against, awaits_parity=found.is_awaited)
+        settle(row, parity=found.parity, parity_against=found.against, awaits_parity=bool(found.awaited))
         add_notes(row, "parity", found.notes)
         if objection := scripts.miscounted(row, baselines[row]):
             settle(row, objection=objection)

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from stepbench.analysis.parity.stored import Probed, compare
+from stepbench.analysis.parity.comparing import Waiting, compare
+from stepbench.analysis.parity.stored import Probed
 from stepbench.analysis.parity.verdict import why_machines_differ
 from stepbench.analysis.row import Row
+from stepbench.passes.parity import Probing
 from stepbench.records import Parity, Plan
 
 GROSS = 0.25
@@ -27,11 +29,11 @@ def check(new: Row, new_plan: Plan, old: Row, old_plan: Plan) -> Parity:
 
 
 def _of_probes(new: Probed | None, old: Probed | None) -> Parity:
-    if not (new and old and new.own and old.own):
-        lacking = [name for name, each in (("old", old), ("new", new)) if not (each and each.own)]
+    if not (new and old and new.ended and old.ended):
+        lacking = [name for name, each in (("old", old), ("new", new)) if not (each and each.ended)]
         whose = f"the {lacking[0]} sweep has no" if len(lacking) == 1 else "neither sweep has a"
         return Parity("not checked", f"{whose} parity pass of it")
-    if len({each.own.result.run_id.split("-")[1] for each in (new, old) if each.own}) > 1:
+    if len({each.jobs[Probing.kind].id.split("-")[1] for each in (new, old)}) > 1:
         return Parity(
             "not checked", "the two sweeps took different kinds of probe; measure the old one again"
         )
@@ -42,10 +44,12 @@ def _of_probes(new: Probed | None, old: Probed | None) -> Parity:
             result.hardware.cpu,
             result.software.get("torch"),
         )
-        for result in (new.own.result, old.own.result)
+        for result in (next(iter(each.ended.values())).result for each in (new, old))
     }
     found = compare(new, old, why_machines_differ if len(places) > 1 else None)
-    return found or Parity("not checked", "a parity pass of it has not run yet")
+    if isinstance(found, Waiting):
+        return Parity("not checked", "its two runs cannot decide as they are, and one has no anchored pass")
+    return found
 
 
 def _of_timed_losses(new: Row, old: Row) -> Parity | None:

@@ -75,8 +75,8 @@ def _too_far(
             elif not math.isfinite(error):
                 text = f"the {what} of {tensor} should be zero"
             else:
-                text = f"the {what} of {tensor} is off by {_percent(error)}"
-                text += f", and rounding allows {_percent(allowed)}"
+                text = f"the {what} of {tensor} is off by {percent(error)}"
+                text += f", and rounding allows {percent(allowed)}"
             yield Miss(step + 1, order, float(excess[step, row]), tensor, f"at step {step + 1} {text}")
 
 
@@ -123,8 +123,8 @@ def _biased(
         what, tensor, bias = Distances._fields[order], tensor_name(probe, worst), float(mean[step, row])
         subject = f"the {what} of {tensor} is" if row == worst else f"most {what}s, as that of {tensor}, are"
         text = (
-            f"from step {step + 1} on {subject} {_percent(abs(bias))} "
-            f"too {'large' if bias > 0 else 'small'}, and rounding allows {_percent(limit[step, row])}"
+            f"from step {step + 1} on {subject} {percent(abs(bias))} "
+            f"too {'large' if bias > 0 else 'small'}, and rounding allows {percent(limit[step, row])}"
         )
         yield Miss(step + 1, order, float(excess[step, row]), tensor, text)
 
@@ -139,5 +139,5 @@ def _from_each_step_on(values: Array) -> Array:
     return np.cumsum(values[::-1], axis=0)[::-1]
 
 
-def _percent(value: float) -> str:
+def percent(value: float) -> str:
     return f"{100 * value:,.0f}%" if value >= 0.1 else f"{100 * value:.2g}%"

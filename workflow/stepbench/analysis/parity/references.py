@@ -6,15 +6,22 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepbench.analysis.parity.stored import Probed, compare, worst
+from stepbench.analysis.parity.comparing import ANCHORED, Excuse, Waiting, compare, worst
+from stepbench.analysis.parity.stored import Probed
 from stepbench.analysis.parity.verdict import why_splits_differ
 from stepbench.analysis.row import Row
 from stepbench.passes import of
-from stepbench.passes.parity import Probing
-from stepbench.records import Experiment, Parity, Plan, Values
+from stepbench.passes.parity import ParityPass, Trailing, Twin
+from stepbench.records import Experiment, Job, Parity, Plan, Values
 
 Changes = set[tuple[str, str]]
 """Holds settings as pairs of a name and a value."""
+
+
+_WITHOUT = {
+    Twin.kind: ", so parity has fixed limits",
+    Trailing.kind: ", so its averages, later rates and data were not checked",
+}
 
 
 class _Check(NamedTuple):
@@ -30,7 +37,10 @@ class Checked:
 
     parity: Parity | None = None
     against: Row | None = None
-    is_awaited: bool = False
+    awaited: list[Job] = field(default_factory=list)
+    """Lists the passes that must run before it is known."""
+    spared: list[str] = field(default_factory=list)
+    """Names the anchored passes that its checks did not need."""
     changes: Changes = field(default_factory=set)
     """Lists the switches that the check is about."""
     notes: list[str] = field(default_factory=list)
@@ -99,10 +109,9 @@ class _Checker:
             hint = "; `roles` can make a setting a `switch`" if row.point.argv else ""
             checks = [_unchecked(f"it changes the work itself, in {', '.join(work)}{hint}")]
 
-        found.is_awaited = any(each.parity is None for each in checks)
         if ended := [each.parity for each in checks if each.parity]:
             parity = worst(ended)
-            if not found.is_awaited or parity.state in ("fail", "error"):
+            if not found.awaited or parity.state in ("fail", "error"):
                 found.parity, found.against = parity, next(c.against for c in checks if c.parity is parity)
         if not found.is_wrong:
             found.notes += _failed_passes(row)
@@ -121,14 +130,14 @@ class _Checker:
         stand_in = next(filter(None, (Probed.of(each, self._plan, stand_in=True) for each in alike)), None)
         if stand_in and not stand_in.failure:
             self.found[row].changes = changes(row.point.settings, stand_in.settings)
-            return [_Check(row, compare(self._probed[row], stand_in))]
+            return [_Check(row, self._compare(row, stand_in))]
         why = "has no parity pass"
         if stand_in or plain:
             why = f"is {stand_in.failure if stand_in else plain[0].status}"
         first = next(each for each in alike if each in self._baselines)
         self.found[row].changes = changes(row.point.settings, first.point.settings)
         among_them = [] if first is row else [self._against(row, first)]
-        return [_unchecked(f"its work under the baseline's switches {why}"), *among_them]
+        return [_unverified(f"its work under the baseline's switches {why}"), *among_them]
 
     def _with_split(self, row: Row, baseline: Row, checks: list[_Check]) -> list[_Check]:
         """Adds a check against the first point of equal global batch; across groups, only for baselines."""
@@ -138,13 +147,13 @@ class _Checker:
         if first.member.maths == row.member.maths or self.found[first].is_wrong:
             return checks
         what = f"it splits the global batch of '{first.label}' another way"
-        found = compare(self._probed[row], self._probed[first], why_splits_differ)
+        found = self._compare(row, self._probed[first], why_splits_differ)
         if found and found.state == "fail":
             hint = "a mean of means over unequal counts would do that"
             found = replace(found, detail=f"{what}, and {found.detail}; {hint}")
         elif found and found.state != "pass":
             if not checks:
-                return [_unchecked(f"{what}, but {found.detail}")]
+                return [_unverified(f"{what}, but {found.detail}")]
             self.found[row].notes.append(f"not checked: {what}, but {found.detail}")
             return checks
         if first.member.switches == baseline.member.switches:  # so it answers for the switches too
@@ -152,13 +161,28 @@ class _Checker:
         split = _Check(first, found)
         return [split, *checks] if found and found.state == "pass" else [*checks, split]
 
+    def _compare(self, row: Row, reference: Probed, excuse: Excuse | None = None) -> Parity | None:
+        found = compare(own := self._probed[row], reference, excuse)
+        if isinstance(found, Waiting):
+            self.found[row].awaited += found.jobs
+            return None
+        if found.is_as_it_runs:
+            # A later sweep may need a baseline's. A script's would cost two more launches, of minutes each.
+            sides = [own, reference] if row.program.starts_own_ranks else [own]
+            self.found[row].spared += (job.id for each in sides for job in each.left(*ANCHORED))
+        return found
+
     def _against(self, row: Row, other: Row, opening: str = "") -> _Check:
-        found = compare(self._probed[row], self._probed[other])
+        found = self._compare(row, self._probed[other])
         return _Check(other, found and replace(found, detail=opening + found.detail))
 
 
 def _unchecked(why: str) -> _Check:
     return _Check(None, Parity("not checked", why))
+
+
+def _unverified(why: str) -> _Check:
+    return _Check(None, Parity("not checked", why, is_unverified=True))
 
 
 def _why_unprobed(row: Row) -> str:
@@ -169,6 +193,8 @@ def _why_unprobed(row: Row) -> str:
 
 def _failed_passes(row: Row) -> Iterator[str]:
     for job, attempt in row.passes:
-        if isinstance(kind := of(job), Probing) and attempt.result.status != "ok" and not job.stand_in:
-            outcome = ", so parity has fixed limits" if kind.is_twin else f": {attempt.result.reason}"
+        if isinstance(kind := of(job), ParityPass) and attempt.result.status != "ok" and not job.stand_in:
+            outcome = _WITHOUT.get(job.kind, "") + (
+                "" if job.kind == Twin.kind else f": {attempt.result.reason}"
+            )
             yield f"its {kind.title(job)} is {attempt.result.status}{outcome}"

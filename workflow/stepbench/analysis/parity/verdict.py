@@ -28,7 +28,7 @@ def compare(point: Side, reference: Side) -> Parity:
         return unlike
     steps = min(len(each.losses) for side in (point, reference) for each in (side.probe, side.twin) if each)
     point, reference = usable(point, steps), usable(reference, steps)
-    if not _is_finite(reference.probe):
+    if not is_finite(reference.probe):
         return Parity("error", "the steps that it is compared with are not finite")
     if not reference.probe.gradients.any():
         return Parity("error", "every gradient is zero, so there is nothing to compare")
@@ -46,15 +46,15 @@ def compare(point: Side, reference: Side) -> Parity:
     if found := [(miss, pair) for pair in pairs if (miss := misses.first(*pair))]:
         miss, (probe, other, *_) = min(found, key=lambda each: (each[0].step, each[0].order))
         detail = dropout or miss.text + (" when both run in fp32" if probe is not point.probe else "")
-        return _measured(Parity("fail", detail, worst=miss.tensor, step=miss.step), probe, other)
+        return measured(Parity("fail", detail, worst=miss.tensor, step=miss.step), probe, other)
     if dropout:
-        return _measured(Parity("fail", dropout), point.probe, reference.probe)
+        return measured(Parity("fail", dropout), point.probe, reference.probe)
     is_measured = reference.twin and (point.twin or reference.arithmetic is kind)
     limits = (
         f"what {kind.name} rounding does to this model" if is_measured else f"the fixed limits of {kind.name}"
     )
-    detail = f"{steps} step{'s' if steps > 1 else ''} within {limits}"
-    return _measured(Parity("pass", detail), point.probe, reference.probe)
+    detail = f"{steps_in_words(steps)} within {limits}"
+    return measured(Parity("pass", detail), point.probe, reference.probe)
 
 
 def why_splits_differ(probe: Probe, reference: Probe) -> str:
@@ -119,28 +119,34 @@ def _unlike_tensors(probe: Probe, reference: Probe) -> Parity | None:
 
 def unlike_models(ours: Array, theirs: Array) -> Parity | None:
     if odd := sorted(set(ours.tolist()) ^ set(theirs.tolist())):
-        detail = f"the two models differ in the name or shape of a parameter: {odd[0]}"
+        whose = "the other's" if odd[0] in theirs else "its"
+        detail = f"no match was found for {whose} parameter {odd[0]}; `parity_map` can give one"
         return Parity("error", detail, worst=odd[0])
     return None
 
 
+def steps_in_words(count: int) -> str:
+    return f"{count} step{'s' if count > 1 else ''}"
+
+
+def first_steps(probe: Probe, count: int) -> Probe:
+    return probe._replace(
+        **{name: getattr(probe, name)[:count] for name in ("losses", "gradients", "updates")}
+    )
+
+
 def usable(side: Side, steps: int) -> Side:
-    def cut(probe: Probe) -> Probe:
-        return probe._replace(
-            **{name: getattr(probe, name)[:steps] for name in ("losses", "gradients", "updates")}
-        )
-
-    twin = side.twin and cut(side.twin)
-    if twin and not (_is_finite(twin) and np.array_equal(twin.names, side.probe.names)):
+    twin = side.twin and first_steps(side.twin, steps)
+    if twin and not (is_finite(twin) and np.array_equal(twin.names, side.probe.names)):
         twin = None
-    return Side(cut(side.probe), twin, side.arithmetic)
+    return Side(first_steps(side.probe, steps), twin, side.arithmetic)
 
 
-def _is_finite(probe: Probe) -> bool:
+def is_finite(probe: Probe) -> bool:
     return all(np.isfinite(values).all() for values in (probe.losses, probe.gradients, probe.updates))
 
 
-def _measured(parity: Parity, probe: Probe, reference: Probe) -> Parity:
+def measured(parity: Parity, probe: Probe, reference: Probe) -> Parity:
     """Adds the relative errors of the step at which the probes part, or else the largest of any step."""
     with np.errstate(all="ignore"):
         gap, size, names = gaps(probe, reference), sizes(reference), reference.names.tolist()

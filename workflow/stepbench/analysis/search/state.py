@@ -20,7 +20,7 @@ from stepbench.analysis.statistics import (
     MOST_ROUNDS,
 )
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.passes.parity import Probing
+from stepbench.passes.parity import ParityPass, Probing
 from stepbench.records import FAILURES, Experiment, Job, Member, Search
 
 
@@ -116,4 +116,4 @@ _space = lru_cache(maxsize=32)(SearchSpace)
 
 
 def parity_jobs(stored: StoredResults, member: Member) -> list[Job]:
-    return [job for name in member.jobs if isinstance(passes.of(job := stored.plan.jobs[name]), Probing)]
+    return [job for name in member.jobs if isinstance(passes.of(job := stored.plan.jobs[name]), ParityPass)]

@@ -175,7 +175,7 @@ def _sureness(row: Row, findings: Findings) -> Iterator[str]:
         )
         yield f"95% interval {phrases.interval(speedup)}, from {basis}."
     if row.parity and row.parity.state == "pass" and not _does_other_work(row):
-        yield "The mathematics held."
+        yield phrases.held(row).strip()
     if row.changes_seen and all(seen.state == "acted" for seen in row.changes_seen.values()):
         yield "The runs show that the change acted."
 
@@ -204,7 +204,9 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
             "It changes the work itself, so it computes something else. Only its switches were checked."
         )
     said += [
-        f"Whether `{name}` acted is unverified." if seen.state == "unverified" else f"`{name}` had no effect."
+        f"Whether `{name}` acted is unverified."
+        if seen.state == "unverified"
+        else f"No effect of `{name}` was seen."
         for name, seen in row.changes_seen.items()
         if seen.state not in ("acted", "in_effect")
     ]

@@ -14,9 +14,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from stepbench.training import contract
 from stepbench.training.trainer import Trainer
-from stepbench.training.workload import Batch
-from stepbench.worker.sketch import BINS, histogram
-from stepbench.worker.stand_ins import HALVES
+from stepbench.training.workload import Batch, Workload
+from stepbench.worker.parity.sketch import BINS, histogram
+from stepbench.worker.parity.stand_ins import HALVES
 
 TENSORS = 8
 _States = tuple[Any, Any, list[Tensor]]
@@ -43,7 +43,7 @@ class Feed(Iterator[Batch]):
         batch = next(self._source)
         self._loaders = _global_generators(device)
         _set_global_generators(ours, device)
-        self._count(batch)
+        self._rows += histograms(self._trainer.workload, batch)
         if self._widens:
             batch = tree_map_only(Tensor, lambda x: x.float() if x.dtype in HALVES else x, dict(batch))
         if self._may_repeat:
@@ -61,15 +61,6 @@ class Feed(Iterator[Batch]):
         rows, self._rows, self._kept = self._rows, np.zeros_like(self._rows), []
         return rows
 
-    def _count(self, batch: Batch) -> None:
-        samples = contract.work(self._trainer.workload, batch)["samples"]
-        leaves = tree_leaves([batch[name] for name in sorted(batch, key=str)])
-        tensors = [each for each in leaves if isinstance(each, Tensor) and each.ndim and each.numel()]
-        # Others, such as indices into the flattened batch, are bound to differ between two splits.
-        by_row = [each for each in tensors if len(each) == samples]
-        for place, tensor in enumerate(by_row or tensors):
-            self._rows[place % TENSORS] += histogram(tensor).numpy()
-
     def _look_for_draws(self) -> None:
         self.loss_draws |= self._generators is not None and self._generators != self._state()
         self._generators = None
@@ -81,6 +72,17 @@ class Feed(Iterator[Batch]):
         states += [each.get_state() for each in held if isinstance(each, torch.Generator)]
         others = [each for each in held if isinstance(each, np.random.Generator | random.Random)]
         return pickle.dumps([[each.numpy() for each in states], others, python, numpy])
+
+
+def histograms(workload: Workload, batch: Batch) -> NDArray[np.int64]:
+    samples, found = contract.work(workload, batch)["samples"], np.zeros((TENSORS, BINS), np.int64)
+    leaves = tree_leaves([batch[name] for name in sorted(batch, key=str)])
+    tensors = [each for each in leaves if isinstance(each, Tensor) and each.ndim and each.numel()]
+    # Others, such as indices into the flattened batch, are bound to differ between two splits.
+    by_row = [each for each in tensors if len(each) == samples]
+    for place, tensor in enumerate(by_row or tensors):
+        found[place % TENSORS] += histogram(tensor).numpy()
+    return found
 
 
 def _global_generators(device: torch.device) -> _States:

@@ -1,4 +1,4 @@
-"""Takes our trainer's steps in a parity pass, and hands their gradients and updates to the recorder."""
+"""Takes our trainer's steps in an anchored parity pass, and hands what they do to the recorder."""
 
 from collections.abc import Callable, Generator
 from contextlib import nullcontext
@@ -12,11 +12,13 @@ from stepbench.training import packed_attention
 from stepbench.training.dropout import Dropout
 from stepbench.training.engine import Engine, StepOutput
 from stepbench.training.probe.feed import Feed
+from stepbench.training.probe.trail import follow_the_model
 from stepbench.training.schedules import Schedule
 from stepbench.training.trainer import Trainer, seed_all
-from stepbench.worker import ranks, stand_ins
-from stepbench.worker.parity import ParityRecorder
-from stepbench.worker.sketch import local
+from stepbench.worker import ranks
+from stepbench.worker.parity import stand_ins
+from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
+from stepbench.worker.shards import local
 
 TRIES = 40
 """The most attempts at one step, while the loss scale falls far enough."""
@@ -27,21 +29,22 @@ class ProbedTrainer(Engine):
         """Builds the trainer. A twin's workload keeps its settings, so it shares a fault that one causes."""
         if is_twin:
             exact = {switch.name: switch.default for switch in switches.every() if switch.coarsens_rounding}
-            with torch.compiler.set_stance("force_eager"), stand_ins.Widened():
+            with (
+                torch.compiler.set_stance("force_eager"),
+                stand_ins.Widened(),
+                stand_ins.widen_the_default_type(),
+            ):
                 self._trainer = build(**exact)
+            stand_ins.widen_layers(self._trainer.model.named_modules())
         else:
             self._trainer = build()
         self.setup, self._number = self._trainer.setup, 0
 
     def start_parity(self, parity: ParityRecorder) -> None:
+        assert isinstance(parity, AnchoredRecorder)
         trainer, self._parity = self._trainer, parity
-        parity.name_layers(trainer.model.named_modules())
-        weights = trainer.model.named_parameters()
-        parity.follow(
-            {name: each for name, each in weights if each.requires_grad and each.numel()}, trainer.device
-        )
+        follow_the_model(trainer, parity)
         parity.anchors.jitter()
-        self._weights_before = parity.sketch_weights()
         trainer.batches = self._feed = Feed(trainer, widens=parity.is_twin)
         # A warm-up's first rates would be lost in the rounding of the weights.
         at_peak_rate = trainer.settings.model_copy(update={"lr_schedule": "none"})
@@ -63,20 +66,21 @@ class ProbedTrainer(Engine):
     def step(self) -> StepOutput:
         trainer, parity = self._trainer, self._parity
         types = parity.widened if parity.is_twin else nullcontext()
+        sums, every = parity.this_step, range(len(parity.weights))
+        parity.add_weights(sums.before, every)
         with types, switches.refusals_as_unsupported(self.setup):
             step = _without_overflow(trainer, self._feed, self._number)
         batch_histograms = self._feed.end_step().astype(int).tolist()
-        gradients = parity.sketch_gradients(trainer.loss_scale.scaler.get_scale())
+        parity.add_gradients(sums, every, trainer.loss_scale.scaler.get_scale())
         with types:
             trainer.optimise(step)
-        update = parity.sketch_weights() - self._weights_before
+        parity.add_weights(sums.after, every)
         # This comes before `after_step`, which may refresh what the workload has derived from the weights.
-        parity.anchors.restore(self._number, trainer.optimizer)
-        anchored = parity.sketch_weights()
+        parity.after_update(self._number, trainer.optimizer, every)
+        parity.add_weights(sums.before, every)
         with types:
             trainer.workload.after_step(trainer.model)
-        self._weights_before = parity.sketch_weights()
-        parity.this_step.append(torch.stack([gradients, update + self._weights_before - anchored]))
+        parity.add_weights(sums.after, every)
         parity.found.loss_draws = self._feed.loss_draws
         parity.end_step(batch_histograms, accumulates=trainer.settings.accumulation > 1)
         return step

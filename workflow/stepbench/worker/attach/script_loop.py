@@ -13,11 +13,13 @@ from stepbench.switches.base import Run, Setup
 from stepbench.switches.trace import OperatorTrace
 from stepbench.worker import flops, memory, ranks
 from stepbench.worker.attach import look_ahead
+from stepbench.worker.attach.anchored_probe import AnchoredProbe
 from stepbench.worker.attach.probe import ScriptProbe
+from stepbench.worker.attach.trail import ScriptTrail
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.loop import TrainingLoop
-from stepbench.worker.parity import ParityRecorder
+from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
 from stepbench.worker.protocol import DONE, FAILED, Footprint, WorkerReport
 from stepbench.worker.recorder import Steps, gpu_id
 
@@ -28,7 +30,7 @@ class ScriptLoop(TrainingLoop):
     def __init__(
         self, watcher: Watcher, channel: LauncherChannel, setup: Setup, keep_inside: Callable[[], None]
     ) -> None:
-        self._keep_inside = keep_inside
+        self._keep_inside, self._is_kept_inside = keep_inside, False
         self.setup, self._watcher, self._channel = setup, watcher, channel
         self._recorder, self._report = watcher.recorder, channel.report
 
@@ -36,7 +38,9 @@ class ScriptLoop(TrainingLoop):
         return not self._watcher.finder.last.skipped
 
     def keep_inside(self) -> None:
-        self._keep_inside()
+        if not self._is_kept_inside:
+            self._is_kept_inside = True
+            self._keep_inside()
 
     def look_ahead(self) -> Steps:
         def give_up(error: Exception) -> None:
@@ -125,10 +129,23 @@ class ScriptLoop(TrainingLoop):
         return None if self._recorder.is_on_gpu else limit_mb
 
     def start_parity(self, parity: ParityRecorder) -> None:
-        self._probe = ScriptProbe(self._watcher, self._channel, parity)
+        if isinstance(parity, AnchoredRecorder):
+            self._probe: ScriptProbe = AnchoredProbe(self._watcher, self._channel, parity)
+        else:
+            self._probe = self._trail = ScriptTrail(self._watcher, self._channel, parity)
 
     def parity_step(self, number: int) -> Generator[None, None, bool]:
         return self._probe.step(number)
+
+    def beside_the_trail(self, steps: Steps) -> Steps:
+        self.keep_inside()
+        return self._trail.beside(steps)
+
+    def follow_the_trail(self) -> Steps:
+        if self._channel.request.steps_ahead > self._recorder.count:
+            self.keep_inside()
+            self._watcher.on_error = self._watcher.on_crash = lambda error: self._channel.end(FAILED)
+            yield from self._trail.follow()
 
 
 def _why_no_gpu() -> str:

@@ -19,7 +19,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import FEWEST_STEPS, LookAhead
+from stepbench.worker.protocol import FAILED, FEWEST_STEPS, LookAhead
 from stepbench.worker.worker import Worker
 
 
@@ -69,7 +69,10 @@ class Session:
             self._loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
 
     def _keep_it_inside(self) -> None:
-        outside.watch(self._imports, lambda action: self._end_survey(about_to=action))
+        if self._is_survey:
+            outside.watch(self._imports, lambda action: self._end_survey(about_to=action))
+        else:
+            outside.watch(self._imports, lambda action: self._channel.end(FAILED))
 
     def _noting_failure(self, exit: Run) -> Run:
         def noted(status: object = None) -> None:

@@ -41,7 +41,7 @@ class _Pass(NamedTuple):
     is_derived: bool
     """Its input came out of another model."""
     loss: Tensor | None
-    fingerprint: Tensor | None
+    fingerprint: Any
     padded_tokens: int = 0
     tokens: Any = 0
 
@@ -71,7 +71,7 @@ class StepFinder:
         self.last: _FoundStep
         self.pending: Call | None = None
         """This is the first of the weightiest calls since the last backward pass."""
-        self.fingerprint: Callable[[Tensor], Tensor] | None = None
+        self.fingerprint: Callable[[Call], Any] | None = None
         self.waited_s = 0.0
         """Adds up the wait for a loader since the last call."""
         self._recorder, self._source = recorder, source
@@ -147,7 +147,7 @@ class StepFinder:
         """Notes a backward pass, and gives the number of passes since an update."""
         if self._are_spent:
             self._passes, self._are_spent = [], False
-        callee, batch, weight, ids, mask = self.pending or Call(None, None, 1)
+        callee, batch, weight, ids, mask = call = self.pending or Call(None, None, 1)
         if self._drawn:
             self.step.drawn += sum(self._drawn.popitem()[1])
             self._drawn.clear()
@@ -165,7 +165,7 @@ class StepFinder:
         else:
             shape = (len(batch),) if batch.is_nested else batch.shape
             is_derived = batch.grad_fn is not None or (bool(self._made_up) and self._is_made_up(batch))
-            fingerprint = self.fingerprint(batch) if self.fingerprint and batch.numel() else None
+            fingerprint = self.fingerprint(call) if self.fingerprint and batch.numel() else None
             self._passes.append(_Pass(callee, shape, is_derived, loss, fingerprint, *self._tokens(ids, mask)))
         return len(self._passes)
 
@@ -187,7 +187,7 @@ class StepFinder:
             self.backward(None)
         self._updated_groups = set(map(id, optimizer.param_groups))
         if not self._recorder.count:
-            self._recorder.set_device(_device_of(optimizer))
+            self._recorder.set_device(device_of(optimizer))
         self.step.graphs = compiled_graphs() - self._graphs
         self._graphs += self.step.graphs
         if not self._source.callee:  # It is done now, while the loader that fed the step is the latest.
@@ -201,7 +201,7 @@ class StepFinder:
         self.pending = self.pending if self.pending and self.pending.weight else None
         return True
 
-    def fingerprints(self) -> list[Tensor]:
+    def fingerprints(self) -> list[Any]:
         """Gives the fingerprints of the last step's batches."""
         return [each.fingerprint for each in _counted(self.last.passes) if each.fingerprint is not None]
 
@@ -246,7 +246,7 @@ def _counted(passes: list[_Pass]) -> list[_Pass]:
     return fed[:1] + [each for each in fed[1:] if each.callee is fed[0].callee and not each.is_derived]
 
 
-def _device_of(optimizer: torch.optim.Optimizer) -> torch.device:
+def device_of(optimizer: torch.optim.Optimizer) -> torch.device:
     """Gives the device that trains. An optimiser on the host may serve a model on a GPU."""
     devices = [each.device for group in optimizer.param_groups for each in group["params"]]
     if gpu := next((device for device in devices if device.type != "cpu"), None):

@@ -52,6 +52,7 @@ class Watcher:
         self.is_busy = self.needs_every_update = False
         self.batches_in_an_epoch = 0
         self._by_hand: HandWrittenUpdate | None = None
+        self._updated_in_backward: tuple[Optimizer, Any] | None = None
         self._channel, self._thread = channel, threading.get_ident()
         self._models: weakref.WeakValueDictionary[int, nn.Module] = weakref.WeakValueDictionary()
         self._is_trained: dict[int, bool] = {}
@@ -110,6 +111,10 @@ class Watcher:
             output = self._guarded(run, args, kwargs)
         finally:
             self.is_busy, self._is_in_backward = was_busy, False
+        if self._updated_in_backward:
+            (optimizer, skipped), self._updated_in_backward = self._updated_in_backward, None
+            self._ours(self._end_step, optimizer, skipped)
+            return output
         self._ours(self.after_backward)
         if self._by_hand or not self.recorder.count:
             self._ours(self._expect_an_update_by_hand)
@@ -200,11 +205,15 @@ class Watcher:
                 [each for name, each in list(sys.modules.items()) if name.startswith("stepbench.")]
             )
             self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
-            for name in ("_expect_an_update_by_hand", "_look_for_an_update_by_hand"):
+            for name in ("_expect_an_update_by_hand", "_look_for_an_update_by_hand", "_end_step"):
                 setattr(self, name, torch.compiler.disable(getattr(self, name)))
             for name in ("called", "returned", "backward", "made_up"):
                 setattr(self.finder, name, torch.compiler.disable(getattr(self.finder, name)))
             self.on_compile()
+
+    def stop_telling_of_updates(self) -> None:
+        self.before_update = self.after_update = _nothing
+        self.needs_every_update = self._compiles  # Compiled code has been told, and would compile again.
 
     def _called(self, callee: object, run: Run, args: Any, kwargs: Any) -> Any:
         call = self._ours(self.finder.called, callee, args, kwargs)
@@ -263,11 +272,17 @@ class Watcher:
                     "unsupported", "it records its step in a CUDA graph, whose replays cannot be seen"
                 )
             self.after_update(optimizer)
-            if self.finder.updated(optimizer, skipped):
-                self.on_step()
-                self.finder.step.collecting_s = 0  # We collect to read memory, outside the timed steps.
+            if self._is_in_backward:  # Each weight may have an optimiser of its own, in a gradient hook.
+                self._updated_in_backward = self._updated_in_backward or (optimizer, skipped)
+            else:
+                self._end_step(optimizer, skipped)
         except Exception as error:
             self._channel.fail_with(error)
+
+    def _end_step(self, optimizer: Optimizer, skipped: Any) -> None:
+        if self.finder.updated(optimizer, skipped):
+            self.on_step()
+            self.finder.step.collecting_s = 0  # We collect to read memory, outside the timed steps.
 
     def _expect_an_update_by_hand(self) -> None:
         """Looks at the weights after a backward pass, unless an optimiser has shown that it updates them."""
@@ -302,7 +317,7 @@ class Watcher:
         """Gives the weights of all optimisers, by their `id`."""
         groups = (group for each, first in self.optimizers.items() for group in (*first, *each.param_groups))
         weights = (each for group in groups for each in group["params"])
-        return {id(each): each for each in weights if each.requires_grad and each.numel()}
+        return {id(each): each for each in weights if _is_trained(each)}
 
     def trains(self, module: nn.Module) -> bool:
         """Says whether an optimiser steps the module. A frozen teacher or encoder is part of the step."""
@@ -337,6 +352,11 @@ def _version(optimizer: Optimizer) -> int:
     """Gives a number that rises when the weights are changed in place."""
     weights: list[Tensor] = next((group["params"] for group in optimizer.param_groups if group["params"]), [])
     return sum(each._version for each in (*weights[:2], *weights[-2:]))
+
+
+def _is_trained(weight: Tensor) -> bool:
+    """A master copy needs no gradient of its own, and is handed one."""
+    return bool(weight.numel()) and (weight.requires_grad or weight.grad is not None)
 
 
 def _nothing(*_: object, **__: object) -> None:

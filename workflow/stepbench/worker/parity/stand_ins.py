@@ -7,7 +7,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 HALVES = (torch.float16, torch.bfloat16)
 KINKED = (nn.ReLU, nn.LeakyReLU, nn.PReLU, nn.Hardtanh, nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
-_NOT_THE_MODELS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parent}/")
+_NOT_THE_MODELS = (f"{Path(torch.__file__).parent}/", f"{Path(__file__).parents[1]}/", "<")
 
 
 @contextmanager
@@ -81,16 +81,26 @@ def batch_norm(layers: Iterable[tuple[str, nn.Module]], accumulates: bool) -> st
     return ""
 
 
+def generator_states() -> list[list[int]]:
+    states = [torch.get_rng_state()]
+    if torch.cuda.is_initialized():
+        states.append(torch.cuda.get_rng_state())
+    return [state.tolist() for state in states]
+
+
+def users_line() -> str:
+    """Names the innermost line outside torch."""
+    for frame, number in traceback.walk_stack(sys._getframe()):
+        if not frame.f_code.co_filename.startswith(_NOT_THE_MODELS):
+            return f"{Path(frame.f_code.co_filename).name}:{number}"
+    return ""
+
+
 def _place(layers: Mapping[int, str]) -> str:
     """Names the innermost layer that is at work, and the innermost line outside torch."""
-    layer = line = ""
-    for frame, number in traceback.walk_stack(sys._getframe()):
-        file = frame.f_code.co_filename
-        if not line and not file.startswith(_NOT_THE_MODELS):
-            line = f"{Path(file).name}:{number}"
-        if (layer := layer or layers.get(id(frame.f_locals.get("self")), "")) and line:
-            break
-    return f"{layer} ({line})".lstrip()
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
+    layer = next(filter(None, (layers.get(id(each)) for each in owners)), "")
+    return f"{layer} ({users_line()})".lstrip()
 
 
 class Widened(TorchDispatchMode):
@@ -98,13 +108,37 @@ class Widened(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.saw_kink = False
+        self.saw_kink, self.narrow_operator = False, ""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         self.saw_kink = self.saw_kink or _is_kink(func)
         if kwargs and kwargs.get("dtype") in HALVES:
             kwargs = kwargs | {"dtype": torch.float32}
-        return func(*args, **kwargs or {})
+        output = func(*args, **kwargs or {})
+        if isinstance(output, Tensor) and output.dtype in HALVES and _is_product(func):
+            self.narrow_operator = str(func)
+        return output
+
+
+def widen_the_default_type() -> AbstractContextManager[object]:
+    """Gives fp32 to the tensors that take the default type, since no operator is told of that."""
+    set_default = torch.set_default_dtype
+    return patch.object(
+        torch, "set_default_dtype", lambda kind: set_default(torch.float32 if kind in HALVES else kind)
+    )
+
+
+def widen_layers(layers: Iterable[tuple[str, nn.Module]]) -> None:
+    """Widens the weights that were loaded in a half type, and so never asked for one."""
+    for _, layer in layers:
+        for tensor in (*layer.parameters(recurse=False), *layer.buffers(recurse=False)):
+            if tensor.dtype in HALVES and type(tensor) in (Tensor, nn.Parameter):
+                tensor.data = tensor.data.float()
+
+
+@functools.cache
+def _is_product(operator: object) -> bool:
+    return bool(re.match(r"aten\.(mm|addmm|bmm|baddbmm|convolution)\.", str(operator)))
 
 
 @functools.cache

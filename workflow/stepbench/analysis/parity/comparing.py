@@ -1,0 +1,107 @@
+"""Compares two points' parity passes: first the runs as they are, and then, if need be, the anchored ones."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from stepbench.analysis.parity import layers, left_behind, one_step, scripts, verdict
+from stepbench.analysis.parity.as_it_is import AsItIs, places
+from stepbench.analysis.parity.limits import ARITHMETIC, Side, arithmetic, coarsest
+from stepbench.analysis.parity.stored import UNREADABLE, Probed
+from stepbench.passes.parity import Probing, Trailing, Twin
+from stepbench.records import Job, Parity, Values
+from stepbench.records.probe import OneStep, Probe
+
+Excuse = Callable[[Probe, Probe], str]
+"""Gives the reason why two probes may differ with no fault in either, or an empty text."""
+ANCHORED = (Twin.kind, Probing.kind)
+_WORST_FIRST = ("fail", "error", "not checked", "pass")
+
+
+class Waiting(NamedTuple):
+    """Lists the passes that must run before a comparison can go on."""
+
+    jobs: list[Job]
+
+
+def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> Parity | Waiting:
+    if jobs := [*reference.left(Trailing.kind), *point.left(Trailing.kind)]:
+        return Waiting(jobs)
+    versions = {
+        last.result.software.get("torch") for each in (point, reference) for last in each.ended.values()
+    }
+    excuse = excuse or (verdict.why_machines_differ if len(versions) > 1 else None)
+    as_it_is = AsItIs(point, reference) if point.as_it_is and reference.as_it_is else None
+    try:
+        if as_it_is and (found := as_it_is.decision()):
+            return replace(found, is_as_it_runs=True, is_unverified=found.state == "not checked")
+        anchored = _of_anchored_passes(point, reference, as_it_is, excuse)
+    except UNREADABLE as error:
+        return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
+    if isinstance(anchored, Waiting):
+        return anchored
+    return replace(anchored, is_unverified=anchored.state == "not checked")
+
+
+def worst(checks: Iterable[Parity]) -> Parity:
+    """Gives the check with the worst state, and the first of equals."""
+    return min(checks, key=lambda check: _WORST_FIRST.index(check.state))
+
+
+def _of_anchored_passes(
+    point: Probed, reference: Probed, as_it_is: AsItIs | None, excuse: Excuse | None
+) -> Parity | Waiting:
+    for each in (point, reference):
+        if each.failure:
+            cannot_run = each.failure.startswith(("oom", "unsupported"))
+            why = f"the parity pass of '{each.label}' is {each.failure}"
+            return Parity("not checked" if cannot_run else "error", why)
+    if (own := point.left(*ANCHORED)) and as_it_is and as_it_is.match:
+        trails = {"trail": point.jobs[Trailing.kind].id, "reference": reference.jobs[Trailing.kind].id}
+        own = [replace(job, needs=job.needs | trails) for job in own]
+    if jobs := [*reference.left(*ANCHORED), *own]:
+        return Waiting(jobs)
+    found = worst(_of_a_rank(point, reference, place, excuse) for place in places(point, reference))
+    if found.state == "pass":
+        how = "from shared weights and without dropout's chance"
+        if not as_it_is:
+            return replace(
+                found, seen=f"in {found.detail.partition(' within')[0]} {how}. Nothing else was checked"
+            )
+        return as_it_is.beyond_the_steps() or replace(found, seen=as_it_is.seen(how))
+    return as_it_is.explained(found) if as_it_is and found.state == "fail" else found
+
+
+def _of_a_rank(point: Probed, reference: Probed, place: int, excuse: Excuse | None) -> Parity:
+    assert point.own and reference.own
+    ours, theirs = point.side(place), reference.side(place)
+    if isinstance(ours, OneStep) and isinstance(theirs, OneStep):
+        return _of_one_step(ours, theirs, point.settings, reference.settings)
+    if not (isinstance(ours, Side) and isinstance(theirs, Side)):
+        return Parity("not checked", "one of the two has the one-step probe of the first release")
+    if point.repeats_itself:
+        found = verdict.compare(ours, theirs)
+    else:
+        found = scripts.compare(ours, theirs, point.own.result, reference.own.result)
+    if found.state == "pass":
+        found = left_behind.of_buffers(ours, theirs) or found
+    if found.state != "fail":
+        return found
+    if excuse and (why := excuse(ours.probe, theirs.probe)):
+        return Parity("not checked", why)
+    if ours.probe.is_guessed and not layers.first_losses_agree(ours, theirs):
+        return Parity(
+            "not checked",
+            "its weights start from other values and were matched by their order, after which its first "
+            "loss differs; `parity_map` can confirm or correct that match",
+        )
+    return layers.with_the_place(found, ours, theirs)
+
+
+def _of_one_step(probe: OneStep, reference: OneStep, *settings: Values) -> Parity:
+    on_gpus = [ARITHMETIC["tf32"] for each in settings if each["device"] != "cpu"]
+    kind = coarsest(*map(arithmetic, settings), *on_gpus)
+    return verdict.unlike_models(probe.names, reference.names) or one_step.compare(
+        probe, reference, kind.name
+    )

@@ -1,0 +1,1 @@
+"""What a parity pass records inside a rank. `analysis.parity` compares it."""
