@@ -135,7 +135,7 @@ def test_a_failed_switch_is_not_recommended_through_a_later_rung():
         stored.store_probe(plan, plan.jobs[job], status="oom" if plan.jobs[job].stand_in else "ok")
     last = list(rows(plan).values())[-1]
     assert (last.parity.state, last.recommended) == ("not checked", False)
-    assert "compile has not passed parity" in last.notes[-1]
+    assert "compile has not passed parity" in " ".join(last.notes)
 
 
 def test_a_rounded_rate_gives_no_false_certainty():

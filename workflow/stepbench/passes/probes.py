@@ -21,6 +21,7 @@ def probe_of(reports: list[WorkerReport], rank: int, folder: Path) -> Probe:
     every = _sketches(reports)
     found, steps = every[rank], len(every[rank].rows) - 1
     sums = _of_all_shards(every, rank, folder, "sums", (steps, 2))
+    starts = np.linalg.norm(_of_all_shards(every, rank, folder, "starts", (2,)).astype(float), axis=2)
     # A loss that cannot be seen leaves the gradients and updates to tell.
     losses = [[step.loss if step.has_loss else 0 for step in each.steps[:steps]] for each in reports]
     return Probe(
@@ -28,7 +29,8 @@ def probe_of(reports: list[WorkerReport], rank: int, folder: Path) -> Probe:
         names=np.array(found.names),
         gradients=sums[:, 0],
         updates=sums[:, 1],
-        weights=np.linalg.norm(_of_all_shards(every, rank, folder, "starts", ()).astype(float), axis=1),
+        weights=starts[0],
+        own_weights=starts[1],
         dropout=np.array(found.dropout),
         rows=np.array([each.rows[:steps] for each in every]).sum(0),
         loss_draws=np.array(found.loss_draws),

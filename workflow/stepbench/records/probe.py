@@ -28,6 +28,8 @@ class Probe(NamedTuple):
     """Names a layer that takes the statistics of each micro-batch, or is empty."""
     has_kinks: NDArray[Any]
     """Says whether the gradient jumps, as a ReLU's does. A twin sees each operator, a probe only layers."""
+    own_weights: NDArray[Any] = _NOTHING
+    """[tensors]: holds the norms of the model's own initial weights, before any are raised."""
     buffer_names: NDArray[Any] = _NOTHING
     buffers: NDArray[Any] = _NOTHING
     """[steps + 1, buffers, BUCKETS]: sketches each buffer after each step."""

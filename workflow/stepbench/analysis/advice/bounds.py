@@ -28,8 +28,8 @@ PRODUCTS = ("gemm", "attention", "convolution")
 TRAFFIC = ("normalisation", "softmax", "element-wise", "reduction", "optimiser", "embedding", "copy")
 SMALL_OPERATOR_MS = 0.02
 """On a CPU, calling an operator that is shorter than this costs as much as its work."""
-_LONGEST_GAP_MS = 0.005
-"""A CPU that spends more than this per call between its operators is not merely calling them."""
+_LONGEST_GAP_MS, _GAPS_PER_OPERATOR = 0.005, 1.25
+"""A CPU that spends more between operators, per call and in their own times, is not merely calling them."""
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,11 @@ def _on_a_cpu(found: Breakdown, step_ms: float | None, data_wait: float | None) 
         "memory traffic": traffic_ms / whole_ms,
     }
     rest = 1 - shares["loader"] - shares["communication"] - large_ms / whole_ms
-    # The profiler widens the gaps between operators, so they are taken from the step that ran without it.
-    between_ms = whole_ms - found.total_ms - stalls["loader"]
+    between_ms = traced_ms - found.total_ms - stalls["loader"]
     calls = sum(each.calls for each in found.kernels)
-    return shares | ({"launches": rest} if rest > 0 and between_ms < _LONGEST_GAP_MS * calls else {})
+    # A busy host widens the gaps, and the small operators with them.
+    longest_ms = max(_LONGEST_GAP_MS * calls, _GAPS_PER_OPERATOR * (found.total_ms - large_ms))
+    return shares | ({"launches": rest} if rest > 0 and between_ms < longest_ms else {})
 
 
 def _kernel_times(found: Breakdown, least_ms: float) -> tuple[float, float]:

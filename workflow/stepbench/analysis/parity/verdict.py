@@ -80,9 +80,10 @@ def why_machines_differ(probe: Probe, reference: Probe) -> str:
 
 
 def weights_differ(probe: Probe, reference: Probe, within: float = 1e-3) -> bool:
-    return probe.weights.shape == reference.weights.shape and not np.allclose(
-        probe.weights, reference.weights, within
+    ours, theirs = (
+        each.own_weights if len(each.own_weights) else each.weights for each in (probe, reference)
     )
+    return ours.shape == theirs.shape and not np.allclose(ours, theirs, within)
 
 
 def rows_differ(probe: Probe, reference: Probe) -> bool:

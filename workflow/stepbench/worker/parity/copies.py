@@ -17,6 +17,8 @@ from stepbench.worker.shards import local
 
 _VALUES = 256
 """So many values stand for a matrix."""
+_LAGS = 0.95
+"""An average has gone less than this share of the weights' way."""
 
 
 class CopyWatch:
@@ -43,12 +45,11 @@ class CopyWatch:
                 # A snapshot or a master copy equals the weights of some step, in the coarser of their types.
                 kind = min(other.dtype, past.dtype, key=lambda each: each.itemsize)
                 is_equal = (past.to(kind) == other.to(kind)).all(1)
-                if not is_equal.any():
-                    shares.append(float((other - start) @ way / (way @ way)))
+                if not is_equal.any() and (share := float((other - start) @ way / (way @ way))) < _LAGS:
+                    shares.append(share)
                 elif is_equal[0] and not is_equal[-1]:
                     unmoved += 1
-        share = statistics.median(shares) if shares else 0
-        return Copies(len(self._weights), len(shares), share, unmoved)
+        return Copies(len(self._weights), len(shares), statistics.median(shares or [0]), unmoved)
 
 
 def _is_near(other: Tensor, start: Tensor, way: Tensor) -> bool:
@@ -63,6 +64,7 @@ def _is_near(other: Tensor, start: Tensor, way: Tensor) -> bool:
 def _others_by_shape(weights: list[Tensor]) -> dict[torch.Size, list[Tensor]]:
     """Gives a sample of every other tensor that has the shape of a weight."""
     gc.unfreeze()  # The collector does not list what is frozen.
+    gc.collect()
     shapes, found = {local(each).shape for each in weights}, defaultdict(list)
     places = {_place(each) for each in weights}
     for each in gc.get_objects():

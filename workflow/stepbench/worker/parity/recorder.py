@@ -64,10 +64,11 @@ class ParityRecorder(ExitStack):
         for each in layout.rows:
             for slot in each.slots.unique().tolist():
                 self.found.shards[slot] = each.part.shards
-        starts = self._sketcher.new_sums()
-        for number, start in enumerate(self._starts()):
-            starts.add(number, start)
-        self._append("starts", starts.total())
+        for weights in (self._starts(), self.weights):
+            sums = self._sketcher.new_sums()
+            for number, weight in enumerate(weights):
+                sums.add(number, weight)
+            self._append("starts", sums.total())
         self._buffers = _Buffers(self.modules)
         self.found.buffers = self._buffers.names
 
