@@ -25,7 +25,8 @@ def provide(
         saving = FirstWeights.job(stored.plan.jobs[job.needs["reference"]])
         if not _saved_weights(stored, saving) and (result := run(saving)).status != "ok":
             return Failure(result.status, f"{result.reason} (while saving the other's initial weights)")
-        found.weights = inputs["weights"] = str(_saved_weights(stored, saving)[0].parent.absolute())
+        found.weights = [str(path.absolute()) for path in _saved_weights(stored, saving)]
+        inputs["weights"] = str(Path(found.weights[0]).parent)
     write_whole(path := own / "match.json", msgspec.json.encode(found))
     inputs["match"] = str(path)
     return None

@@ -174,8 +174,8 @@ class Match:
     needs_weights: bool = False
     """The rows start from other values, so the other model's are copied."""
     is_guessed: bool = False
-    weights: str = ""
-    """Names the folder with those values."""
+    weights: list[str] = field(default_factory=list)
+    """Names the files with those values."""
 
     @classmethod
     def load(cls, path: str) -> Match:

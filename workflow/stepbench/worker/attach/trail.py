@@ -103,7 +103,7 @@ class ScriptTrail(ScriptProbe):
         self._channel.append("samples", array.array("q", samples))
 
     def _noting_an_evaluation(self, model: object, run: Run) -> Run:
-        is_evaluating = isinstance(model, nn.Module) and not (model.training or torch.is_grad_enabled())
+        is_evaluating = isinstance(model, nn.Module) and not model.training
         if self._found.evaluation or not (is_evaluating and self._real_steps and self._reads_samples):
             return run
         if not self._watcher.trains(model):  # type: ignore[arg-type]

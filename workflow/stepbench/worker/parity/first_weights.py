@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-import glob
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
+from stepbench.worker import ranks
 from stepbench.worker.parity.rows import as_rows, own_runs, put_rows
-from stepbench.worker.protocol import WEIGHTS_SUFFIX, Match, rank_file
+from stepbench.worker.protocol import Match
 from stepbench.worker.shards import part_of
 
+Kept = dict[str, tuple[int, Tensor]]
+"""Gives the number of each tensor's first row here, and its rows."""
 
-def save(named: Mapping[str, Tensor], path: str, rank: int) -> None:
-    """Saves this rank's rows. Of a tensor that all ranks hold, only the first saves it."""
-    kept = {}
-    for name, tensor in named.items():
-        part, rows = part_of(tensor), as_rows(tensor)
-        if part.shards > 1 or not rank:
-            kept[name] = part.first_row, rows.to("cpu", copy=True)
+
+def copied(named: Mapping[str, Tensor]) -> Kept:
+    """Copies this rank's rows. Of a tensor that all ranks hold, only the first copies it."""
+    is_first = not ranks.are_joined() or torch.distributed.get_rank() == 0
+    return {
+        name: (part_of(tensor).first_row, as_rows(tensor).to("cpu", copy=True))
+        for name, tensor in named.items()
+        if is_first or part_of(tensor).shards > 1
+    }
+
+
+def save(kept: Kept, path: str) -> None:
     with open(path, "wb") as file:
         torch.save(kept, file)
 
 
 @torch.no_grad()
 def load(named: Mapping[str, Tensor], match: Match) -> None:
-    paths = glob.glob(rank_file(glob.escape(match.weights), "*", WEIGHTS_SUFFIX))
-    files = [torch.load(path, mmap=True, weights_only=True) for path in paths]
+    files = [torch.load(path, mmap=True, weights_only=True) for path in match.weights]
     for name, tensor in named.items():
         rows, filled = as_rows(tensor).clone(), 0
         for other, wanted in own_runs(match.runs[name], tensor):

@@ -44,6 +44,9 @@ class ParityRecorder(ExitStack):
         self.match = Match.load(path) if (path := channel.request.match) else None
         self._channel, self._numbers = channel, dict[int, int]()
         self._outputs: OutputWatch | None = None
+        self._unwritten: list[tuple[str, Tensor]] = []
+        self._first_weights: first_weights.Kept = {}
+        """These two wait for the end of a step, since a script's rank is not known before its first."""
 
     def name_layers(self, modules: Iterable[tuple[str, nn.Module]]) -> None:
         self.modules = list(modules)
@@ -96,6 +99,7 @@ class ParityRecorder(ExitStack):
             self.found.batch_norm = stand_ins.batch_norm(self.modules, accumulates)
         self.stop_watching_outputs()
         self._append("buffers", self._buffers.sketched())
+        self._write()
         self.last_step, self.this_step = self.this_step, StepSums(self._sketcher)
         self.found.rows.append(batch_histograms)
         self.found.has_kinks = any(isinstance(each, stand_ins.KINKED) for _, each in self.modules)
@@ -120,7 +124,7 @@ class ParityRecorder(ExitStack):
 
     def _start(self, named: Mapping[str, Tensor], device: torch.device) -> rows.Layout:
         if self._channel.request.task == "first_weights":
-            first_weights.save(named, self._channel.path(WEIGHTS_SUFFIX), self._channel.report.rank)
+            self._first_weights = first_weights.copied(named)
         layout, self._copies = rows.by_content(named), CopyWatch(self.weights)
         for (name, tensor), own in zip(named.items(), layout.rows):
             self.found.tensors.append(
@@ -133,9 +137,15 @@ class ParityRecorder(ExitStack):
         return self.weights
 
     def _append(self, suffix: str, values: Tensor) -> None:
-        self._channel.append(
-            suffix, array.array("f" if values.is_floating_point() else "q", values.flatten().tolist())
-        )
+        self._unwritten.append((suffix, values))
+
+    def _write(self) -> None:
+        for suffix, values in self._unwritten:
+            kind = "f" if values.is_floating_point() else "q"
+            self._channel.append(suffix, array.array(kind, values.flatten().tolist()))
+        if self._first_weights:
+            first_weights.save(self._first_weights, self._channel.path(WEIGHTS_SUFFIX))
+        self._unwritten, self._first_weights = [], {}
 
 
 class AnchoredRecorder(ParityRecorder):

@@ -94,17 +94,18 @@ def by_name(named: Mapping[str, Tensor], match: Match | None = None) -> Layout:
 
 
 def by_content(named: Mapping[str, Tensor]) -> Layout:
-    """Keys each row by the values that it starts with. A bias goes by its layer's weight too."""
+    """Keys each row by the values that it starts with. A bias goes by its layer's matrix too."""
     layout, keys = by_name(named), dict[str, Tensor]()
+    matrices: dict[tuple[str, int], list[str]] = {}
     for name, tensor in sorted(named.items(), key=lambda entry: -entry[1].ndim):
         rows, first = as_rows(tensor), part_of(tensor).first_row
         own, places = fingerprints(rows), _count(first, first + len(rows))
-        weight = keys.get(f"{name.removesuffix('bias')}weight")
-        if tensor.ndim == 1 and weight is not None and len(weight) == len(own):
-            keys[name] = mixed(own + weight)
+        alike = matrices.setdefault((name.rpartition(".")[0], (shape_of(tensor) or [1])[0]), [])
+        if tensor.ndim == 1 and len(alike) == 1:
+            keys[name] = mixed(own + keys[alike[0]])
         else:  # A row of one value, such as zeros, is like every other.
-            is_plain = (rows.amin(1) == rows.amax(1)).cpu()
-            keys[name] = torch.where(is_plain, mixed(own + places), own)
+            keys[name] = torch.where((rows.amin(1) == rows.amax(1)).cpu(), mixed(own + places), own)
+        alike += [name] * (tensor.ndim > 1)
     return Layout(layout.slots, [each._replace(keys=keys[name]) for name, each in zip(named, layout.rows)])
 
 
