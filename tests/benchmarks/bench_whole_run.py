@@ -1,5 +1,6 @@
 """Verdicts with default settings, beside the script's own clock in complete runs without us."""
 
+import json
 import os
 import re
 import shutil
@@ -29,6 +30,12 @@ def compared(*arguments):
     return table("summary")
 
 
+def launches_of_the_script():
+    """A profile that another launch took has cost no time."""
+    results = (json.loads(path.read_text()) for path in Path("results").rglob("result.json"))
+    return sum(each["kind"] != "card" and each["spent_s"] > 0 for each in results)
+
+
 def bench_whole_run_planted():
     """Each has a faster plain step than the baseline, and a cost that a short window would miss."""
     shutil.copy(Path(__file__).with_name("planted_runs.py"), ".")
@@ -52,6 +59,6 @@ def bench_whole_run_example():
         timed_s = sum(float(row["timed_s"]) for row in table("runs"))
         yield (
             f"{float(fused['speedup']):.2f}x and {float(plain['samples_per_s']):.0f}/s; its own "
-            f"{own[1] / own[0]:.2f}x and {own[0]:.0f}/s; {len(list(Path('results').rglob('result.json')))} "
+            f"{own[1] / own[0]:.2f}x and {own[0]:.0f}/s; {launches_of_the_script()} "
             f"launches in {seconds:.0f} s, {timed_s / seconds:.0%} of it timed; {fused['measured']}"
         )

@@ -8,10 +8,11 @@ from unittest import mock
 import torch
 from accelerate import Accelerator
 
-from stepbench.analysis.parity.limits import Side, arithmetic
-from stepbench.passes.probes import probe_of
+from stepbench.analysis.parity.limits import FP32, Side, arithmetic
+from stepbench.passes.probes import probe_of, trail_of
 from stepbench.programs.worker_reports import rank_reports
 from stepbench.training.probe.steps import ProbedTrainer
+from stepbench.training.probe.trail import TrailedTrainer
 from stepbench.training.trainer import Trainer
 from stepbench.worker import tasks
 from stepbench.worker.channel import LauncherChannel
@@ -79,3 +80,10 @@ def relative_error(tensors, references):
         torch.cat([t.detach().double().flatten() for t in each]) for each in (tensors, references)
     )
     return float((ours - theirs).norm() / theirs.norm())
+
+
+def as_it_is(workload, features=None, steps=12, **settings):
+    """Gives the probe and the trail that a pass of the run as it is would leave."""
+    channel = run_task(TrailedTrainer(trainer(workload, features, **settings)), "trail", steps=steps)
+    reports, folder = [channel.report], Path(channel.request.folder)
+    return Side(probe_of(reports, 0, folder), None, FP32), trail_of(reports, folder)

@@ -5,7 +5,7 @@ import numpy as np
 from stepbench import records
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.passes.parity import probe_path, probed_ranks
+from stepbench.passes.parity import probe_path, probed_ranks, trail_path
 from stepbench.records import (
     Evidence,
     Figures,
@@ -18,7 +18,7 @@ from stepbench.records import (
     Steps,
     Timeline,
 )
-from stepbench.records.probe import Probe
+from stepbench.records.probe import Probe, Trail
 from stepbench.store import Store
 from stepbench.worker.protocol import BUCKETS
 
@@ -53,8 +53,6 @@ def store_runs(plan, label, *outcomes, device="cpu", figures=None, **fields):
 
 def store_probe(plan, job, gradient=1.0, status="ok", tensors=1):
     """Every element of every gradient is the same. Gives the path of the last rank's file."""
-    if job.kind == "trail":  # Without one, the anchored passes decide.
-        return store_result(plan, job, "unsupported", reason="planted")
     store_result(plan, job, status, reason="planted" * (status != "ok"))
     ones = np.ones((12, tensors, BUCKETS), np.float32)
     probe = Probe(
@@ -71,6 +69,13 @@ def store_probe(plan, job, gradient=1.0, status="ok", tensors=1):
     )
     for rank in probed_ranks(plan.points[job.point].ranks):
         np.savez(path := probe_path(Store().latest(job).folder, rank), **probe._asdict())
+    if job.kind == "trail":  # Its first step overflowed, so the anchored passes decide.
+        nothing = dict.fromkeys(Trail._fields, np.zeros(0, int))
+        own = dict(
+            schedule=np.ones((12, 3)), skipped=[1], copies=np.zeros(4), steps_seen=12, evaluation=b"null"
+        )
+        words = dict(names=["w"], shapes=["1x1"], keys=[1], sample_shape="", ranks_share_samples=False)
+        np.savez(trail_path(path.parent), **nothing | own | words)
     return path
 
 

@@ -53,7 +53,9 @@ def sweep(machine, slowdown=1):
     )
     fill(plan, failing="fails", reason=HOSTILE * 20, kernels=40, slowdown=slowdown)
     wrong = plan.experiments[0].members[1]
-    for job in (plan.jobs[name] for name in wrong.jobs if plan.jobs[name].kind in ("parity", "twin")):
+    for job in (
+        plan.jobs[name] for name in wrong.jobs if plan.jobs[name].kind in ("trail", "parity", "twin")
+    ):
         store_probe(plan, job, 2 * slowdown, tensors=50)
     supervise(plan, list(plan.jobs.values())[-1])
     Store().save_plan(plan)

@@ -96,7 +96,7 @@ def test_a_script_that_failed_is_not_started_again_for_each_pass():
     (row,) = sweep(
         plan_script("sh -c 'echo >> started'", {"writes": "."}, parity=True, profile=["torch"])
     ).values()
-    assert [attempt.result.blocked_by for _, attempt in row.passes] == [row.results[0].run_id] * 3
+    assert [attempt.result.blocked_by for _, attempt in row.passes] == [row.results[0].run_id] * 4
     assert Path("started").read_text() == "\n"
 
 

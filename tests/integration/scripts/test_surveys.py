@@ -1,5 +1,7 @@
 """A script's first run under `steps: auto`, which follows it far beyond its timed steps."""
 
+import select
+import socket
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,22 @@ from sweeps import plan_script, processes_here, run_job, sweep
 
 AUTO = {"steps": "auto", "look_ahead": 120}
 slow = pytest.mark.slow
+UPLOADS = """
+import multiprocessing, socket, subprocess, sys, torch
+if __name__ == "__main__":
+    optimizer = torch.optim.SGD((model := torch.nn.Linear(2, 1)).parameters())
+    for _ in range(40):
+        model(torch.ones(1, 2)).sum().backward()
+        optimizer.step()
+    if sys.argv[1] == "connect":
+        socket.create_connection(("0.0.0.0", int(sys.argv[2])))
+    else:
+        context = multiprocessing.get_context(sys.argv[1])
+        uploader = context.Process(target=subprocess.run, args=[["touch", "uploaded"]])
+        uploader.start()
+        uploader.join()
+"""
+"""The address 0.0.0.0 reaches the test's own server, and does not count as a local one."""
 
 
 def first_run(command, **settings):
@@ -42,10 +60,17 @@ def test_a_script_that_fast_forward_upsets_keeps_its_timing():
 
 
 @slow
-def test_a_script_is_stopped_before_it_acts_outside():
-    result = first_run("python long_run.py uploads", writes=".")
-    assert (result.status, result.survey.stopped_by) == ("ok", "it was about to start a program")
-    assert result.survey.steps_seen == 3000 and not Path("uploaded").exists()
+@pytest.mark.parametrize(
+    ("how", "action"),
+    [("fork", "start a program"), ("spawn", "start a program"), ("connect", "use the network")],
+)
+def test_a_script_is_stopped_before_it_acts_outside(how, action):
+    Path("uploads.py").write_text(UPLOADS)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        result = first_run(f"python uploads.py {how} {server.getsockname()[1]}", writes=".")
+        assert not select.select([server], [], [], 0)[0]
+    assert (result.status, result.survey.stopped_by) == ("ok", f"it was about to {action}")
+    assert result.survey.steps_seen == 40 and not Path("uploaded").exists()
 
 
 def test_only_this_machines_own_addresses_are_local():
@@ -90,3 +115,9 @@ def test_a_variable_that_the_script_reads_is_a_dependency_and_a_copy_of_all_is_n
         with monkeypatch.context() as changed:
             changed.setenv(name, "large")
             assert (plan_script(command).points.keys() != first.points.keys()) == is_read, name
+
+
+@slow
+def test_a_script_that_may_really_save_is_never_fast_forwarded():
+    result = first_run("python long_run.py", writes=".", look_ahead=2)
+    assert result.survey.is_real and result.survey.steps_seen < 1000 and not Path("checkpoint.pt").exists()

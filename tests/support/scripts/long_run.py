@@ -1,8 +1,6 @@
 """A run of 3,000 steps that evaluates and saves every 1,000. Its arguments are further habits."""
 
-import multiprocessing
 import os
-import subprocess
 import sys
 import time
 
@@ -38,6 +36,3 @@ for step in range(1, 3001):
             for _ in range(25):
                 bare.eval()(torch.randn(4, 1, 8))
         torch.save(bare.train().state_dict(), "checkpoint.pt")
-if "uploads" in sys.argv:
-    (uploader := multiprocessing.Process(target=subprocess.run, args=[["touch", "uploaded"]])).start()
-    uploader.join()

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from stepbench.analysis import turns, units, whole_run
+from stepbench.analysis import pairing, turns, units, whole_run
 from stepbench.programs import chores, worker_reports
 from stepbench.programs.script_samples import count_samples
 from stepbench.programs.surveys import survey_of
@@ -243,3 +243,19 @@ def test_where_the_unit_decides_and_padding_is_hidden_there_is_no_verdict_until_
     runs = {"a": tokens(40, 512), "b": tokens(30, 200)}
     assert "`--unit tokens`" in judged(runs).rows[1].objection.why
     assert [judged(runs, unit=unit).rows[1].verdict for unit in ("samples", "tokens")] == ["faster", "slower"]
+
+
+def test_a_sweep_that_saw_less_far_does_not_win_against_an_earlier_one():
+    step_of = every(1000, 20_000, evaluation_s=20)
+    old, new = judged({"a": (step_of, 1500, False), "b": (step_of, 900, False)}).rows
+    assert pairing.unpaired(new, old).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("end", "scale", "recommended"), [(1.3, 1, True), (1.3, 4, True), (6.3, 1, False)])
+def test_a_faster_point_that_learns_clearly_less_is_not_recommended(end, scale, recommended):
+    def falling(ms, end, scale=1):
+        return lambda n: Step(ms, 4, shape=[4, 8], has_loss=True, loss=scale * (end + (6.4 - end) * 0.97**n))
+
+    row = judged({"a": (falling(40, 1.29), 1000), "b": (falling(20, end, scale), 1000)}).rows[1]
+    assert (row.verdict, row.recommended) == ("faster", recommended)
+    assert recommended or "its loss is 6.3, against 1.3" in row.notes[-1]

@@ -157,7 +157,10 @@ class _Recipe(DeviceSettings):
         "control", "auto", "steps that parity follows; `auto` is the run's, from 12 to 64"
     )
     parity_map: dict[str, str] = setting(
-        "control", {}, "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`"
+        "control",
+        {},
+        "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`",
+        shared=False,
     )
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any
 
 from stepbench.switches.base import (
     BaseSwitch,
     Place,
+    Run,
     Setup,
 )
 from stepbench.switches.layers import blocks
@@ -28,10 +31,8 @@ class ActivationCheckpointing(BaseSwitch):
         return [False, True]
 
     def apply_to_model(self, value: bool, model: torch.nn.Module, setup: Setup) -> None:
-        from torch.utils.checkpoint import checkpoint
-
         for block in blocks(model) if value else []:
-            block.forward = functools.partial(checkpoint, block.forward, use_reentrant=False)
+            block.forward = _recomputed(block)
 
     def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:
@@ -43,3 +44,32 @@ class ActivationCheckpointing(BaseSwitch):
         return verdict(
             False, "nothing was recomputed; blocks must be members of a ModuleList or a Sequential"
         )
+
+
+def _recomputed(block: torch.nn.Module) -> Run:
+    import torch
+    from torch.utils.checkpoint import checkpoint
+
+    plain = functools.partial(checkpoint, block.forward, use_reentrant=False)
+    norms = [each for each in block.modules() if getattr(each, "track_running_stats", False)]
+
+    def with_norms(*args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_compiling():  # Compiled code changes a buffer only once.
+            return plain(*args, **kwargs)
+        return plain(*args, context_fn=lambda: (nullcontext(), _statistics_held(norms)), **kwargs)
+
+    return with_norms if norms else plain
+
+
+@contextmanager
+def _statistics_held(norms: list[Any]) -> Iterator[None]:
+    """Keeps a batch from counting twice in the running statistics."""
+    before = [(norm.momentum, norm.num_batches_tracked.clone()) for norm in norms]
+    for norm in norms:
+        norm.momentum = 0.0
+    try:
+        yield
+    finally:
+        for norm, (momentum, count) in zip(norms, before):
+            norm.momentum = momentum
+            norm.num_batches_tracked.copy_(count)

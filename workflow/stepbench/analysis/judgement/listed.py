@@ -65,14 +65,16 @@ def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
     in_doubt = doubted - cleared
     trusted: dict[Row, Speedup] = {}
     for row in rows:
-        if row.is_wrong or row.awaits_parity or (row.parity and row.parity.is_unverified):
+        if row.is_wrong or row.awaits_parity:
             continue
         if worse := losses.clearly_worse(row, baseline):
             add_notes(row, "learning", [f"never recommended: {worse}"])
         elif suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
             why = f"{', '.join(suspects)} has not passed parity in another point"
             add_notes(row, "parity", [f"never recommended: {why}"])
-        elif row.speedup and row.member.work == baseline.member.work and not row.is_only_a_proof:
+        elif row.is_only_a_proof or (row.parity and row.parity.is_unverified):
+            continue
+        elif row.speedup and row.member.work == baseline.member.work:
             trusted[row] = row.speedup
     if not (best := pairing.best(trusted, baseline)):
         return

@@ -113,7 +113,9 @@ class AsItIs:
             trails.tensors_of(side.probe) == {name for group in self._groups for name in group[number]}
             for number, side in enumerate(whole)
         )
-        if is_one_model and (passed := trails.agreement(ours, theirs)):
+        rates = self.reference.trail().schedule[:, 1]
+        warms_up = bool(rates.max() > rates[: len(theirs.probe.losses)].max())
+        if is_one_model and (passed := trails.agreement(ours, theirs, warms_up)):
             return left_behind.of_buffers(ours, theirs) or passed
         both_repeat = is_one_model and all(each and each.is_exact for each in self._ties)
         if not (failed := trails.sudden_parting(ours, theirs, both_repeat)):

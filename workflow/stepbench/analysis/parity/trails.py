@@ -23,8 +23,9 @@ from stepbench.records.probe import Probe
 
 Groups = list[tuple[list[str], list[str]]]
 _LAST_BITS = 1e-5
-_VISIBLE = 2.0**-13
-"""A smaller update, as a share of its weights, is too coarsely rounded to show a fault of the optimiser."""
+_VISIBLE, _VISIBLE_IN_A_WARM_UP = 2.0**-16, 2.0**-10
+"""A smaller update, as a share of its weights, is too coarsely rounded to show a fault of the optimiser. An
+anchored pass does better only in a warm-up, since it takes the peak rate."""
 _TOGETHER, _APART, _APART_AFTER_ONE_FORWARD_PASS = 1e-3, 0.25, 0.02
 _SAME_LOSS = 1e-6
 
@@ -54,7 +55,7 @@ def tensors_of(probe: Probe) -> set[str]:
     return set(_slots_by_tensor(probe))
 
 
-def agreement(ours: Side, theirs: Side) -> Parity | None:
+def agreement(ours: Side, theirs: Side, warms_up: bool = False) -> Parity | None:
     """Gives a pass if the two are within the limits of fp32, with next to no allowance for noise."""
     probe, reference = _of_equal_length(ours.probe, theirs.probe)
     size = sizes(reference)
@@ -64,9 +65,8 @@ def agreement(ours: Side, theirs: Side) -> Parity | None:
     noise = Distances(np.zeros_like(size.loss), _LAST_BITS * gradient, _LAST_BITS * size.update)
     if misses.first(probe, reference, noise, FP32):
         return None
-    is_identical = np.array_equal(probe.updates, reference.updates)
-    visible_steps = (norms(size.update) > _VISIBLE * norms(reference.weights)).sum()
-    if not is_identical and visible_steps < min(misses.LEAST_STEPS, len(probe.losses)):
+    least = (_VISIBLE_IN_A_WARM_UP if warms_up else _VISIBLE) * norms(reference.weights)
+    if (norms(size.update) > least).sum() < min(misses.LEAST_STEPS, len(probe.losses)):
         return None
     detail = f"{verdict.steps_in_words(len(probe.losses))} as it really runs, within what fp32 rounding does"
     return verdict.measured(Parity("pass", detail), probe, reference)

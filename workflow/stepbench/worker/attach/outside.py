@@ -17,8 +17,15 @@ from typing import Any
 from stepbench.worker.attach.imports import Imports, Run, replace
 
 _STARTS_A_PROGRAM = ("subprocess.Popen", "os.system", "os.exec", "os.posix_spawn")
-_HARMLESS = ("torch._inductor", "torch._dynamo", "triton", "torch.utils.data", "stepbench.worker.worker")
-"""These start compilers, fetch training data, or are ours."""
+_HARMLESS = (
+    "torch._inductor",
+    "torch._dynamo",
+    "triton",
+    "torch.utils.data",
+    "multiprocessing.resource_tracker",
+    "stepbench.worker.worker",
+)
+"""These start compilers, fetch training data, clean up, or are ours."""
 _ONLY_LOOKS = re.compile(r"((nvidia|rocm|amd)-smi|uname|lscpu|ldconfig)\b")
 _LONGEST_ACTION = 32
 
@@ -54,7 +61,16 @@ def watch(imports: Imports, stop: Callable[[str], None]) -> None:
 
         return sent
 
+    def spawning(spawn: Run) -> Run:
+        def spawned(*args: Any) -> Any:
+            notice("start a program")
+            return spawn(*args)
+
+        return spawned
+
     sys.addaudithook(hook)
+    # A process that `multiprocessing` spawns raises no event here, and would not have this hook.
+    imports.after("multiprocessing.util", lambda util: replace(util, "spawnv_passfds")(spawning))
     # A connection may be open since the script downloaded its model.
     for module, kind in (("socket", "socket"), ("ssl", "SSLSocket")):
         for name in ("send", "sendall"):

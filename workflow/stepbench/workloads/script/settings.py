@@ -44,7 +44,10 @@ class Settings(_WithSwitches):
         "control", "auto", "steps that parity follows; `auto` is the run's, up to 64"
     )
     parity_map: dict[str, str] = setting(
-        "control", {}, "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`"
+        "control",
+        {},
+        "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`",
+        shared=False,
     )
     leave_out: list[ChoreKind] = setting("control", [], "chores that the rates and the verdict leave out")
     unit: Literal["auto", "samples", "tokens", "steps"] = setting("control", "auto", "what a speed-up counts")
