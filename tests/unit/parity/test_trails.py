@@ -134,23 +134,43 @@ def epochs(rows, count=3, seed=0):
         (np.concatenate([epochs(1000, 1, seed)[:992] for seed in range(3)]), None),
         (
             np.repeat(epochs(1000).reshape(-1, 10), 2, axis=0).flatten(),
-            "it repeats samples: 500 of its first",
+            "it repeats samples: 500 of the 1,000 from number 1 on",
         ),
-        (epochs(900, 4), "it repeats samples: 900 of its first 1,000"),
+        (epochs(900, 4), "it repeats samples: 900 of the 1,000"),
         (epochs(985, 4), "it never trains on 15 of"),
-        (np.concatenate([epochs(1000, 1), epochs(500, 4)]), "of its next 1,000"),
+        (np.concatenate([epochs(1000, 1), epochs(500, 4)]), "from number 1,001 on"),
         (np.tile(epochs(1000, 1), 3), "its second epoch has the order of its first"),
+        (np.arange(3000), "it trains on 2,000 samples that are not among"),
     ],
-    ids=["reshuffled", "drop_last", "twice", "a tenth dropped", "a few dropped", "later", "not reshuffled"],
+    ids=[
+        "reshuffled",
+        "drop_last",
+        "twice",
+        "a tenth dropped",
+        "a few dropped",
+        "later",
+        "not reshuffled",
+        "changed",
+    ],
 )
 def test_another_order_is_no_fault_and_dropped_or_repeated_samples_are(samples, said):
     found = data.fault(made_up(samples), made_up(epochs(1000)))
     assert said in found.detail if said else found is None
 
 
-def test_draws_with_replacement_are_held_to_nothing():
+def test_draws_with_replacement_may_repeat_by_chance_and_no_more():
     random = np.random.default_rng(0)
     assert data.fault(*(made_up(random.integers(1000, size=3000)) for _ in range(2))) is None
+    drawn = random.integers(1000, size=3000)
+    assert (
+        "it repeats" in data.fault(made_up([*drawn[:300], *np.tile(drawn[:10], 270)]), made_up(drawn)).detail
+    )
+
+
+def test_inputs_that_differ_while_the_gradients_agree_are_not_compared():
+    plain, augmented = made_up(epochs(1000)), made_up(np.arange(5000, 8000))
+    assert data.fault(plain, augmented) and not data.fault(plain, augmented, take_one_path=True)
+    assert data.compared(plain, augmented, take_one_path=True) == 0
 
 
 def test_another_order_is_known_by_the_samples_or_by_the_loaders_indexes():

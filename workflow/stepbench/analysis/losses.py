@@ -1,4 +1,4 @@
-"""Says whether a point's own timed run learnt clearly less than its baseline's, where parity cannot."""
+"""Says whether a point's own timed run learnt clearly less than its baseline's."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ _OTHER_SCALE = 1.5
 
 def clearly_worse(row: Row, baseline: Row) -> str:
     """Gives the two losses after the same amount of work, in words, or an empty text."""
-    if row is baseline or (row.parity and row.parity.state == "pass"):
+    if row is baseline:
         return ""
     unit = units.shared(row, baseline)
     curves = [_longest_curve(each) for each in (row, baseline)]

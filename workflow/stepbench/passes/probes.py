@@ -95,11 +95,12 @@ def _of_all_shards(
 ) -> NDArray[Any]:
     """Gives a rank's sketches. Those of a sharded tensor add up over the ranks, as a sketch is linear."""
     found = every[rank]
-    shape, shards = (*leading, len(found.names), BUCKETS), np.array(found.shards)[:, None]
-    own = _floats(folder, rank, suffix, shape)
+    peers = [place for place, each in enumerate(every) if each.names == found.names]
+    # A rank may hold no row of a tensor, and then knows nothing of its sketch.
+    shards = np.max([every[place].shards for place in peers], axis=0)[:, None]
+    own = _floats(folder, rank, suffix, shape := (*leading, len(found.names), BUCKETS))
     if shards.max() == 1:
         return own
-    peers = [place for place, each in enumerate(every) if each.names == found.names]
     total = sum(_floats(folder, place, suffix, shape).astype(float) for place in peers)
     return np.where(shards > 1, total * shards / len(peers), own).astype(np.float32)
 

@@ -47,11 +47,11 @@ def held(row: Row) -> str:
         return " Its parity pass has not run yet."
     if not row.parity:
         return ""
+    worse = "".join(f" It is {note}." for note in row.notes_of("learning"))
     if row.parity.state == "not checked":
-        worse = "".join(f" It is {note}." for note in row.notes_of("learning"))
         return f" Its mathematics was not checked: {row.parity.detail}.{worse}"
     between = "" if row.parity_against in (None, row.baseline) else " between its switches"
-    return f" The mathematics held{between} {row.parity.seen}".rstrip() + "."
+    return f" The mathematics held{between} {row.parity.seen}".rstrip() + f".{worse}"
 
 
 def emulated(row: Row) -> str:

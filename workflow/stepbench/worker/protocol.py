@@ -22,6 +22,8 @@ PILOT_TURNS = PILOT_TRIES + 1 + COLD_TRIALS
 """A pilot takes at most so many turns: its window, one to sum that up, and its trials of a cold start."""
 SAYS_NOTHING = "says nothing of its gain on a GPU"
 """A point whose run warns of this is never recommended."""
+COPY = "(copy)"
+"""Starts the names of the buffers in a copy of the model."""
 WEIGHTS_SUFFIX = "weights.pt"
 UNSEEN_SAMPLE = 0
 """Stands for the fingerprint of a sample that was not read, since a profile was being taken."""
@@ -212,6 +214,8 @@ class Evaluation:
     """Holds a histogram of its input."""
     draws: bool
     sums: list[float | None]
+    in_training: list[float | None]
+    """Sketches what the same model gave out in its first call with gradients."""
 
 
 @dataclass

@@ -21,7 +21,9 @@ class AsItIs:
         """Gives a pass or a failure, or None if only anchored passes can tell."""
         checks = [self._of_a_rank(place) for place in places(self.point, self.reference)]
         if failed := next((each for each in checks if each and each.state == "fail"), None):
-            return failed
+            schedule = left_behind.of_schedules(self.point.trail(), self.reference.trail())
+            is_its_cause = schedule and (schedule.step or 0) <= (failed.step or 0)
+            return replace(failed, detail=schedule.detail) if schedule and is_its_cause else failed
         passed = checks[0] if all(checks) else None
         beyond = self.beyond_the_steps(take_one_path=bool(passed))
         if beyond and (passed or beyond.state == "fail"):
@@ -30,7 +32,7 @@ class AsItIs:
                 if passed
                 else beyond
             )
-        return passed and replace(passed, seen=self.seen("as they really run"))
+        return passed and replace(passed, seen=self.seen("as they really run", take_one_path=True))
 
     def beyond_the_steps(self, take_one_path: bool = False) -> Parity | None:
         """Gives what speaks against the point in its schedule, its data, its averages or its timed runs."""
@@ -38,7 +40,7 @@ class AsItIs:
         own = self._ties[0]
         return (
             left_behind.of_schedules(ours, theirs)
-            or data.fault(ours, theirs)
+            or data.fault(ours, theirs, take_one_path)
             or (
                 Parity("fail", own.parting)
                 if own and own.parting and self._would_repeat(take_one_path)
@@ -48,15 +50,17 @@ class AsItIs:
             or left_behind.of_averages(ours, theirs, take_one_path)
         )
 
-    def seen(self, how: str) -> str:
+    def seen(self, how: str, take_one_path: bool = False) -> str:
         """Says how much was compared."""
         ours, theirs = self.point.trail(), self.reference.trail()
         steps = min(len(each.side_as_it_is(0).probe.losses) for each in (self.point, self.reference))
         said = f"in its first {steps} step{'s' if steps > 1 else ''} {how}"
         if (rates := min(len(ours.schedule), len(theirs.schedule))) <= steps + 10:
             return f"{said}. Later steps were not checked"
-        samples = min(len(ours.samples), len(theirs.samples))
-        further = f"the learning rates of {rates:,} steps" + (f" and {samples:,} samples" if samples else "")
+        samples = data.compared(ours, theirs, take_one_path)
+        further = f"the learning rates of {rates:,} steps" + (
+            f" and the inputs of {samples:,} samples" if samples else ""
+        )
         return f"{said}. Beyond those, only {further} were checked"
 
     def explained(self, failure: Parity) -> Parity:

@@ -10,37 +10,69 @@ from stepbench.worker.protocol import UNSEEN_SAMPLE
 _SLACK = 0.01
 """So large a share of an epoch may be missing or come twice, and a step's samples besides."""
 _WITHOUT_REPLACEMENT = 0.95
+_MOST_EPOCHS = 100
 
 
-def fault(ours: Trail, theirs: Trail) -> Parity | None:
-    """Gives a failure if it repeats or drops samples, or no longer shuffles them for each epoch."""
+def compared(ours: Trail, theirs: Trail, take_one_path: bool) -> int:
+    """Counts the samples that can be compared. Other inputs with equal gradients are only in another form."""
     count = min(len(ours.samples), len(theirs.samples))
-    mine, others = ours.samples[:count], theirs.samples[:count]
+    epoch = min(count, _distinct(theirs.samples[:count]))
+    if (
+        max(_overlap(ours.samples[:end], theirs.samples[:end]) for end in (epoch, round(_per_step(theirs))))
+        > 0.5
+    ):
+        return count
     has_one_form = bool(str(ours.sample_shape)) and ours.sample_shape == theirs.sample_shape
-    if np.array_equal(mine, others) or not (has_one_form or _overlap(mine, others) > 0.5):
+    return count if has_one_form and not take_one_path else 0
+
+
+def fault(ours: Trail, theirs: Trail, take_one_path: bool = False) -> Parity | None:
+    """Gives a failure if it repeats, drops or changes samples, or no longer shuffles them for each epoch."""
+    count = compared(ours, theirs, take_one_path)
+    mine, others = ours.samples[:count], theirs.samples[:count]
+    if np.array_equal(mine, others):
         return None
-    epoch = min(count, _distinct(others))
-    if _distinct(others[:epoch]) < _WITHOUT_REPLACEMENT * epoch - _unseen(others):
-        return None  # The other draws with replacement, so repeats and gaps are chance.
-    slack = _SLACK * epoch + max(_per_step(ours), _per_step(theirs)) + _unseen(mine) + _unseen(others)
-    for number, start in enumerate((0, epoch), 1):
-        own, other = (_distinct(each[start : start + epoch]) for each in (mine, others))
-        if own < other - number * slack:
-            which = f"its {'first' if number == 1 else 'next'} {min(epoch, count - start):,} samples"
-            return Parity("fail", f"it repeats samples: {own:,} of {which} are different, against {other:,}")
-    if count < 2 * epoch or _overlap(mine, others) <= 0.5:
-        return None
-    if (missing := len(np.setdiff1d(_seen(others), mine))) > _per_step(ours) + _unseen(mine):
-        return Parity(
-            "fail", f"it never trains on {missing:,} of the other's {len(set(_seen(others))):,} samples"
-        )
-    if _repeats_its_order(mine) and not _repeats_its_order(others):
-        return Parity("fail", "its second epoch has the order of its first, where the other shuffles anew")
-    return None
+    batch = max(_per_step(ours), _per_step(theirs))
+    found = _repeats(mine, others, batch) or _other_samples(mine, others, batch)
+    return Parity("fail", found) if found else None
+
+
+def _repeats(ours: Array, theirs: Array, batch: float) -> str:
+    """Looks for repeats in one epoch after the other."""
+    epoch, has_epochs = min(len(theirs), _distinct(theirs)), _has_epochs(theirs)
+    for number, start in enumerate(range(0, len(ours), epoch)[:_MOST_EPOCHS], 1):
+        own, other = (_distinct(each[start : start + epoch]) for each in (ours, theirs))
+        slack = _SLACK * epoch + batch + _unseen(ours) + _unseen(theirs)
+        # Epochs that differ by a batch drift apart, and then a stretch holds parts of two.
+        least = other - number * slack if has_epochs and number <= 2 else other / 2 - slack
+        if own < least:
+            which = f"the {min(epoch, len(ours) - start):,} from number {start + 1:,} on"
+            return f"it repeats samples: {own:,} of {which} are different, against {other:,}"
+    return ""
+
+
+def _other_samples(ours: Array, theirs: Array, batch: float) -> str:
+    """Sets the samples against all that the other has, once that has come twice."""
+    known, slack = np.unique(_seen(theirs)), batch + _unseen(ours) + _unseen(theirs)
+    if len(theirs) < 2 * len(known) or not _has_epochs(theirs) or _overlap(ours[: len(known)], theirs) <= 0.5:
+        return ""
+    if (missing := len(np.setdiff1d(known, ours))) > slack:
+        return f"it never trains on {missing:,} of the other's {len(known):,} samples"
+    if (new := len(np.setdiff1d(_seen(ours), known))) > slack + _SLACK * len(known):
+        return f"it trains on {new:,} samples that are not among the other's {len(known):,}"
+    if _repeats_its_order(ours) and not _repeats_its_order(theirs):
+        return "its second epoch has the order of its first, where the other shuffles anew"
+    return ""
+
+
+def _has_epochs(samples: Array) -> bool:
+    """Says whether it draws without replacement. Otherwise repeats and gaps are chance."""
+    epoch = min(len(samples), _distinct(samples))
+    return _distinct(samples[:epoch]) >= _WITHOUT_REPLACEMENT * epoch - _unseen(samples)
 
 
 def other_order(ours: Trail, theirs: Trail) -> str:
-    """Says how it is known that the two only draw their samples in another order, or gives an empty text."""
+    """Says what shows that the two draw their samples in another order, or gives an empty text."""
     if not np.isclose(_per_step(ours), _per_step(theirs), 0.1):
         return ""
     first = round(_per_step(ours))
@@ -54,6 +86,8 @@ def other_order(ours: Trail, theirs: Trail) -> str:
     shared = min(len(ours.first_indexes), len(theirs.first_indexes))
     if not np.array_equal(ours.first_indexes[:shared], theirs.first_indexes[:shared]):
         return "its loader draws the samples in another order"
+    if bool(len(ours.first_indexes)) != bool(len(theirs.first_indexes)) and len(others) < 2 * distinct:
+        return "only one of the two draws its samples through a loader, and their first batches differ"
     return ""
 
 

@@ -7,11 +7,11 @@ from stepbench.analysis.parity.limits import Array, Side, coarsest, norms, share
 from stepbench.analysis.parity.misses import MARGIN, percent
 from stepbench.records import Parity
 from stepbench.records.probe import Probe, Trail
-from stepbench.worker.protocol import Copies, Evaluation
+from stepbench.worker.protocol import COPY, Copies, Evaluation
 
 _BUFFER_FLOOR, _BUFFER_ROUNDING = 0.05, 1e-6
 _OTHER_PACE, _OTHER_PACE_ON_ONE_PATH = 2, 1.05
-_SAME_RATE = 1e-4
+_SAME_RATE = _SAME_OUTPUT = 1e-4
 _OTHER_EVALUATION = 0.25
 """A script may evaluate in a coarser type than it trains in."""
 
@@ -33,6 +33,8 @@ def of_buffers(ours: Side, theirs: Side) -> Parity | None:
             noise += _size(moves[1] - np.diff(theirs.twin.buffers[:steps, other], axis=0))
         if gap > allowed * max(our_size, their_size) + MARGIN * noise:
             name = str(ours.probe.buffer_names[mine]).rpartition(" ")[0]
+            if name.startswith(COPY) and our_size and their_size:
+                continue  # A copy may follow a step earlier or later.
             if not (our_size and their_size):
                 how = "changes, and should not" if our_size else "never changes, and should"
             else:
@@ -74,8 +76,9 @@ def of_evaluations(ours: Trail, theirs: Trail, take_one_path: bool) -> Parity | 
     is_one_call = (mine.real_steps, mine.batch) == (other.real_steps, other.batch)
     if not (take_one_path and is_one_call) or mine.draws or other.draws:
         return None
-    our_sums, their_sums = (np.array(each.sums, float) for each in (mine, other))
-    if (error := float(share(norms(our_sums - their_sums), norms(their_sums)))) > _OTHER_EVALUATION:
+    # One model may give out logits, and the other probabilities.
+    give_out_the_same = _error(mine.in_training, other.in_training) < _SAME_OUTPUT
+    if give_out_the_same and (error := _error(mine.sums, other.sums)) > _OTHER_EVALUATION:
         return Parity(
             "fail", f"its training agrees, and its model's output in evaluation is off by {percent(error)}"
         )
@@ -97,13 +100,28 @@ def of_schedules(ours: Trail, theirs: Trail) -> Parity | None:
 
 
 def _buffer_pairs(ours: Probe, theirs: Probe) -> list[tuple[int, int]]:
-    """Pairs the buffers by their names, or in order where only their layers are named otherwise."""
-    mine, others = ours.buffer_names.tolist(), theirs.buffer_names.tolist()
-    kinds = [[name.rpartition(".")[2] for name in side] for side in (mine, others)]
-    if set(mine) != set(others) and kinds[0] == kinds[1]:
-        return [(place, place) for place in range(len(mine))]
-    places = {name: place for place, name in enumerate(others)}
-    return [(place, places[name]) for place, name in enumerate(mine) if name in places]
+    """Pairs the buffers by their names. The rest go in order, where both have as many of a kind and shape."""
+    mine, others = (
+        {name: place for place, name in enumerate(each.buffer_names.tolist())} for each in (ours, theirs)
+    )
+    pairs = [(mine.pop(name), others.pop(name)) for name in list(mine) if name in others]
+    for kind in dict.fromkeys(map(_kind, mine)):
+        own, other = (
+            [place for name, place in side.items() if _kind(name) == kind] for side in (mine, others)
+        )
+        pairs += zip(own, other, strict=True) if len(own) == len(other) else ()
+    return pairs
+
+
+def _kind(name: str) -> tuple[bool, str]:
+    return name.startswith(COPY), name.rpartition(".")[2]
+
+
+def _error(ours: list[float | None], theirs: list[float | None]) -> float:
+    if not ours or len(ours) != len(theirs):
+        return np.nan
+    mine, other = np.array(ours, float), np.array(theirs, float)
+    return float(share(norms(mine - other), norms(other)))
 
 
 def _size(values: Array) -> float:

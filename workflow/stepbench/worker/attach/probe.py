@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import gc
-import re
 from collections import Counter
 from collections.abc import Generator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.optim import Optimizer
 
 from stepbench import backends
 from stepbench.errors import Unsupported
 from stepbench.switches.base import Run
-from stepbench.switches.layers import unwrapped
 from stepbench.switches.trace import OperatorTrace
+from stepbench.worker.attach import models
 from stepbench.worker.attach.step_finder import Call, device_of
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
@@ -24,8 +22,6 @@ from stepbench.worker.operators import tracing
 from stepbench.worker.parity.recorder import ParityRecorder, StepSums
 from stepbench.worker.parity.sketch import BINS, histogram
 from stepbench.worker.parity.stand_ins import generator_states
-
-_SHELLS = re.compile(r"\b_(orig_mod|checkpoint_wrapped_module|fsdp_wrapped_module)\.")
 
 
 class ScriptProbe:
@@ -90,7 +86,7 @@ class ScriptProbe:
         return noted
 
     def _before_the_first_call(self) -> None:
-        self._parity.name_layers(_named_modules(self._watcher.trained_parameters()))
+        self._parity.name_layers(models.named_modules(self._watcher.trained_parameters()))
         self._parity.watch_outputs()
 
     def _before(self, optimizer: Optimizer) -> None:
@@ -118,7 +114,8 @@ class ScriptProbe:
 
     def _find_weights(self) -> None:
         stepped = self._watcher.trained_parameters()
-        self._parity.name_layers(_named_modules(stepped))
+        self._parity.name_layers(models.named_modules(stepped))
+        self._parity.modules_beside = models.beside(self._parity.modules)
         named = {
             f"{layer}.{name}".lstrip("."): stepped.pop(id(weight))
             for layer, module in self._parity.modules
@@ -138,29 +135,3 @@ def _coarsest_type(trace: OperatorTrace, device: torch.device) -> str:
     if backend.uses_tf32(torch) or (trace.count("aten::cudnn_") and backend.convolves_in_tf32(torch)):
         return "tf32"
     return "fp32"
-
-
-def _named_modules(stepped: dict[int, Tensor]) -> list[tuple[str, nn.Module]]:
-    """Gives the layers of the outermost models that hold those weights. Compiled code may never show one."""
-    gc.unfreeze()  # The collector does not list what the script has frozen.
-    alive = [
-        each for each in gc.get_objects() if issubclass(type(each), nn.Module) and "_modules" in vars(each)
-    ]
-    alive = [each for each in alive if not isinstance(each, torch.fx.GraphModule)] or alive
-    holdings = [
-        (each, [id(weight) for weight in each.parameters() if id(weight) in stepped]) for each in alive
-    ]
-    tops, left = [], set(stepped)
-    for module, held in sorted(holdings, key=lambda entry: (-len(entry[1]), len(list(entry[0].modules())))):
-        if left.intersection(held):
-            tops.append(unwrapped(module))
-            left.difference_update(held)
-    tops.sort(key=lambda top: (type(top).__name__, [tuple(each.shape) for each in top.parameters()]))
-    prefixes = [
-        f"{type(top).__name__}{number}" if len(tops) > 1 else "" for number, top in enumerate(tops, 1)
-    ]
-    return [
-        (_SHELLS.sub("", f"{name}.").rstrip("."), module)
-        for top, prefix in zip(tops, prefixes)
-        for name, module in top.named_modules(prefix=prefix)
-    ]

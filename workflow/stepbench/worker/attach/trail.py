@@ -39,7 +39,7 @@ class ScriptTrail(ScriptProbe):
         super().__init__(watcher, channel, parity)
         self._found, self._samples = parity.found, 0
         self._is_sketching = self._reads_samples = self._follows_rates = True
-        self._real_steps = 0
+        self._real_steps, self._in_training = 0, dict[int, list[Any]]()
         watcher.wrappers.append(self._noting_an_evaluation)
         replace(torch.utils.data.dataloader._BaseDataLoaderIter, "_next_index")(self._noting_indexes)
         replace(torch.optim.lr_scheduler.ReduceLROnPlateau, "step")(self._ending_the_schedule)
@@ -103,22 +103,23 @@ class ScriptTrail(ScriptProbe):
         self._channel.append("samples", array.array("q", samples))
 
     def _noting_an_evaluation(self, model: object, run: Run) -> Run:
-        is_evaluating = isinstance(model, nn.Module) and not model.training
-        if self._found.evaluation or not (is_evaluating and self._real_steps and self._reads_samples):
+        """Sketches a trained model's first output in training, and its first in evaluation mode."""
+        if self._found.evaluation or not (self._reads_samples and isinstance(model, nn.Module)):
             return run
-        if not self._watcher.trains(model):  # type: ignore[arg-type]
+        is_evaluating = not model.training and self._real_steps > 0
+        if not self._watcher.trains(model) or not (is_evaluating or id(model) not in self._in_training):
             return run
 
         def noted(*args: Any, **kwargs: Any) -> Any:
             states, batch = generator_states(), batches.first_batch(args, kwargs)
-            output = run(*args, **kwargs)
-            if batch is not None and batch.numel() and (tensor := outputs.first_tensor(output)) is not None:
-                self._found.evaluation = Evaluation(
-                    self._real_steps,
-                    histogram(batch, by_place=True).tolist(),
-                    states != generator_states(),
-                    outputs.as_json(outputs.sketched(tensor)),
-                )
+            tensor = outputs.first_tensor(output := run(*args, **kwargs))
+            sums = [] if tensor is None else outputs.as_json(outputs.sketched(tensor))
+            if not is_evaluating:
+                self._in_training[id(model)] = sums
+            elif sums and batch is not None and batch.numel():
+                counts, draws = histogram(batch, by_place=True).tolist(), states != generator_states()
+                in_training = self._in_training.get(id(model), [])
+                self._found.evaluation = Evaluation(self._real_steps, counts, draws, sums, in_training)
             return output
 
         return noted

@@ -23,7 +23,9 @@ _LAGS = 0.95
 
 class CopyWatch:
     def __init__(self, weights: list[Tensor]) -> None:
-        self._weights = [each for each in weights if each.ndim > 1 and local(each).numel()]
+        self._weights = [
+            each for each in weights if each.ndim > 1 and each.is_floating_point() and local(each).numel()
+        ]
         self._history: list[list[Tensor]] = [[] for _ in self._weights]
         self.note()
 

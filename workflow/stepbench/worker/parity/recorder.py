@@ -15,6 +15,7 @@ from stepbench.errors import Unsupported
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.parity import first_weights, rows, stand_ins
 from stepbench.worker.parity.anchors import Anchors
+from stepbench.worker.parity.buffers import Buffers
 from stepbench.worker.parity.copies import CopyWatch
 from stepbench.worker.parity.outputs import OutputWatch
 from stepbench.worker.parity.sketch import Sketcher, Sums
@@ -39,6 +40,8 @@ class ParityRecorder(ExitStack):
         self.found = channel.report.sketches = Sketches()
         self.weights: list[Tensor] = []
         self.modules: list[tuple[str, nn.Module]] = []
+        self.modules_beside: list[tuple[str, nn.Module]] = []
+        """Holds the layers around the model and in its copies, of which only the buffers are followed."""
         self.this_step: StepSums
         self.last_step: StepSums | None = None
         self.match = Match.load(path) if (path := channel.request.match) else None
@@ -72,7 +75,7 @@ class ParityRecorder(ExitStack):
             for number, weight in enumerate(weights):
                 sums.add(number, weight)
             self._append("starts", sums.total())
-        self._buffers = _Buffers(self.modules)
+        self._buffers = Buffers([*self.modules, *self.modules_beside])
         self.found.buffers = self._buffers.names
 
     def numbers_of(self, optimizer: Optimizer) -> list[int]:
@@ -110,8 +113,9 @@ class ParityRecorder(ExitStack):
 
     def note_rates(self, optimizers: Iterable[Optimizer]) -> None:
         """Notes the step's learning rates in a form that does not depend on how the weights are grouped."""
-        groups = (group for each in optimizers for group in each.param_groups if group["params"])
-        rates = {float(group.get("lr") or 0) for group in groups} or {0}
+        groups = (group for each in optimizers for group in each.param_groups)
+        trained = (group for group in groups if any(id(each) in self._numbers for each in group["params"]))
+        rates = {float(group.get("lr") or 0) for group in trained} or {0}
         self.found.schedule.append([min(rates), max(rates), sum(rates) / len(rates)])
 
     def after_update(self, count: int, optimizer: Optimizer, numbers: Collection[int]) -> None:
@@ -185,33 +189,6 @@ class AnchoredRecorder(ParityRecorder):
 
     def _starts(self) -> Iterable[Tensor]:
         return self.anchors.bases
-
-
-class _Buffers:
-    """Sketches the buffers that a checkpoint would hold. A layer may replace one in every step."""
-
-    def __init__(self, modules: list[tuple[str, nn.Module]]) -> None:
-        self._holders = {
-            f"{layer}.{name}".lstrip("."): (module, name, buffer.shape)
-            for layer, module in modules
-            for name, buffer in module.named_buffers(recurse=False)
-            if name not in module._non_persistent_buffers_set and type(buffer) is Tensor
-            if buffer.numel() and not (buffer.is_complex() or buffer.is_quantized or buffer.is_meta)
-        }
-        self.names = [f"{name} {'x'.join(map(str, shape))}" for name, (*_, shape) in self._holders.items()]
-        # Their keys leave out their names, so that a renamed one can be compared.
-        unnamed = (
-            rows.by_name({"": getattr(module, name)}).rows[0] for module, name, _ in self._holders.values()
-        )
-        placed = [each._replace(slots=torch.full_like(each.slots, slot)) for slot, each in enumerate(unnamed)]
-        self._sketcher = Sketcher(rows.Layout(self.names, placed))
-
-    def sketched(self) -> Tensor:
-        sums = self._sketcher.new_sums()
-        for number, (module, name, shape) in enumerate(self._holders.values()):
-            buffer = getattr(module, name, None)
-            sums.add(number, buffer.float() if buffer is not None and buffer.shape == shape else None)
-        return sums.total()
 
 
 def _laid_out_like(weight: Any, gradient: Any) -> Any:

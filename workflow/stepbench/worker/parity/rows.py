@@ -41,12 +41,16 @@ class Layout(NamedTuple):
 def as_rows(tensor: Tensor) -> Tensor:
     """Gives this rank's part as a matrix."""
     own = own_rows(tensor.to_dense() if tensor.is_sparse else tensor)
+    if tensor.is_complex():
+        return torch.view_as_real(own.resolve_conj()).reshape(len(own) if own.ndim else 1, -1)
     if _is_folded(tensor):
         return F.pad(own, (0, -len(own) % _FOLDED_WIDTH)).view(-1, _FOLDED_WIDTH)
     return own.reshape(len(own) if own.ndim else 1, tensor.shape[1:].numel())
 
 
 def put_rows(target: Tensor, rows: Tensor) -> None:
+    if target.is_complex():
+        rows = torch.view_as_complex(rows.reshape(len(rows), -1, 2))
     values = rows.flatten()[: len(target)] if _is_folded(target) else rows
     put_own_rows(target, values.reshape((len(values), *target.shape[1:]) if target.ndim else ()))
 
@@ -125,4 +129,5 @@ def _count(*bounds: int) -> Tensor:
 
 
 def _is_folded(tensor: Tensor) -> bool:
-    return tensor.ndim == 1 and len(tensor) > _LONGEST_VECTOR and not hasattr(tensor, "placements")
+    is_plain = not (hasattr(tensor, "placements") or tensor.is_complex())
+    return tensor.ndim == 1 and len(tensor) > _LONGEST_VECTOR and is_plain
