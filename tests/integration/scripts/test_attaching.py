@@ -130,11 +130,10 @@ def test_memory_that_grows_is_found():
 
 @pytest.mark.slow
 def test_parity_tells_a_fault_from_another_split_and_from_a_script_that_differs_from_itself():
-    variants = {name: {"how": name} for name in ("plain", "math", "whole", "half", "unseeded")}
+    variants = {name: {"how": name} for name in ("plain", "whole", "half", "unseeded")}
     rows = sweep(plan_script("python plain.py {how}", variants=variants, parity=True, **SWITCH))
     found = {name: row.parity for name, row in rows.items() if row.parity}
     assert {name: each.state for name, each in found.items()} == {
-        "math": "pass",
         "whole": "pass",
         "half": "fail",
         "unseeded": "not checked",

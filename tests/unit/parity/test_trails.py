@@ -75,6 +75,19 @@ def test_other_initial_values_leave_a_guess_unless_the_user_gives_the_map():
     assert matching.match(*models("unmasked", ""), {}) is None
 
 
+def test_layers_that_one_seed_filled_in_another_order_are_not_matched_by_those_values():
+    def model(*layers):
+        return [
+            matching.Weight(name, [len(keys), 4], np.array(keys), call)
+            for call, (name, keys) in enumerate(layers)
+        ]
+
+    theirs = model(("q", [1]), ("k", [2]), ("out", [3]))
+    match = matching.match(model(("qk", [2, 3]), ("out", [1])), theirs, {})
+    assert match.runs == {"out": [("out", 0, 1)], "qk": [("q", 0, 1), ("k", 0, 1)]} and match.needs_weights
+    assert matching.match(model(("qk", [2, 3]), ("last", [1])), theirs, {}).is_guessed
+
+
 @pytest.mark.parametrize("how", ["negated", "unmasked"])
 def test_the_first_layer_to_differ_is_named_with_its_line(how):
     failure = layers.with_the_place(Parity("fail", "it parts", step=1), run(how=how)[0], run(how="")[0])

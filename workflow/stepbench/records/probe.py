@@ -38,7 +38,7 @@ class Probe(NamedTuple):
     outputs: NDArray[Any] = _NOTHING
     """[layers, buckets]: sketches their outputs in the first forward pass. Compiled code leaves none."""
     is_guessed: NDArray[Any] = np.array(False)
-    """Its weights were matched with another model's by their order alone."""
+    """Its weights were matched with another model's by a guess."""
 
 
 class Trail(NamedTuple):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from stepbench.analysis.parity import layers, left_behind, one_step, scripts, verdict
 from stepbench.analysis.parity.as_it_is import AsItIs, places
 from stepbench.analysis.parity.limits import ARITHMETIC, Side, arithmetic, coarsest
-from stepbench.analysis.parity.stored import UNREADABLE, Probed
+from stepbench.analysis.parity.stored import Probed, Unreadable
 from stepbench.passes.parity import Probing, Trailing, Twin
 from stepbench.records import Job, Parity, Values
 from stepbench.records.probe import OneStep, Probe
@@ -37,7 +37,7 @@ def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> P
         if as_it_is and (found := as_it_is.decision()):
             return replace(found, is_as_it_runs=True, is_unverified=found.state == "not checked")
         anchored = _of_anchored_passes(point, reference, as_it_is, excuse)
-    except UNREADABLE as error:
+    except Unreadable as error:
         return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
     if isinstance(anchored, Waiting):
         return anchored
@@ -93,8 +93,8 @@ def _of_a_rank(point: Probed, reference: Probed, place: int, excuse: Excuse | No
     if ours.probe.is_guessed and not layers.first_losses_agree(ours, theirs):
         return Parity(
             "not checked",
-            "its weights start from other values and were matched by their order, after which its first "
-            "loss differs; `parity_map` can confirm or correct that match",
+            "the match between its weights and the other's is a guess, under which its first loss differs; "
+            "`parity_map` can confirm or correct it",
         )
     return layers.with_the_place(found, ours, theirs)
 

@@ -21,6 +21,8 @@ class Weight(NamedTuple):
     shape: list[int]
     keys: Array
     """Holds a fingerprint of each row's initial values."""
+    call: int | None = None
+    """Gives the place of its layer among the calls, where that layer has no others in it."""
 
 
 def models_of(*passes: tuple[Trail, Probe]) -> list[list[Weight]]:
@@ -32,6 +34,9 @@ def models_of(*passes: tuple[Trail, Probe]) -> list[list[Weight]]:
         weights = list(map(Weight, trail.names.tolist(), shapes, keys))
         if all(len(each.layers) for _, each in passes):
             calls = {name: place for place, name in enumerate(probe.layers[:, 0].tolist())}
+            outer = {name.rpartition(".")[0] for name in calls}
+            leaves = {name: place for name, place in calls.items() if name not in outer}
+            weights = [each._replace(call=leaves.get(each.name.rpartition(".")[0])) for each in weights]
             weights.sort(key=lambda weight: _first_use(weight.name, calls))
         found.append(weights)
     return found
@@ -53,9 +58,13 @@ def match(ours: list[Weight], theirs: list[Weight], given: Mapping[str, str]) ->
     """Gives None where the names do already, and where no match was found."""
     sizes = {each.name: len(each.keys) for each in theirs}
     runs: Runs = {name: [(name, 0, sizes[name])] for name in identical(ours, theirs)}
-    is_guessed = False
-    if (by_values := _by_values(*_left(ours, theirs, runs))) is not None:
+    # With one seed, layers that are made in another order get each other's values, which proves nothing.
+    by_values, is_guessed = _by_values(*_left(ours, theirs, runs)), False
+    if by_values and _crosses_names(by_values, theirs):
+        by_values = None
+    if by_values is not None:
         runs |= by_values
+        is_guessed = _crosses_calls(by_values, ours, theirs)
     else:
         for mine, others in _as_given(*_left(ours, theirs, runs), given):
             runs |= _in_order(mine, others) or {}
@@ -68,7 +77,7 @@ def match(ours: list[Weight], theirs: list[Weight], given: Mapping[str, str]) ->
         }
         for mine, others in _by_width(*_left(ours, theirs, runs)):
             proven = _by_values(mine, others)
-            is_guessed |= proven is None
+            is_guessed |= proven is None or _crosses_calls(proven, ours, theirs)
             runs |= proven or _in_order(mine, others) or {}
     if any(_left(ours, theirs, runs)) or all(
         each == [(name, 0, sizes.get(name))] for name, each in runs.items()
@@ -88,6 +97,20 @@ def groups(runs: Runs) -> list[tuple[list[str], list[str]]]:
         others = list(dict.fromkeys([*(each for group in joined for each in group[1]), *others]))
         by_theirs |= dict.fromkeys(others, (mine, others))
     return list({id(group): group for group in by_theirs.values()}.values())
+
+
+def _crosses_names(runs: Runs, theirs: list[Weight]) -> bool:
+    """Says whether a tensor that both have by name would be matched with none of its namesake's rows."""
+    names = {each.name for each in theirs}
+    return any(name in names and all(other != name for other, *_ in own) for name, own in runs.items())
+
+
+def _crosses_calls(runs: Runs, ours: list[Weight], theirs: list[Weight]) -> bool:
+    """Says whether the matched layers would work in another order than ours do."""
+    calls = {each.name: each.call for each in theirs}
+    called = (each.name for each in ours if each.name in runs and each.call is not None)
+    firsts = [call for name in called if (call := calls[runs[name][0][0]]) is not None]
+    return firsts != sorted(firsts)
 
 
 def _first_use(name: str, calls: dict[str, int]) -> int:

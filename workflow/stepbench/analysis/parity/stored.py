@@ -15,7 +15,9 @@ from stepbench.records import Job, Plan, Result, Values
 from stepbench.records.probe import OneStep, Probe, Trail
 from stepbench.store import Attempt
 
-UNREADABLE = (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile)
+
+class Unreadable(Exception):
+    """A stored probe or trail is missing or damaged."""
 
 
 @dataclass(frozen=True)
@@ -112,8 +114,11 @@ def model_at(folder: Path) -> tuple[Trail, Probe]:
 
 
 def _load(path: Path) -> Probe | OneStep | Trail:
-    state = path.stat()
-    return _read(path.absolute(), (state.st_size, state.st_mtime_ns))
+    try:
+        state = path.stat()
+        return _read(path.absolute(), (state.st_size, state.st_mtime_ns))
+    except (OSError, ValueError, EOFError, TypeError, zipfile.BadZipFile) as error:
+        raise Unreadable(str(error)) from error
 
 
 @functools.lru_cache(maxsize=16)

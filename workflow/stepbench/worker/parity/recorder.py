@@ -180,8 +180,8 @@ class AnchoredRecorder(ParityRecorder):
         pass
 
     def _start(self, named: Mapping[str, Tensor], device: torch.device) -> rows.Layout:
+        self.found.is_guessed = bool(self.match and self.match.is_guessed)
         if self.match and self.match.weights:
-            self.found.is_guessed = self.match.is_guessed
             first_weights.load(named, self.match)
         layout = rows.by_name(named, self.match)
         self.anchors = Anchors(self.weights, layout, device, jitters=self.is_twin)
