@@ -1,6 +1,7 @@
 """From planted steps to a verdict. Each right value is what the whole run's own clock would show."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 
@@ -219,6 +220,18 @@ def test_a_round_that_turns_have_bent_does_not_count():
         2.5
     )
     assert turns.slow_down([bent, *alone], survey) is None
+
+
+def test_a_machine_that_wanders_as_much_by_itself_does_not_drop_the_turns():
+    def result(ms_of):
+        report = report_of(lambda number: Step(ms_of(number), 4, shape=[4, 8]), WARMUP, 305)
+        return SimpleNamespace(ranks=ranks_of(report, None))
+
+    steady, wandering = result(lambda n: 20), result(lambda n: 18 if n < 155 else 22)
+    assert turns.slow_down([steady], in_turns := result(lambda n: 23)) == pytest.approx(1.15)
+    assert turns.slow_down([wandering], in_turns) is None
+    assert turns.slow_down([steady, steady, result(lambda n: 24)], in_turns) is None
+    assert turns.slow_down([wandering], result(lambda n: 28)) == pytest.approx(1.4)
 
 
 def tokens(ms, real, padded=None, samples=8):

@@ -10,6 +10,7 @@ from stepbench.records import Result
 
 _TOLERANCES = {1500: 1.1, 300: 1.3}
 """Gives the tolerated ratio, by the milliseconds that the shared steps take. Fewer show only noise."""
+_MOST_WANDER = 1.25
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,20 @@ def slow_down(undisturbed: list[Result], in_turns: Result) -> float | None:
     pairs = [pair for alone in undisturbed if (pair := _times_ms(alone, in_turns))[0]]
     for least_ms, tolerance in _TOLERANCES.items():
         if ratios := [after_ms / before_ms for before_ms, after_ms in pairs if before_ms >= least_ms]:
-            ratio = statistics.median(ratios)
-            return None if 1 / tolerance < ratio < tolerance else ratio
+            ratio, tolerance = statistics.median(ratios), max(tolerance, _wander(undisturbed[0]))
+            is_among_them = min(ratios) < 1 < max(ratios)
+            return None if is_among_them or 1 / tolerance < ratio < tolerance else ratio
     return None
+
+
+def _wander(alone: Result) -> float:
+    """Gives the factor by which the thirds of an undisturbed run differ, as the machine may make them."""
+    steps = alone.ranks[0].steps if alone.ranks else None
+    times = steps.step_ms[steps.warmup :] if steps else []
+    if not (third := len(times) // 3):
+        return 1
+    levels = [statistics.median(times[place * third :][:third]) for place in range(3)]
+    return min(_MOST_WANDER, max(levels) / min(levels))
 
 
 def _times_ms(alone: Result, in_turns: Result) -> tuple[float, float]:

@@ -50,8 +50,8 @@ def objection(rows: list[Row]) -> str:
     if any(row.program.is_surveyed and not row.survey for row in rows):
         return "a script's first run is left undisturbed"
     for row in rows:
-        if factor := row.turns.slow_down:
-            return f"'{row.label}' took {factor:.2f} times as long in turns as undisturbed"
+        if row.turns.slow_down:
+            return f"'{row.label}' had another pace in turns than undisturbed"
     crowded = (round.why_not for row in rows for round, _ in row.rounds.values() if round.was_crowded)
     return next(crowded, "")
 
