@@ -116,7 +116,7 @@ def test_the_first_screen_does_not_say_that_other_work_is_the_same_mathematics()
     store_runs(plan, "b", 200, 200, 200)
     fill_probes(plan)
     (found,) = decisions(judge(StoredResults.read(plan, Store()))[0])
-    assert "The mathematics held." not in found.sure and "computes something else" in found.doubts[0]
+    assert "mathematics held" not in " ".join(found.sure) and "computes something else" in found.doubts[0]
 
 
 def fill_probes(plan):
