@@ -30,7 +30,7 @@ def bench_sharded_parity():
         timed, *passes = (run_job(plan, kind).result.ranks[0] for kind in ("run", "trail", "parity"))
         more = [
             f"{each.peak_memory_mb - timed.peak_memory_mb:.0f} MiB and "
-            f"{(each.steps.step_ms[-1] - timed.steps.step_ms[-1]) / 1000:.2f} s"
+            f"{(min(each.steps.step_ms) - min(timed.steps.step_ms)) / 1000:.2f} s"
             for each in passes
         ]
         shard = f"{ranks} ranks, {layers}M weights, a shard of {4 * layers / ranks:.0f} MiB"
