@@ -211,3 +211,4 @@ def test_timed_runs_are_tied_to_the_checked_one_unless_they_differ_among_themsel
         in ties.between([result(3, 2, 1.9)] * 2, checked, FP32).parting
     )
     assert ties.between([result(3.1, 2, 1.9), result(2.8, 2.1, 1.6)], checked, FP32) == ties.Tie(3, False)
+    assert not ties.between([result(3.3, 2, 1), result(3.31, 2, 1)], checked, FP32).parting

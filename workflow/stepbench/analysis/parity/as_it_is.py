@@ -120,7 +120,7 @@ class AsItIs:
         rates = self.reference.trail().schedule[:, 1]
         warms_up = bool(rates.max() > rates[: len(theirs.probe.losses)].max())
         if is_one_model and (passed := trails.agreement(ours, theirs, warms_up)):
-            return left_behind.of_buffers(ours, theirs) or passed
+            return (left_behind.of_buffers(ours, theirs) if place == 0 else None) or passed
         is_proven = is_one_model and not (self.match and self.match.is_guessed)
         both_repeat = is_proven and all(each and each.is_exact for each in self._ties)
         if not (failed := trails.sudden_parting(ours, theirs, both_repeat)):

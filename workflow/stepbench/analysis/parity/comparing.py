@@ -84,7 +84,7 @@ def _of_a_rank(point: Probed, reference: Probed, place: int, excuse: Excuse | No
         found = verdict.compare(ours, theirs)
     else:
         found = scripts.compare(ours, theirs, point.own.result, reference.own.result)
-    if found.state == "pass":
+    if found.state == "pass" and place == 0:
         found = left_behind.of_buffers(ours, theirs) or found
     if found.state != "fail":
         return found

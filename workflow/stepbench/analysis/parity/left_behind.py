@@ -17,7 +17,10 @@ _OTHER_EVALUATION = 0.25
 
 
 def of_buffers(ours: Side, theirs: Side) -> Parity | None:
-    """Gives a failure if a buffer that both have moves otherwise, as a batch norm's statistics may."""
+    """Gives a failure if a buffer that both have moves otherwise, as a batch norm's statistics may.
+
+    It is for the first rank, which saves them. DDP overwrites those of the others, and FSDP does not.
+    """
     if not (pairs := _buffer_pairs(ours.probe, theirs.probe)):
         return None
     steps = min(len(each.buffers) for side in (ours, theirs) for each in (side.probe, side.twin) if each)

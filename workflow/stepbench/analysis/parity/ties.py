@@ -30,7 +30,9 @@ def between(timed: list[Result], checked: Result, kind: Arithmetic) -> Tie | Non
     spread = np.maximum.accumulate(np.ptp(others, axis=0))
     floor = kind.usual_noise if checked.ranks[0].device == "cpu" else max(kind.usual_noise, _ON_A_GPU)
     gap = np.abs(usual - own)
-    if not (is_apart := gap > _MARGIN * spread + floor * size).any():
+    # Runs that start apart are left to chance, and a few of them cannot show how far that reaches.
+    is_apart = (gap > _MARGIN * spread + floor * size) & (spread[0] <= floor * size)
+    if not is_apart.any():
         return Tie(steps, is_exact=bool(max(gap[0], spread[0]) <= FP32.usual_noise * size))
     step = int(is_apart.argmax())
     losses = f"{usual[step]:.5g} when it is timed, and {own[step]:.5g} when it is checked"
