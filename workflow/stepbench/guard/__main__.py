@@ -31,6 +31,8 @@ def _become(program: dict[str, Any], errors: int) -> NoReturn:
 
 
 def main() -> None:
+    # An interrupt must end this process and its child by the signal, so that it is not taken for a crash.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     program = json.load(sys.stdin)
     incoming, errors = os.pipe()
     if not (child := processes.fork(Policy(**program["policy"]))):
