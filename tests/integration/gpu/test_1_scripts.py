@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from stepbench.analysis import utilisation
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.report.wording import conclusions
@@ -53,7 +54,7 @@ def test_ab_agrees_with_the_scripts_clock_and_leaves_its_checkpoint(device, reco
     commands = ["python small_gpt.py", "python small_gpt.py --bf16"]
     own = [own_rate(f"{each} --steps=110") for each in commands]
     checkpoint = Path("checkpoint.pt").read_bytes()
-    done = stepbench("ab", *commands, *(["--repeats=1", "--look-ahead=2"] if device == "cpu" else []))
+    done = stepbench("ab", *commands, *(["--repeats=1", "--steps=20"] if device == "cpu" else []))
     assert done.returncode == 0, done.stdout
     _, half = rows = table("summary")
     assert half["parity"] == "pass"
@@ -92,14 +93,14 @@ def test_cuda_graphs_act_hold_parity_and_keep_the_type_of_the_mfu(here, record_p
     assert (graphs.status, graphs.changes_seen["compile"].state) == ("ok", "acted"), graphs.reason
     assert (graphs.precision, graphs.parity.state) == ("bf16", "pass"), graphs.parity.detail
     assert graphs.mean("flops_per_sample") == eager.mean("flops_per_sample")
-    record_property("MFU", f"{eager.mfu} eager, and {graphs.mfu} with CUDA graphs")
+    record_property("MFU", f"{utilisation.mfu(eager)} eager, and {utilisation.mfu(graphs)} with CUDA graphs")
 
 
 @pytest.mark.gpu
 def test_convolutions_in_fp32_count_as_tf32(here):
     Path("convolves.py").write_text(CONVOLVES)
     (row,) = sweep(plan_script("python convolves.py", machine=here)).values()
-    assert row.precision == "tf32" and not row.passes_the_peak
+    assert row.precision == "tf32" and not utilisation.passes_the_peak(row)
 
 
 def test_many_micro_batches_are_no_leak(device, here):

@@ -1,8 +1,10 @@
 """No command changes a file that stepbench did not make."""
 
 import gzip
+import json
 import random
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -217,3 +219,20 @@ def test_real_checkpoints_outlive_a_sweep_that_is_killed_while_its_script_saves(
 
     struck, _ = checkpoints.kills(library, ab, 1, random.Random(library))
     assert struck.total() == 1
+
+
+def test_an_interrupt_while_a_guarded_program_starts_ends_it_by_that_signal():
+    interrupted = (
+        "import os, signal; from stepbench.guard.__main__ import main\n"
+        "os.setsid = lambda: signal.raise_signal(signal.SIGINT); main()"
+    )
+    program = {
+        "argv": ["true"],
+        "env": {},
+        "cwd": ".",
+        "policy": {"layer": str(Path("layer").absolute()), "local": str(Path.cwd())},
+    }
+    done = subprocess.run(
+        [sys.executable, "-c", interrupted], input=json.dumps(program), text=True, capture_output=True
+    )
+    assert done.stdout.split()[1] == str(-signal.SIGINT), done.stderr

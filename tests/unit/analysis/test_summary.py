@@ -1,5 +1,6 @@
 import pytest
 
+from stepbench.analysis import utilisation
 from stepbench.readers import figures
 from stepbench.records import RankReport, Steps, Work
 from stored import rows, store_runs
@@ -73,7 +74,7 @@ def test_another_day_or_host_is_flagged(plan):
 
 def test_mfu_is_against_the_dense_peak_of_the_precision(plan):
     store_runs(plan, "b", 580, device="NVIDIA A100-SXM4-80GB", figures={"flops_per_sample": 0.241e12})
-    assert rows(plan)["b"].mfu == pytest.approx(0.45, abs=0.005)
+    assert utilisation.mfu(rows(plan)["b"]) == pytest.approx(0.45, abs=0.005)
 
 
 def test_scaling_is_measured_within_each_series_from_its_fewest_ranks():

@@ -1,5 +1,6 @@
 import pytest
 
+from stepbench.analysis import utilisation
 from stepbench.errors import InputError
 from stepbench.hardware import memory, peaks
 from stored import rows, store_runs
@@ -62,7 +63,7 @@ def test_the_configs_peak_gives_the_mfu(device):
     experiments = {"e": {"workload": "bert", "settings": {"precision": "bf16"}}}
     plan = plan_config({"repeats": 1, "peak_tflops": {"bf16": 50}, "experiments": experiments})
     store_runs(plan, "baseline", 1000.0, device=device, figures={"flops_per_sample": 1e10})
-    assert rows(plan)["baseline"].mfu == pytest.approx(0.2)
+    assert utilisation.mfu(rows(plan)["baseline"]) == pytest.approx(0.2)
 
 
 @pytest.mark.parametrize(
@@ -85,4 +86,4 @@ def test_more_flops_than_the_device_can_do_give_no_mfu():
     plan = plan_config({"repeats": 1, "experiments": {"e": {"workload": "bert"}}})
     store_runs(plan, "baseline", 1000.0, device="NVIDIA H100 80GB HBM3", figures={"flops_per_sample": 1e11})
     row = rows(plan)["baseline"]
-    assert row.mfu is None and "more than this device can do in fp32" in row.notes[0]
+    assert utilisation.mfu(row) is None and "more than this device can do in fp32" in row.notes[0]

@@ -1,5 +1,6 @@
 """Runs as they are: what agrees, what parts, and what else they leave behind."""
 
+import dataclasses
 import functools
 from unittest.mock import patch
 
@@ -10,10 +11,13 @@ import torch
 import engines
 from changes import Changed
 from rewritten import Rewritten
-from stepbench.analysis.parity import data, layers, left_behind, matching, ties, trails
+from stepbench.analysis.parity import buffers, data, layers, left_behind, matching, ties, trails
 from stepbench.analysis.parity.limits import FP32
+from stepbench.errors import Unsupported
 from stepbench.records import Parity, RankReport, Steps
 from stepbench.records.probe import Trail
+from stepbench.worker.attach.models import find_layers
+from stepbench.worker.parity import stand_ins
 from stepbench.worker.parity.copies import CopyWatch
 from stepbench.worker.protocol import Copies
 
@@ -96,11 +100,61 @@ def test_the_first_layer_to_differ_is_named_with_its_line(how):
 
 def test_statistics_that_stand_still_fail_though_every_gradient_agrees():
     ours, theirs = run(how="frozen")[0], run(how="")[0]
-    assert trails.agreement(ours, theirs) and left_behind.of_buffers(theirs, theirs) is None
-    assert (
-        left_behind.of_buffers(ours, theirs).detail
-        == "its buffer norm.running_mean never changes, and should"
+    assert trails.agreement(ours, theirs) and buffers.compare(theirs, theirs) is None
+    assert buffers.compare(ours, theirs).detail == "its buffer norm.running_mean never changes, and should"
+
+
+def with_buffers(*moving):
+    """Each is a name, and how far that buffer moves in a step."""
+    side, way = run(how="")[0], np.arange(13.0)[:, None] * np.ones(128)
+    names, paces = [f"{name} 5" for name, _ in moving], np.array([pace for _, pace in moving])
+    return dataclasses.replace(
+        side, probe=side.probe._replace(buffer_names=np.array(names), buffers=way[:, None] * paces[:, None])
     )
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "state"),
+    [
+        ([], [("norm.mean", 1)], "not checked"),
+        ([], [("mask", 0)], None),
+        ([("average", 1)], [("norm.mean", 1)], None),
+        ([("average", 2)], [("norm.mean", 1)], "not checked"),
+        ([("(copy).mean", 0), ("(copy).mean", 1.2)], [("(copy).mean", 1), ("(copy).mean", 0)], None),
+        ([("(copy).mean", 0), ("(copy).mean", 1)], [("(copy).mean", 1), ("(copy).mean", 2)], "fail"),
+        ([("(copy).mean", 0)], [("(copy).mean", 1), ("(copy).mean", 0)], "not checked"),
+    ],
+)
+def test_a_buffer_that_moves_needs_its_like(ours, theirs, state):
+    found = buffers.compare(with_buffers(*ours), with_buffers(*theirs))
+    assert (found and found.state) == state
+
+
+def test_the_buffers_of_every_copy_of_a_scripts_model_are_followed():
+    class Own(torch.nn.Sequential):
+        pass
+
+    model, *copies = (Own(torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1)) for _ in range(3))
+    _, beside = find_layers({id(each): each for each in model.parameters()})
+    assert {layer for name, layer in beside if name == "(copy).0"} == {each[0] for each in copies}
+
+
+def test_an_anchored_pass_that_has_no_room_says_so_before_its_first_update():
+    with (
+        patch("stepbench.worker.memory.free_on_the_host_mb", lambda: 0),
+        pytest.raises(Unsupported, match="MiB of the host"),
+    ):
+        engines.side(Rewritten)
+
+
+def test_a_twin_widens_a_default_type_and_weights_that_were_loaded_in_bf16():
+    loaded, batch = torch.nn.Linear(2, 2).bfloat16(), torch.ones(1, 2).bfloat16()
+    with stand_ins.Widened() as widened, stand_ins.widen_the_default_type():
+        loaded(batch)
+        assert "addmm" in widened.narrow_operator
+        torch.set_default_dtype(torch.bfloat16)
+        stand_ins.widen_layers([("", loaded)])
+        assert loaded(torch.ones(1, 2)).dtype == torch.float32
 
 
 def test_recomputing_a_block_leaves_its_statistics_alone():
@@ -119,7 +173,7 @@ def test_recomputing_a_block_leaves_its_statistics_alone():
 )
 def test_a_moving_average_must_keep_its_pace(how, said):
     ours, theirs = (run(looks_for_copies=True, how=each, seed=len(how))[1] for each in (how, ""))
-    found = left_behind.of_averages(ours, theirs, take_one_path=True)
+    found = left_behind.of_averages(ours, theirs, trails_agree=True)
     assert said in found.detail if said else found is None and theirs.copies[1]
 
 
@@ -182,8 +236,8 @@ def test_draws_with_replacement_may_repeat_by_chance_and_no_more():
 
 def test_inputs_that_differ_while_the_gradients_agree_are_not_compared():
     plain, augmented = made_up(epochs(1000)), made_up(np.arange(5000, 8000))
-    assert data.fault(plain, augmented) and not data.fault(plain, augmented, take_one_path=True)
-    assert data.compared(plain, augmented, take_one_path=True) == 0
+    assert data.fault(plain, augmented) and not data.fault(plain, augmented, trails_agree=True)
+    assert data.compared(plain, augmented, trails_agree=True) == 0
 
 
 def test_another_order_is_known_by_the_samples_or_by_the_loaders_indexes():
@@ -205,10 +259,10 @@ def test_timed_runs_are_tied_to_the_checked_one_unless_they_differ_among_themsel
         return type("Result", (), {"ranks": [RankReport(0, device="cpu", steps=Steps(1, loss=list(losses)))]})
 
     checked = result(3, 2, 1)
-    assert ties.between([result(3, 2, 1, 0.5)], checked, FP32) == ties.Tie(3, is_exact=True)
+    assert ties.between([result(3, 2, 1, 0.5)], checked, FP32) == ties.Tie(is_exact=True)
     assert (
         "step 3 its loss is 1.9 when it is timed"
         in ties.between([result(3, 2, 1.9)] * 2, checked, FP32).parting
     )
-    assert ties.between([result(3.1, 2, 1.9), result(2.8, 2.1, 1.6)], checked, FP32) == ties.Tie(3, False)
+    assert ties.between([result(3.1, 2, 1.9), result(2.8, 2.1, 1.6)], checked, FP32) == ties.Tie(False)
     assert not ties.between([result(3.3, 2, 1), result(3.31, 2, 1)], checked, FP32).parting

@@ -12,7 +12,6 @@ from stepbench import programs
 from stepbench.analysis.statistics import Speedup, Verdict, throughput
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.turns import TurnCheck
-from stepbench.hardware.peaks import dense_peak_flops
 from stepbench.passes import of
 from stepbench.passes.timing import Pilot
 from stepbench.plan.expansion import as_text
@@ -209,25 +208,6 @@ class Row:
         return {name: seen for result in worst_last for name, seen in result.in_effect.items()}
 
     @property
-    def mfu(self) -> float | None:
-        """Gives the model FLOPs utilisation, against the dense peak of the device and precision."""
-        return None if self.passes_the_peak else self._share_of_peak
-
-    @property
-    def passes_the_peak(self) -> bool:
-        """Says whether its FLOPs are more than the device can do, so that they or their type are wrong."""
-        return (self._share_of_peak or 0) > 1
-
-    @property
-    def _share_of_peak(self) -> float | None:
-        flops = self.mean("flops_per_sample")
-        if not flops or not self.samples_per_s:
-            return None
-        peak = dense_peak_flops(self.report.device, self.precision) if self.report else None
-        peak = 1e12 * self.point.peak_tflops.get(self.precision, 0) or peak
-        return flops * self.samples_per_s / (peak * self.ranks) if peak else None
-
-    @property
     def report(self) -> RankReport | None:
         """Gives rank 0's report from the first run that gave a figure, and if possible evidence too."""
         reports = [result.ranks[0] for result in self.results if result.figures and result.ranks]
@@ -276,18 +256,6 @@ class Row:
         """Gives the memory leak of the rank that would run out first."""
         leaks = (rank.leak for result in self.results for rank in result.ranks if rank.leak)
         return min(leaks, key=lambda leak: leak.runs_out_at, default=None)
-
-    @property
-    def mfu_measured(self) -> float | None:
-        """Gives the model FLOPs utilisation, against the GEMM peak on the machine card."""
-        flops = self.mean("flops_per_sample")
-        peak = self.peaks.gemm_tflops.get(self.precision) if self.peaks else None
-        if not (flops and peak and self.samples_per_s) or self.passes_the_peak:
-            return None
-        # Where the program starts its own ranks, the card is of one rank with all the cores that they share.
-        shares_cores = self.program.starts_own_ranks and self.report and self.report.device == "cpu"
-        cards = 1 if shares_cores else self.ranks
-        return flops * self.samples_per_s / (peak * 1e12 * cards)
 
     @property
     def payback_steps(self) -> int | None:

@@ -13,8 +13,9 @@ def needed(stored: StoredResults, comparison: Comparison, planned: list[Job]) ->
     experiment, members = stored.plan.experiment(comparison), stored.plan.members(comparison)
     if not planned or any(job.kind == Trailing.kind for job in planned):
         return planned
+    categories = Categories()
     rows = steps.raise_objections(
-        [steps.measured_row(stored, experiment, each, Categories()) for each in members]
+        [steps.measured_row(stored, experiment, each, categories) for each in members]
     )
     checked = references.check(stored.plan, experiment, rows, listed.baselines_of(rows)).values()
     awaited = {job.id: job for each in reversed(checked) for job in reversed(each.awaited)}

@@ -66,9 +66,8 @@ def cause(row: Row, baseline: Row) -> str:
     term = max(found.categories, key=lambda term: term.change_ms * total)
     if term.change_ms * total <= 0:
         return ""
-    return (
-        f" Per step that is {signed(total)} ms; in the profile, {term.name} is {signed(term.change_ms)} ms."
-    )
+    in_the_profile = f"in the profile, {term.name} changes by {signed(term.change_ms)} ms"
+    return f" A step changes by {signed(total)} ms; {in_the_profile}."
 
 
 def cost(found: costs.Cheapest) -> str:

@@ -60,7 +60,7 @@ def cause(row: Row, baseline: Row) -> str:
     if abs(changes[kind]) <= abs(plain_ms) or row.samples_per_step != baseline.samples_per_step:
         return ""
     in_chore = f"{signed(changes[kind])} ms for {NAMES[kind]}"
-    return f" Per step, that is {in_chore}, and {signed(plain_ms)} ms for the plain step."
+    return f" A step changes by {in_chore}, and by {signed(plain_ms)} ms for the plain step."
 
 
 def unit(row: Row, baseline: Row) -> str:

@@ -37,7 +37,7 @@ class TrainingLoop:
     def open_window(self) -> None:
         """Is called just before the timed steps."""
 
-    def keep_inside(self) -> None:
+    def stop_before_side_effects(self) -> None:
         """From here on, the loop is ended before it uses the network or starts a program."""
 
     def look_ahead(self) -> Steps:

@@ -61,7 +61,7 @@ def survey(worker: Worker) -> Steps:
     started = time.monotonic()
     yield from recorder.time(SURVEY_STEPS)
     worker.sum_up()
-    worker.loop.keep_inside()
+    worker.loop.stop_before_side_effects()
     seconds = min(MOST_SURVEY_S, max(SURVEY_S, report.began_s / 2))
     yield from recorder.time(MOST_SURVEY_STEPS, started + seconds - time.monotonic())
     if ranks.on_any_rank(_has_shifted(recorder.read(report.warmup)), worker.device):

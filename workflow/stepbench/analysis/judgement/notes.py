@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from stepbench.analysis import costs, pairing, readings, scripts, units
+from stepbench.analysis import costs, pairing, readings, scripts, units, utilisation
 from stepbench.analysis.row import Note, Row
 from stepbench.readers.figures import DRIFTED
 from stepbench.switches.precision import EMULATED
@@ -40,7 +40,7 @@ def of_its_runs(row: Row) -> Iterator[Note]:
 def of_its_figure(row: Row) -> Iterator[Note]:
     if row.objection:
         yield Note("objection", f"no verdict: {row.objection.why}")
-    if row.passes_the_peak:
+    if utilisation.passes_the_peak(row):
         why = f"the FLOPs that were counted are more than this device can do in {row.precision}"
         yield Note("counting", f"it has no MFU, since {why}")
     for text in (*readings.notes(row), *scripts.notes(row), *costs.notes(row)):

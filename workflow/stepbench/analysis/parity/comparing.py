@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from stepbench.analysis.parity import layers, left_behind, one_step, scripts, verdict
-from stepbench.analysis.parity.as_it_is import AsItIs, places
+from stepbench.analysis.parity import buffers, layers, one_step, scripts, verdict
 from stepbench.analysis.parity.limits import ARITHMETIC, Side, arithmetic, coarsest
 from stepbench.analysis.parity.stored import Probed, Unreadable
+from stepbench.analysis.parity.trail_pair import TrailPair, places
 from stepbench.passes.parity import Probing, Trailing, Twin
 from stepbench.records import Job, Parity, Values
 from stepbench.records.probe import OneStep, Probe
@@ -32,11 +32,11 @@ def compare(point: Probed, reference: Probed, excuse: Excuse | None = None) -> P
         last.result.software.get("torch") for each in (point, reference) for last in each.ended.values()
     }
     excuse = excuse or (verdict.why_machines_differ if len(versions) > 1 else None)
-    as_it_is = AsItIs(point, reference) if point.as_it_is and reference.as_it_is else None
+    trails = TrailPair(point, reference) if point.trailed and reference.trailed else None
     try:
-        if as_it_is and (found := as_it_is.decision()):
+        if trails and (found := trails.decision()):
             return replace(found, is_as_it_runs=True, is_unverified=found.state == "not checked")
-        anchored = _of_anchored_passes(point, reference, as_it_is, excuse)
+        anchored = _of_anchored_passes(point, reference, trails, excuse)
     except Unreadable as error:
         return Parity("error", f"a probe cannot be read ({error}); run the sweep again")
     if isinstance(anchored, Waiting):
@@ -50,27 +50,25 @@ def worst(checks: Iterable[Parity]) -> Parity:
 
 
 def _of_anchored_passes(
-    point: Probed, reference: Probed, as_it_is: AsItIs | None, excuse: Excuse | None
+    point: Probed, reference: Probed, trails: TrailPair | None, excuse: Excuse | None
 ) -> Parity | Waiting:
     for each in (point, reference):
-        if each.failure:
-            cannot_run = each.failure.startswith(("oom", "unsupported"))
-            why = f"the parity pass of '{each.label}' is {each.failure}"
-            return Parity("not checked" if cannot_run else "error", why)
-    if (own := point.left(*ANCHORED)) and as_it_is and as_it_is.match:
-        trails = {"trail": point.jobs[Trailing.kind].id, "reference": reference.jobs[Trailing.kind].id}
-        own = [replace(job, needs=job.needs | trails) for job in own]
+        if failed := each.failed:
+            why = f"the parity pass of '{each.label}' is {failed.status}: {failed.reason}"
+            return Parity("not checked" if failed.status in ("oom", "unsupported") else "error", why)
+    if (own := point.left(*ANCHORED)) and trails and trails.match:
+        inputs = {"trail": point.jobs[Trailing.kind].id, "reference": reference.jobs[Trailing.kind].id}
+        own = [replace(job, needs=job.needs | inputs) for job in own]
     if jobs := [*reference.left(*ANCHORED), *own]:
         return Waiting(jobs)
     found = worst(_of_a_rank(point, reference, place, excuse) for place in places(point, reference))
     if found.state == "pass":
-        how = "from shared weights and without dropout's chance"
-        if not as_it_is:
-            return replace(
-                found, seen=f"in {found.detail.partition(' within')[0]} {how}. Nothing else was checked"
-            )
-        return as_it_is.beyond_the_steps() or replace(found, seen=as_it_is.seen(how))
-    return as_it_is.explained(found) if as_it_is and found.state == "fail" else found
+        how = "from shared weights, with no random dropout"
+        if not trails:
+            steps = verdict.steps_in_words(len(found.curves.losses) if found.curves else 1)
+            return replace(found, seen=f"in {steps} {how}. Nothing else was checked")
+        return trails.beyond_the_steps() or replace(found, seen=trails.seen(how))
+    return trails.explained(found) if trails and found.state == "fail" else found
 
 
 def _of_a_rank(point: Probed, reference: Probed, place: int, excuse: Excuse | None) -> Parity:
@@ -85,7 +83,7 @@ def _of_a_rank(point: Probed, reference: Probed, place: int, excuse: Excuse | No
     else:
         found = scripts.compare(ours, theirs, point.own.result, reference.own.result)
     if found.state == "pass" and place == 0:
-        found = left_behind.of_buffers(ours, theirs) or found
+        found = buffers.compare(ours, theirs) or found
     if found.state != "fail":
         return found
     if excuse and (why := excuse(ours.probe, theirs.probe)):

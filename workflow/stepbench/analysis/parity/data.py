@@ -13,7 +13,7 @@ _WITHOUT_REPLACEMENT = 0.95
 _MOST_EPOCHS = 100
 
 
-def compared(ours: Trail, theirs: Trail, take_one_path: bool) -> int:
+def compared(ours: Trail, theirs: Trail, trails_agree: bool) -> int:
     """Counts the samples that can be compared. Other inputs with equal gradients are only in another form."""
     count = min(len(ours.samples), len(theirs.samples))
     epoch = min(count, _distinct(theirs.samples[:count]))
@@ -23,12 +23,12 @@ def compared(ours: Trail, theirs: Trail, take_one_path: bool) -> int:
     ):
         return count
     has_one_form = bool(str(ours.sample_shape)) and ours.sample_shape == theirs.sample_shape
-    return count if has_one_form and not take_one_path else 0
+    return count if has_one_form and not trails_agree else 0
 
 
-def fault(ours: Trail, theirs: Trail, take_one_path: bool = False) -> Parity | None:
+def fault(ours: Trail, theirs: Trail, trails_agree: bool = False) -> Parity | None:
     """Gives a failure if it repeats, drops or changes samples, or no longer shuffles them for each epoch."""
-    count = compared(ours, theirs, take_one_path)
+    count = compared(ours, theirs, trails_agree)
     mine, others = ours.samples[:count], theirs.samples[:count]
     if np.array_equal(mine, others):
         return None

@@ -128,12 +128,14 @@ class _Checker:
             return [] if reference is row else [self._against(row, reference)]
 
         stand_in = next(filter(None, (Probed.of(each, self._plan, stand_in=True) for each in alike)), None)
-        if stand_in and not stand_in.failure:
+        if stand_in and not stand_in.failed:
             self.found[row].changes = changes(row.point.settings, stand_in.settings)
             return [_Check(row, self._compare(row, stand_in))]
         why = "has no parity pass"
-        if stand_in or plain:
-            why = f"is {stand_in.failure if stand_in else plain[0].status}"
+        if stand_in and stand_in.failed:
+            why = f"is {stand_in.failed.status}: {stand_in.failed.reason}"
+        elif plain:
+            why = f"is {plain[0].status}"
         first = next(each for each in alike if each in self._baselines)
         self.found[row].changes = changes(row.point.settings, first.point.settings)
         among_them = [] if first is row else [self._against(row, first)]

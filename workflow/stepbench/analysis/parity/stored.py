@@ -59,28 +59,28 @@ class Probed:
         return self.ended.get(Probing.kind)
 
     @property
-    def as_it_is(self) -> Attempt | None:
+    def trailed(self) -> Attempt | None:
         """Gives the attempt that left its trail, if that went well."""
         return self._sound(Trailing.kind)
 
     @property
-    def failure(self) -> str:
-        result = self.own.result if self.own else None
-        return f"{result.status}: {result.reason}" if result and result.status != "ok" else ""
+    def failed(self) -> Result | None:
+        """Gives the result of its anchored pass, if that did not go well."""
+        return self.own.result if self.own and self.own.result.status != "ok" else None
 
     def left(self, *kinds: str) -> list[Job]:
         return [self.jobs[kind] for kind in kinds if kind in self.jobs and kind not in self.ended]
 
     def trail(self) -> Trail:
-        assert self.as_it_is
-        return model_at(self.as_it_is.folder)[0]
+        assert self.trailed
+        return model_at(self.trailed.folder)[0]
 
     def side_as_it_is(self, place: int) -> Side:
         """Loads the trail's probe of its first rank, for `place` 0, or of its last, for -1."""
-        assert self.as_it_is
-        probe = self._probe(self.as_it_is, place)
+        assert self.trailed
+        probe = self._probe(self.trailed, place)
         assert isinstance(probe, Probe)
-        return Side(probe, None, self._arithmetic(self.as_it_is))
+        return Side(probe, None, self._arithmetic(self.trailed))
 
     def side(self, place: int) -> Side | OneStep:
         """Loads the anchored probes of its first rank, for `place` 0, or of its last, for -1."""

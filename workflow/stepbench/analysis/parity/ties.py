@@ -14,8 +14,6 @@ _ON_A_GPU = 0.02
 
 
 class Tie(NamedTuple):
-    steps: int
-    """Counts the steps that the timed runs and the checked one share."""
     is_exact: bool
     """All of them took the same steps, so nothing in the program is left to chance."""
     parting: str = ""
@@ -33,10 +31,10 @@ def between(timed: list[Result], checked: Result, kind: Arithmetic) -> Tie | Non
     # Runs that start apart are left to chance, and a few of them cannot show how far that reaches.
     is_apart = (gap > _MARGIN * spread + floor * size) & (spread[0] <= floor * size)
     if not is_apart.any():
-        return Tie(steps, is_exact=bool(max(gap[0], spread[0]) <= FP32.usual_noise * size))
+        return Tie(is_exact=bool(max(gap[0], spread[0]) <= FP32.usual_noise * size))
     step = int(is_apart.argmax())
     losses = f"{usual[step]:.5g} when it is timed, and {own[step]:.5g} when it is checked"
-    return Tie(steps, False, f"at step {step + 1} its loss is {losses}")
+    return Tie(False, f"at step {step + 1} its loss is {losses}")
 
 
 def _losses(result: Result) -> Array:

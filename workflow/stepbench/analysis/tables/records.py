@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from stepbench.analysis import costs, units, whole_run
+from stepbench.analysis import costs, units, utilisation, whole_run
 from stepbench.analysis.advice.cures import of_a_point, products_of
 from stepbench.analysis.advice.roofline import Product
 from stepbench.analysis.findings import Gain
@@ -56,7 +56,7 @@ def summary(row: Row) -> Iterator[Record]:
         "parity": row.parity and row.parity.state,
         "params": first.params,
         "flops_per_sample": next(filter(None, (each.flops_per_sample for each in row.figures)), None),
-        "mfu": row.mfu,
+        "mfu": utilisation.mfu(row),
         "peak_memory_mb": row.peak_memory_mb,
         "runs": len(row.rates),
         "data_wait_share": row.mean("data_wait_share"),
@@ -76,7 +76,7 @@ def summary(row: Row) -> Iterator[Record]:
         "parity_worst_tensor": row.parity and row.parity.worst,
         "parity_worst_error": row.parity and row.parity.errors.get("worst_gradient"),
         "parity_step": row.parity and row.parity.step,
-        "mfu_measured": row.mfu_measured,
+        "mfu_measured": utilisation.mfu_measured(row),
         "max_batch": row.search and row.search.batch,
         "power_w": row.mean("power_w"),
         "joules_per_sample": row.joules_per_sample,

@@ -13,7 +13,7 @@ WORDS = {
     "95% interval": _SUMMARY["speedup_low"].meaning,
     "inconclusive": "The runs vary too much to tell whether it is faster, slower or the same.",
     "resolution": "The smallest difference in speed that counts: 2%, unless the config says otherwise.",
-    "mathematics": "It held if the first steps' losses, gradients and updates differ only by rounding.",
+    "mathematics": "It held if what was compared, such as gradients and buffers, differs only by rounding.",
     "parity": "The check of whether the mathematics held, so that a point still trains the same model.",
     "MFU": _SUMMARY["mfu"].meaning,
     "rung": "A point of a ladder, which adds one change to the point below it.",

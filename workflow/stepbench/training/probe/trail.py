@@ -41,9 +41,7 @@ class TrailedTrainer(Engine):
         parity.end_step(np.sum(self._histograms, 0).tolist(), accumulates=trainer.settings.accumulation > 1)
         parity.note_rates([trainer.optimizer])
         self._histograms.clear()
-        parity.found.steps_seen += 1
-        if step.skipped:
-            parity.found.skipped.append(parity.found.steps_seen)
+        parity.count_step(was_skipped=bool(step.skipped))
         return step
 
     def _counted(self, batches: Iterator[Batch]) -> Iterator[Batch]:

@@ -15,10 +15,16 @@ _SHELLS = re.compile(r"\b_(orig_mod|checkpoint_wrapped_module|fsdp_wrapped_modul
 Layers = list[tuple[str, nn.Module]]
 
 
-def named_modules(stepped: dict[int, Tensor]) -> Layers:
-    """Gives the layers of the outermost models that hold those weights."""
+def find_layers(stepped: dict[int, Tensor]) -> tuple[Layers, Layers]:
+    """Gives the layers of the outermost models that hold those weights, and the layers beside them."""
+    alive = _alive()
+    layers = _trained(stepped, alive)
+    return layers, _beside(layers, alive)
+
+
+def _trained(stepped: dict[int, Tensor], alive: list[nn.Module]) -> Layers:
     holdings = [
-        (each, [id(weight) for weight in each.parameters() if id(weight) in stepped]) for each in _alive()
+        (each, [id(weight) for weight in each.parameters() if id(weight) in stepped]) for each in alive
     ]
     tops, left = [], set(stepped)
     for module, held in sorted(holdings, key=lambda entry: (-len(entry[1]), len(list(entry[0].modules())))):
@@ -32,19 +38,17 @@ def named_modules(stepped: dict[int, Tensor]) -> Layers:
     return [layer for top, prefix in zip(tops, prefixes) for layer in _layers(top, prefix)]
 
 
-def beside(layers: Layers) -> Layers:
-    """Gives the layers of the modules around the trained models, and of a copy, as a moving average has."""
-    own, alive = {module for _, module in layers}, _alive()
+def _beside(layers: Layers, alive: list[nn.Module]) -> Layers:
+    """Gives the layers of the modules around the trained models, and of copies, as a moving average has."""
+    own = {module for _, module in layers}
     inner = {child for module in own for child in module.children()}
     forms, found = {_form(top) for top in own - inner}, dict[nn.Module, str]()
     copies = [each for each in alive if each not in own and _form(each) in forms]
-    # Of several copies, nothing says which stands for which in the other point.
-    for name, layer in _layers(copies[0], COPY) if len(copies) == 1 else ():
-        found[layer] = name
-    in_copies = {layer for each in copies for layer in each.modules()}
+    for copy in copies:
+        found.update((layer, name) for name, layer in _layers(copy, COPY))
     for outer in (each for each in alive if each not in own and not own.isdisjoint(each.children())):
         for name, layer in _layers(outer, type(outer).__name__):
-            if layer not in own and layer not in in_copies:
+            if layer not in own:
                 found.setdefault(layer, name)
     return [(name, layer) for layer, name in found.items()]
 

@@ -86,7 +86,8 @@ class ScriptProbe:
         return noted
 
     def _before_the_first_call(self) -> None:
-        self._parity.name_layers(models.named_modules(self._watcher.trained_parameters()))
+        layers, _ = models.find_layers(self._watcher.trained_parameters())
+        self._parity.name_layers(layers)
         self._parity.watch_outputs()
 
     def _before(self, optimizer: Optimizer) -> None:
@@ -114,8 +115,8 @@ class ScriptProbe:
 
     def _find_weights(self) -> None:
         stepped = self._watcher.trained_parameters()
-        self._parity.name_layers(models.named_modules(stepped))
-        self._parity.modules_beside = models.beside(self._parity.modules)
+        layers, self._parity.modules_beside = models.find_layers(stepped)
+        self._parity.name_layers(layers)
         named = {
             f"{layer}.{name}".lstrip("."): stepped.pop(id(weight))
             for layer, module in self._parity.modules

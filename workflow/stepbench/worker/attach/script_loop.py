@@ -28,19 +28,23 @@ class ScriptLoop(TrainingLoop):
     is_endless = False
 
     def __init__(
-        self, watcher: Watcher, channel: LauncherChannel, setup: Setup, keep_inside: Callable[[], None]
+        self,
+        watcher: Watcher,
+        channel: LauncherChannel,
+        setup: Setup,
+        stop_before_side_effects: Callable[[], None],
     ) -> None:
-        self._keep_inside, self._is_kept_inside = keep_inside, False
+        self._stop_before_side_effects, self._stops_before_side_effects = stop_before_side_effects, False
         self.setup, self._watcher, self._channel = setup, watcher, channel
         self._recorder, self._report = watcher.recorder, channel.report
 
     def is_settled(self) -> bool:
         return not self._watcher.finder.last.skipped
 
-    def keep_inside(self) -> None:
-        if not self._is_kept_inside:
-            self._is_kept_inside = True
-            self._keep_inside()
+    def stop_before_side_effects(self) -> None:
+        if not self._stops_before_side_effects:
+            self._stops_before_side_effects = True
+            self._stop_before_side_effects()
 
     def look_ahead(self) -> Steps:
         def give_up(error: Exception) -> None:
@@ -138,12 +142,12 @@ class ScriptLoop(TrainingLoop):
         return self._probe.step(number)
 
     def beside_the_trail(self, steps: Steps) -> Steps:
-        self.keep_inside()
+        self.stop_before_side_effects()
         return self._trail.beside(steps)
 
     def follow_the_trail(self) -> Steps:
         if self._channel.request.steps_ahead > self._recorder.count:
-            self.keep_inside()
+            self.stop_before_side_effects()
             self._watcher.on_error = self._watcher.on_crash = lambda error: self._channel.end(FAILED)
             yield from self._trail.follow()
 

@@ -37,7 +37,7 @@ class Session:
             replace(owner, name)(self._refusing)
         self._injector = SwitchInjector(watcher, channel)
         watcher.on_first_optimizer, watcher.on_step = self._part_from_other_ranks, self._step_ended
-        self._loop = ScriptLoop(watcher, channel, self._injector.setup, self._keep_it_inside)
+        self._loop = ScriptLoop(watcher, channel, self._injector.setup, self._stop_before_side_effects)
         self._worker = Worker(channel, self._loop, watcher.recorder)
         self._imports, self._is_survey = imports, channel.request.task == "survey"
         self._exit_error: Exception | None = None
@@ -68,7 +68,7 @@ class Session:
             report.ahead.was_kept_inside = bool(about_to)
             self._loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
 
-    def _keep_it_inside(self) -> None:
+    def _stop_before_side_effects(self) -> None:
         if self._is_survey:
             outside.watch(self._imports, lambda action: self._end_survey(about_to=action))
         else:

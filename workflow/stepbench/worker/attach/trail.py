@@ -94,10 +94,8 @@ class ScriptTrail(ScriptProbe):
 
     def _note_the_step(self) -> None:
         finder = self._watcher.finder
-        self._found.steps_seen += 1
+        self._parity.count_step(was_skipped=bool(finder.last.skipped))
         self._real_steps += not finder.last.step.replayed_calls
-        if finder.last.skipped:
-            self._found.skipped.append(self._found.steps_seen)
         samples = [sample for batch in finder.fingerprints() for sample in batch.samples]
         self._samples += len(samples)
         self._channel.append("samples", array.array("q", samples))

@@ -111,6 +111,11 @@ class ParityRecorder(ExitStack):
         if self._outputs:
             self.found.outputs, self._outputs = self._outputs.close(), None
 
+    def count_step(self, was_skipped: bool) -> None:
+        self.found.steps_seen += 1
+        if was_skipped:
+            self.found.skipped.append(self.found.steps_seen)
+
     def note_rates(self, optimizers: Iterable[Optimizer]) -> None:
         """Notes the step's learning rates in a form that does not depend on how the weights are grouped."""
         groups = (group for each in optimizers for group in each.param_groups)

@@ -5,15 +5,16 @@ from functools import cached_property
 
 from msgspec.structs import replace
 
-from stepbench.analysis.parity import data, layers, left_behind, matching, scripts, ties, trails
+from stepbench.analysis.parity import buffers, data, layers, left_behind, matching, scripts, ties, trails
 from stepbench.analysis.parity.limits import Side
 from stepbench.analysis.parity.stored import Probed
+from stepbench.analysis.parity.verdict import steps_in_words
 from stepbench.records import Parity
 from stepbench.worker.protocol import Match
 
 
 @dataclass(frozen=True)
-class AsItIs:
+class TrailPair:
     point: Probed
     reference: Probed
 
@@ -24,40 +25,41 @@ class AsItIs:
             schedule = left_behind.of_schedules(self.point.trail(), self.reference.trail())
             is_its_cause = schedule and (schedule.step or 0) <= (failed.step or 0)
             return replace(failed, detail=schedule.detail) if schedule and is_its_cause else failed
+        # Only the first rank's buffers are compared, so only its check can be `not checked`.
         passed = checks[0] if all(checks) else None
-        beyond = self.beyond_the_steps(take_one_path=bool(passed))
+        beyond = self.beyond_the_steps(trails_agree=bool(passed))
         if beyond and (passed or beyond.state == "fail"):
             return (
                 replace(passed, state=beyond.state, detail=beyond.detail, step=beyond.step)
                 if passed
                 else beyond
             )
-        return passed and replace(passed, seen=self.seen("as they really run", take_one_path=True))
+        return passed and replace(passed, seen=self.seen("as they really run", trails_agree=True))
 
-    def beyond_the_steps(self, take_one_path: bool = False) -> Parity | None:
+    def beyond_the_steps(self, trails_agree: bool = False) -> Parity | None:
         """Gives what speaks against the point in its schedule, its data, its averages or its timed runs."""
         ours, theirs = self.point.trail(), self.reference.trail()
         own = self._ties[0]
         return (
             left_behind.of_schedules(ours, theirs)
-            or data.fault(ours, theirs, take_one_path)
+            or data.fault(ours, theirs, trails_agree)
             or (
                 Parity("fail", own.parting)
-                if own and own.parting and self._would_repeat(take_one_path)
+                if own and own.parting and self._would_repeat(trails_agree)
                 else None
             )
-            or left_behind.of_evaluations(ours, theirs, take_one_path)
-            or left_behind.of_averages(ours, theirs, take_one_path)
+            or left_behind.of_evaluations(ours, theirs, trails_agree)
+            or left_behind.of_averages(ours, theirs, trails_agree)
         )
 
-    def seen(self, how: str, take_one_path: bool = False) -> str:
+    def seen(self, how: str, trails_agree: bool = False) -> str:
         """Says how much was compared."""
         ours, theirs = self.point.trail(), self.reference.trail()
         steps = min(len(each.side_as_it_is(0).probe.losses) for each in (self.point, self.reference))
-        said = f"in its first {steps} step{'s' if steps > 1 else ''} {how}"
+        said = f"in its first {steps_in_words(steps)} {how}"
         if (rates := min(len(ours.schedule), len(theirs.schedule))) <= steps + 10:
             return f"{said}. Later steps were not checked"
-        samples = data.compared(ours, theirs, take_one_path)
+        samples = data.compared(ours, theirs, trails_agree)
         further = f"the learning rates of {rates:,} steps" + (
             f" and the inputs of {samples:,} samples" if samples else ""
         )
@@ -93,9 +95,9 @@ class AsItIs:
     @cached_property
     def _ties(self) -> list[ties.Tie | None]:
         return [
-            ties.between(each.timed, each.as_it_is.result, each.side_as_it_is(0).arithmetic)
+            ties.between(each.timed, each.trailed.result, each.side_as_it_is(0).arithmetic)
             for each in (self.point, self.reference)
-            if each.as_it_is
+            if each.trailed
         ]
 
     def _would_repeat(self, agrees_with_the_reference: bool) -> bool:
@@ -120,7 +122,7 @@ class AsItIs:
         rates = self.reference.trail().schedule[:, 1]
         warms_up = bool(rates.max() > rates[: len(theirs.probe.losses)].max())
         if is_one_model and (passed := trails.agreement(ours, theirs, warms_up)):
-            return (left_behind.of_buffers(ours, theirs) if place == 0 else None) or passed
+            return (buffers.compare(ours, theirs) if place == 0 else None) or passed
         is_proven = is_one_model and not (self.match and self.match.is_guessed)
         both_repeat = is_proven and all(each and each.is_exact for each in self._ties)
         if not (failed := trails.sudden_parting(ours, theirs, both_repeat)):
