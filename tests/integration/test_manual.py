@@ -44,8 +44,15 @@ def test_a_config_plans(example):
     [each for each in CONFIGS if "train.py" in each],
     ids=lambda each: next(iter(yaml.safe_load(each)["experiments"])),
 )
-def test_a_config_of_a_script_runs(example):
-    write_config(example + "machine_card: false\n")
+def test_a_config_of_a_script_runs(example, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    config = yaml.safe_load(example) | {"machine_card": False}
+    for experiment in config["experiments"].values():
+        if experiment["workload"] == "script":  # The manual's `ab` takes whole surveys, in test_install.py.
+            experiment["settings"]["steps"] = 5
+        else:
+            experiment["settings"]["command"] += ["--width", "32"]
+    write_config(config)
     done = stepbench("run", "sweep.yaml", "--config", "repeats=1")
     assert {(row["status"], row["parity"] in ("fail", "error")) for row in table("summary")} == {
         ("ok", False)
@@ -57,6 +64,7 @@ def test_a_config_of_a_script_runs(example):
 @pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] == "tune"], ids=" ".join)
 def test_a_search_runs(words, monkeypatch):
     monkeypatch.setenv("CXX", "false")  # the search rules compiling out, in place of minutes of it
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     done = stepbench(*briefly(words))
     assert done.returncode == 0 and "The budget ended the search early" in done.stdout, done.stdout
 

@@ -22,7 +22,8 @@ class Bounded(Workload):
 
     def loss(self, model, batch):
         x, by = batch["x"], self.settings.by
-        for _ in range(2000 * (by == "launches")):
+        # So many that the pauses of a busy host fall evenly on the operators and on the gaps between them.
+        for _ in range(20_000 * (by == "launches")):
             x = x.neg()
         for _ in range(10 * (by == "matrix products")):
             self.square @ self.square

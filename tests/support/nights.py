@@ -1,6 +1,7 @@
 """Kills a sweep at random moments until it finishes, and sets its end against an undisturbed one's."""
 
 import contextlib
+import itertools
 import json
 import os
 import re
@@ -124,7 +125,7 @@ class Scene(NamedTuple):
     """Writes its files, and gives the arguments of `stepbench`."""
     outcome: Callable
     span_s: float
-    """Within which a kill comes at first."""
+    """Within which a kill comes at first. It is longer where few kills must cover a whole sweep."""
     drifts: bool = False
     """The machine has another speed after each kill."""
 
@@ -195,19 +196,21 @@ def start(arguments, speed=100):
 class Night:
     """One scene, in a folder below the current one."""
 
-    def __init__(self, name):
+    def __init__(self, name, count):
         self.scene, self.folder = SCENES[name], Path(name, "work").absolute()
         self.folder.mkdir(parents=True)
         with contextlib.chdir(self.folder):
             self.arguments = self.scene.prepare()
+            started = time.monotonic()
             assert start(self.arguments).wait(300) == 0, Path("../sweep.log").read_text()
+            self.span_s = max(self.scene.span_s, 2 * (time.monotonic() - started) / count)
             self.expected, self.statuses = self.scene.outcome(), self._statuses(results())
 
     def disturbed(self, chance, faults):
         """From nothing, until the sweep finishes. Gives each fault that struck, with the rule that it met."""
         with contextlib.chdir(self.folder):
             shutil.rmtree("results")
-            struck, finished, patience_s = Counter(), {}, self.scene.span_s
+            struck, finished, patience_s = Counter(), {}, self.span_s
             while True:
                 sweep = start(self.arguments, chance.randrange(50, 200) if self.scene.drifts else 100)
                 hits = self._strike(sweep, chance, faults, patience_s)
@@ -223,7 +226,7 @@ class Night:
                 if status == 0:
                     assert self.scene.outcome() == self.expected, said
                     return struck
-                patience_s = self.scene.span_s if len(now) > len(finished) else 1.25 * patience_s
+                patience_s = self.span_s if len(now) > len(finished) else 1.25 * patience_s
                 finished = now
                 if chance.random() < 0.2:
                     shutil.rmtree("results/.snakemake", ignore_errors=True)
@@ -249,9 +252,9 @@ class Night:
 
 
 def kills(name, count, chance):
-    """At least that many in one scene, with every kind of fault in turn."""
-    night, struck = Night(name), Counter()
+    """That many in one scene, with every kind of fault in turn."""
+    night, struck = Night(name, count), Counter()
     faults = (fault for _ in range(count) for fault in chance.sample(FAULTS, len(FAULTS)))
     while struck.total() < count:
-        struck += night.disturbed(chance, faults)
+        struck += night.disturbed(chance, itertools.islice(faults, count - struck.total()))
     return struck

@@ -246,7 +246,8 @@ def test_bisect_passes_over_a_broken_commit_confirms_its_answer_and_resumes():
     noisy = TRAIN.replace("print(", "import random\nprint(").replace("SPEED *", "random.gauss(SPEED, 0.01) *")
     good = commit(train=noisy, speed="SPEED = 100")
     commits = [commit(speed=f"SPEED = {speed}") for speed in (100, 100, "(", 100, 70, 70)]
-    write_config({"experiments": {"e": {"workload": "command", "settings": PRINTS}}}, "stepbench.yaml")
+    experiments = {"e": {"workload": "command", "settings": PRINTS}}
+    write_config({"machine_card": False, "experiments": experiments}, "stepbench.yaml")
     done = stepbench("bisect", good, "HEAD")
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, commits[4]), done.stdout
     assert "passed over: crashed" in done.stdout and f"its parent {commits[3][:12]}" in done.stdout

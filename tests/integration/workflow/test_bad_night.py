@@ -25,7 +25,7 @@ RUN = [sys.executable, "-m", "stepbench", "run", "sweep.yaml"]
     [("script", 6), ("bisection", 10), ("search", 12), ("rounds", 12), ("drift", 6), ("training", 4)],
 )
 def test_random_interrupts_leave_the_report_of_an_undisturbed_sweep(scene, count):
-    assert kills(scene, count, random.Random(scene)).total() >= count
+    assert kills(scene, count, random.Random(scene)).total() == count
 
 
 @pytest.mark.slow

@@ -153,10 +153,13 @@ def test_flops_include_fused_attention_and_recurrent_layers():
 
 
 @pytest.mark.slow
-def test_the_transformers_example_gives_a_full_report():
+def test_the_transformers_example_gives_a_full_report(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     shutil.copytree(ROOT / "examples/llama", "my model")
     config = Path("my model/sweep.yaml")
-    config.write_text("repeats: 1\n" + config.read_text().replace("batch: 16", "batch: 2, steps: 2"))
+    config.write_text(
+        "repeats: 1\n" + config.read_text().replace("batch: 16", "batch: 2, steps: 2, width: 32, seq_len: 16")
+    )
     done = stepbench("run", str(config))
     assert done.returncode == 0, done.stdout
     rows = table("summary")
