@@ -123,6 +123,11 @@ def is_precise(rates: Sequence[float], resolution: float) -> bool:
     return bool(look) and _margin([_spread(rates[:look])], ALPHA_OF_A_LOOK) < resolution / 2
 
 
+def margin_of_the_mean(values: Sequence[float]) -> float:
+    """Gives half the width of the 95% t interval around the mean of two or more values."""
+    return _margin([(statistics.variance(values), len(values))], ALPHA)
+
+
 def _judged(ratio: float, sides: list[tuple[float, int]], test: TestConfig) -> Speedup:
     def after(more: int) -> Speedup:
         grown = [(spread, runs + more) for spread, runs in sides]

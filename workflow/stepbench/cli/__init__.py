@@ -140,6 +140,33 @@ def tune(
     _run_made("tune.yaml", config, results)
 
 
+@app.command(context_settings={"allow_interspersed_args": False})
+def profile(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
+    warmup_steps: WarmupSteps = None,
+    total_steps: TotalSteps = None,
+    look_ahead: LookAhead = None,
+    as_json: AsJson = False,
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Show where a PyTorch training script's time and memory go, and measure what each cure would gain.
+
+    With --json the findings go to standard output, and the text to standard error.
+    """
+    from stepbench.pipeline.diagnose import diagnose
+    from stepbench.plan import generated_config
+    from stepbench.report.console import console
+    from stepbench.report.file_summaries import print_json
+
+    settings: Values = {"warmup_steps": warmup_steps, "total_steps": total_steps, "look_ahead": look_ahead}
+    config = generated_config.of_a_profile(command, settings | {"writes": writes or None})
+    results_folder.choose(results)
+    findings = diagnose(config, console(stderr=as_json))
+    if as_json:
+        print_json(findings)
+
+
 @app.command()
 def bisect(
     good: str,

@@ -6,6 +6,7 @@ These modules load without torch: what a rank runs imports it inside `run`.
 from stepbench.passes.base import Pass
 from stepbench.passes.batch import Search, Trial
 from stepbench.passes.card import Card
+from stepbench.passes.diagnosis import Curing, Sampling
 from stepbench.passes.imports import Importing
 from stepbench.passes.parity import FirstWeights, Probing, Trailing, Twin
 from stepbench.passes.profile import Profiling
@@ -28,6 +29,8 @@ PASSES: dict[str, Pass] = {
         Twin,
         Probing,
         Importing,
+        Sampling,
+        Curing,
     )
 }
 """Lists the passes in the order in which a point's jobs are planned, and a rule runs them."""

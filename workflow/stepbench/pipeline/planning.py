@@ -11,11 +11,11 @@ from stepbench.analysis.stored_results import StoredResults
 from stepbench.dependencies.changes import measured_again
 from stepbench.errors import InputError
 from stepbench.hardware.machine import probe
-from stepbench.launch import guarding
 from stepbench.launch.forks import fork_server_pool
 from stepbench.measure import work
 from stepbench.pipeline import cluster, indexes
 from stepbench.pipeline.frozen import Frozen, frozen_path
+from stepbench.pipeline.scratch import make_scratch
 from stepbench.pipeline.snakemake_internals import Snakemake
 from stepbench.pipeline.starting import WRITES
 from stepbench.pipeline.watch import Watch
@@ -23,7 +23,7 @@ from stepbench.plan.config import load_config
 from stepbench.plan.overrides import Overrides, parse_overrides
 from stepbench.plan.planner import make_plan
 from stepbench.records import Plan
-from stepbench.store import RESULT, Store, installation, remove_tree
+from stepbench.store import RESULT, Store, installation
 
 
 def start_sweep(snakemake: Snakemake) -> tuple[Frozen, list[Path]]:
@@ -61,12 +61,7 @@ def _take_over(store: Store, plan: Plan, at_exit: ExitStack) -> None:
     """Locks the results folder, gives the sweep an empty scratch folder there, and saves the plan."""
     store.check_room()
     at_exit.enter_context(store.exclusive())
-    remove_tree(store.scratch)
-    at_exit.callback(remove_tree, store.scratch)
-    store.scratch.mkdir(0o700)
-    needs_a_guard = any(guarding.is_guarded(each) and not each.is_remote for each in plan.points.values())
-    if needs_a_guard and (why := guarding.obstacle(store.scratch)):
-        raise InputError(why)
+    make_scratch(store, plan, at_exit)
     store.save_plan(plan)
 
 

@@ -42,13 +42,25 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
 
 
 def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
-    """Builds the config of `tune`. A single word is taken as a whole quoted command, as a shell reads it."""
-    text = words[0] if len(words) == 1 else shlex.join(words)
+    """Builds the config of `tune`."""
+    text = _as_one_text(words)
     experiment = {"workload": "script", "settings": of_a_command(text) | given(settings), "search": "auto"}
     return {
         "title": f"Tuning {shown_lines([text])[0]}",
         "experiments": {"tune": experiment | {"profile": ["torch"]} | given(keys)},
     }
+
+
+def of_a_profile(words: list[str], settings: Values) -> Values:
+    """Builds the config of `profile`, which has one point."""
+    experiment = {"workload": "script", "settings": of_a_command(_as_one_text(words)) | given(settings)}
+    passes = {"repeats": 1, "parity": False, "profile": ["torch"]}
+    return {"machine_card": False, "experiments": {"profile": experiment | passes}}
+
+
+def _as_one_text(words: list[str]) -> str:
+    """A single word is taken as a whole quoted command, as a shell reads it."""
+    return words[0] if len(words) == 1 else shlex.join(words)
 
 
 def of_a_command(text: str) -> Values:

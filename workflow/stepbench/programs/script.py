@@ -22,7 +22,7 @@ from stepbench.programs.surveys import survey_of
 from stepbench.programs.window import window_of
 from stepbench.records import Evidence, Machine, Point, RankReport, Request, Result, Survey, Values
 from stepbench.switches.base import BaseSwitch
-from stepbench.worker.protocol import FEWEST_STEPS, WORKER_REQUEST, Step, WorkerReport
+from stepbench.worker.protocol import FEWEST_STEPS, SURVEYS, WORKER_REQUEST, Step, WorkerReport
 
 _NO_TRACKERS = {
     "WANDB_MODE": "disabled",
@@ -87,7 +87,7 @@ class ScriptProgram(CommandLineProgram):
             return
         if not (reports and len(reports) == reports[0].ranks and all(each.is_whole for each in reports)):
             raise InputError(_why_it_ended(request, outcome.steps_taken))
-        survey = _surveyed(reports) if request.task == "survey" else None
+        survey = _surveyed(reports) if request.task in SURVEYS else None
         if len({(each.warmup, len(each.steps)) for each in reports}) > 1:
             raise InputError("its ranks did not take the same steps")
         window = window_of(reports, survey or request.survey)
@@ -156,7 +156,7 @@ def _why_it_ended(request: Request, taken: int) -> str:
             "other program use `workload: command`"
         )
     asked = worker_reports.worker_request(request, Path(), None)
-    needed = asked.warmup_steps + (FEWEST_STEPS if request.task == "survey" else asked.steps)
+    needed = asked.warmup_steps + (FEWEST_STEPS if request.task in SURVEYS else asked.steps)
     return (
         f"it ended after {taken} {'steps' if taken > 1 else 'step'}, and {needed} "
         "are needed; let it train for longer, or lower `warmup_steps` and `steps`"

@@ -33,10 +33,7 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
     first, real = reports[0], len(reports[0].steps)
     ahead, steps = _look_ahead_of(reports), _steps_by_place(reports)
     seen, observed = first.warmup + len(steps), range(real, real + ahead.slowed)
-    hidden_ms = _BATCHES_AHEAD * first.batches.loader_workers * _usual_ms(reports)
-    by_place = dict(zip(steps, chores.split(list(steps.values()), hidden_ms=hidden_ms), strict=True))
-
-    in_full = (place for place, step in steps.items() if not (step.replayed_calls or place in observed))
+    by_place, in_full = split_steps(reports)
     pace = _pace_of({place: by_place[place].plain_ms for place in in_full}, first.warmup, real, seen)
     warmup, total = pace.warmup, seen if ahead.tail else ahead.declared_steps
 
@@ -68,6 +65,17 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
         was_kept_inside=ahead.was_kept_inside,
         is_real=ahead.is_real,
     )
+
+
+def split_steps(reports: list[WorkerReport]) -> tuple[dict[int, SplitStep], list[int]]:
+    """Gives the steps by their index, and the indexes of those that we neither fast-forwarded nor slowed."""
+    first, steps = reports[0], _steps_by_place(reports)
+    observed = range(len(first.steps), len(first.steps) + _look_ahead_of(reports).slowed)
+    hidden_ms = _BATCHES_AHEAD * first.batches.loader_workers * _usual_ms(reports)
+    by_place = dict(zip(steps, chores.split(list(steps.values()), hidden_ms=hidden_ms), strict=True))
+    return by_place, [
+        place for place, step in steps.items() if not (step.replayed_calls or place in observed)
+    ]
 
 
 def _look_ahead_of(reports: list[WorkerReport]) -> LookAhead:

@@ -8,9 +8,9 @@ from stepbench.programs import chores
 from stepbench.records import ChoreKind, Survey
 from stepbench.worker.protocol import WorkerReport
 
-_ONE_LAUNCH = 0.1
+ONE_LAUNCH_DOUBT = 0.1
 """A chore's cost may be off by this share where only the survey has measured it."""
-_GROWTH = 0.5
+GROWTH_DOUBT = 0.5
 """The growth of the plain step rests on a few short probes, and may be off by this share."""
 
 
@@ -50,11 +50,11 @@ def window_of(reports: list[WorkerReport], survey: Survey | None = None) -> Wind
             window.chores_ms[chore.kind] = statistics.fmean(met[chore.kind]) / chore.every
         else:
             window.chores_ms[chore.kind] = chore.ms_per_step
-            window.doubt_ms += _ONE_LAUNCH * chore.ms_per_step
+            window.doubt_ms += ONE_LAUNCH_DOUBT * chore.ms_per_step
     if survey.grown_step_ms:
         growth_ms = survey.grown_step_ms - statistics.fmean(step.plain_ms for step in split)
         window.chores_ms["growth"] = growth_ms
-        window.doubt_ms += _GROWTH * abs(growth_ms)
+        window.doubt_ms += GROWTH_DOUBT * abs(growth_ms)
         if tokens := statistics.fmean(step.counts.get("tokens", 0) for step in compress(steps, kept)):
             window.more_tokens = survey.tokens_per_step / tokens
     return window

@@ -31,6 +31,7 @@ def worker_request(request: Request, pipes: Path, profiler: str | None) -> Worke
         match=request.inputs.get("match", ""),
         carried_profile_steps=carried[1] - carried[0],
         steps_ahead=request.steps_ahead,
+        cures=list(request.job.cures),
     )
 
 

@@ -178,6 +178,8 @@ class Job(Struct):
     """Runs in place of the point, and does its work under other switches."""
     carries: str = ""
     """Names a profile's job, which this launch serves too if it gets that far."""
+    cures: tuple[str, ...] = ()
+    """Names the cures that `stepbench profile` tries."""
 
 
 class Member(Struct):

@@ -33,7 +33,7 @@ def remarks(row: Row) -> Iterator[str]:
     said = f"A step of '{row.label}' takes {number(row.whole_step_ms)} ms"
     if parts:
         said += f" on average: {number(row.step_ms)} ms for the plain step, {', '.join(parts)}"
-    yield f"{said}. {_how_far(row)}"
+    yield f"{said}. {how_far(row)}"
 
 
 def forecast(row: Row, baseline: Row) -> str:
@@ -77,7 +77,7 @@ def _how_often(every: float | None) -> str:
     return f" (every {every:,.0f} steps)" if every and every >= 1.5 else ""
 
 
-def _how_far(row: Row) -> str:
+def how_far(row: Row) -> str:
     if not (survey := row.survey):
         return f"Only its first {row.steps_seen:,} steps were seen; `steps: auto` looks further."
     if survey.total_steps == survey.steps_seen:

@@ -18,7 +18,7 @@ from stepbench.store.masking import masked
 
 _FOLDERS = {
     "run": "runs",
-    "profile": "profiles",
+    **dict.fromkeys(("profile", "sampling", "cures"), "profiles"),
     "tune": "tuning",
     "checkpoint": "checkpoints/logs",
     "import": "imports",
@@ -31,7 +31,7 @@ _FOLDERS = {
 _OWN_NAMES = (
     *(".sweep", ".lock", ".snakemake", results_folder.MARK, "ab.yaml", "tune.yaml", "bisect.yaml"),
     *("sweeps", "index", "logs", "dependencies", "runs", "repeats", "pilot", "parity", "profiles", "tuning"),
-    *("imports", "machine", "batch", "tables", "plots", "best", "report.html", "summary.md"),
+    *("imports", "machine", "batch", "tables", "plots", "best", "report.html", "summary.md", "profile.yaml"),
 )
 RESULT, SET_ASIDE, READING = "result.json", "result.json.damaged", "reading.json"
 LOCK = "STEPBENCH_LOCK"

@@ -44,6 +44,10 @@ class TrainingLoop:
         """Follows the run beyond a survey's timed steps."""
         raise NotImplementedError
 
+    def trials(self) -> Steps:
+        """Gives the steps that try cures. It must be called before the loop is built."""
+        raise NotImplementedError
+
     def close_window(self, report: WorkerReport) -> None:
         """Is called once the report has the timed steps, and before any further step."""
 

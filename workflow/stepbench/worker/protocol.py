@@ -29,6 +29,8 @@ UNSEEN_SAMPLE = 0
 """Stands for the fingerprint of a sample that was not read, since a profile was being taken."""
 FEWEST_STEPS = 3
 """A script must last for so many steps after its warm-up."""
+SURVEYS = ("survey", "sampled_survey")
+"""These tasks follow a script beyond its timed steps."""
 UNSETTLED = 1.3
 """A script's first steps join its warm-up if they differ from the rest by this factor."""
 MOST_DISTURBED = 0.5
@@ -64,6 +66,9 @@ class WorkerRequest:
     """A parity pass goes on to profile so many steps, which saves a launch."""
     steps_ahead: int = 0
     """A parity pass follows the learning rates and the data up to this step."""
+
+    cures: list[str] = field(default_factory=list)
+    """Names the cures whose gain is to be measured."""
 
     # A survey needs these.
     launched_at: float = 0

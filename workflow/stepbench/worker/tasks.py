@@ -15,6 +15,8 @@ import torch
 from stepbench import backends
 from stepbench.errors import Unsupported
 from stepbench.worker import evidence, flops, memory, ranks
+from stepbench.worker.diagnosis import sampler
+from stepbench.worker.diagnosis.protocol import SAMPLES_SUFFIX
 from stepbench.worker.leaks import LeakWatch
 from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
 from stepbench.worker.protocol import (
@@ -70,6 +72,25 @@ def survey(worker: Worker) -> Steps:
     report.ahead = LookAhead()
     yield from describe(worker)
     yield from worker.loop.look_ahead()
+
+
+def sampled_survey(worker: Worker) -> Steps:
+    """Makes a survey that also samples where the time goes."""
+    sampler.sample_loaders_workers(worker.request.folder)
+    yield  # The first step shows that this process is a rank.
+    with worker.channel.failing_on_error():
+        sampler.sample_a_rank(worker.channel.path(SAMPLES_SUFFIX), lambda: worker.recorder.count)
+    yield from survey(worker)
+
+
+def cures(worker: Worker) -> Steps:
+    """Measures what each cure would gain, and what the peak of memory is made of."""
+    trials = worker.loop.trials()
+    yield from _warm_up(worker, worker.request.warmup_steps - 1)
+    yield from worker.recorder.time(1)
+    worker.sum_up()
+    worker.loop.stop_before_side_effects()
+    yield from trials
 
 
 def plain(worker: Worker) -> Steps:

@@ -221,11 +221,11 @@ def _of_the_collector(listener: Listener) -> None:
     """Times Python's full collections. The small ones come so often that they belong to the plain step."""
     started = 0.0
 
-    def watched(phase: str, details: dict[str, int]) -> None:
+    def time_a_collection(phase: str, details: dict[str, int]) -> None:
         nonlocal started
         if details["generation"] == 2:
             if phase == "stop":
                 listener.collected(time.perf_counter() - started)
             started = time.perf_counter()
 
-    gc.callbacks.append(watched)
+    gc.callbacks.append(time_a_collection)

@@ -18,9 +18,10 @@ from stepbench.worker.attach.probe import ScriptProbe
 from stepbench.worker.attach.trail import ScriptTrail
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.diagnosis.trials import ScriptTrials
 from stepbench.worker.loop import TrainingLoop
 from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
-from stepbench.worker.protocol import DONE, FAILED, Footprint, WorkerReport
+from stepbench.worker.protocol import DONE, FAILED, SURVEYS, Footprint, WorkerReport
 from stepbench.worker.recorder import Steps, gpu_id
 
 
@@ -61,8 +62,11 @@ class ScriptLoop(TrainingLoop):
         # One rank may be stopped alone, and the others would wait for it.
         self._channel.end(FAILED if stopped_by else DONE)
 
+    def trials(self) -> Steps:
+        return ScriptTrials(self._watcher, self._channel).run()
+
     def close_window(self, report: WorkerReport) -> None:
-        if self._channel.request.task == "survey":
+        if self._channel.request.task in SURVEYS:
             report.footprint = Footprint(*memory.footprint(self._recorder.device), self.has_helpers())
         if not self._recorder.is_on_gpu:
             report.why_no_gpu = _why_no_gpu()

@@ -19,7 +19,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import FAILED, FEWEST_STEPS, LookAhead
+from stepbench.worker.protocol import FAILED, FEWEST_STEPS, SURVEYS, LookAhead
 from stepbench.worker.worker import Worker
 
 
@@ -39,7 +39,7 @@ class Session:
         watcher.on_first_optimizer, watcher.on_step = self._part_from_other_ranks, self._step_ended
         self._loop = ScriptLoop(watcher, channel, self._injector.setup, self._stop_before_side_effects)
         self._worker = Worker(channel, self._loop, watcher.recorder)
-        self._imports, self._is_survey = imports, channel.request.task == "survey"
+        self._imports, self._is_survey = imports, channel.request.task in SURVEYS
         self._exit_error: Exception | None = None
         if self._is_survey:
             replace(sys, "exit")(self._noting_failure)

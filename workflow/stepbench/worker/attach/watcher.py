@@ -287,8 +287,7 @@ class Watcher:
     def _expect_an_update_by_hand(self) -> None:
         """Looks at the weights after a backward pass, unless an optimiser has shown that it updates them."""
         if not self.recorder.count:
-            weights = {id(each): each for model in self._models.values() for each in model.parameters()}
-            self._by_hand = HandWrittenUpdate(weights.values(), keeps_all=self.needs_every_update)
+            self._by_hand = HandWrittenUpdate(self.all_parameters(), keeps_all=self.needs_every_update)
         if self._by_hand:
             self._by_hand.note_backward(with_values=self.needs_every_update or not self.recorder.count)
 
@@ -312,6 +311,12 @@ class Watcher:
         self._models[id(module)] = module
         self._is_trained.pop(id(module), None)
         return True
+
+    def all_parameters(self) -> list[Tensor]:
+        """Gives the weights of all models that have been called, frozen ones too."""
+        return list(
+            {id(each): each for model in self._models.values() for each in model.parameters()}.values()
+        )
 
     def trained_parameters(self) -> dict[int, Tensor]:
         """Gives the weights of all optimisers, by their `id`."""

@@ -1,0 +1,82 @@
+"""The two launches of `stepbench profile`: a survey that samples its stack, and the trials of cures."""
+
+from pathlib import Path
+
+import msgspec
+
+from stepbench import programs, records
+from stepbench.passes.base import Pass
+from stepbench.programs import sampled_time, surveys
+from stepbench.programs.base import Outcome
+from stepbench.records import Job, Request, Survey
+from stepbench.records.diagnosis import Diagnosis
+from stepbench.worker.diagnosis.protocol import (
+    LOADER_WORKER,
+    SAMPLES_SUFFIX,
+    TRIALS_SUFFIX,
+    CureName,
+    Sample,
+    Trials,
+)
+from stepbench.worker.protocol import rank_file
+
+_DIAGNOSIS = "diagnosis.json"
+_WITHOUT_AN_END = 10**6
+
+
+class Sampling(Pass):
+    kind, task = "sampling", "sampled_survey"
+    is_capped = True
+
+    @classmethod
+    def job(cls, point: str) -> Job:
+        return Job(f"{point}-{cls.kind}", cls.kind, point)
+
+    @staticmethod
+    def read(folder: Path) -> Diagnosis:
+        return records.load(folder / _DIAGNOSIS, Diagnosis)
+
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        programs.of(request.point).add_figures(request, outcome)
+        folder, figures, survey = Path(request.folder), outcome.figures, outcome.ranks[0].survey
+        if outcome.failure or not (figures and figures.whole_step_ms and survey):
+            return
+        chores_ms = {kind: ms for kind, ms in figures.chores_ms.items() if ms > 0}
+        plain_ms = figures.whole_step_ms - sum(chores_ms.values())
+        steps, in_full = surveys.split_steps(outcome.workers)
+        in_workers = _take_samples(folder, LOADER_WORKER, f"*.{SAMPLES_SUFFIX}")
+        ranks = [
+            sampled_time.SampledRank(
+                _take_samples(folder, each.rank, SAMPLES_SUFFIX), in_workers, steps, in_full, survey, plain_ms
+            )
+            for each in outcome.workers
+        ]
+        shown = ranks[(slow_rank := sampled_time.slow_rank(ranks)) or 0]
+        chores = [shown.chore(kind, ms) for kind, ms in chores_ms.items()]
+        workers = outcome.workers[0].batches.loader_workers
+        found = Diagnosis(shown.phases(), chores, shown.lines(), shown.layers_ms(), workers, slow_rank)
+        records.save(folder / _DIAGNOSIS, found)
+
+
+class Curing(Pass):
+    kind, task = "cures", "cures"
+
+    @classmethod
+    def job(cls, point: str, survey: Survey, cures: list[CureName]) -> Job:
+        has_an_end = survey.total_steps or survey.stopped_by
+        steps = survey.warmup, (survey.total_steps or survey.steps_seen) if has_an_end else _WITHOUT_AN_END
+        return Job(f"{point}-{cls.kind}", cls.kind, point, steps=steps, cures=tuple(cures))
+
+    @staticmethod
+    def read(folder: Path) -> Trials:
+        return msgspec.json.decode(Path(rank_file(folder, 0, TRIALS_SUFFIX)).read_bytes(), type=Trials)
+
+
+def _take_samples(folder: Path, rank: object, suffix: str) -> list[Sample]:
+    """Reads the samples, and removes their files, which are large."""
+    found = []
+    for path in folder.glob(Path(rank_file(".", rank, suffix)).name):
+        whole_lines = path.read_bytes().rpartition(b"\n")[0]  # Its process was killed while it sampled.
+        found += msgspec.json.Decoder(Sample).decode_lines(whole_lines)
+        path.unlink()
+    return found

@@ -1,0 +1,1 @@
+"""Finds in a script where its time and memory go, and measures what a cure would gain."""

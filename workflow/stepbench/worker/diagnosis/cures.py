@@ -1,0 +1,168 @@
+"""Takes a suspect away from a running script, and puts it back. What it trains meanwhile is thrown away."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import gc
+import os
+import sys
+from typing import Any, ClassVar
+
+import torch
+from torch.optim import SGD, Adam, AdamW
+
+from stepbench.switches.base import Run
+from stepbench.worker import ranks
+from stepbench.worker.attach.imports import replace
+from stepbench.worker.attach.watcher import Watcher
+from stepbench.worker.diagnosis.protocol import CureName, Line
+from stepbench.worker.diagnosis.stacks import Stack
+
+_KEPT_BATCHES = 4
+
+
+class Cure:
+    """It is made before the script has imported any of torch's functions by name."""
+
+    name: ClassVar[CureName]
+
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
+        self.line: Line | None = None
+        self.setting = ""
+        self.settling_steps = 1
+        """So many steps after each switch are not timed."""
+
+    def prepare(self) -> bool:
+        """Is called after the warm-up, and says whether the script has this suspect."""
+        return True
+
+    def switch(self, is_on: bool) -> None:
+        raise NotImplementedError
+
+
+class ReplayBatches(Cure):
+    """Hands out recent batches again, in place of the loader's next ones."""
+
+    name = "replay_batches"
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._is_on = False
+        self._recent: dict[int, collections.deque[Any]] = {}
+        self._draws = collections.Counter[tuple[int, int]]()
+        """These go by the `id` of the dataset, and the draws by the index of the step too."""
+        self._usual_draws: dict[int, int] = {}
+        replace(torch.utils.data.dataloader._BaseDataLoaderIter, "__next__")(self._replaying)
+
+    def prepare(self) -> bool:
+        """A loader that feeds the training is drawn from in every step, and one for evaluation is not."""
+        steps = range(1, self._watcher.recorder.count)
+        self._usual_draws = {
+            dataset: min((self._draws[dataset, step] for step in steps), default=0)
+            for dataset in self._recent
+        }
+        return any(self._usual_draws.values())
+
+    def switch(self, is_on: bool) -> None:
+        self._is_on = is_on
+
+    def _replaying(self, next_batch: Run) -> Run:
+        def replayed(iterator: Any) -> Any:
+            dataset, step = id(iterator._dataset), self._watcher.recorder.count
+            recent = self._recent.setdefault(dataset, collections.deque(maxlen=_KEPT_BATCHES))
+            self._draws[dataset, step] += 1
+            if self._is_on and self._draws[dataset, step] <= self._usual_draws.get(dataset, 0):
+                recent.rotate()
+                return copy.copy(recent[0])  # A script may take its labels out of the batch.
+            recent.append(copy.copy(batch := next_batch(iterator)))
+            # The workers fill their queues meanwhile, which would hide the wait in the next real steps.
+            queued = iterator._num_workers * (getattr(iterator, "_prefetch_factor", 0) or 0)
+            self.settling_steps = max(self.settling_steps, queued + 1)
+            return batch
+
+        return replayed
+
+
+class PauseCollector(Cure):
+    name = "pause_collector"
+
+    def prepare(self) -> bool:
+        return gc.isenabled()
+
+    def switch(self, is_on: bool) -> None:
+        if is_on:
+            gc.disable()
+        else:
+            gc.enable()
+
+
+class NoAnomalyDetection(Cure):
+    name = "no_anomaly_detection"
+
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self._is_on = self._is_used_in_steps = False
+        self._asked: tuple[Any, ...] = (False,)
+        self._set_mode: Run = torch.set_anomaly_enabled
+        replace(torch, "set_anomaly_enabled")(lambda _: lambda *modes: self._noted(*modes))
+
+    def prepare(self) -> bool:
+        return self._is_used_in_steps or torch.is_anomaly_enabled()
+
+    def switch(self, is_on: bool) -> None:
+        self._is_on = is_on
+        self._set_mode(*((False,) if is_on else self._asked))
+
+    def _noted(self, is_enabled: bool, *more: Any) -> None:
+        """Both `set_detect_anomaly` and the context manager come here."""
+        self._asked = (is_enabled, *more)
+        if is_enabled and (line := Stack(sys._getframe()).innermost_line()):
+            self.line = line
+            self._is_used_in_steps |= self._watcher.recorder.count > 0
+        self._set_mode(is_enabled and not self._is_on, *more)
+
+
+class FewerThreads(Cure):
+    """Gives torch this rank's share of the cores if it has more threads than that, and else half as many."""
+
+    name = "fewer_threads"
+
+    def prepare(self) -> bool:
+        self._own = torch.get_num_threads()
+        peers = torch.distributed.get_world_size() if ranks.are_joined() else 1
+        share = max(1, len(os.sched_getaffinity(0)) // peers)
+        self._fewer = share if self._own > share else self._own // 2
+        self.setting = f"torch.set_num_threads({self._fewer})"
+        return self._own > 1 and not self._watcher.recorder.is_on_gpu
+
+    def switch(self, is_on: bool) -> None:
+        torch.set_num_threads(self._fewer if is_on else self._own)
+
+
+class FuseOptimizer(Cure):
+    name = "fuse_optimizer"
+
+    def prepare(self) -> bool:
+        self._groups = [
+            (optimizer, group, {key: group[key] for key in ("fused", "foreach")})
+            for optimizer in self._watcher.optimizers
+            for group in optimizer.param_groups
+            if type(optimizer) in (Adam, AdamW, SGD) and not group.get("fused", True)
+        ]
+        return bool(self._groups)
+
+    def switch(self, is_on: bool) -> None:
+        for optimizer, group, own in self._groups:
+            group.update({"fused": True, "foreach": None} if is_on else own)
+            for weight in group["params"]:
+                # Only the fused and the capturable update keep their count of steps on the device.
+                if "step" in (state := optimizer.state.get(weight, {})):
+                    state["step"] = state["step"].to(
+                        weight.device if is_on or group.get("capturable") else "cpu"
+                    )
+
+
+CURES = (ReplayBatches, PauseCollector, NoAnomalyDetection, FewerThreads, FuseOptimizer)
+"""An error ends all trials, so the likeliest to raise one comes last."""

@@ -1,0 +1,87 @@
+"""What the two launches of `stepbench profile` leave in their folders. This module loads without torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+SAMPLES_SUFFIX, TRIALS_SUFFIX = "stacks", "trials.json"
+"""A file of samples has one `Sample` on each line, as JSON. The other has the first rank's `Trials`."""
+LOADER_WORKER = "worker"
+"""Stands for the rank in the names of the files that a loader's workers leave."""
+
+Phase = Literal[
+    "data",
+    "forward",
+    "backward",
+    "optimiser",
+    "communication",
+    "collecting",
+    "logging",
+    "waiting",
+    "python",
+    "chore",
+]
+"""`collecting` is Python's garbage collector, and `waiting` is a wait for another thread."""
+CureName = Literal[
+    "replay_batches", "pause_collector", "no_anomaly_detection", "fewer_threads", "fuse_optimizer"
+]
+TensorKind = Literal["weights", "gradients", "optimiser", "activations", "other"]
+
+
+class Line(NamedTuple):
+    """Names a line of the user's own code."""
+
+    file: str
+    number: int
+    function: str
+
+
+@dataclass
+class Sample:
+    step: int
+    """Gives the index of the step under way."""
+    ms: float
+    """Is the time since the last sample. A long call into compiled code is sampled once, as it returns."""
+    phase: Phase
+    lines: list[Line]
+    """The outermost call comes first. Those of a thread that it waits for follow its own."""
+    layer: str = ""
+    """Names the class of the innermost module at work."""
+
+
+@dataclass
+class Trial:
+    """Holds the mean plain step of each round, with a cure and without it."""
+
+    cure: CureName
+    with_ms: list[float] = field(default_factory=list)
+    without_ms: list[float] = field(default_factory=list)
+    line: Line | None = None
+    setting: str = ""
+    """Says what the cure set, as code."""
+
+
+@dataclass
+class Held:
+    """Adds up the tensors of one kind that one line has made."""
+
+    kind: TensorKind
+    line: Line | None
+    mb: float
+
+
+@dataclass
+class Peak:
+    """Describes the moment of a step at which its tensors take the most memory."""
+
+    phase: Phase
+    held: list[Held]
+
+
+@dataclass
+class Trials:
+    trials: list[Trial] = field(default_factory=list)
+    peak: Peak | None = None
+    left_out: list[str] = field(default_factory=list)
+    """Says in whole sentences what could not be measured."""

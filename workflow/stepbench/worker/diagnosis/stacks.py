@@ -1,0 +1,104 @@
+"""Reads from a Python stack which phase of a step is at work, and which of the user's lines."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sysconfig
+from types import FrameType
+
+import torch
+
+from stepbench.worker.diagnosis.protocol import Line, Phase
+
+_START_FOLDER = os.getcwd()
+_NOT_THE_USERS = ("<", os.path.join(sysconfig.get_path("stdlib"), ""))
+_LAYER = "torch.nn.modules.module:_call_impl"
+_ANYWHERE: list[tuple[Phase, tuple[str, ...]]] = [
+    ("collecting", ("stepbench.worker.attach.hooks:time_a_collection",)),
+    ("chore", ("stepbench.worker.attach.watcher:save", "torch._dynamo.convert_frame:")),
+    ("data", ("torch.utils.data.",)),
+    ("communication", ("torch.distributed.distributed_c10d:",)),
+    ("backward", ("torch.autograd:", "torch.autograd.graph:_engine_run_backward")),
+    ("forward", (_LAYER, "torch.nn.functional:", "stepbench.worker.attach.watcher:function_called")),
+    (
+        "optimiser",
+        (
+            "torch.optim.",
+            "torch.amp.grad_scaler:",
+            "torch.nn.utils.clip_grad:",
+            "torch.nn.modules.module:zero_grad",
+        ),
+    ),
+]
+"""The first phase with a call on the stack wins. So a module in a loader is data, and a closure's is not
+the optimiser's."""
+_LOGGERS = ("logging", "tqdm", "rich", "wandb", "mlflow", "tensorboard", "torch.utils.tensorboard")
+_WAITS = ("threading:wait", "threading:join", "threading:_wait_for_tstate_lock", "queue:")
+
+
+class Stack:
+    def __init__(self, frame: FrameType | None) -> None:
+        self._frames: list[FrameType] = []
+        """The innermost call comes first."""
+        while frame:
+            self._frames.append(frame)
+            # A forked worker still has the frames of the process that started it.
+            frame = None if frame.f_code.co_name == "_worker_loop" else frame.f_back
+        self._calls = [f"{each.f_globals.get('__name__')}:{each.f_code.co_name}" for each in self._frames]
+
+    def has(self, starts: str | tuple[str, ...]) -> bool:
+        """Says whether any call begins so. Calls are written as `module:function`."""
+        return any(call.startswith(starts) for call in self._calls)
+
+    @property
+    def is_waiting(self) -> bool:
+        return self._calls[0].startswith(_WAITS)
+
+    def phase(self) -> Phase:
+        for phase, starts in _ANYWHERE:
+            if self.has(starts):
+                return "chore" if phase == "forward" and self._evaluates() else phase
+        # A progress bar may also be what calls the user's generator, so only the calls below theirs count.
+        for frame, call in zip(self._frames, self._calls):
+            if _users_file(frame):
+                break
+            if call.startswith(_LOGGERS):
+                return "logging"
+        return "waiting" if self.is_waiting else "python"
+
+    def lines(self) -> list[Line]:
+        return [
+            Line(file, frame.f_lineno or 0, frame.f_code.co_name)
+            for frame in reversed(self._frames)
+            if (file := _users_file(frame))
+        ]
+
+    def innermost_line(self) -> Line | None:
+        return next(reversed(self.lines()), None)
+
+    def layer(self) -> str:
+        layers = self._layers()
+        return type(layers[0].f_locals["self"]).__name__ if layers else ""
+
+    def _evaluates(self) -> bool:
+        layers = self._layers()
+        return bool(layers) and not (torch.is_grad_enabled() or layers[-1].f_locals["self"].training)
+
+    def _layers(self) -> list[FrameType]:
+        return [frame for frame, call in zip(self._frames, self._calls) if call == _LAYER]
+
+
+def _users_file(frame: FrameType) -> str:
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
+    return "" if package in ("stepbench", "torch") else _as_shown(frame.f_code.co_filename)
+
+
+@functools.cache
+def _as_shown(path: str) -> str:
+    """Gives a file's name as the user knows it, or an empty text for a library's or a generated one."""
+    is_installed = "/site-packages/" in path or "/dist-packages/" in path
+    is_generated = path.startswith(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or "<")
+    if is_installed or is_generated or path.startswith(_NOT_THE_USERS):
+        return ""
+    return os.path.normpath(path).removeprefix(os.path.join(_START_FOLDER, ""))

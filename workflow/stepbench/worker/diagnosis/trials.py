@@ -1,0 +1,105 @@
+"""Times a script's steps with each cure and without it, in turns, and then follows the memory of one step."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import statistics
+import time
+
+from stepbench.worker import ranks
+from stepbench.worker.attach.watcher import Watcher
+from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.compiling import compiled_graphs
+from stepbench.worker.diagnosis.cures import CURES, Cure
+from stepbench.worker.diagnosis.protocol import TRIALS_SUFFIX, Trial, Trials
+from stepbench.worker.diagnosis.tensors import TensorWatch
+from stepbench.worker.protocol import FAILED, Step
+from stepbench.worker.recorder import Steps
+
+_MOST_ROUNDS, _LEAST_ROUNDS, _CURE_S = 10, 4, 10
+"""After so many seconds, a cure gets only the least rounds."""
+_TURN_S, _LEAST_TURN_STEPS = 0.2, 2
+
+
+class ScriptTrials:
+    def __init__(self, watcher: Watcher, channel: LauncherChannel) -> None:
+        self._watcher, self._channel, self._recorder = watcher, channel, watcher.recorder
+        self._cures = [each(watcher) for each in CURES if each.name in channel.request.cures]
+        self._found = Trials()
+
+    def run(self) -> Steps:
+        """Is called after the warm-up. It takes no more than the request's `steps`."""
+        self._watcher.on_error = self._watcher.on_crash = self._give_up
+        device, last_step = self._recorder.device, self._recorder.count + self._channel.request.steps
+        cures = [each for each in self._cures if not ranks.on_any_rank(not each.prepare(), device)]
+        self._save()
+        for left, cure in zip(range(len(cures), 0, -1), cures):
+            yield from self._try(cure, (last_step - 1 - self._recorder.count) // left)
+            self._save()
+        yield from self._follow_the_memory()
+        self._save()
+
+    def _try(self, cure: Cure, most_steps: int) -> Steps:
+        recorder, device = self._recorder, self._recorder.device
+        step_s = ranks.largest(statistics.median(each.ms for each in recorder.read()) / 1000, device)
+        settling = int(ranks.largest(cure.settling_steps, device))
+        # A loader's workers deliver in bursts, so a turn is no shorter than their queues.
+        turn = max(_LEAST_TURN_STEPS, settling, math.ceil(_TURN_S / step_s))
+        turn = min(turn, max(_LEAST_TURN_STEPS, most_steps // (2 * _MOST_ROUNDS) - settling))
+        rounds = min(_MOST_ROUNDS, most_steps // (2 * (turn + settling)))
+        if rounds < _LEAST_ROUNDS:
+            self._found.left_out.append(f"The script has too few steps for the trial `{cure.name}`.")
+            return
+        trial, deadline = Trial(cure.name, line=cure.line, setting=cure.setting), time.monotonic() + _CURE_S
+        self._found.trials.append(trial)
+        for number in range(rounds):
+            if number >= _LEAST_ROUNDS and ranks.on_any_rank(time.monotonic() > deadline, device):
+                break
+            times = {}
+            for is_on in (True, False) if number % 2 else (False, True):
+                cure.switch(is_on)
+                yield from recorder.time(settling + turn)
+                times[is_on] = _plain_times(recorder.read(-turn))
+            if all(times.values()):
+                trial.with_ms.append(statistics.fmean(times[True]))
+                trial.without_ms.append(statistics.fmean(times[False]))
+        cure.switch(False)
+        yield from recorder.time(settling - 1)
+
+    def _follow_the_memory(self) -> Steps:
+        if ranks.on_any_rank(compiled_graphs() > 0, self._recorder.device):
+            self._found.left_out.append(
+                "Its memory is not divided up, since compiled code hides its tensors."
+            )
+            return
+        watcher, watch = self._watcher, TensorWatch(self._recorder.device)
+        weights = list(watcher.trained_parameters().values())
+        for optimizer in watcher.optimizers:
+            watch.label((each for state in optimizer.state.values() for each in state.values()), "optimiser")
+        watch.label(watcher.all_parameters(), "weights")
+
+        def label_the_gradients(*_: object) -> None:
+            watch.label((each.grad for each in weights), "gradients")
+
+        label_the_gradients()
+        watcher.before_update = label_the_gradients
+        with watch:
+            yield
+        self._found.peak = watch.peak()
+
+    def _give_up(self, error: Exception) -> None:
+        self._found.left_out.append(f"The trials ended early, since one raised {type(error).__name__}.")
+        self._save()
+        self._channel.end(FAILED)
+
+    def _save(self) -> None:
+        with open(self._channel.path(TRIALS_SUFFIX), "w") as file:
+            json.dump(dataclasses.asdict(self._found), file)
+
+
+def _plain_times(steps: list[Step]) -> list[float]:
+    """Leaves out the chores, which the survey has timed."""
+    plain = (each for each in steps if not (each.graphs or each.starts_epoch))
+    return [each.ms - 1000 * (each.collecting_s + each.evaluation_s + sum(each.saves_s)) for each in plain]
