@@ -43,7 +43,7 @@ _FIXES = {
     "growth": "Look for hooks, lists or graphs that each step adds to.",
     "logging": "Log less often.",
 }
-_REAL_CURES = ("optimiser", "threads")
+_REAL_CURES = ("optimiser", "threads", "anomaly_detection")
 """Their trials ran the fix itself. Every other gain is a ceiling."""
 
 
@@ -135,7 +135,9 @@ def _gain(cause: Cause) -> str:
     if not (cause.gain and cause.gain.low and cause.gain.high):
         return "its gain was not measured, since other work goes on meanwhile."
     gain = f"{ratio(cause.gain.ratio)}x ({ratio(cause.gain.low)} to {ratio(cause.gain.high)})"
-    return f"{gain} with this fix." if cause.name in _REAL_CURES else f"{gain} if it were free."
+    said = f"{gain} with this fix" if cause.name in _REAL_CURES else f"{gain} if it were free"
+    is_beyond_its_share = cause.gain.low * (1 - cause.share) > 1
+    return f"{said}, since the rest of the step gets faster too." if is_beyond_its_share else f"{said}."
 
 
 def _fix(cause: Cause, found: Diagnosis) -> str:

@@ -44,7 +44,7 @@ class TensorWatch(TorchDispatchMode):
         output = func(*args, **kwargs or {})
         for storage in self._storages(tree_leaves(output)):
             if id(storage) not in self._alive:
-                stack = Stack(sys._getframe())
+                stack = Stack(sys._getframe(1))  # With this frame, a cycle would keep its tensors alive.
                 # On a GPU the backward pass runs in a thread of torch's, whose stack does not show it.
                 phase = "backward" if torch._C._current_graph_task_id() != -1 else stack.phase()
                 kind: TensorKind = "activations" if phase == "forward" else "other"
@@ -61,8 +61,7 @@ class TensorWatch(TorchDispatchMode):
             block.kind = kind or block.kind
 
     def peak(self) -> Peak:
-        alive, most, most_changes = set(self._earlier), 0, 0
-        size = 0
+        alive, size, most, most_changes = set(self._earlier), 0, 0, 0
         for count, block in enumerate(self._changes, 1):
             size += -block.size if block in alive else block.size
             alive ^= {block}
