@@ -64,4 +64,7 @@ def test_it_names_the_rank_that_the_others_wait_for():
 
 def test_a_script_that_fails_is_named_with_its_cause():
     done = stepbench("profile", "--", "python", "-c", "1 / 0")
-    assert done.returncode == 2 and "cannot be profiled: crashed: ZeroDivisionError" in done.stdout
+    assert (
+        done.returncode == 2
+        and "cannot be profiled: crashed: exit status 1: ZeroDivisionError" in done.stdout
+    )
