@@ -1,9 +1,10 @@
-"""Whether `stepbench profile` names a planted cause and its line, and how near its gain is to the real one."""
+"""Whether `stepbench profile` names a planted cause and its line, and how true its gain is."""
 
 import json
 import os
 import re
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -44,7 +45,8 @@ def bench_planted_causes():
         if not (found := findings(planted)):
             yield f"{planted}: no finding, {'wrong' if cause else 'right'}"
             continue
-        first, truth = found[0], own_rate(planted, "mended") / own_rate(planted)
+        first = found[0]
+        truth = statistics.median(own_rate(planted, "mended") / own_rate(planted) for _ in range(3))
         is_right = (first["cause"], first["line"]) == (cause, line)
         yield (
             f"{planted}: {first['cause']} at line {first['line']}, {'right' if is_right else 'wrong'}; "

@@ -29,7 +29,7 @@ def test_a_function_of_many_small_lines_is_charged_to_its_call():
     }
 
 
-def rank(python_ms=2, in_workers=()):
+def rank(python_ms=2, in_helpers=()):
     """Its plain step takes 10 ms, and every tenth evaluates for 50 ms more."""
     samples, steps = [], {}
     for step in range(100):
@@ -38,11 +38,11 @@ def rank(python_ms=2, in_workers=()):
         steps[step] = SplitStep(10, {} if step % 10 else {"evaluation": 50})
         if not step % 10:
             samples.append(Sample(step, 50, "chore", list(calls(9, 30))))
-    return SampledRank(samples, list(in_workers), steps, list(steps), Survey(0, 100, 100, 100, 100, 0), 10)
+    return SampledRank(samples, list(in_helpers), steps, list(steps), Survey(0, 100, 100, 100, 100, 0), 10)
 
 
 def test_the_phases_add_up_to_the_plain_step_and_a_chore_has_the_line_that_calls_it():
-    found = rank(in_workers=[Sample(0, 5, "data", list(calls(41)))])
+    found = rank(in_helpers=[Sample(0, 5, "data", list(calls(41)))])
     phases = {part.kind: (round(part.ms, 6), part.line.number) for part in found.phases()}
     assert phases == {"backward": (5, 4), "python": (2, 1), "forward": (2, 3), "data": (1, 41)}
     assert found.chore("evaluation", 5) == Part("evaluation", 5, [5] * 10, calls(9)[0])
@@ -81,11 +81,15 @@ def test_pausing_the_collector_saves_its_full_collections_once():
 def test_a_trial_that_shows_no_clear_gain_names_no_cause():
     found = diagnosis(data=5, backward=5)
     assert gains(found, Trial("replay_batches", [5, 12, 6, 11], [10] * 4)) == []
-    assert gains(found, Trial("fewer_threads", [14] * 4, [10] * 4)) == []
+    assert gains(diagnosis(backward=5), Trial("fewer_threads", [14] * 4, [10] * 4)) == []
+
+
+def test_a_wait_for_data_that_had_no_trial_is_named_without_a_gain():
+    assert gains(diagnosis(data=5, backward=5)) == [("loader", None)]
 
 
 def test_a_line_gains_its_own_time_only_where_nothing_else_works_meanwhile():
-    assert gains(diagnosis(python=5, data=2, backward=3)) == [("python", 2)]
-    assert gains(diagnosis(workers=2, python=5, data=2, backward=3)) == [("python", None)]
+    assert gains(diagnosis(python=5, data=2, backward=3))[0] == ("python", 2)
+    assert gains(diagnosis(workers=2, python=5, data=2, backward=3))[0] == ("python", None)
     assert gains(diagnosis(python=5, backward=5), is_on_gpu=True) == [("python", None)]
     assert gains(diagnosis(python=3, waiting=5, backward=2)) == [("waiting", 2), ("python", None)]

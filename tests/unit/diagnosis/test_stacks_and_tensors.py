@@ -33,8 +33,16 @@ def test_each_phase_is_known_by_its_stack():
     look()
     with torch.no_grad():
         model.eval()(torch.ones(2))
-    phases = ["forward", "backward", "optimiser", "data", "logging", "python", "chore"]
+    phases = ["forward", "backward", "optimiser", "data", "logging", "python", "forward"]
     assert [phase for phase, _ in seen] == phases and seen[0][1] == "Linear"
+
+
+def test_a_storage_that_is_emptied_in_place_is_noticed():
+    with TensorWatch(torch.device("cpu")) as watch:
+        gathered = torch.ones(4)
+    assert not watch.has_resized_storages
+    gathered.untyped_storage().resize_(0)
+    assert watch.has_resized_storages
 
 
 def test_the_peak_is_divided_among_kinds_and_lines():

@@ -18,6 +18,7 @@ from stepbench.records import Parity, RankReport, Steps
 from stepbench.records.probe import Trail
 from stepbench.worker.attach.models import find_layers
 from stepbench.worker.parity import stand_ins
+from stepbench.worker.parity.buffers import Buffers
 from stepbench.worker.parity.copies import CopyWatch
 from stepbench.worker.protocol import Copies
 
@@ -137,6 +138,21 @@ def test_the_buffers_of_every_copy_of_a_scripts_model_are_followed():
     model, *copies = (Own(torch.nn.BatchNorm1d(2), torch.nn.Linear(2, 1)) for _ in range(3))
     _, beside = find_layers({id(each): each for each in model.parameters()})
     assert {layer for name, layer in beside if name == "(copy).0"} == {each[0] for each in copies}
+
+
+def test_the_buffers_of_a_frozen_backbone_are_followed_where_only_a_nested_head_trains():
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Sequential(head := torch.nn.Linear(2, 1)))
+    _, beside = find_layers({id(each): each for each in head.parameters()})
+    assert ("Sequential.0", model[0]) in beside
+
+
+def test_a_mask_of_infinities_stands_still_and_a_statistic_that_overflows_does_not():
+    norm = torch.nn.BatchNorm1d(2)
+    norm.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    before = (followed := Buffers([("", norm)])).sketched()
+    norm.running_var[0] = torch.nan
+    changes = (followed.sketched() - before).abs().sum(1)
+    assert changes.isfinite().all() and (changes > 0).tolist() == [False, True, False, False]
 
 
 def test_an_anchored_pass_that_has_no_room_says_so_before_its_first_update():

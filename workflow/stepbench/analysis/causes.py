@@ -59,6 +59,9 @@ def causes_of(found: Diagnosis, trials: list[Trial], is_on_gpu: bool) -> list[Ca
     """Gives those with the largest gain first, and those without a measured one last."""
     sound = [trial for trial in trials if len(trial.with_ms) > 1]
     tried = [_of_a_trial(found, trial) for trial in sound]
+    if not any(trial.cure == "replay_batches" for trial in sound):
+        data = found.part("data")
+        tried.append(Cause("loader", data.ms / found.whole_ms, data.line, gain=None))
     chores = [
         Cause(part.kind, part.ms / found.whole_ms, part.line, _of_a_chore(part).gain(found.whole_ms))
         for part in found.chores

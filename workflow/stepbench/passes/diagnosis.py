@@ -5,13 +5,14 @@ from pathlib import Path
 import msgspec
 
 from stepbench import programs, records
+from stepbench.errors import InputError
 from stepbench.passes.base import Pass
 from stepbench.programs import sampled_time, surveys
 from stepbench.programs.base import Outcome
 from stepbench.records import Job, Request, Survey
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.worker.diagnosis.protocol import (
-    LOADER_WORKER,
+    HELPERS,
     SAMPLES_SUFFIX,
     TRIALS_SUFFIX,
     CureName,
@@ -44,13 +45,15 @@ class Sampling(Pass):
         chores_ms = {kind: ms for kind, ms in figures.chores_ms.items() if ms > 0}
         plain_ms = figures.whole_step_ms - sum(chores_ms.values())
         steps, in_full = surveys.split_steps(outcome.workers)
-        in_workers = _take_samples(folder, LOADER_WORKER, f"*.{SAMPLES_SUFFIX}")
+        in_helpers = _take_samples(folder, HELPERS, f"*.{SAMPLES_SUFFIX}")
         ranks = [
             sampled_time.SampledRank(
-                _take_samples(folder, each.rank, SAMPLES_SUFFIX), in_workers, steps, in_full, survey, plain_ms
+                _take_samples(folder, each.rank, SAMPLES_SUFFIX), in_helpers, steps, in_full, survey, plain_ms
             )
             for each in outcome.workers
         ]
+        if not all(each.has_enough_samples for each in ranks):
+            raise InputError("its steps end too soon to be sampled; let it train for at least a second")
         shown = ranks[(slow_rank := sampled_time.slow_rank(ranks)) or 0]
         chores = [shown.chore(kind, ms) for kind, ms in chores_ms.items()]
         workers = outcome.workers[0].batches.loader_workers
@@ -69,7 +72,9 @@ class Curing(Pass):
 
     @staticmethod
     def read(folder: Path) -> Trials:
-        return msgspec.json.decode(Path(rank_file(folder, 0, TRIALS_SUFFIX)).read_bytes(), type=Trials)
+        """Gives the trials that had ended, however the launch did."""
+        path = Path(rank_file(folder, 0, TRIALS_SUFFIX))
+        return msgspec.json.decode(path.read_bytes(), type=Trials) if path.exists() else Trials()
 
 
 def _take_samples(folder: Path, rank: object, suffix: str) -> list[Sample]:

@@ -48,6 +48,7 @@ def diagnose(config: Values, out: Console) -> Values:
         )
         printing.print_time(out, row, found)
 
+        out.print("\nIt runs again now, with one suspect taken away at a time.")
         trials = _try_cures(runner, row, found)
         named = causes.causes_of(found, trials.trials, is_on_gpu=row.device != "cpu")
         printing.print_causes(out, named, found)
@@ -71,9 +72,10 @@ def _try_cures(runner: Runner, row: Row, found: Diagnosis) -> Trials:
     may_really_save = bool(row.point.ours("writes"))
     cures = [] if may_really_save else causes.cures_to_try(found)
     attempt = runner.run(Curing.job(row.point.id, row.survey, cures))
-    if attempt.result.status != "ok":
-        return Trials(left_out=[f"No cure was tried: {_failure(attempt)}."])
     trials = Curing.read(attempt.folder)
+    if not trials.is_complete:
+        why = f" ({_failure(attempt)})" if attempt.result.status != "ok" else ""
+        trials.left_out.append(f"The script ended before all cures were tried and its memory was seen{why}.")
     if may_really_save:
         trials.left_out.append("No cure was tried, since `--writes` lets the script really save.")
     return trials

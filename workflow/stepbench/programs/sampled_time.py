@@ -12,7 +12,7 @@ from stepbench.records import ChoreKind, Survey
 from stepbench.records.diagnosis import Part
 from stepbench.worker.diagnosis.protocol import Line, Phase, Sample
 
-_STRETCHES = 5
+_STRETCHES, _LEAST_SAMPLES = 5, 40
 _LEAST_LINE_SHARE = 0.03
 _WAITS_FOR_RANKS = ("backward", "communication")
 _STANDS_OUT = 0.15
@@ -22,8 +22,8 @@ _STANDS_OUT = 0.15
 @dataclass(frozen=True)
 class SampledRank:
     samples: list[Sample]
-    in_workers: list[Sample]
-    """Holds the samples of the loaders' workers."""
+    in_helpers: list[Sample]
+    """Holds the samples of the loaders' workers, and of the threads that the ranks wait for."""
     steps: dict[int, SplitStep]
     in_full: list[int]
     """Lists the indexes of the steps that were neither fast-forwarded nor slowed by us."""
@@ -61,7 +61,11 @@ class SampledRank:
         line = call_trees.main_line(self._beyond_the_plain(own or list(costs)), usual)
         mean_cost = statistics.fmean(costs.values()) if costs else 0
         readings = [ms * cost / mean_cost for cost in costs.values()] if mean_cost else []
-        return Part(kind, ms, readings, self._in_workers("chore") or line if kind == "epochs" else line)
+        return Part(kind, ms, readings, self._in_helpers("chore") or line if kind == "epochs" else line)
+
+    @property
+    def has_enough_samples(self) -> bool:
+        return len(self._plain) >= _LEAST_SAMPLES
 
     @property
     def own_work_share(self) -> float:
@@ -86,8 +90,7 @@ class SampledRank:
 
     def _phase(self, phase: Phase) -> Part:
         own = call_trees.main_line(call_trees.times_of(each for each in self._plain if each.phase == phase))
-        line = self._in_workers("data") or own if phase == "data" else own
-        return self._part(phase, line, lambda sample: sample.phase == phase)
+        return self._part(phase, self._in_helpers(phase) or own, lambda sample: sample.phase == phase)
 
     def _line(self, phase: Phase, line: Line, stacks: set[call_trees.Calls]) -> Part:
         return self._part(phase, line, lambda sample: sample.phase == phase and tuple(sample.lines) in stacks)
@@ -105,9 +108,9 @@ class SampledRank:
         stretches = [[each for each in self._plain if stretch_of[each.step] == n] for n in range(_STRETCHES)]
         return Part(phase, ms_in(self._plain), [ms_in(each) for each in stretches if each], line)
 
-    def _in_workers(self, phase: Phase) -> Line | None:
+    def _in_helpers(self, phase: Phase) -> Line | None:
         return call_trees.main_line(
-            call_trees.times_of(each for each in self.in_workers if each.phase == phase)
+            call_trees.times_of(each for each in self.in_helpers if each.phase == phase)
         )
 
     def _beyond_the_plain(self, places: list[int]) -> call_trees.Times:

@@ -133,7 +133,7 @@ def _print_shares(
 
 def _gain(cause: Cause) -> str:
     if not (cause.gain and cause.gain.low and cause.gain.high):
-        return "its gain was not measured, since other work goes on meanwhile."
+        return "its gain could not be measured."
     gain = f"{ratio(cause.gain.ratio)}x ({ratio(cause.gain.low)} to {ratio(cause.gain.high)})"
     said = f"{gain} with this fix" if cause.name in _REAL_CURES else f"{gain} if it were free"
     is_beyond_its_share = cause.gain.low * (1 - cause.share) > 1

@@ -71,9 +71,13 @@ class LauncherChannel:
         return os.read(self._go, 1) == GO_AFTER_DISTURBANCE
 
     def deliver(self) -> None:
+        self.save("report.json", self.report)
+
+    def save(self, suffix: str, record: object) -> None:
+        """Writes a dataclass as one of this rank's files, whole or not at all."""
         with open(draft := self.path(f"{os.getpid()}.draft"), "w") as file:
-            file.write(json.dumps(self.report, default=_fields_of))
-        os.replace(draft, self.path("report.json"))
+            file.write(json.dumps(record, default=_fields_of))
+        os.replace(draft, self.path(suffix))
 
     def note_failure(self, status: str, reason: str) -> None:
         self.report.status, self.report.failed_at = status, time.time()

@@ -16,7 +16,6 @@ from stepbench import backends
 from stepbench.errors import Unsupported
 from stepbench.worker import evidence, flops, memory, ranks
 from stepbench.worker.diagnosis import sampler
-from stepbench.worker.diagnosis.protocol import SAMPLES_SUFFIX
 from stepbench.worker.leaks import LeakWatch
 from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
 from stepbench.worker.protocol import (
@@ -79,7 +78,7 @@ def sampled_survey(worker: Worker) -> Steps:
     sampler.sample_loaders_workers(worker.request.folder)
     yield  # The first step shows that this process is a rank.
     with worker.channel.failing_on_error():
-        sampler.sample_a_rank(worker.channel.path(SAMPLES_SUFFIX), lambda: worker.recorder.count)
+        sampler.sample_a_rank(worker.request.folder, worker.report.rank, lambda: worker.recorder.count)
     yield from survey(worker)
 
 

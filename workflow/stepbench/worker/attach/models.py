@@ -16,7 +16,7 @@ Layers = list[tuple[str, nn.Module]]
 
 
 def find_layers(stepped: dict[int, Tensor]) -> tuple[Layers, Layers]:
-    """Gives the layers of the outermost models that hold those weights, and the layers beside them."""
+    """Gives the layers of the smallest models that hold those weights, and the layers beside them."""
     alive = _alive()
     layers = _trained(stepped, alive)
     return layers, _beside(layers, alive)
@@ -46,7 +46,8 @@ def _beside(layers: Layers, alive: list[nn.Module]) -> Layers:
     copies = [each for each in alive if each not in own and _form(each) in forms]
     for copy in copies:
         found.update((layer, name) for name, layer in _layers(copy, COPY))
-    for outer in (each for each in alive if each not in own and not own.isdisjoint(each.children())):
+    around = (each for each in alive if each not in own and not own.isdisjoint(each.modules()))
+    for outer in sorted(around, key=lambda each: -len(list(each.modules()))):
         for name, layer in _layers(outer, type(outer).__name__):
             if layer not in own:
                 found.setdefault(layer, name)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import copy
 import gc
+import math
 import os
 import sys
 from typing import Any, ClassVar
@@ -31,8 +32,8 @@ class Cure:
         self._watcher = watcher
         self.line: Line | None = None
         self.setting = ""
-        self.settling_steps = 1
-        """So many steps after each switch are not timed."""
+        self.period = 1
+        """The suspect's cost repeats after so many steps. The first period after a switch is not timed."""
 
     def prepare(self) -> bool:
         """Is called after the warm-up, and says whether the script has this suspect."""
@@ -50,6 +51,8 @@ class ReplayBatches(Cure):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
         self._is_on = False
+        self._filled: set[int] = set()
+        self._workers: dict[int, int] = {}
         self._recent: dict[int, collections.deque[Any]] = {}
         self._draws = collections.Counter[tuple[int, int]]()
         """These go by the `id` of the dataset, and the draws by the index of the step too."""
@@ -63,6 +66,11 @@ class ReplayBatches(Cure):
             dataset: min((self._draws[dataset, step] for step in steps), default=0)
             for dataset in self._recent
         }
+        # Workers deliver their batches in bursts.
+        periods = (
+            math.ceil(self._workers[each] / draws) for each, draws in self._usual_draws.items() if draws
+        )
+        self.period = max([1, *periods])
         return any(self._usual_draws.values())
 
     def switch(self, is_on: bool) -> None:
@@ -74,12 +82,16 @@ class ReplayBatches(Cure):
             recent = self._recent.setdefault(dataset, collections.deque(maxlen=_KEPT_BATCHES))
             self._draws[dataset, step] += 1
             if self._is_on and self._draws[dataset, step] <= self._usual_draws.get(dataset, 0):
+                self._filled.add(dataset)
                 recent.rotate()
                 return copy.copy(recent[0])  # A script may take its labels out of the batch.
+            self._workers[dataset] = iterator._num_workers
+            if dataset in self._filled:
+                # The workers have filled their queues meanwhile, which would hide the wait for them.
+                self._filled.remove(dataset)
+                for _ in range(iterator._num_workers * (getattr(iterator, "_prefetch_factor", 0) or 0)):
+                    next_batch(iterator)
             recent.append(copy.copy(batch := next_batch(iterator)))
-            # The workers fill their queues meanwhile, which would hide the wait in the next real steps.
-            queued = iterator._num_workers * (getattr(iterator, "_prefetch_factor", 0) or 0)
-            self.settling_steps = max(self.settling_steps, queued + 1)
             return batch
 
         return replayed

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 SAMPLES_SUFFIX, TRIALS_SUFFIX = "stacks", "trials.json"
 """A file of samples has one `Sample` on each line, as JSON. The other has the first rank's `Trials`."""
-LOADER_WORKER = "worker"
-"""Stands for the rank in the names of the files that a loader's workers leave."""
+HELPERS = "helpers"
+"""Stands for the rank in the names of the files on loaders' workers and on threads that a rank waits for."""
 
 Phase = Literal[
     "data",
@@ -45,7 +45,7 @@ class Sample:
     """Is the time since the last sample. A long call into compiled code is sampled once, as it returns."""
     phase: Phase
     lines: list[Line]
-    """The outermost call comes first. Those of a thread that it waits for follow its own."""
+    """The outermost call comes first."""
     layer: str = ""
     """Names the class of the innermost module at work."""
 
@@ -83,5 +83,6 @@ class Peak:
 class Trials:
     trials: list[Trial] = field(default_factory=list)
     peak: Peak | None = None
+    is_complete: bool = False
     left_out: list[str] = field(default_factory=list)
     """Says in whole sentences what could not be measured."""

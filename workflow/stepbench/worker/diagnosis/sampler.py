@@ -21,12 +21,13 @@ import torch
 
 from stepbench.errors import Unsupported
 from stepbench.switches.base import Run
-from stepbench.worker.diagnosis.protocol import LOADER_WORKER, SAMPLES_SUFFIX, Line, Sample
+from stepbench.worker.diagnosis.protocol import HELPERS, SAMPLES_SUFFIX, Line, Sample
 from stepbench.worker.diagnosis.stacks import Stack
 from stepbench.worker.protocol import rank_file
 
-_PERIOD_NS = 4_700_000
+_PERIOD_NS = 9_700_000
 """It is no round number, so that it does not keep step with a script's own sleeps."""
+_THREADS_PERIOD_MS = 37
 _SIGNAL = signal.SIGRTMIN + 5
 """Scripts have their own uses for SIGALRM."""
 _TO_ONE_THREAD = 4
@@ -43,17 +44,17 @@ class _SignalEvent(ctypes.Structure):
     )
 
 
-def sample_a_rank(path: str, step: Callable[[], int]) -> None:
+def sample_a_rank(folder: str, rank: int, step: Callable[[], int]) -> None:
     """Samples until the process ends. `step` gives the index of the step under way."""
 
     def sample_of(stack: Stack, ms: float) -> Sample | None:
         if stack.has("stepbench.worker.tasks:"):  # This is our own work, between two steps.
             return None
         phase = stack.phase()
-        lines = stack.lines() + (_lines_of_a_busy_thread() if phase == "waiting" else [])
-        return Sample(step(), ms, phase, lines, stack.layer() if phase == "forward" else "")
+        return Sample(step(), ms, phase, stack.lines(), stack.layer() if phase == "forward" else "")
 
-    _start(path, sample_of)
+    _start(rank_file(folder, rank, SAMPLES_SUFFIX), sample_of)
+    threading.Thread(target=_sample_awaited_threads, args=[_helpers_file(folder)], daemon=True).start()
 
 
 def sample_loaders_workers(folder: str) -> None:
@@ -63,11 +64,12 @@ def sample_loaders_workers(folder: str) -> None:
 
     def sample_of(stack: Stack, ms: float) -> Sample | None:
         lines = stack.lines()
-        is_fetching = stack.has("torch.utils.data._utils.fetch:fetch")
-        return Sample(0, ms, "data" if is_fetching else "chore", lines) if lines else None
+        if stack.has("torch.utils.data._utils.fetch:fetch"):
+            return Sample(0, ms, "data", lines)
+        return Sample(0, ms, "chore", lines) if lines else None
 
     def sampled_loop(*args: Any) -> None:
-        _start(rank_file(folder, LOADER_WORKER, f"{os.getpid()}.{SAMPLES_SUFFIX}"), sample_of)
+        _start(_helpers_file(folder), sample_of)
         loop(*args)
 
     # A worker that is spawned gets this function by its name.
@@ -78,14 +80,13 @@ def sample_loaders_workers(folder: str) -> None:
 def _start(path: str, sample_of: Callable[[Stack, float], Sample | None]) -> None:
     if threading.current_thread() is not threading.main_thread():
         raise Unsupported("it trains in another thread than Python's main one, which alone can be sampled")
-    # Nothing is buffered, since the process is killed at its end.
-    file, last = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644), time.perf_counter()
+    write, last = _writer(path), time.perf_counter()
 
     def note(number: int, frame: FrameType | None) -> None:
         nonlocal last
         before, last = last, time.perf_counter()
         if frame and (sample := sample_of(Stack(frame), 1000 * (last - before))):
-            os.write(file, f"{json.dumps(vars(sample))}\n".encode())
+            write(sample)
 
     signal.signal(_SIGNAL, note)
     signal.siginterrupt(_SIGNAL, False)
@@ -105,7 +106,29 @@ def _start_the_timer() -> ctypes.c_void_p:
     return timer
 
 
-def _lines_of_a_busy_thread() -> list[Line]:
-    others = (frame for thread, frame in sys._current_frames().items() if thread != threading.get_ident())
-    busy = (stack for stack in map(Stack, others) if not stack.is_waiting)
-    return next(filter(None, (stack.lines() for stack in busy)), [])
+def _sample_awaited_threads(path: str) -> None:
+    """Samples what other threads do while the main one waits. Its own handler runs only after the wait."""
+    write, main = _writer(path), threading.main_thread().ident
+    while True:
+        time.sleep(_THREADS_PERIOD_MS / 1000)
+        for lines in _awaited_lines(main):
+            write(Sample(0, _THREADS_PERIOD_MS, "waiting", lines))
+
+
+def _awaited_lines(main: int | None) -> list[list[Line]]:
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # A cycle through this frame would keep the others' tensors alive.
+    if not (main in frames and Stack(frames[main]).is_waiting):
+        return []
+    busy = (stack.lines() for stack in map(Stack, frames.values()) if not stack.is_waiting)
+    return [lines for lines in busy if lines]
+
+
+def _helpers_file(folder: str) -> str:
+    return rank_file(folder, HELPERS, f"{os.getpid()}.{SAMPLES_SUFFIX}")
+
+
+def _writer(path: str) -> Callable[[Sample], object]:
+    """Nothing is buffered, since the process is killed at its end."""
+    file = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    return lambda sample: os.write(file, f"{json.dumps(vars(sample))}\n".encode())

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import sysconfig
 from types import FrameType
-
-import torch
 
 from stepbench.worker.diagnosis.protocol import Line, Phase
 
 _START_FOLDER = os.getcwd()
 _NOT_THE_USERS = ("<", os.path.join(sysconfig.get_path("stdlib"), ""))
 _LAYER = "torch.nn.modules.module:_call_impl"
+_CLOSURE = "stepbench.worker.attach.watcher:_closure"
 _ANYWHERE: list[tuple[Phase, tuple[str, ...]]] = [
     ("collecting", ("stepbench.worker.attach.hooks:time_a_collection",)),
     ("chore", ("stepbench.worker.attach.watcher:save", "torch._dynamo.convert_frame:")),
     ("data", ("torch.utils.data.",)),
+    ("logging", ("logging:",)),
     ("communication", ("torch.distributed.distributed_c10d:",)),
     ("backward", ("torch.autograd:", "torch.autograd.graph:_engine_run_backward")),
     ("forward", (_LAYER, "torch.nn.functional:", "stepbench.worker.attach.watcher:function_called")),
@@ -31,9 +32,8 @@ _ANYWHERE: list[tuple[Phase, tuple[str, ...]]] = [
         ),
     ),
 ]
-"""The first phase with a call on the stack wins. So a module in a loader is data, and a closure's is not
-the optimiser's."""
-_LOGGERS = ("logging", "tqdm", "rich", "wandb", "mlflow", "tensorboard", "torch.utils.tensorboard")
+"""The first phase with a call on the stack wins. So a module that a loader calls counts as data."""
+_LOGGERS = ("tqdm", "rich", "wandb", "mlflow", "tensorboard", "torch.utils.tensorboard")
 _WAITS = ("threading:wait", "threading:join", "threading:_wait_for_tstate_lock", "queue:")
 
 
@@ -56,9 +56,11 @@ class Stack:
         return self._calls[0].startswith(_WAITS)
 
     def phase(self) -> Phase:
+        # An optimiser may run the whole step as a closure, as in Lightning.
+        calls = list(itertools.takewhile(lambda call: call != _CLOSURE, self._calls))
         for phase, starts in _ANYWHERE:
-            if self.has(starts):
-                return "chore" if phase == "forward" and self._evaluates() else phase
+            if any(call.startswith(starts) for call in calls):
+                return phase
         # A progress bar may also be what calls the user's generator, so only the calls below theirs count.
         for frame, call in zip(self._frames, self._calls):
             if _users_file(frame):
@@ -68,25 +70,21 @@ class Stack:
         return "waiting" if self.is_waiting else "python"
 
     def lines(self) -> list[Line]:
-        return [
-            Line(file, frame.f_lineno or 0, frame.f_code.co_name)
-            for frame in reversed(self._frames)
-            if (file := _users_file(frame))
-        ]
+        """A line counts once where it calls a comprehension or a lambda of its own."""
+        found: list[Line] = []
+        for frame in reversed(self._frames):
+            line = Line(_users_file(frame), frame.f_lineno or 0, frame.f_code.co_name)
+            if line.file and not (found and found[-1][:2] == line[:2]):
+                found.append(line)
+        return found
 
     def innermost_line(self) -> Line | None:
         return next(reversed(self.lines()), None)
 
     def layer(self) -> str:
-        layers = self._layers()
-        return type(layers[0].f_locals["self"]).__name__ if layers else ""
-
-    def _evaluates(self) -> bool:
-        layers = self._layers()
-        return bool(layers) and not (torch.is_grad_enabled() or layers[-1].f_locals["self"].training)
-
-    def _layers(self) -> list[FrameType]:
-        return [frame for frame, call in zip(self._frames, self._calls) if call == _LAYER]
+        if _LAYER not in self._calls:
+            return ""
+        return type(self._frames[self._calls.index(_LAYER)].f_locals["self"]).__name__
 
 
 def _users_file(frame: FrameType) -> str:

@@ -34,6 +34,7 @@ class TensorWatch(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._device = device
         self._alive: dict[int, _Block] = {}
+        self._storages_by_id = weakref.WeakValueDictionary[int, torch.UntypedStorage]()
         self._earlier: list[_Block] = []
         """Lists the blocks that the step has used and not made."""
         self._changes: list[_Block] = []
@@ -60,6 +61,11 @@ class TensorWatch(TorchDispatchMode):
             block = self._alive[id(storage)]
             block.kind = kind or block.kind
 
+    @property
+    def has_resized_storages(self) -> bool:
+        """No operator shows that, so the peak would be wrong."""
+        return any(each.nbytes() < self._alive[key].size for key, each in self._storages_by_id.items())
+
     def peak(self) -> Peak:
         alive, size, most, most_changes = set(self._earlier), 0, 0, 0
         for count, block in enumerate(self._changes, 1):
@@ -77,7 +83,7 @@ class TensorWatch(TorchDispatchMode):
         return Peak(self._changes[most_changes - 1].phase if most_changes else "python", held)
 
     def _follow(self, storage: torch.UntypedStorage, block: _Block, among: list[_Block]) -> None:
-        self._alive[id(storage)] = block
+        self._alive[id(storage)], self._storages_by_id[id(storage)] = block, storage
         among.append(block)
         weakref.finalize(storage, self._freed, id(storage))
 

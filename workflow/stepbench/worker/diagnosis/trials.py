@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import json
 import math
 import statistics
 import time
@@ -33,22 +31,23 @@ class ScriptTrials:
         """Is called after the warm-up. It takes no more than the request's `steps`."""
         self._watcher.on_error = self._watcher.on_crash = self._give_up
         device, last_step = self._recorder.device, self._recorder.count + self._channel.request.steps
-        cures = [each for each in self._cures if not ranks.on_any_rank(not each.prepare(), device)]
+        cures = [each for each in self._cures if ranks.on_any_rank(each.prepare(), device)]
         self._save()
         for left, cure in zip(range(len(cures), 0, -1), cures):
             yield from self._try(cure, (last_step - 1 - self._recorder.count) // left)
             self._save()
         yield from self._follow_the_memory()
+        self._found.is_complete = True
         self._save()
 
     def _try(self, cure: Cure, most_steps: int) -> Steps:
         recorder, device = self._recorder, self._recorder.device
         step_s = ranks.largest(statistics.median(each.ms for each in recorder.read()) / 1000, device)
-        settling = int(ranks.largest(cure.settling_steps, device))
-        # A loader's workers deliver in bursts, so a turn is no shorter than their queues.
-        turn = max(_LEAST_TURN_STEPS, settling, math.ceil(_TURN_S / step_s))
-        turn = min(turn, max(_LEAST_TURN_STEPS, most_steps // (2 * _MOST_ROUNDS) - settling))
-        rounds = min(_MOST_ROUNDS, most_steps // (2 * (turn + settling)))
+        period = int(ranks.largest(cure.period, device))
+        periods = most_steps // period - 1
+        least = math.ceil(_LEAST_TURN_STEPS / period)
+        in_a_turn = max(least, min(math.ceil(_TURN_S / step_s / period), periods // (2 * _MOST_ROUNDS) - 1))
+        turn, rounds = in_a_turn * period, min(_MOST_ROUNDS, periods // (2 * (in_a_turn + 1)))
         if rounds < _LEAST_ROUNDS:
             self._found.left_out.append(f"The script has too few steps for the trial `{cure.name}`.")
             return
@@ -60,13 +59,13 @@ class ScriptTrials:
             times = {}
             for is_on in (True, False) if number % 2 else (False, True):
                 cure.switch(is_on)
-                yield from recorder.time(settling + turn)
+                yield from recorder.time(period + turn)
                 times[is_on] = _plain_times(recorder.read(-turn))
             if all(times.values()):
                 trial.with_ms.append(statistics.fmean(times[True]))
                 trial.without_ms.append(statistics.fmean(times[False]))
         cure.switch(False)
-        yield from recorder.time(settling - 1)
+        yield from recorder.time(period)
 
     def _follow_the_memory(self) -> Steps:
         if ranks.on_any_rank(compiled_graphs() > 0, self._recorder.device):
@@ -87,16 +86,20 @@ class ScriptTrials:
         watcher.before_update = label_the_gradients
         with watch:
             yield
-        self._found.peak = watch.peak()
+        if watch.has_resized_storages:
+            self._found.left_out.append(
+                "Its memory is not divided up, since it resizes tensors, as FSDP does."
+            )
+        else:
+            self._found.peak = watch.peak()
 
     def _give_up(self, error: Exception) -> None:
-        self._found.left_out.append(f"The trials ended early, since one raised {type(error).__name__}.")
+        self._found.left_out.append(f"A trial raised {type(error).__name__}.")
         self._save()
         self._channel.end(FAILED)
 
     def _save(self) -> None:
-        with open(self._channel.path(TRIALS_SUFFIX), "w") as file:
-            json.dump(dataclasses.asdict(self._found), file)
+        self._channel.save(TRIALS_SUFFIX, self._found)
 
 
 def _plain_times(steps: list[Step]) -> list[float]:

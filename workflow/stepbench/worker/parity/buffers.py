@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from stepbench.worker.parity import rows
 from stepbench.worker.parity.sketch import Sketcher
 
+_LARGEST = 1e15
+
 
 class Buffers:
     def __init__(self, modules: list[tuple[str, nn.Module]]) -> None:
@@ -30,8 +32,13 @@ class Buffers:
         sums = self._sketcher.new_sums()
         for number, (module, name, shape) in enumerate(self._holders):
             buffer = getattr(module, name, None)
-            sums.add(number, buffer.float() if buffer is not None and buffer.shape == shape else None)
+            sums.add(number, _finite(buffer) if buffer is not None and buffer.shape == shape else None)
         return sums.total()
+
+
+def _finite(buffer: Tensor) -> Tensor:
+    """A mask of infinities then stands still, and a statistic that overflows makes a jump."""
+    return buffer.float().nan_to_num(_LARGEST).clamp_(-_LARGEST, _LARGEST)
 
 
 def _is_plain(buffer: Tensor) -> bool:
