@@ -69,6 +69,14 @@ def test_a_search_runs(words, monkeypatch):
     assert done.returncode == 0 and "The budget ended the search early" in done.stdout, done.stdout
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("words", [words for words in COMMANDS if words[0] == "profile"], ids=" ".join)
+def test_a_profile_runs(words):
+    done = stepbench(*words)
+    assert done.returncode == 0 and re.search(r"% +optimiser +train.py:\d+", done.stdout), done.stdout
+    assert "Its tensors peak at" in done.stdout and not Path("model.pt").exists()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

@@ -43,9 +43,9 @@ class _Saving:
         return _Saving(self.ms + other.ms, math.hypot(self.margin_ms, other.margin_ms))
 
     def gain(self, whole_ms: float) -> Speedup:
-        saved = (self.ms, self.ms - self.margin_ms, self.ms + self.margin_ms)
-        ratio, low, high = (1 / (1 - min(_MOST_SAVED, ms / whole_ms)) for ms in saved)
-        return Speedup(ratio, low, high)
+        ratio, low = (1 / (1 - min(_MOST_SAVED, ms / whole_ms)) for ms in (self.ms, self.ms - self.margin_ms))
+        least_left_ms = whole_ms - self.ms - self.margin_ms
+        return Speedup(ratio, low, whole_ms / least_left_ms if least_left_ms > 0 else math.inf)
 
 
 def cures_to_try(found: Diagnosis) -> list[CureName]:

@@ -1,5 +1,6 @@
 """Prints what `stepbench profile` has found."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable
 
@@ -134,7 +135,8 @@ def _print_shares(
 def _gain(cause: Cause) -> str:
     if not (cause.gain and cause.gain.low and cause.gain.high):
         return "its gain could not be measured."
-    gain = f"{ratio(cause.gain.ratio)}x ({ratio(cause.gain.low)} to {ratio(cause.gain.high)})"
+    upwards = "or more" if math.isinf(cause.gain.high) else f"to {ratio(cause.gain.high)}"
+    gain = f"{ratio(cause.gain.ratio)}x ({ratio(cause.gain.low)} {upwards})"
     said = f"{gain} with this fix" if cause.name in _REAL_CURES else f"{gain} if it were free"
     is_beyond_its_share = cause.gain.low * (1 - cause.share) > 1
     return f"{said}, since the rest of the step gets faster too." if is_beyond_its_share else f"{said}."
