@@ -1,5 +1,7 @@
 """From sampled stacks to parts of a step, and from those to causes with their gains."""
 
+from dataclasses import replace
+
 from stepbench.analysis.causes import causes_of, cures_to_try
 from stepbench.programs import call_trees
 from stepbench.programs.chores import SplitStep
@@ -46,6 +48,13 @@ def test_the_phases_add_up_to_the_plain_step_and_a_chore_has_the_line_that_calls
     phases = {part.kind: (round(part.ms, 6), part.line.number) for part in found.phases()}
     assert phases == {"backward": (5, 4), "python": (2, 1), "forward": (2, 3), "data": (1, 41)}
     assert found.chore("evaluation", 5) == Part("evaluation", 5, [5] * 10, calls(9)[0])
+
+
+def test_a_few_long_calls_are_enough_samples_and_a_few_short_ones_are_not():
+    long, short = (
+        replace(rank(), samples=[Sample(n, ms, "python", []) for n in range(1, 6)]) for ms in (200, 10)
+    )
+    assert long.has_enough_samples and not short.has_enough_samples
 
 
 def test_the_slow_rank_is_the_one_that_waits_least():

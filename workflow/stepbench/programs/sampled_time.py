@@ -12,7 +12,7 @@ from stepbench.records import ChoreKind, Survey
 from stepbench.records.diagnosis import Part
 from stepbench.worker.diagnosis.protocol import Line, Phase, Sample
 
-_STRETCHES, _LEAST_SAMPLES = 5, 40
+_STRETCHES, _LEAST_SAMPLED_MS = 5, 400
 _LEAST_LINE_SHARE = 0.03
 _WAITS_FOR_RANKS = ("backward", "communication")
 _STANDS_OUT = 0.15
@@ -65,7 +65,8 @@ class SampledRank:
 
     @property
     def has_enough_samples(self) -> bool:
-        return len(self._plain) >= _LEAST_SAMPLES
+        """It goes by their time, since one sample stands for the whole of a long call."""
+        return sum(each.ms for each in self._plain) >= _LEAST_SAMPLED_MS
 
     @property
     def own_work_share(self) -> float:
