@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run setup test test-slow test-install test-cluster test-torch test-oldest gpu-check lint format docs bench
+.PHONY: run setup test test-slow test-long test-install test-cluster test-torch test-oldest gpu-check lint format docs bench
 
 run: $(READY)
 	$(BIN)/snakemake --cores all
@@ -15,7 +15,10 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not (slow or oldest or install or cluster or gpu)"
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m slow
+	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not long"
+
+test-long: $(READY)
+	$(BIN)/pytest -n 2 --dist worksteal -m long
 
 test-install: $(READY)
 	$(BIN)/pytest -m install

@@ -212,7 +212,7 @@ def test_a_class_is_guarded_when_it_is_planned_and_run_and_its_open_files_are_fl
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("library", ["trainer", "lightning"])
+@pytest.mark.parametrize("library", ["trainer", pytest.param("lightning", marks=pytest.mark.long)])
 def test_real_checkpoints_outlive_a_sweep_that_is_killed_while_its_script_saves(library):
     def ab():
         return checkpoints.ab("--repeats", "1", "--no-parity")

@@ -133,6 +133,7 @@ def test_slurms_gpu_type_gives_the_room(gpu_type, gb):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_presets_points_take_a_step_on_fake_cuda_tensors_and_read_nothing_from_them(fake_cuda):
     """With the tiny models. `make bench ONLY=presets` takes the real ones, and gives their memory."""
     experiments = {}

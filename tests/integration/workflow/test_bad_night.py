@@ -22,7 +22,14 @@ RUN = [sys.executable, "-m", "stepbench", "run", "sweep.yaml"]
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("scene", "count"),
-    [("script", 6), ("bisection", 10), ("search", 12), ("rounds", 12), ("drift", 6), ("training", 4)],
+    [
+        ("search", 12),
+        ("rounds", 12),
+        ("drift", 6),
+        pytest.param("script", 6, marks=pytest.mark.long),
+        pytest.param("bisection", 10, marks=pytest.mark.long),
+        pytest.param("training", 4, marks=pytest.mark.long),
+    ],
 )
 def test_random_interrupts_leave_the_report_of_an_undisturbed_sweep(scene, count):
     assert kills(scene, count, random.Random(scene)).total() == count

@@ -181,6 +181,7 @@ def test_attention_that_takes_no_position_bias_is_unsupported():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_varying_lengths_compile_one_graph():
     settings = {"model": "tiny", "data": "sample", "batch": 2, "compile": True, "warmup_steps": 1, "steps": 8}
     # Neither changes a guard: they skip the C++ optimiser, and the trial builds for each instruction set.

@@ -22,7 +22,9 @@ def test_of_200_tangled_landscapes_the_best_is_found_and_its_interval_holds_the_
     assert near >= 180 and covered >= 190 and brief >= 196
 
 
-@pytest.mark.parametrize("noise", [{}, pytest.param({"noise": 0.04, "drift": 0.1}, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "noise", [{}, pytest.param({"noise": 0.04, "drift": 0.1}, marks=[pytest.mark.slow, pytest.mark.long])]
+)
 def test_where_nothing_helps_a_winner_is_seldom_claimed(noise):
     assert sum(search(Landscape(**noise), seed)[0].has_won for seed in range(100)) < 5
 
