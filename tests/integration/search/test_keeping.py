@@ -139,7 +139,7 @@ def test_a_trainer_has_the_argument_that_is_named(switch):
 def test_tune_keeps_the_words_of_its_command_as_they_are():
     words = ["python", "train.py", "--name", "a b", "{x}", "$HOME", "010", "null"]
     saved = generated_config.save(
-        "tune.yaml", generated_config.of_a_search(words, {"steps": None}, {"budget": "5m"}), Path()
+        "tune.yaml", generated_config.of_a_search(words, {"steps": None}, "auto", {"budget": "5m"}), Path()
     )
     experiment = yaml.load(saved.read_text(), yaml.BaseLoader)["experiments"]["tune"]
     assert experiment["settings"] == {"command": [*words[:4], "{{x}}", *words[5:]]}

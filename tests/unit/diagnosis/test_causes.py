@@ -8,7 +8,7 @@ from stepbench.programs.chores import SplitStep
 from stepbench.programs.sampled_time import SampledRank, slow_rank
 from stepbench.records import Survey
 from stepbench.records.diagnosis import Diagnosis, Part
-from stepbench.worker.diagnosis.protocol import Line, Sample, Trial
+from stepbench.worker.diagnosis.protocol import GraphBreak, Line, Sample, Sync, Trial, Trials
 
 
 def calls(*numbers):
@@ -70,15 +70,15 @@ def diagnosis(workers=0, chores=None, **phases_ms):
     return Diagnosis(phases, chores, phases, {}, workers)
 
 
-def gains(found, *trials, is_on_gpu=False):
-    causes = causes_of(found, list(trials), is_on_gpu)
+def gains(found, *trials, is_on_gpu=False, syncs=()):
+    causes = causes_of(found, Trials(list(trials), list(syncs)), is_on_gpu)
     return [(each.name, each.gain and round(each.gain.ratio, 2)) for each in causes]
 
 
 def test_a_gain_is_that_of_the_whole_run_and_the_largest_comes_first():
     found = diagnosis(data=6, backward=4, chores={"evaluation": 10})
     trial = Trial("replay_batches", [8, 8.1, 7.9, 8], [20] * 4)
-    assert cures_to_try(found) == ["replay_batches", "no_anomaly_detection", "fewer_threads"]
+    assert cures_to_try(found) == ["replay_batches", "no_anomaly_detection", "fewer_threads", "skip_syncs"]
     assert gains(found, trial) == [("evaluation", 2), ("loader", 1.43)]
 
 
@@ -102,3 +102,20 @@ def test_a_line_gains_its_own_time_only_where_nothing_else_works_meanwhile():
     assert gains(diagnosis(workers=2, python=5, data=2, backward=3))[0] == ("python", None)
     assert gains(diagnosis(python=5, backward=5), is_on_gpu=True) == [("python", None)]
     assert gains(diagnosis(python=3, waiting=5, backward=2)) == [("waiting", 2), ("python", None)]
+
+
+def test_a_line_that_waits_for_the_gpu_is_judged_by_its_trial_alone():
+    found, (reading, copying) = diagnosis(python=8, backward=2), calls(7, 3)
+    found.lines = [Part("python", 8, [], reading)]
+    syncs = [Sync(copying, 2), Sync(reading, 1)]
+    assert gains(found, Trial("skip_syncs", [10] * 4, [10] * 4), is_on_gpu=True, syncs=syncs) == []
+    (cause,) = causes_of(found, Trials([Trial("skip_syncs", [8] * 4, [10] * 4)], syncs), is_on_gpu=True)
+    assert (cause.name, cause.line, cause.gain.ratio) == ("synchronisation", reading, 1.25)
+
+
+def test_graph_breaks_are_a_cause_only_where_much_time_is_spent_between_graphs():
+    found = diagnosis(forward=10)
+    found.graph_breaks, found.between_graphs_ms = [GraphBreak(calls(4)[0], "Tensor.item", 0.2)], 0.2
+    assert gains(found) == []
+    found.between_graphs_ms = 3
+    assert gains(found) == [("graph_breaks", None)]

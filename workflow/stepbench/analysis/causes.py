@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from stepbench.analysis.statistics import Speedup, margin_of_the_mean
 from stepbench.programs.window import GROWTH_DOUBT, ONE_LAUNCH_DOUBT
 from stepbench.records.diagnosis import Diagnosis, Part
-from stepbench.worker.diagnosis.protocol import CureName, Line, Trial
+from stepbench.worker.diagnosis.protocol import CureName, Line, Sync, Trial, Trials
 
 LEAST_SHARE = 0.05
 _LEAST_GAIN = 1.03
@@ -19,6 +19,7 @@ _TRIED: dict[CureName, tuple[str, str | None]] = {
     "fuse_optimizer": ("optimiser", "optimiser"),
     "no_anomaly_detection": ("anomaly_detection", None),
     "fewer_threads": ("threads", None),
+    "skip_syncs": ("synchronisation", None),
 }
 """Gives each cure's cause, and the phase that shows it. One that hides in all phases is always tried."""
 
@@ -26,7 +27,7 @@ _TRIED: dict[CureName, tuple[str, str | None]] = {
 @dataclass(frozen=True)
 class Cause:
     name: str
-    """Is a cause of `_TRIED`, a kind of chore, or the phase `python`, `logging` or `waiting`."""
+    """Is a cause of `_TRIED`, a kind of chore, `graph_breaks`, `python`, `logging` or `waiting`."""
     share: float
     line: Line | None
     gain: Speedup | None
@@ -55,10 +56,14 @@ def cures_to_try(found: Diagnosis) -> list[CureName]:
     return [cure for cure, (_, phase) in _TRIED.items() if phase is None or phase in large]
 
 
-def causes_of(found: Diagnosis, trials: list[Trial], is_on_gpu: bool) -> list[Cause]:
+def causes_of(found: Diagnosis, trials: Trials, is_on_gpu: bool) -> list[Cause]:
     """Gives those with the largest gain first, and those without a measured one last."""
-    sound = [trial for trial in trials if len(trial.with_ms) > 1]
-    tried = [_of_a_trial(found, trial) for trial in sound]
+    sound = [trial for trial in trials.trials if len(trial.with_ms) > 1]
+    waits = sorted(trials.syncs, key=lambda sync: -host_ms(found, sync))
+    tried = [_of_a_trial(found, trial, waits[0].line if waits else None) for trial in sound]
+    if found.graph_breaks:
+        share = found.between_graphs_ms / found.whole_ms
+        tried.append(Cause("graph_breaks", share, found.graph_breaks[0].line, gain=None))
     if not any(trial.cure == "replay_batches" for trial in sound):
         data = found.part("data")
         tried.append(Cause("loader", data.ms / found.whole_ms, data.line, gain=None))
@@ -67,15 +72,22 @@ def causes_of(found: Diagnosis, trials: list[Trial], is_on_gpu: bool) -> list[Ca
         for part in found.chores
         if part.kind not in {cause.name for cause in tried}
     ]
+    # A line that waits for the GPU is charged with the GPU's work, so only the trial can judge it.
+    lines = [each for each in _of_lines(found, is_on_gpu) if all(each.line != sync.line for sync in waits)]
     named = [
         cause
-        for cause in (*tried, *chores, *_of_lines(found, is_on_gpu))
+        for cause in (*tried, *chores, *lines)
         if cause.share >= LEAST_SHARE and (not cause.gain or (cause.gain.low or 0) > _LEAST_GAIN)
     ]
     return sorted(named, key=lambda cause: (-cause.gain.ratio if cause.gain else 0, -cause.share))
 
 
-def _of_a_trial(found: Diagnosis, trial: Trial) -> Cause:
+def host_ms(found: Diagnosis, sync: Sync) -> float:
+    """Gives the time of each step that the host spends in that line, or 0 if that is little."""
+    return sum(part.ms for part in found.lines if part.line == sync.line)
+
+
+def _of_a_trial(found: Diagnosis, trial: Trial, longest_wait: Line | None) -> Cause:
     name, phase = _TRIED[trial.cure]
     pairs = zip(trial.with_ms, trial.without_ms, strict=True)
     savings = [found.plain_ms * (1 - with_ms / without_ms) for with_ms, without_ms in pairs]
@@ -86,6 +98,7 @@ def _of_a_trial(found: Diagnosis, trial: Trial) -> Cause:
         saving = saving.plus(_of_a_chore(chore))
     taken_ms = sum(part.ms for part in parts) if phase else saving.ms
     line = max(parts, key=lambda part: part.ms).line if parts else trial.line
+    line = longest_wait if name == "synchronisation" else line
     return Cause(name, taken_ms / found.whole_ms, line, saving.gain(found.whole_ms), trial.setting)
 
 

@@ -252,6 +252,15 @@ class Row:
         return max((figures.peak_memory_mb or 0 for figures in self.figures), default=0) or None
 
     @property
+    def tensor_memory_mb(self) -> float | None:
+        return max((figures.tensor_memory_mb or 0 for figures in self.figures), default=0) or None
+
+    @property
+    def compared_memory_mb(self) -> float | None:
+        """Gives the memory by which points are compared. On a CPU a process is mostly libraries."""
+        return self.tensor_memory_mb or self.peak_memory_mb
+
+    @property
     def leak(self) -> Leak | None:
         """Gives the memory leak of the rank that would run out first."""
         leaks = (rank.leak for result in self.results for rank in result.ranks if rank.leak)

@@ -12,6 +12,7 @@ OVERLAP = "kernels that overlap"
 IDLE = "idle device"
 REMAINDER = "unexplained"
 SLOW_DOWN = "less the profiler's slow-down"
+_MOST_DISAGREEMENT = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,20 @@ def why(after: Row, before: Row) -> Why | str | None:
         elif round(before.samples_per_step or 0) != round(after.samples_per_step or 0):
             notes.append("the two steps hold different numbers of samples")
 
+    if new.on_cpu and (reason := _disagreement(after, total, rest)):
+        return reason
     return Why(new.unit, by_category(old, new), rest, total, by_kernel(old, new), notes)
+
+
+def _disagreement(after: Row, total: Change, rest: list[Change]) -> str:
+    """Says why two profiles cannot explain a difference. On a CPU, noise in a step is in its kernels too."""
+    off_ms = sum(term.change_ms for term in rest if term.name == SLOW_DOWN)
+    if after.verdict not in ("faster", "slower") or abs(off_ms) <= _MOST_DISAGREEMENT * abs(total.change_ms):
+        return ""
+    return (
+        f"the profiles are not compared, since they differ by {total.change_ms - off_ms:+.3g} ms in a step, "
+        f"and the timed runs by {total.change_ms:+.3g} ms"
+    )
 
 
 def _span_ms(found: Breakdown, idle: bool) -> float | None:

@@ -13,9 +13,9 @@ from stepbench.cli.files import AsJson
 from stepbench.errors import InputError, suggest
 from stepbench.forwarding.commands import shown_lines
 from stepbench.forwarding.terminal import plain_errors
-from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake
+from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake, lock_for_snakemake
 from stepbench.records import Damaged, Values
-from stepbench.store import LOCK, Store, installation, results_folder
+from stepbench.store import Store, installation, results_folder
 
 STARTER = Path("stepbench.yaml")
 Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
@@ -105,7 +105,9 @@ def ab(
     )
     for name, command in zip(config["experiments"]["ab"]["variants"], shown_lines(commands), strict=True):
         print(f"{name}: {command}", flush=True)
-    _run_made("ab.yaml", config, results)
+    results_folder.choose(results)
+    with lock_for_snakemake():
+        exec_snakemake(generated_config.save("ab.yaml", config, Path.cwd()), [], "")
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -126,18 +128,27 @@ def tune(
 ) -> None:
     """Find the switches that make a PyTorch training script fastest, with no config.
 
-    The same command resumes, and goes on with a larger --budget. The config is left in results/tune.yaml.
+    --budget is the time of the whole command. The same command resumes, and goes on with a larger one.
+    The config is left in results/tune.yaml.
     """
-    from stepbench.plan import generated_config
+    from stepbench.pipeline.tune import start_tuning
 
     settings: Values = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
     settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
-    config = generated_config.of_a_search(
-        command,
-        settings | {"writes": writes or None},
-        _stopping_keys(repeats, budget) | {"parity": None if parity else False},
-    )
-    _run_made("tune.yaml", config, results)
+    keys = _stopping_keys(repeats, budget) | {"parity": None if parity else False}
+    results_folder.choose(results)
+    start_tuning(command, settings | {"writes": writes or None}, keys)
+
+
+@app.command(context_settings={"allow_interspersed_args": False})
+def apply(file: Path, command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
+    """Run the real training with the switches of a file in results/best, and with no edit.
+
+    It runs to its end, and writes its files, as it would without stepbench.
+    """
+    from stepbench.pipeline.apply import apply
+
+    apply(file, command[1:] if command[0] == "--" else command)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -146,11 +157,14 @@ def profile(
     warmup_steps: WarmupSteps = None,
     total_steps: TotalSteps = None,
     look_ahead: LookAhead = None,
+    memory_limit: Annotated[
+        str | None, typer.Option(help="The host memory that it may use, as in 6G.")
+    ] = None,
     as_json: AsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
-    """Show where a PyTorch training script's time and memory go, and measure what each cure would gain.
+    """Show where a PyTorch training script's time and memory go, and measure what each fix would gain.
 
     With --json the findings go to standard output, and the text to standard error.
     """
@@ -160,7 +174,9 @@ def profile(
     from stepbench.report.file_summaries import print_json
 
     settings: Values = {"warmup_steps": warmup_steps, "total_steps": total_steps, "look_ahead": look_ahead}
-    config = generated_config.of_a_profile(command, settings | {"writes": writes or None})
+    config = generated_config.of_a_profile(
+        command, settings | {"memory_limit": memory_limit, "writes": writes or None}
+    )
     results_folder.choose(results)
     findings = diagnose(config, console(stderr=as_json))
     if as_json:
@@ -345,17 +361,6 @@ def _plans_for_slurm(profile: str | None) -> bool:
 
 def _joined(writes: list[str] | None) -> str:
     return os.pathsep.join(os.path.expanduser(each) for each in writes or [])  # noqa: PTH111
-
-
-def _run_made(name: str, config: dict[str, object], results: Path | None) -> None:
-    """Saves a generated config and runs it. It locks first, as another sweep may use the old config."""
-    from stepbench.plan import generated_config
-
-    results_folder.choose(results)
-    with Store().exclusive() as lock:
-        os.set_inheritable(lock.fileno(), True)
-        os.environ[LOCK] = str(lock.fileno())
-        exec_snakemake(generated_config.save(name, config, Path.cwd()), [], "")
 
 
 def _config_file(name: str | None) -> Path:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepbench import passes, records
+from stepbench import passes, programs, records
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.dependencies import recording
 from stepbench.errors import InputError
@@ -19,11 +19,12 @@ from stepbench.launch.launcher import Launched, Launcher
 from stepbench.launch.node import LaunchGroup, NodeReport
 from stepbench.measure import matches
 from stepbench.measure.requests import make_request
+from stepbench.passes.memory import FollowingMemory
 from stepbench.passes.profile import trace_path
 from stepbench.programs.base import Outcome
 from stepbench.readers import figures
 from stepbench.records import Failure, Job, Point, Request, Result, Round
-from stepbench.store import RESULT, Attempt, Store
+from stepbench.store import RESULT, Attempt, Store, remove_tree
 from stepbench.store.masking import masked
 
 DEFAULT_STEPS = 20
@@ -57,6 +58,8 @@ class Runner:
         start, [launched] = self._launch(LaunchGroup([request]))
         if launched.was_killed and tries > 1:
             return self.run(job, round, tries - 1)
+        if kind.is_capped and programs.of(request.point).shows_what_fills_memory:
+            self._explain_a_full_memory(job, launched.outcome)
         matches.clean_up(self.stored, job)
         self._save_carried(request, launched, start)
         return self._save(request.job, request.point, Path(request.folder), launched, start, round)
@@ -86,6 +89,19 @@ class Runner:
         """Stores the outcome of a job that started no process."""
         folder = (self.into or self.stored.store).new_attempt(job)
         return self._save(job, self.stored.plan.points[job.point], folder, Launched(outcome, []), _Start())
+
+    def _explain_a_full_memory(self, job: Job, outcome: Outcome) -> None:
+        if not (outcome.failure and outcome.failure.status == "oom"):
+            return
+        if isinstance(request := self._request(FollowingMemory.job(job)), Failure):
+            return
+        _, [again] = self._launch(LaunchGroup([request]))
+        status = again.outcome.failure.status if again.outcome.failure else "ok"
+        found = FollowingMemory.explanation(Path(request.folder), ran_out=status == "oom")
+        if found and status in ("ok", "oom"):
+            # It goes first, since all that follows an exception's name is masked as the program's own words.
+            outcome.failure = replace(outcome.failure, reason=f"{found}; {outcome.failure.reason}")
+        remove_tree(Path(request.folder))
 
     def _save_carried(self, request: Request, launched: Launched, start: _Start) -> None:
         """Stores the profile that a launch took on its way, as if that had had a launch of its own."""

@@ -8,6 +8,7 @@ from stepbench.passes.batch import Search, Trial
 from stepbench.passes.card import Card
 from stepbench.passes.diagnosis import Curing, Sampling
 from stepbench.passes.imports import Importing
+from stepbench.passes.memory import FollowingMemory
 from stepbench.passes.parity import FirstWeights, Probing, Trailing, Twin
 from stepbench.passes.profile import Profiling
 from stepbench.passes.timing import Checkpointing, Pilot, Timing, Tuning
@@ -31,6 +32,7 @@ PASSES: dict[str, Pass] = {
         Importing,
         Sampling,
         Curing,
+        FollowingMemory,
     )
 }
 """Lists the passes in the order in which a point's jobs are planned, and a rule runs them."""

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from stepbench.passes.base import Pass, PlanContext, Rank
 from stepbench.programs.base import Outcome
 from stepbench.records import BatchSearch, Failure, Job, Plan, Point, Result, digest
+from stepbench.worker.protocol import TRIAL_SHARE
 
 FIRST = 8
 LARGEST = 2**24
 TRIAL_STEPS = (1, 3)
 """A trial warms up until an update has made the optimiser's state, and then takes two steps."""
-TRIAL_SHARE = 0.95
-"""A trial may use this share of a run's memory, since a longer run fragments it more."""
 _HOST_TRIAL_SHARE = 0.85
 """Resident memory varies more from launch to launch than a GPU allocator's."""
 
@@ -24,7 +23,7 @@ class Search(Pass):
         return "batch search"
 
     def plan(self, context: PlanContext) -> list[Job]:
-        if context.spec.get("batch") != "max":
+        if not context.spec.wants_the_largest_batch():
             return []
         return [Job(f"{context.point.id}-search", self.kind, context.point.id)]
 
@@ -60,7 +59,8 @@ class Trial(Pass):
         return f"trial of batch {job.batch}"
 
     def cap_mb(self, point: Point, whole_mb: float | None) -> float | None:
-        share = _HOST_TRIAL_SHARE if point.ours("device") == "cpu" else TRIAL_SHARE
+        is_on_the_host = point.ours("device") in ("cpu", None)  # A script's limit always is.
+        share = _HOST_TRIAL_SHARE if is_on_the_host else TRIAL_SHARE
         caps = [mb for mb in (point.ours("memory_limit"), whole_mb) if mb]
         return share * min(caps) if caps else None
 

@@ -1,21 +1,25 @@
 """The two launches of `stepbench profile`: a survey that samples its stack, and the trials of cures."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
-from stepbench import programs, records
+from stepbench import records
 from stepbench.errors import InputError
 from stepbench.passes.base import Pass
+from stepbench.passes.timing import WithFigures
 from stepbench.programs import sampled_time, surveys
 from stepbench.programs.base import Outcome
 from stepbench.records import Job, Request, Survey
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.worker.diagnosis.protocol import (
+    GRAPH_BREAKS_SUFFIX,
     HELPERS,
     SAMPLES_SUFFIX,
     TRIALS_SUFFIX,
     CureName,
+    GraphBreak,
     Sample,
     Trials,
 )
@@ -25,7 +29,7 @@ _DIAGNOSIS = "diagnosis.json"
 _WITHOUT_AN_END = 10**6
 
 
-class Sampling(Pass):
+class Sampling(WithFigures):
     kind, task = "sampling", "sampled_survey"
     is_capped = True
 
@@ -38,7 +42,7 @@ class Sampling(Pass):
         return records.load(folder / _DIAGNOSIS, Diagnosis)
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
-        programs.of(request.point).add_figures(request, outcome)
+        super().conclude(request, outcome)
         folder, figures, survey = Path(request.folder), outcome.figures, outcome.ranks[0].survey
         if outcome.failure or not (figures and figures.whole_step_ms and survey):
             return
@@ -56,8 +60,24 @@ class Sampling(Pass):
             raise InputError("its steps end too soon to be sampled; let it train for at least a second")
         shown = ranks[(slow_rank := sampled_time.slow_rank(ranks)) or 0]
         chores = [shown.chore(kind, ms) for kind, ms in chores_ms.items()]
-        workers = outcome.workers[0].batches.loader_workers
-        found = Diagnosis(shown.phases(), chores, shown.lines(), shown.layers_ms(), workers, slow_rank)
+        first = outcome.workers[0]
+        breaks = Path(rank_file(folder, 0, GRAPH_BREAKS_SUFFIX)).read_bytes()
+        timed_breaks = [
+            replace(each, ms=shown.between_graphs_ms(each.line))
+            for each in msgspec.json.decode(breaks, type=list[GraphBreak])
+        ]
+        found = Diagnosis(
+            shown.phases(),
+            chores,
+            shown.lines(),
+            shown.layers_ms(),
+            first.batches.loader_workers,
+            slow_rank,
+            first.operators,
+            first.has_loader,
+            sorted(timed_breaks, key=lambda each: -each.ms),
+            shown.between_graphs_ms(),
+        )
         records.save(folder / _DIAGNOSIS, found)
 
 

@@ -11,14 +11,14 @@ from stepbench.records import Job, Point, Request
 from stepbench.worker.protocol import PILOT_TURNS
 
 
-class _WithFigures(Pass):
+class WithFigures(Pass):
     """Is a pass whose steps give a throughput."""
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
         programs.of(request.point).add_figures(request, outcome)
 
 
-class Timing(_WithFigures):
+class Timing(WithFigures):
     kind, rule, task = "run", "measure", "timing"
     is_run = is_capped = reads_checkpoint = writes_checkpoint = True
 
@@ -33,7 +33,7 @@ class Timing(_WithFigures):
         return [self.job(context.point.id, repeat, context.needs) for repeat in range(1, context.repeats + 1)]
 
 
-class Pilot(_WithFigures):
+class Pilot(WithFigures):
     """Makes a short run alone, which shows how long a step takes and whether the point can take turns."""
 
     kind = task = "pilot"
@@ -47,7 +47,7 @@ class Pilot(_WithFigures):
         return PILOT_TURNS if point.nodes == 1 else 0
 
 
-class Checkpointing(_WithFigures):
+class Checkpointing(WithFigures):
     """Runs a phase again, untimed, when the next one needs a checkpoint that is gone."""
 
     kind, task = "checkpoint", "plain"

@@ -1,6 +1,7 @@
 """Implements `stepbench profile`. It launches the script itself, to print each finding as it comes."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from stepbench.plan import generated_config
 from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.readers.categories import Categories
-from stepbench.records import Values
+from stepbench.records import Job, Plan, Values
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.report import diagnosis as printing
 from stepbench.store import Attempt, Store, log_path
@@ -30,27 +31,19 @@ from stepbench.worker.diagnosis.protocol import Trials
 
 def diagnose(config: Values, out: Console) -> Values:
     """Measures afresh, prints what it finds, and gives the findings as a JSON value."""
-    store = Store()
-    with ExitStack() as at_exit:
-        at_exit.enter_context(store.exclusive())
-        plan = make_plan(load_config(generated_config.save("profile.yaml", config, Path.cwd())), probe())
-        make_scratch(store, plan, at_exit)
-        ((member,),), (point,) = [each.members for each in plan.experiments], plan.points.values()
-        stored = StoredResults(plan, store, dict(plan.jobs))
-        runner = Runner(stored, at_exit.enter_context(Launcher(plan.machine, [point])))
-
-        sampled = runner.run(sampling := Sampling.job(point.id))
+    with Store().exclusive(), runner_of(config) as runner:
+        stored, plan = runner.stored, runner.stored.plan
+        sampled = runner.run(sampling := Sampling.job(next(iter(plan.points))))
         if sampled.result.status != "ok":
-            raise InputError(f"the script cannot be profiled: {_failure(sampled)}")
-        row, found = (
-            Row(member, point, [(sampling, sampled)], [], Categories()),
-            Sampling.read(sampled.folder),
-        )
-        printing.print_time(out, row, found)
+            raise InputError(f"the script cannot be profiled: {failure_of(sampled)}")
+        row, found = row_of(plan, sampling, sampled), Sampling.read(sampled.folder)
+        printing.print_phases(out, row, found)
+        printing.print_lines(out, found)
 
-        out.print("\nIt runs again now, with one suspect taken away at a time.")
+        out.print("\nIt runs again now, to measure what each fix would gain.")
         trials = _try_cures(runner, row, found)
-        named = causes.causes_of(found, trials.trials, is_on_gpu=row.device != "cpu")
+        printing.print_syncs(out, trials.syncs, found)
+        named = causes.causes_of(found, trials, is_on_gpu=row.device != "cpu")
         printing.print_causes(out, named, found)
         for sentence in trials.left_out:
             out.print(sentence, soft_wrap=True)
@@ -61,9 +54,24 @@ def diagnose(config: Values, out: Console) -> Values:
         if profile.is_unread(runner.run(capture), plan):
             work.parse(runner, capture)
         if (captured := stored.attempts[capture.id]).result.status != "ok":
-            out.print(f"\nIts kernels are not shown: {_failure(captured)}.", soft_wrap=True)
+            out.print(f"\nIts kernels are not shown: {failure_of(captured)}.", soft_wrap=True)
         printing.print_kernels(out, replace(row, passes=[(capture, captured)]))
-    return printing.as_json(named, found, member.label)
+    return printing.as_json(named, found, row.label)
+
+
+@contextmanager
+def runner_of(config: Values) -> Iterator[Runner]:
+    """Plans a config with one point, and gives what runs its jobs. Take the lock on the results first."""
+    store = Store()
+    with ExitStack() as at_exit:
+        plan = make_plan(load_config(generated_config.save("profile.yaml", config, Path.cwd())), probe())
+        make_scratch(store, plan, at_exit)
+        launcher = at_exit.enter_context(Launcher(plan.machine, list(plan.points.values())))
+        yield Runner(StoredResults(plan, store, dict(plan.jobs)), launcher)
+
+
+def row_of(plan: Plan, job: Job, attempt: Attempt) -> Row:
+    return Row(plan.experiments[0].members[0], plan.points[job.point], [(job, attempt)], [], Categories())
 
 
 def _try_cures(runner: Runner, row: Row, found: Diagnosis) -> Trials:
@@ -74,12 +82,12 @@ def _try_cures(runner: Runner, row: Row, found: Diagnosis) -> Trials:
     attempt = runner.run(Curing.job(row.point.id, row.survey, cures))
     trials = Curing.read(attempt.folder)
     if not trials.is_complete:
-        why = f" ({_failure(attempt)})" if attempt.result.status != "ok" else ""
-        trials.left_out.append(f"The script ended before all cures were tried and its memory was seen{why}.")
+        why = f" ({failure_of(attempt)})" if attempt.result.status != "ok" else ""
+        trials.left_out.append(f"The script ended before all fixes were tried and its memory was seen{why}.")
     if may_really_save:
-        trials.left_out.append("No cure was tried, since `--writes` lets the script really save.")
+        trials.left_out.append("No fix was tried, since `--writes` lets the script really save.")
     return trials
 
 
-def _failure(attempt: Attempt) -> str:
+def failure_of(attempt: Attempt) -> str:
     return f"{attempt.result.status}: {attempt.result.reason}; see {log_path(attempt.folder, 0)}"

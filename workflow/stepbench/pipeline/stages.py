@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from stepbench import passes, records
 from stepbench.analysis.problems import problems
@@ -12,6 +12,7 @@ from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
 from stepbench.measure.runner import Runner
 from stepbench.passes.base import Rule
+from stepbench.pipeline import deadline
 from stepbench.pipeline.indexes import Index, asked
 from stepbench.pipeline.job import WorkflowJob
 from stepbench.records import Job, Result
@@ -35,7 +36,7 @@ def extract(job: WorkflowJob) -> None:
 
 
 def measure(job: WorkflowJob) -> None:
-    with _runner(job, "measure") as runner:
+    with _runner(job, "measure") as runner, suppress(deadline.TimeIsUp), deadline.enforced():
         comparison = job.plan.comparison(job.name)
         standings, said_at = standings_of(runner.stored, comparison), time.monotonic()
         job.show(*standings.status())
@@ -49,7 +50,7 @@ def measure(job: WorkflowJob) -> None:
 
 
 def run_passes(job: WorkflowJob, rule: Rule) -> None:
-    with _runner(job, rule) as runner:
+    with _runner(job, rule) as runner, suppress(deadline.TimeIsUp), deadline.enforced():
         for each in work.run_passes(runner, job.plan.comparison(job.name), rule, work.Clock(job.deadline)):
             job.show([runner.stored.describe(each)])
 
@@ -74,7 +75,8 @@ def check(job: WorkflowJob) -> None:
     with _writer(job) as writer:
         found = problems(writer.stored, writer.findings)
         if left := work.all_left(writer.stored.without(job.frozen.stale)):
-            found.append(f"{len(left)} or more runs and passes are left; the same command goes on")
+            why = "the budget is spent, and " if (deadline.seconds_left() or 0) < 0 else ""
+            found.append(f"{why}{len(left)} or more runs and passes are left; the same command goes on")
         if any(last.result.status in ("crashed", "diverged") for _, last in writer.stored.failures()):
             found.append("`--config retry=failed` measures failed runs again")
         if found:

@@ -5,17 +5,28 @@ import itertools
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 
 from stepbench.errors import InputError
-from stepbench.store import Store, installation, results_folder
+from stepbench.store import LOCK, Store, installation, results_folder
 
 CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
 FOLDER = "STEPBENCH_FOLDER"
 """Names the folder in which the command was given, while Snakemake works inside the results."""
 WRITES = "STEPBENCH_WRITES"
 """Holds what `--writes` gave, separated as in PATH."""
+
+
+@contextmanager
+def lock_for_snakemake() -> Iterator[None]:
+    """Locks the results before a config is generated there, since another sweep may use the old one."""
+    with Store().exclusive() as lock:
+        os.set_inheritable(lock.fileno(), True)
+        os.environ[LOCK] = str(lock.fileno())
+        yield
 
 
 def exec_snakemake(config: Path, arguments: list[str], writes: str) -> NoReturn:

@@ -41,10 +41,10 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
     }
 
 
-def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
+def of_a_search(words: list[str], settings: Values, search: Values | str, keys: Values) -> Values:
     """Builds the config of `tune`."""
-    text = _as_one_text(words)
-    experiment = {"workload": "script", "settings": of_a_command(text) | given(settings), "search": "auto"}
+    text = as_one_text(words)
+    experiment = {"workload": "script", "settings": of_a_command(text) | given(settings), "search": search}
     return {
         "title": f"Tuning {shown_lines([text])[0]}",
         "experiments": {"tune": experiment | {"profile": ["torch"]} | given(keys)},
@@ -53,31 +53,38 @@ def of_a_search(words: list[str], settings: Values, keys: Values) -> Values:
 
 def of_a_profile(words: list[str], settings: Values) -> Values:
     """Builds the config of `profile`, which has one point."""
-    experiment = {"workload": "script", "settings": of_a_command(_as_one_text(words)) | given(settings)}
+    experiment = {"workload": "script", "settings": of_a_command(as_one_text(words)) | given(settings)}
     passes = {"repeats": 1, "parity": False, "profile": ["torch"]}
     return {"machine_card": False, "experiments": {"profile": experiment | passes}}
 
 
-def _as_one_text(words: list[str]) -> str:
+def as_one_text(words: list[str]) -> str:
     """A single word is taken as a whole quoted command, as a shell reads it."""
     return words[0] if len(words) == 1 else shlex.join(words)
 
 
 def of_a_command(text: str) -> Values:
-    """Gives a command's settings. It means what it would in a shell, which runs it only where needed."""
+    """Gives a command's settings."""
+    words, variables = words_and_variables(text)
+    env = {name: literal(value) for name, value in variables.items()}
+    return {"command": list(map(literal, words))} | ({"env": env} if env else {})
+
+
+def words_and_variables(text: str) -> tuple[list[str], dict[str, str]]:
+    """Reads a command as a shell would. A shell runs it only where that is needed."""
     try:
         words = shlex.split(text)
     except ValueError as error:
         raise InputError(f"the command `{text}` cannot be split into words: {str(error).lower()}") from None
     if _FOR_A_SHELL.search(_QUOTED.sub("", text)):
-        return {"command": ["bash", "-c", literal(text)]}
-    env = {}
+        return ["bash", "-c", text], {}
+    variables = {}
     while words and _ASSIGNMENT.match(words[0]):
         name, _, value = words.pop(0).partition("=")
-        env[name] = literal(value)
+        variables[name] = value
     if not words:
         raise InputError(f"the command `{text}` names no program")
-    return {"command": list(map(literal, words))} | ({"env": env} if env else {})
+    return words, variables
 
 
 def given(values: Values) -> Values:

@@ -9,6 +9,7 @@ from stepbench import workloads
 from stepbench.processes.ranks import Launch, Ranks
 from stepbench.readers import figures
 from stepbench.records import (
+    LARGEST_BATCH,
     RUN_DIR,
     BatchSearch,
     Failure,
@@ -84,6 +85,8 @@ class Program:
     """Our worker sees its steps. So it can take turns, be profiled by torch, and show its gradients."""
     starts_own_ranks: ClassVar[bool] = False
     """We start one process, which may start others and use any GPU. It needs no stepbench in its Python."""
+    shows_what_fills_memory: ClassVar[bool] = False
+    """After it has run out of memory, one more launch can follow its tensors."""
     repeats_itself: ClassVar[bool] = True
     """We build and seed it, so parity may blame it for any difference."""
 
@@ -159,7 +162,7 @@ class Program:
 
     def command_line(self) -> str:
         """Gives it as a user would type it, or an empty text."""
-        return shlex.join(self.point.argv).replace(RUN_DIR, "{run_dir}")
+        return shlex.join(self.point.argv).replace(RUN_DIR, "{run_dir}").replace(LARGEST_BATCH, "{batch}")
 
     def lines_to_keep(self, before: Point, device_type: str) -> list[str]:
         """Gives Python and comments that turn the user's code from that point into this one."""

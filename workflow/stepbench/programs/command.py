@@ -20,6 +20,11 @@ from stepbench.workloads.command_line import placeholders
 _SITE = PACKAGE / "worker" / "attach" / "site"
 
 
+def with_our_hook(env: dict[str, str]) -> dict[str, str]:
+    """Gives an environment in which each Python imports our `sitecustomize` as it starts."""
+    return env | {"PYTHONPATH": os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))}
+
+
 class CommandLineProgram(Program):
     """Holds what a command and a script share: the user gives the command line."""
 
@@ -34,7 +39,7 @@ class CommandLineProgram(Program):
             (folder / "run_dir").mkdir(exist_ok=True)
         argv = [text.replace(RUN_DIR, str(folder / "run_dir")) for text in point.argv]
         env = env | {name: text.replace(RUN_DIR, str(folder / "run_dir")) for name, text in point.env.items()}
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(_SITE), env.get("PYTHONPATH")]))
+        env = with_our_hook(env)
         if python := point.interpreter:
             argv[0] = python.path if re.fullmatch(r"python[\d.]*", argv[0]) else argv[0]
             env["PATH"] = os.pathsep.join([str(Path(python.path).parent), env.get("PATH", os.defpath)])

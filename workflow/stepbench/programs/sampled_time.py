@@ -51,6 +51,12 @@ class SampledRank:
             times[sample.layer] += self._scale * sample.ms  # type: ignore[assignment]
         return dict(times.most_common())
 
+    def between_graphs_ms(self, line: Line | None = None) -> float:
+        """Gives the time of a step that compiled code spends outside its graphs, in all or in that line."""
+        between = (each for each in self._plain if each.is_between_graphs)
+        own = (each for each in between if not line or any(call[:2] == line[:2] for call in each.lines))
+        return self._scale * sum(each.ms for each in own)
+
     def chore(self, kind: ChoreKind, ms: float) -> Part:
         if kind == "growth":
             late = [place for place in self.in_full if not self.steps[place].chores_ms][-_STRETCHES:]
@@ -85,6 +91,13 @@ class SampledRank:
         return [each for each in self.samples if each.step in places and each.phase != "chore"]
 
     @cached_property
+    def _stretches(self) -> list[list[Sample]]:
+        steps = self._plain_steps
+        stretch_of = {place: _STRETCHES * number // len(steps) for number, place in enumerate(steps)}
+        stretches = ([each for each in self._plain if stretch_of[each.step] == n] for n in range(_STRETCHES))
+        return [each for each in stretches if each]
+
+    @cached_property
     def _scale(self) -> float:
         """Turns the time of plain samples into time for each step, so that all add up to the plain step."""
         return self.plain_ms / (sum(each.ms for each in self._plain) or 1)
@@ -104,10 +117,7 @@ class SampledRank:
                 / sum(each.ms for each in samples)
             )
 
-        steps = self._plain_steps
-        stretch_of = {place: _STRETCHES * number // len(steps) for number, place in enumerate(steps)}
-        stretches = [[each for each in self._plain if stretch_of[each.step] == n] for n in range(_STRETCHES)]
-        return Part(phase, ms_in(self._plain), [ms_in(each) for each in stretches if each], line)
+        return Part(phase, ms_in(self._plain), list(map(ms_in, self._stretches)), line)
 
     def _in_helpers(self, phase: Phase) -> Line | None:
         return call_trees.main_line(

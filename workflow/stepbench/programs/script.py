@@ -38,7 +38,7 @@ _MORE_STEPS = "let it take 6 steps more than `warmup_steps` and `steps`"
 
 
 class ScriptProgram(CommandLineProgram):
-    has_worker = True
+    has_worker = shows_what_fills_memory = True
 
     def card_settings(self, here: Machine) -> Values:
         """A script chooses its own devices. Its card is that of one device here, if our torch can use it."""

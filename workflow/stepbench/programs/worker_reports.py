@@ -131,6 +131,7 @@ def _add_work(
 
 def _add_facts(stored: RankReport, report: WorkerReport) -> None:
     stored.params, stored.peak_memory_mb = report.params, report.peak_memory_mb
+    stored.tensor_memory_mb = report.tensor_memory_mb
     stored.first_step_s, stored.compile_s = report.build_s + report.steps[0].ms / 1000, report.compile_s
     stored.checkpoints_s = report.checkpoints_s + [sum(step.saves_s) for step in report.timed if step.saves_s]
     stored.power_w = None if stored.checkpoints_s else report.power_w  # The GPU idles during a save.

@@ -40,6 +40,7 @@ def of_ranks(ranks: list[RankReport]) -> Figures:
         flops_per_sample=flops / samples if flops else None,
         params=ranks[0].params,
         peak_memory_mb=_largest(rank.peak_memory_mb for rank in ranks),
+        tensor_memory_mb=_largest(rank.tensor_memory_mb for rank in ranks),
         data_wait_share=_largest(
             min(1, rank.data_wait_s / whole_s) for rank in ranks if rank.data_wait_s is not None
         ),

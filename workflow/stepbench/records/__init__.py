@@ -20,6 +20,7 @@ from stepbench.records.files import (
 from stepbench.records.log import LogStep, TrainingLog
 from stepbench.records.machine import Machine, Peaks
 from stepbench.records.plan import (
+    LARGEST_BATCH,
     RUN_DIR,
     Allocation,
     Axis,
@@ -70,6 +71,7 @@ __all__ = [
     "EXTRACTION",
     "FAILURES",
     "FORMAT_VERSION",
+    "LARGEST_BATCH",
     "MAX_UNPACKED_MB",
     "RUN_DIR",
     "Allocation",

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from stepbench.records.files import Stored
 from stepbench.records.survey import ChoreKind
-from stepbench.worker.diagnosis.protocol import Line, Phase
+from stepbench.worker.diagnosis.protocol import GraphBreak, Line, Phase
 
 
 class Part(Struct):
@@ -28,6 +28,10 @@ class Diagnosis(Stored):
     loader_workers: int
     slow_rank: int | None = None
     """Names the rank that the others wait for, if one stands out. The parts are then its own."""
+    operators: list[str] = []
+    has_loader: bool = False
+    graph_breaks: list[GraphBreak] = []
+    between_graphs_ms: float = 0
 
     @property
     def plain_ms(self) -> float:

@@ -14,6 +14,8 @@ from stepbench.records.survey import Survey
 
 RUN_DIR = "${STEPBENCH_RUN_DIR}"
 """Stands in for `{run_dir}` until a run has its folder."""
+LARGEST_BATCH = "${STEPBENCH_LARGEST_BATCH}"
+"""Stands in for a script's `{batch}` until `batch: max` has a number."""
 
 
 class Checkout(Struct, frozen=True):
@@ -144,14 +146,18 @@ class Point(Struct):
 
     def resolved(self, batch: int | None, steps: int) -> "Point":
         """Gives a copy with numbers for `batch: max` and `steps: auto`."""
-        settings = dict(self.settings)
+        point = replace(self, settings=dict(self.settings))
         if batch:
-            settings |= {"batch": batch, "global_batch": batch * self.ranks * self.ours("accumulation")}
+            point.settings["batch"] = batch
+            point.argv = [text.replace(LARGEST_BATCH, str(batch)) for text in self.argv]
+            point.env = {name: text.replace(LARGEST_BATCH, str(batch)) for name, text in self.env.items()}
+        if batch and (accumulation := self.ours("accumulation")):
+            point.settings["global_batch"] = batch * self.ranks * accumulation
         if self.has_auto_steps and "steps" in self.own_settings:
-            return replace(self, settings=settings, shadowed=self.shadowed | {"steps": steps})
-        if self.has_auto_steps:
-            settings["steps"] = steps
-        return replace(self, settings=settings)
+            point.shadowed = self.shadowed | {"steps": steps}
+        elif self.has_auto_steps:
+            point.settings["steps"] = steps
+        return point
 
     @property
     def has_auto_steps(self) -> bool:

@@ -122,6 +122,8 @@ class RankReport(Struct):
     data_wait_s: float | None = None
     params: int | None = None
     peak_memory_mb: float | None = None
+    tensor_memory_mb: float | None = None
+    """On a CPU, is the peak of the trained weights, their optimiser's state and all that a step allocates."""
     first_step_s: float | None = None
     """Is the time from building the model to the end of the first step."""
     compile_s: float | None = None

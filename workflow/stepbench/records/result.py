@@ -44,6 +44,7 @@ class Figures(Struct):
     evaluation_s: float | None = None
     chores_ms: dict[ChoreKind, float] = {}
     doubt_ms: float = 0
+    tensor_memory_mb: float | None = None
 
     @property
     def whole_step_ms(self) -> float | None:

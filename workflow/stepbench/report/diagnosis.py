@@ -1,7 +1,6 @@
 """Prints what `stepbench profile` has found."""
 
 import math
-from collections import Counter
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -9,16 +8,16 @@ from rich.table import Table
 
 from stepbench.analysis import whole_run
 from stepbench.analysis.breakdown import breakdown
-from stepbench.analysis.causes import Cause
+from stepbench.analysis.causes import Cause, host_ms
 from stepbench.analysis.row import Row
 from stepbench.records import Values
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.report.numbers import number, ratio, time_span
-from stepbench.report.whole_run import NAMES, how_far
+from stepbench.report.whole_run import NAMES, how_far, how_often
 from stepbench.report.wording import shortened
-from stepbench.worker.diagnosis.protocol import Line, Peak
+from stepbench.worker.diagnosis.protocol import Line, Peak, Sync
 
-_LEAST_SHARE, _MOST_ROWS = 0.005, 5
+_MOST_ROWS = 5
 _NAMES: dict[str, str] = {
     **{str(kind): name for kind, name in NAMES.items()},
     "data": "waiting for data",
@@ -33,6 +32,8 @@ _NAMES: dict[str, str] = {
     "python": "other Python",
     "anomaly_detection": "anomaly detection",
     "threads": "too many threads",
+    "synchronisation": "synchronising with the GPU",
+    "graph_breaks": "graph breaks",
 }
 _FIXES = {
     "garbage": "Try gc.freeze() once the data is loaded, or gc.disable() with a collection now and then.",
@@ -43,12 +44,14 @@ _FIXES = {
     "compiling": "It compiles again during the run. Try dynamic=True, or pad to a few shapes.",
     "growth": "Look for hooks, lists or graphs that each step adds to.",
     "logging": "Log less often.",
+    "synchronisation": "Keep values on the GPU until they are logged, and copy to it with non_blocking=True.",
+    "graph_breaks": "Move that line out of the compiled code, or write it with tensor operators.",
 }
 _REAL_CURES = ("optimiser", "threads", "anomaly_detection")
 """Their trials ran the fix itself. Every other gain is a ceiling."""
 
 
-def print_time(out: Console, row: Row, found: Diagnosis) -> None:
+def print_phases(out: Console, row: Row, found: Diagnosis) -> None:
     forecast = whole_run.forecast(row)
     run = f", and the run about {time_span(forecast.seconds)}" if forecast else ""
     device = "the CPU" if row.device == "cpu" else row.device
@@ -60,20 +63,37 @@ def print_time(out: Console, row: Row, found: Diagnosis) -> None:
     periods = {str(chore.kind): chore.every for chore in row.survey.chores} if row.survey else {}
     parts = sorted((*found.phases, *found.chores), key=lambda part: -part.ms)
     rows = [
-        (each.ms, _NAMES[each.kind], _place(each.line), _period(periods.get(each.kind))) for each in parts
+        (each.ms, _NAMES[each.kind], _place(each.line), how_often(periods.get(each.kind))) for each in parts
     ]
     _print_shares(out, "", rows, found.whole_ms)
+
+
+def print_lines(out: Console, found: Diagnosis) -> None:
     lines = [(each.ms, _place(each.line), _NAMES[each.kind]) for each in found.lines]
     _print_shares(out, "Your lines:", lines[:_MOST_ROWS], found.whole_ms)
     layers = [(ms, name) for name, ms in found.layers_ms.items()]
     _print_shares(out, "Modules, in the forward pass:", layers[:_MOST_ROWS], found.whole_ms)
+    if found.graph_breaks:
+        share = found.between_graphs_ms / found.whole_ms
+        title = f"Its compiled code spends {share:.0%} of the time outside its graphs, which break at:"
+        breaks = [(each.ms, _place(each.line), each.reason) for each in found.graph_breaks]
+        _print_shares(out, title, breaks[:_MOST_ROWS], found.whole_ms, least_share=0)
+
+
+def print_syncs(out: Console, syncs: list[Sync], found: Diagnosis) -> None:
+    rows = [
+        (host_ms(found, each), _place(each.line) or "in a library", f"{each.per_step:.2g} in a step")
+        for each in syncs
+    ]
+    title = "The host waits for the GPU at these lines, shown with their share of its time:"
+    _print_shares(out, title, sorted(rows, reverse=True), found.whole_ms, least_share=0)
 
 
 def print_causes(out: Console, causes: list[Cause], found: Diagnosis) -> None:
     if not causes:
-        out.print("\nNo cause was found whose cure would clearly make it faster.")
+        out.print("\nNo fix was found that would clearly make it faster.")
     else:
-        out.print("\nWhat a cure would gain:")
+        out.print("\nWhat a fix would gain:")
     for cause in causes:
         place = f" at {_place(cause.line)}" if cause.line else ""
         said = f"{cause.share:5.0%}  {_NAMES[cause.name]}{place}: {_gain(cause)} {_fix(cause, found)}"
@@ -81,16 +101,18 @@ def print_causes(out: Console, causes: list[Cause], found: Diagnosis) -> None:
 
 
 def print_memory(out: Console, peak: Peak) -> None:
-    whole_mb, by_kind = sum(each.mb for each in peak.held), Counter[str]()
-    for each in peak.held:
-        by_kind[each.kind] += each.mb  # type: ignore[assignment]
-    rows = []
-    for kind, mb in by_kind.most_common():
-        lines = [each for each in peak.held if each.kind == kind and each.line and each.mb >= 0.1 * whole_mb]
-        places = ", ".join(f"{number(each.mb)} MiB from {_place(each.line)}" for each in lines)
-        rows.append((mb, kind, places if kind in ("activations", "other") else ""))
-    title = f"Its tensors peak at {number(whole_mb)} MiB, in the {_NAMES.get(peak.phase, peak.phase)}:"
-    _print_shares(out, title, rows, whole_mb)
+    rows = [
+        (mb, kind, ", ".join(f"{number(each.mb)} MiB from {each.line}" for each in peak.largest_lines(kind)))
+        for kind, mb in peak.mb_by_kind().items()
+    ]
+    when = f", in the {_NAMES[peak.phase]}" if peak.phase in ("forward", "backward", "optimiser") else ""
+    _print_shares(out, f"Its tensors peak at {number(peak.mb)} MiB{when}:", rows, peak.mb)
+    if peak.largest_batch:
+        out.print(
+            f"By estimate, a batch of about {float(f'{peak.largest_batch:.2g}'):,.0f} would fit into "
+            f"{peak.room_mb:,.0f} MiB, in place of its {peak.batch:,}.",
+            soft_wrap=True,
+        )
 
 
 def print_kernels(out: Console, row: Row) -> None:
@@ -118,12 +140,16 @@ def as_json(causes: list[Cause], found: Diagnosis, point: str) -> Values:
 
 
 def _print_shares(
-    out: Console, title: str, rows: Iterable[tuple[float, *tuple[str, ...]]], whole: float
+    out: Console,
+    title: str,
+    rows: Iterable[tuple[float, *tuple[str, ...]]],
+    whole: float,
+    least_share: float = 0.005,
 ) -> None:
     """Each row has an amount, and then its texts."""
     grid = Table.grid(padding=(0, 2))
     for amount, *texts in rows:
-        if amount >= _LEAST_SHARE * whole:
+        if amount >= least_share * whole:
             grid.add_row(f"{amount / whole:5.0%}", *texts)
     for column in grid.columns:
         column.overflow = "fold"
@@ -154,10 +180,4 @@ def _fix(cause: Cause, found: Diagnosis) -> str:
 
 
 def _place(line: Line | None) -> str:
-    if not line:
-        return ""
-    return f"{line.file}:{line.number}" + ("" if line.function.startswith("<") else f" in {line.function}")
-
-
-def _period(every: float | None) -> str:
-    return f"every {every:,.0f} steps" if every and every >= 1.5 else ""
+    return str(line) if line else ""

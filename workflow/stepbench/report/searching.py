@@ -7,6 +7,7 @@ from stepbench.analysis.findings import Findings
 from stepbench.analysis.row import Row
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.search.history import Change
+from stepbench.analysis.search.policy import least_left_s
 from stepbench.analysis.search.state import SearchState, gain
 from stepbench.analysis.statistics import LOOKS
 from stepbench.report import phrases, whole_run
@@ -32,8 +33,17 @@ def conclusions(findings: Findings) -> list[str]:
         said += outcome(state, findings)
     if any(state.winner for state in findings.searches):
         said.append(f"`stepbench run {config_path(findings, Store())}` runs the winner.")
+    if len(findings.searches) == 1 and _can_be_applied(findings.searches[0]):
+        said.append(f"`stepbench apply {config_path(findings, Store())} -- COMMAND` trains with it for real.")
     ends = [row for state in findings.searches for row in (state.baseline, state.winner) if row]
     return said + [phrases.cost(each) for each in costs.cheapest(ends)]
+
+
+def _can_be_applied(state: SearchState) -> bool:
+    """Says whether a script's winner has one of our switches."""
+    if not (state.winner and state.winner.program.starts_own_ranks):
+        return False
+    return state.winner.program.switches() != state.baseline.program.switches()
 
 
 def outcome(state: SearchState, findings: Findings) -> list[str]:
@@ -67,6 +77,13 @@ def doing(state: SearchState) -> str:
     return _DOING[step.stage].format(state.members[step.setups[0]].label if step.setups else "")
 
 
+def best_so_far(state: SearchState) -> str:
+    if not ((row := state.rows.get(state.decision.finalist)) and row.speedup):
+        return "nothing is ahead of the baseline"
+    rounds = f"{row.speedup.rounds} round{'s' if row.speedup.rounds > 1 else ''}"
+    return f"the best is '{row.label}', at {ratio(row.speedup.ratio)}x in {rounds}, which is not confirmed"
+
+
 def _about(state: SearchState, findings: Findings) -> Iterator[str]:
     found, winner = state.decision, state.winner
     if state.obstacle and not winner:
@@ -74,6 +91,9 @@ def _about(state: SearchState, findings: Findings) -> Iterator[str]:
         yield "The baseline has the first of each setting's values, so put values that work first."
     elif found.step:
         yield f"The search has not ended, and names no winner yet: it is {doing(state)}."
+        if state.history.trials:
+            left = duration(least_left_s(found, state.space, state.history))
+            yield f"So far, {best_so_far(state)}. A confirmed answer needs about {left} more."
     elif winner:
         yield _victory(state, winner)
         if len(found.finalist) > 1:
@@ -92,9 +112,9 @@ def _about(state: SearchState, findings: Findings) -> Iterator[str]:
         yield f"Dropped, for making no clear difference: {', '.join(map(state.label, found.dropped))}."
     if leaner := [] if found.step else state.leaner:
         trades = "; ".join(
-            f"'{row.label}' {ratio(gain(row))}x in {row.peak_memory_mb:,.0f} MiB" for row in leaner
+            f"'{row.label}' {ratio(gain(row))}x in {row.compared_memory_mb:,.0f} MiB" for row in leaner
         )
-        most = f"{(winner or state.baseline).peak_memory_mb:,.0f} MiB"
+        most = f"{(winner or state.baseline).compared_memory_mb:,.0f} MiB"
         yield f"For less memory than {most}, with speeds that are not confirmed: {trades}."
     yield from _ruled_out(state)
     yield from cut_short(state, findings)

@@ -2,13 +2,15 @@
 
 from stepbench.analysis import pairing
 from stepbench.analysis.row import Row, groups
+from stepbench.analysis.search.history import Setup
+from stepbench.analysis.search.policy import least_left_s
 from stepbench.analysis.statistics import LOOKS, Speedup
 from stepbench.analysis.stored_results import StoredResults, seconds_of
 from stepbench.measure import rounds, work
 from stepbench.records import Comparison
 from stepbench.report.numbers import duration
 from stepbench.report.phrases import brief
-from stepbench.report.searching import doing
+from stepbench.report.searching import best_so_far, doing
 
 _SHOWN = 12
 
@@ -56,20 +58,32 @@ class SearchStandings:
 
     def __init__(self, stored: StoredResults, comparison: Comparison) -> None:
         self._stored, self._comparison = stored, comparison
-        self._doing: list[str] = []
+        self._said: list[tuple[str, Setup]] = []
         self._news: list[str] = []
 
     def status(self) -> tuple[list[str], float | None]:
         searches = rounds.searches_of(self._stored, self._comparison)
         going_on = [each for each in searches if each.decision.step]
-        now = list(map(doing, going_on))
-        self._news = [f"{self._comparison.name}: {text}" for text in now if text not in self._doing]
-        self._doing = now
+        now, leaders = list(map(doing, going_on)), list(map(best_so_far, going_on))
+        left_s = sum(
+            max(
+                each.space.budget_s - each.history.spent_s,
+                least_left_s(each.decision, each.space, each.history),
+            )
+            for each in going_on
+        )
+        left = f"; up to {duration(left_s)} left" if going_on else ""
+        stands = [(text, each.decision.finalist) for text, each in zip(now, going_on, strict=True)]
+        self._news = [
+            f"{self._comparison.name}: {stand[0]}; {leader}{left}"
+            for stand, leader in zip(stands, leaders, strict=True)
+            if stand not in self._said
+        ]
+        self._said = stands
         tried = sum(len(each.history.tried) for each in searches)
         spent_s = sum(each.history.spent_s for each in searches)
-        leaders = [f"best so far: {each.members[each.decision.finalist].label}" for each in going_on]
         heading = f"{now[0] if now else 'ended'}; {tried} tried in {duration(spent_s)}"
-        return [heading, *leaders[:_SHOWN]], None
+        return [heading, *leaders[:_SHOWN]], left_s or None
 
     def news(self) -> list[str]:
         return self._news[:_SHOWN]

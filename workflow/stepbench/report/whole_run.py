@@ -26,7 +26,8 @@ def remarks(row: Row) -> Iterator[str]:
         return
     periods = {chore.kind: chore.every for chore in row.survey.chores} if row.survey else {}
     parts = [
-        f"{number(ms)} ms for {NAMES[kind]}{_how_often(periods.get(kind))}"
+        f"{number(ms)} ms for {NAMES[kind]}"
+        + (f" ({period})" if (period := how_often(periods.get(kind))) else "")
         for kind, ms in sorted(row.chores_ms.items(), key=lambda entry: -entry[1])
         if abs(ms) >= _LEAST_SHARE * row.whole_step_ms
     ]
@@ -53,14 +54,23 @@ def forecast(row: Row, baseline: Row) -> str:
 
 
 def cause(row: Row, baseline: Row) -> str:
-    """Names the chore that changed most, where that changed more than the plain step did."""
-    changes = {kind: row.chores_ms.get(kind, 0) - baseline.chores_ms.get(kind, 0) for kind in NAMES}
-    kind = max(changes, key=lambda each: abs(changes[each]))
-    plain_ms = (row.step_ms or 0) - (baseline.step_ms or 0)
-    if abs(changes[kind]) <= abs(plain_ms) or row.samples_per_step != baseline.samples_per_step:
+    """Names the chore or the wait for data that changed most, if that changed more than the plain step."""
+    if row.samples_per_step != baseline.samples_per_step:
         return ""
-    in_chore = f"{signed(changes[kind])} ms for {NAMES[kind]}"
-    return f" A step changes by {in_chore}, and by {signed(plain_ms)} ms for the plain step."
+    changes = {NAMES[kind]: row.chores_ms.get(kind, 0) - baseline.chores_ms.get(kind, 0) for kind in NAMES}
+    name = max(changes, key=lambda each: abs(changes[each]))
+    plain_ms = (row.step_ms or 0) - (baseline.step_ms or 0)
+    if abs(changes[name]) > abs(plain_ms):
+        in_chore = f"{signed(changes[name])} ms for {name}"
+        return f" A step changes by {in_chore}, and by {signed(plain_ms)} ms for the plain step."
+    waiting_ms = _data_wait_ms(row) - _data_wait_ms(baseline)
+    if plain_ms and waiting_ms / plain_ms > 0.5:
+        return f" A step changes by {signed(plain_ms)} ms, and its wait for data by {signed(waiting_ms)} ms."
+    return ""
+
+
+def _data_wait_ms(row: Row) -> float:
+    return (row.mean("data_wait_share") or 0) * (row.whole_step_ms or 0)
 
 
 def unit(row: Row, baseline: Row) -> str:
@@ -73,8 +83,8 @@ def unit(row: Row, baseline: Row) -> str:
     return f" That counts {counted}{f'; in samples it is {ratio(in_samples)}x' if differs else ''}."
 
 
-def _how_often(every: float | None) -> str:
-    return f" (every {every:,.0f} steps)" if every and every >= 1.5 else ""
+def how_often(every: float | None) -> str:
+    return f"every {every:,.0f} steps" if every and every >= 1.5 else ""
 
 
 def how_far(row: Row) -> str:

@@ -173,6 +173,9 @@ class Spec:
         """Names the packages whose version enters the run id."""
         return ()
 
+    def wants_the_largest_batch(self) -> bool:
+        return self.get("batch") == "max"
+
     def node_count(self) -> int:
         return 1
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from stepbench.switches.base import (
+    LEAST_PROMISE,
     BaseSwitch,
+    Edit,
     Place,
     Run,
+    ScriptFacts,
+    ScriptHooks,
     Setup,
 )
-from stepbench.switches.layers import blocks
+from stepbench.switches.layers import blocks, keep_out_of_copies, replace_forward, unwrapped
 from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
@@ -26,13 +31,36 @@ class ActivationCheckpointing(BaseSwitch):
     default = False
     description = "recompute each block in the backward pass"
     position = 120
+    suits_few_scripts = True
 
     def worth_trying(self, place: Place) -> list[bool]:
         return [False, True]
 
+    def promise(self, seen: ScriptFacts) -> float:
+        """It saves memory and no time, so it comes last."""
+        return LEAST_PROMISE
+
     def apply_to_model(self, value: bool, model: torch.nn.Module, setup: Setup) -> None:
-        for block in blocks(model) if value else []:
-            block.forward = _recomputed(block)
+        if value:
+            _recompute_blocks(model)
+
+    def attach(self, value: bool, script: ScriptHooks) -> None:
+        import torch
+
+        changed: weakref.WeakSet[torch.nn.Module] = weakref.WeakSet()
+
+        def with_recomputed_blocks(model: object, run: Run) -> Run:
+            if isinstance(model, torch.nn.Module) and torch.is_grad_enabled() and model not in changed:
+                changed.add(model)
+                _recompute_blocks(unwrapped(model))
+            return run
+
+        keep_out_of_copies(script)
+        script.around_model_calls(with_recomputed_blocks)
+
+    def edit(self, value: bool, device_type: str) -> Edit:
+        line = "x = torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"
+        return Edit("where the model calls each block", [line], "gradient_checkpointing=True")
 
     def evidence(self, value: bool, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         if not value:
@@ -44,6 +72,11 @@ class ActivationCheckpointing(BaseSwitch):
         return verdict(
             False, "nothing was recomputed; blocks must be members of a ModuleList or a Sequential"
         )
+
+
+def _recompute_blocks(model: torch.nn.Module) -> None:
+    for block in blocks(model):
+        replace_forward(block, _recomputed(block))
 
 
 def _recomputed(block: torch.nn.Module) -> Run:

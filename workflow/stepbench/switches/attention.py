@@ -10,6 +10,7 @@ from stepbench.switches.base import (
     BaseSwitch,
     Edit,
     Place,
+    ScriptFacts,
     ScriptHooks,
     Setup,
 )
@@ -101,6 +102,9 @@ class Attention(BaseSwitch):
 
 
 class _ScriptAttention(Attention):
+    def promise(self, seen: ScriptFacts) -> float:
+        return seen.model_share / 4 if seen.ran("|".join(_OPERATORS.values())) else 0
+
     def evidence(self, value: str, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         """Under `auto`, it only shows the kernel that the script uses by itself."""
         found = super().evidence(value, setup, trace)

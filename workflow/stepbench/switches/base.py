@@ -6,6 +6,7 @@ standard library at the top, import torch inside their methods, and are written 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     import torch
 
 Run = Callable[..., Any]
+LEAST_PROMISE = 0.02
+"""`stepbench tune` leaves out a switch that can act on a smaller share of the run."""
 
 
 class Numbers(NamedTuple):
@@ -58,6 +61,30 @@ class Place:
     @property
     def on_gpu(self) -> bool:
         return bool(self.backends[0].vendor)
+
+
+@dataclass(frozen=True)
+class ScriptFacts:
+    """Holds what a first look at a script has shown."""
+
+    shares: Mapping[str, float]
+    """Divides its run among phases and chores, by their names in `stepbench profile`."""
+    operators: list[str]
+    precision: str | None
+    on_gpu: bool
+    has_loader: bool
+    loader_workers: int
+
+    def share(self, *kinds: str) -> float:
+        return sum(self.shares.get(kind, 0) for kind in kinds)
+
+    @property
+    def model_share(self) -> float:
+        """A GPU's work shows wherever the host waits for it, so there only the wait for data is left out."""
+        return 1 - self.share("data", "waiting") if self.on_gpu else self.share("forward", "backward")
+
+    def ran(self, pattern: str) -> bool:
+        return any(re.match(pattern, name) for name in self.operators)
 
 
 @dataclass
@@ -128,12 +155,18 @@ class BaseSwitch:
     """When it is on, it compiles or tunes for long before the first step."""
     coarsens_rounding = False
     """Parity's fp32 twin, which measures rounding error, then runs with the default."""
+    suits_few_scripts = False
+    """For a script, `search: auto` leaves it out. `stepbench tune` takes it where it has `promise`."""
 
     # Planning
 
     def worth_trying(self, place: Place) -> list[Any]:
         """Gives the values that `search: auto` takes."""
         return []
+
+    def promise(self, seen: ScriptFacts) -> float:
+        """Gives the share of a script's run that it might save. `stepbench tune` tries the largest first."""
+        return 0
 
     def parse(self, given: Any) -> Any:
         """Turns another spelling into one of its values."""

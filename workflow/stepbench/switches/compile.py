@@ -11,11 +11,12 @@ from stepbench.switches.base import (
     Edit,
     Place,
     Run,
+    ScriptFacts,
     ScriptHooks,
     Setup,
     StepOptions,
 )
-from stepbench.switches.layers import blocks, unwrapped
+from stepbench.switches.layers import blocks, keep_out_of_copies, replace_forward, unwrapped
 from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
@@ -38,6 +39,9 @@ class Compile(BaseSwitch):
 
     def worth_trying(self, place: Place) -> list[bool | str]:
         return [False, "blocks", True, "reduce-overhead"] if place.on_gpu else [False, "blocks", True]
+
+    def promise(self, seen: ScriptFacts) -> float:
+        return seen.model_share
 
     def check(self, value: bool | str, setup: Setup) -> None:
         if value and not setup.settings["warmup_steps"]:
@@ -77,6 +81,7 @@ class Compile(BaseSwitch):
             found = compiled[id(model)][1]
             return run if found is None else found
 
+        keep_out_of_copies(script)
         script.around_model_calls(compiled_call)
 
     def edit(self, value: bool | str, device_type: str) -> Edit:
@@ -122,7 +127,7 @@ def _compile_blocks(model: torch.nn.Module, shapes_vary: bool) -> None:
     if not (found := blocks(model)):
         raise Unsupported("compile: blocks needs layers that are members of a ModuleList or a Sequential")
     for block in found:
-        block.forward = torch.compile(block.forward, dynamic=shapes_vary or None)
+        replace_forward(block, torch.compile(block.forward, dynamic=shapes_vary or None))
     # Past this limit torch would leave blocks uncompiled, with no more than a warning.
     config = torch._dynamo.config
     config.cache_size_limit = max(config.cache_size_limit, 2 * len(found))

@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from stepbench.switches.base import (
+    LEAST_PROMISE,
     BaseSwitch,
     Edit,
     Place,
     Run,
+    ScriptFacts,
     ScriptHooks,
     Setup,
     StepOptions,
@@ -28,6 +30,11 @@ class FusedOptimizer(BaseSwitch):
 
     def worth_trying(self, place: Place) -> list[bool]:
         return [True]
+
+    def promise(self, seen: ScriptFacts) -> float:
+        if not seen.ran(rf"Optimizer\.step#({'|'.join(_FUSABLE)})\."):
+            return 0
+        return max(seen.share("optimiser"), LEAST_PROMISE if seen.on_gpu else 0)
 
     def apply_to_step(self, value: bool, options: StepOptions) -> None:
         # None, not False, leaves torch its default: multi-tensor on a GPU.

@@ -1,12 +1,16 @@
-"""Finds the blocks of a model, for the switches that act on each."""
+"""Finds and changes the blocks of a model, for the switches that act on each."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+from stepbench.switches.base import Run, ScriptHooks
 
 if TYPE_CHECKING:
     from torch import nn
+
+_OWN_FORWARD = "_forward_before_stepbench"
 
 
 def blocks(model: nn.Module) -> list[nn.Module]:
@@ -25,6 +29,29 @@ def unwrapped(module: nn.Module) -> nn.Module:
             break
         module = weighty[0]
     return module
+
+
+def replace_forward(block: nn.Module, forward: Run) -> None:
+    vars(block).setdefault(_OWN_FORWARD, vars(block).get("forward"))
+    block.forward = forward
+
+
+def keep_out_of_copies(script: ScriptHooks) -> None:
+    """Gives a copied or pickled block its own `forward` again. Ours would go on using the original."""
+    from torch import nn
+
+    def without_ours(get_state: Run) -> Run:
+        def own_state(block: nn.Module) -> dict[str, Any]:
+            state = get_state(block)
+            if _OWN_FORWARD in state:
+                del state["forward"]
+                if own := state.pop(_OWN_FORWARD):
+                    state["forward"] = own
+            return state
+
+        return own_state
+
+    script.wrap(nn.Module, "__getstate__", without_ours)
 
 
 def _members(module: nn.Module, container: type[nn.Module]) -> Iterator[nn.Module]:

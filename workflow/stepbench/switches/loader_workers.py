@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
-from stepbench.switches.base import BaseSwitch, Edit, Numbers, Place, Run, ScriptHooks, Setup
+from stepbench.switches import loaders
+from stepbench.switches.base import BaseSwitch, Edit, Numbers, Place, ScriptFacts, ScriptHooks, Setup
 from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 _OPTIONS_OF_WORKERS = ("prefetch_factor", "persistent_workers", "multiprocessing_context", "timeout")
@@ -23,34 +23,30 @@ class LoaderWorkers(BaseSwitch):
         most = max(1, place.threads // place.ranks)
         return sorted({0, min(2, most), min(8, most)})
 
+    def promise(self, seen: ScriptFacts) -> float:
+        return seen.share("data", "waiting", "epochs") if seen.has_loader else 0
+
     def attach(self, value: int, script: ScriptHooks) -> None:
-        from torch.utils.data import DataLoader, IterableDataset
+        from torch.utils.data import IterableDataset
 
-        def with_workers(init: Run) -> Run:
-            def init_with_workers(*args: Any, **kwargs: Any) -> None:
-                call = inspect.signature(init).bind(*args, **kwargs)
-                given = call.arguments
-                if isinstance(given["dataset"], IterableDataset) and given.get("num_workers", 0) != value:
-                    script.refuse(
-                        "loader_workers: its dataset is iterable, "
-                        "and each worker might yield the same samples"
-                    )
-                given["num_workers"] = value
-                if value == 0:
-                    for name in _OPTIONS_OF_WORKERS:
-                        given.pop(name, None)
-                init(*call.args, **call.kwargs)
+        def with_workers(given: dict[str, Any]) -> None:
+            if isinstance(given["dataset"], IterableDataset) and given.get("num_workers", 0) != value:
+                script.refuse(
+                    "loader_workers: its dataset is iterable, and each worker might yield the same samples"
+                )
+            given["num_workers"] = value
+            if value == 0:
+                for name in _OPTIONS_OF_WORKERS:
+                    given.pop(name, None)
 
-            return init_with_workers
-
-        script.wrap(DataLoader, "__init__", with_workers)
+        loaders.change_options(script, with_workers)
 
     def edit(self, value: int, device_type: str) -> Edit:
         line = f"loader = torch.utils.data.DataLoader(..., num_workers={value})"
         return Edit("where the loader is made", [line], f"dataloader_num_workers={value}")
 
     def evidence(self, value: int | None, setup: Setup, trace: OperatorTrace) -> Evidence | None:
-        if trace.loader_workers is None:
+        if not trace.loader:
             return None if value is None else verdict(False, "no DataLoader was seen")
-        seen = f"its loader has {trace.loader_workers} workers"
-        return Evidence("in_effect", seen) if value is None else verdict(trace.loader_workers == value, seen)
+        seen = f"its loader has {trace.loader.workers} workers"
+        return Evidence("in_effect", seen) if value is None else verdict(trace.loader.workers == value, seen)

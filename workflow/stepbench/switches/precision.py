@@ -13,6 +13,7 @@ from stepbench.switches.base import (
     Edit,
     Place,
     Run,
+    ScriptFacts,
     ScriptHooks,
     Setup,
     StepOptions,
@@ -125,6 +126,9 @@ class _ScriptPrecision(Precision):
     def worth_trying(self, place: Place) -> list[str]:
         """Only the script itself can place the GradScaler that fp16 needs."""
         return [value for value in super().worth_trying(place) if value != "fp16"]
+
+    def promise(self, seen: ScriptFacts) -> float:
+        return 0 if seen.precision in (*_HALVES, "fp8") else seen.model_share
 
     def evidence(self, value: str | None, setup: Setup, trace: OperatorTrace) -> Evidence | None:
         found = super().evidence(value or trace.precision, setup, trace)

@@ -29,6 +29,13 @@ def verdict(acted: bool | None, seen: str) -> Evidence:
     return Evidence("nothing_to_act_on" if acted is None else "acted" if acted else "no_effect", seen)
 
 
+@dataclass(frozen=True)
+class Loader:
+    workers: int
+    pins_memory: bool
+    keeps_workers: bool
+
+
 @dataclass
 class OperatorTrace:
     """Sums up one step that ran under torch's profiler."""
@@ -42,6 +49,8 @@ class OperatorTrace:
     """Counts the matrix products of each type, the most frequent first."""
     recomputed: int = 0
     """Counts the operators of the forward pass that ran inside the backward pass."""
+    allocated_bytes: int = 0
+    """On a CPU, gives the most that the step's own allocations took at once."""
     early_all_reduces: int = 0
     """Counts the all-reduces before the last micro-batch."""
     graphs: int = 0
@@ -52,8 +61,8 @@ class OperatorTrace:
     """Counts the CUDA graphs that Inductor was asked to record, and did not."""
     tf32: bool | None = None
     """Says whether matrix products may use TF32. It is None on a device without that mode."""
-    loader_workers: int | None = None
-    """Counts the workers of a script's DataLoader, if one was seen."""
+    loader: Loader | None = None
+    """Describes a script's DataLoader, if one was seen."""
 
     # Only our trainer knows these.
     sent_as: Any = None

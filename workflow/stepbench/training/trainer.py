@@ -152,6 +152,9 @@ class Trainer(Engine):
     def trained_parameters(self) -> Iterable[torch.Tensor]:
         return self.parameters
 
+    def optimizers(self) -> Iterable[torch.optim.Optimizer]:
+        return [self.optimizer]
+
     def observed_step(self) -> Steps:
         """Takes the step that is traced. It has a second micro-batch only if a switch acts between two."""
         acts_between = self._options.averages_every_micro_batch or self._options.sum_type is not None

@@ -14,11 +14,16 @@ from stepbench.worker.loop import TrainingLoop
 from stepbench.worker.operators import tracing
 from stepbench.worker.protocol import WorkerReport
 from stepbench.worker.recorder import Steps
+from stepbench.worker.step_memory import LastingTensors
 
 
 def gather(loop: TrainingLoop, device: torch.device, report: WorkerReport) -> Steps:
+    lasting = LastingTensors(loop.trained_parameters(), loop.optimizers()) if device.type == "cpu" else None
     with tracing(trace := OperatorTrace(device)):
         yield from loop.observed_step()
+    if lasting:
+        report.tensor_memory_mb = (lasting.surviving_bytes() + trace.allocated_bytes) / 2**20
+    report.operators = sorted(trace.operators)
     trace.tf32 = backends.of_device(torch, device).uses_tf32(torch)
     loop.complete_trace(trace)
     for switch, value in loop.setup.switches:

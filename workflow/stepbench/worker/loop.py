@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING
 
 from torch import Tensor
+from torch.optim import Optimizer
 
 from stepbench.switches.base import Setup
 from stepbench.switches.trace import OperatorTrace
@@ -48,10 +49,17 @@ class TrainingLoop:
         """Gives the steps that try cures. It must be called before the loop is built."""
         raise NotImplementedError
 
+    def follow_the_memory(self) -> Steps:
+        """Saves what its tensors take as they grow. It must be called before the loop is built."""
+        raise NotImplementedError
+
     def close_window(self, report: WorkerReport) -> None:
         """Is called once the report has the timed steps, and before any further step."""
 
     def trained_parameters(self) -> Iterable[Tensor]:
+        return ()
+
+    def optimizers(self) -> Iterable[Optimizer]:
         return ()
 
     def has_helpers(self) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import gc
+import math
 import os
 import threading
 from contextlib import suppress
@@ -25,6 +26,14 @@ def peak_mb(device: torch.device) -> float:
 def free_on_the_host_mb() -> float:
     """Gives this rank's share of the free memory."""
     return host.free_memory_mb() / int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def room_mb(device: torch.device, limit_mb: float | None) -> float:
+    """Gives the most that `peak_mb` could reach. `limit_mb` is a limit on the host's memory."""
+    if device.type == "cpu":
+        return min(limit_mb or math.inf, _mb("/proc/self/status", "VmRSS") + free_on_the_host_mb())
+    gpu = getattr(torch, device.type)
+    return (gpu.mem_get_info(device)[0] + gpu.memory_reserved(device)) / 2**20
 
 
 def footprint(device: torch.device) -> tuple[float, float]:

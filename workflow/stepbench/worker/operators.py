@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from stepbench.switches.trace import TYPE_NAMES, OperatorTrace
 from stepbench.worker.compiling import compiled_graphs, skipped_cuda_graphs
 
 _PRODUCT = re.compile(r"aten::(mm|addmm|bmm|baddbmm|convolution|_addmm_activation)|mkldnn::_(linear|conv).*")
+_ALLOCATION = "[memory]"
 _FORWARD_ONLY = re.compile(
     r"aten::(linear|addmm|convolution|native_layer_norm|_scaled_dot_product_\w+(?<!backward))"
 )
@@ -29,11 +31,16 @@ def tracing(trace: OperatorTrace) -> Iterator[None]:
         trace.replays += 1
         replay(graph)
 
-    profiler: Any = torch.autograd.profiler.profile(record_shapes=True, use_kineto=True)
+    on_cpu = getattr(trace.device, "type", None) == "cpu"
+    profiler: Any = torch.autograd.profiler.profile(
+        record_shapes=True, use_kineto=True, profile_memory=on_cpu
+    )
     with patch.object(torch.cuda.CUDAGraph, "replay", counted), profiler:
         yield
     # The raw events: building `function_events` from them takes seconds for a large model.
     events = sorted(profiler.kineto_results.events(), key=lambda event: _span(event)[0])
+    changes = (event.nbytes() for event in events if event.name() == _ALLOCATION)
+    trace.allocated_bytes = max(itertools.accumulate(changes, initial=0))
     calls, products = Counter[str](), Counter[str]()
     backward_until = all_reduces = 0
     for event in events:

@@ -11,6 +11,8 @@ from stepbench.switches.trace import Evidence
 
 WORKER_REQUEST = "STEPBENCH_WORKER_REQUEST"
 """This variable holds the `WorkerRequest`, as JSON."""
+APPLIED_SWITCHES = "STEPBENCH_APPLIED_SWITCHES"
+"""Under `stepbench apply`, this variable holds the arguments of `AppliedSwitches`, as JSON."""
 GO, GO_AFTER_DISTURBANCE = b".", b"!"
 """The launcher starts a rank's turn with one of these, on the pipe `go-RANK`."""
 HELLO, BEGAN, WAITS, DONE, FAILED = "hello", "began", "waits", "done", "failed"
@@ -31,6 +33,8 @@ FEWEST_STEPS = 3
 """A script must last for so many steps after its warm-up."""
 SURVEYS = ("survey", "sampled_survey")
 """These tasks follow a script beyond its timed steps."""
+TRIAL_SHARE = 0.95
+"""A trial of a batch may use this share of a run's memory, since a longer run fragments it more."""
 UNSETTLED = 1.3
 """A script's first steps join its warm-up if they differ from the rest by this factor."""
 MOST_DISTURBED = 0.5
@@ -311,6 +315,7 @@ class WorkerReport:
 
     params: int | None = None
     peak_memory_mb: float | None = None
+    tensor_memory_mb: float | None = None
     build_s: float = 0
     compile_s: float | None = None
     checkpoints_s: list[float] = field(default_factory=list)
@@ -322,6 +327,8 @@ class WorkerReport:
     samples_with_flops: float = 0
     """Gives the mean samples of the steps in which FLOPs were counted."""
     evidence: dict[str, Evidence] = field(default_factory=dict)
+    operators: list[str] = field(default_factory=list)
+    """Names those that ran in the step which gave the evidence."""
     step_digest: str = ""
     """It is equal for steps that ran the same operators on the same shapes and types."""
     precision: str | None = None

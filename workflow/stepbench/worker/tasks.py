@@ -16,6 +16,8 @@ from stepbench import backends
 from stepbench.errors import Unsupported
 from stepbench.worker import evidence, flops, memory, ranks
 from stepbench.worker.diagnosis import sampler
+from stepbench.worker.diagnosis.graph_breaks import graph_breaks
+from stepbench.worker.diagnosis.protocol import GRAPH_BREAKS_SUFFIX
 from stepbench.worker.leaks import LeakWatch
 from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
 from stepbench.worker.protocol import (
@@ -79,6 +81,7 @@ def sampled_survey(worker: Worker) -> Steps:
     yield  # The first step shows that this process is a rank.
     with worker.channel.failing_on_error():
         sampler.sample_a_rank(worker.request.folder, worker.report.rank, lambda: worker.recorder.count)
+        worker.channel.save(GRAPH_BREAKS_SUFFIX, graph_breaks())
     yield from survey(worker)
 
 
@@ -90,6 +93,12 @@ def cures(worker: Worker) -> Steps:
     worker.sum_up()
     worker.loop.stop_before_side_effects()
     yield from trials
+
+
+def memory_until_full(worker: Worker) -> Steps:
+    """Follows the tensors of a run that is known to run out of memory."""
+    yield from worker.loop.follow_the_memory()
+    worker.sum_up()
 
 
 def plain(worker: Worker) -> Steps:

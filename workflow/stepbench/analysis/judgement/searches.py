@@ -76,8 +76,8 @@ def _state(
         if row.runs and (why := _flaw(row)):
             history.failed.add(setup)
             settle(row, flaw=why)
-        elif row.peak_memory_mb:
-            history.memory_mb[setup] = row.peak_memory_mb
+        elif row.compared_memory_mb:
+            history.memory_mb[setup] = row.compared_memory_mb
     _check_parity(stored, experiment, rows, history)
     state = SearchState(search, members, rows, space, history, decision(space, history))
     if state.finalist:  # Only its fresh rounds give an unbiased figure.

@@ -124,8 +124,9 @@ class Explorer:
         left_s = share * self._space.budget_s - self._spent_s - self._prices.of(BASELINE)
         taken = list[Setup]()
         for setup in dict.fromkeys(setups):
-            # The first round is run whatever the budget, as an experiment's first three are.
-            if self._prices.of(setup) <= left_s or (not self._seen and setup.isdisjoint(self._space.slow)):
+            # The first change is tried whatever the budget.
+            is_first = not (self._seen or taken) and setup.isdisjoint(self._space.slow)
+            if self._prices.of(setup) <= left_s or is_first:
                 left_s -= self._prices.of(setup)
                 taken.append(setup)
         if share == SHARE and setups and not taken:

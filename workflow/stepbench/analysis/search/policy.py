@@ -81,6 +81,19 @@ def decision(space: SearchSpace, history: History) -> SearchDecision:
     return found
 
 
+def least_left_s(found: SearchDecision, space: SearchSpace, history: History) -> float:
+    """Estimates the time to a confirmed answer, if nothing else were tried after the next round."""
+    if not found.step:
+        return 0
+    prices = Prices(history.trials, space.slow)
+    rounds = max(0, LOOKS[0] - len(history.ratios(found.finalist, BASELINE, "confirm")))
+    rounds += found.finalist not in history.parity  # The two parity passes cost about as much as a round.
+    next_s = (
+        0 if found.step.stage in (None, "confirm") else sum(map(prices.of, [BASELINE, *found.step.setups]))
+    )
+    return next_s + max(1, rounds) * sum(map(prices.of, (BASELINE, found.finalist)))
+
+
 def assured(found: SearchDecision) -> tuple[bool, float]:
     """Gives a key that ranks finalists by their intervals' low ends, or the noisiest would often lead."""
     return found.has_won, (found.speedup and found.speedup.low) or 0
@@ -193,7 +206,8 @@ def _confirm(found: SearchDecision, space: SearchSpace, history: History) -> Non
     else:
         looked = _judged(ratios[: last_look(len(ratios))], space, rounding, doubt)
         is_constant = bool(history.rounding.get(found.finalist) and history.rounding.get(BASELINE))
-        most = space.most_rounds if history.spent_s < space.budget_s else LOOKS[0]
+        round_s = sum(map(Prices(history.trials, space.slow).of, (BASELINE, found.finalist)))
+        most = space.most_rounds if history.spent_s + round_s < space.budget_s else LOOKS[0]
         # A finalist was picked for looking fast, so it takes a second look to settle it.
         goes_on = needs_another_round(looked, len(ratios), most, is_constant, least=LOOKS[1])
     found.step = SearchStep("confirm", [found.finalist]) if goes_on else None

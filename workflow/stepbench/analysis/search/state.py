@@ -69,8 +69,8 @@ class SearchState:
         found = [first := self.winner or self.baseline]
         sound = (row for row in self.rows.values() if row.baseline and not row.flaw)
         for row in sorted(sound, key=lambda row: -gain(row)):
-            least_mb = LESS_MEMORY * (found[-1].peak_memory_mb or 0)
-            if gain(row) < gain(first) and 0 < (row.peak_memory_mb or 0) < least_mb:
+            least_mb = LESS_MEMORY * (found[-1].compared_memory_mb or 0)
+            if gain(row) < gain(first) and 0 < (row.compared_memory_mb or 0) < least_mb:
                 found.append(row)
         return found[1:]
 

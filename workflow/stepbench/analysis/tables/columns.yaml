@@ -28,6 +28,7 @@ files:
       flops_per_sample: [FLOPs per sample, FLOPs, "The arithmetic that one sample needs, forward and backward."]
       mfu: [MFU, share, "Model FLOPs utilisation: how much of the datasheet's peak arithmetic the model puts to use."]
       peak_memory_mb: [Peak MiB, MiB, "The most memory on the fullest rank: tensors on a GPU, the whole process on a CPU."]
+      tensor_memory_mb: [Tensors MiB, MiB, "On a CPU, the peak of one step's tensors: the trained weights, their optimiser's state, and all that the step allocates."]
       runs: [Runs, count, The runs that gave a speed. Each is a fresh start of the program.]
       data_wait_share: [Data wait, share, The part of the step that is spent waiting for the next batch.]
       padding_share: [Padding, share, The part of each batch that only fills its rows to one length.]

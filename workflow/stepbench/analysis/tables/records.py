@@ -58,6 +58,7 @@ def summary(row: Row) -> Iterator[Record]:
         "flops_per_sample": next(filter(None, (each.flops_per_sample for each in row.figures)), None),
         "mfu": utilisation.mfu(row),
         "peak_memory_mb": row.peak_memory_mb,
+        "tensor_memory_mb": row.tensor_memory_mb,
         "runs": len(row.rates),
         "data_wait_share": row.mean("data_wait_share"),
         "padding_share": row.padding_share,

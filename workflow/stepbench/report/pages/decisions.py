@@ -146,10 +146,14 @@ def _changes(row: Row, baseline: Row) -> list[str]:
 
 
 def _costs(row: Row, baseline: Row) -> Iterator[str]:
-    if row.peak_memory_mb and baseline.peak_memory_mb:
-        change = row.peak_memory_mb / baseline.peak_memory_mb - 1
+    in_tensors = bool(row.tensor_memory_mb and baseline.tensor_memory_mb)
+    ours_mb, theirs_mb = (
+        each.tensor_memory_mb if in_tensors else each.peak_memory_mb for each in (row, baseline)
+    )
+    if ours_mb and theirs_mb:
+        change = ours_mb / theirs_mb - 1
         how = "The same" if abs(change) < 0.01 else f"{abs(change):.0%} {'more' if change > 0 else 'less'}"
-        yield f"{how} memory: {row.peak_memory_mb:,.0f} MiB."
+        yield f"{how} memory: {ours_mb:,.0f} MiB{' of tensors' if in_tensors else ''}."
     else:
         yield "Memory was not measured."
     if compile_s := row.mean("compile_s"):

@@ -15,6 +15,7 @@ from stepbench.report.pages.table import Cell, Table
 _AFTER_THE_RATES = (
     "step_ms",
     "peak_memory_mb",
+    "tensor_memory_mb",
     "mfu",
     "mfu_measured",
     "joules_per_sample",

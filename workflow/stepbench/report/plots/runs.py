@@ -80,17 +80,21 @@ def _gains(gains: list[Gain]) -> Iterator[Plot]:
 
 def _trade_offs(searches: list[SearchState]) -> Iterator[Plot]:
     for place, state in enumerate(searches[:MAX_CURVES], 1):
-        rows = [row for row in state.rows.values() if row.peak_memory_mb and row.baseline and not row.flaw]
+        rows = [
+            row for row in state.rows.values() if row.compared_memory_mb and row.baseline and not row.flaw
+        ]
         if len(rows) < 2:
             continue
         named = [row for row in rows if row in (state.winner, state.baseline, *state.leaner)][:MAX_CURVES]
         axes = (
             sheet := Canvas(2.4, [row.label + (" (winner)" if row is state.winner else "") for row in named])
         ).axes
-        axes.plot([row.peak_memory_mb or 0 for row in rows], list(map(gain_of, rows)), "o", color="#bbbbbb")
+        axes.plot(
+            [row.compared_memory_mb or 0 for row in rows], list(map(gain_of, rows)), "o", color="#bbbbbb"
+        )
         sheet.legend(
             [
-                axes.plot(row.peak_memory_mb or 0, gain_of(row), "D", color=colour)[0]
+                axes.plot(row.compared_memory_mb or 0, gain_of(row), "D", color=colour)[0]
                 for row, colour in zip(named, COLOURS, strict=False)
             ]
         )

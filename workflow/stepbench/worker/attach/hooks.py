@@ -9,9 +9,10 @@ from __future__ import annotations
 import collections
 import functools
 import gc
+import sys
 import threading
 import time
-from types import CodeType, ModuleType
+from types import CodeType
 from typing import Any, Protocol
 
 import torch
@@ -22,13 +23,18 @@ from torch.optim import Optimizer
 from stepbench.worker.attach.imports import Imports, Run, replace
 
 
-class Listener(Protocol):
+class ModelListener(Protocol):
     is_busy: bool
     """A model is at work, so a call of a layer is not the outermost."""
-    needs_every_update: bool
 
     def module_called(self, module: nn.Module, run: Run, args: Any, kwargs: Any) -> Any: ...
     def function_called(self, function: Run, args: Any, kwargs: Any) -> Any: ...
+    def compiles(self) -> None: ...
+
+
+class Listener(ModelListener, Protocol):
+    needs_every_update: bool
+
     def backward(self, run: Run, loss: object, args: Any, kwargs: Any) -> Any: ...
     def made(self, optimizer: Optimizer) -> None: ...
     def update(self, run: Run, optimizer: Optimizer, args: Any, kwargs: Any) -> Any: ...
@@ -38,11 +44,10 @@ class Listener(Protocol):
     def starts_epoch(self, loader: Any) -> None: ...
     def collected(self, seconds: float) -> None: ...
     def save(self, run: Run, args: Any, kwargs: Any) -> Any: ...
-    def compiles(self) -> None: ...
 
 
 def install(listener: Listener, imports: Imports) -> None:
-    _of_modules(listener)
+    of_modules(listener)
     _of_gradients(listener)
     _of_optimizers(listener)
     _of_loaders(listener)
@@ -50,10 +55,11 @@ def install(listener: Listener, imports: Imports) -> None:
     imports.around_savers(listener.save)
 
 
-def hide_from_the_compiler(modules: list[ModuleType]) -> None:
-    """Makes Dynamo skip these modules. Between graphs it would compile any function that meets a tensor."""
+def hide_from_the_compiler() -> None:
+    """Makes Dynamo skip our modules. Between graphs it would compile any function that meets a tensor."""
     from torch._dynamo.eval_frame import skip_code
 
+    modules = [each for name, each in list(sys.modules.items()) if name.startswith("stepbench.")]
     members = [each for module in modules for each in vars(module).values()]
     members += [each for kind in members if isinstance(kind, type) for each in vars(kind).values()]
     files = {module.__file__ for module in modules}
@@ -67,7 +73,7 @@ def hide_from_the_compiler(modules: list[ModuleType]) -> None:
         codes += [each for each in code.co_consts if isinstance(each, CodeType)]
 
 
-def _of_modules(listener: Listener) -> None:
+def of_modules(listener: ModelListener) -> None:
     def __call__(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
         # In place of torch's function, and not around it, so that a layer's call costs no further frame.
         run: Run = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl

@@ -18,6 +18,7 @@ from stepbench.worker.attach.probe import ScriptProbe
 from stepbench.worker.attach.trail import ScriptTrail
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.diagnosis.script_memory import follow_until_full
 from stepbench.worker.diagnosis.trials import ScriptTrials
 from stepbench.worker.loop import TrainingLoop
 from stepbench.worker.parity.recorder import AnchoredRecorder, ParityRecorder
@@ -65,6 +66,9 @@ class ScriptLoop(TrainingLoop):
     def trials(self) -> Steps:
         return ScriptTrials(self._watcher, self._channel).run()
 
+    def follow_the_memory(self) -> Steps:
+        return follow_until_full(self._watcher, self._channel)
+
     def close_window(self, report: WorkerReport) -> None:
         if self._channel.request.task in SURVEYS:
             report.footprint = Footprint(*memory.footprint(self._recorder.device), self.has_helpers())
@@ -79,12 +83,15 @@ class ScriptLoop(TrainingLoop):
     def trained_parameters(self) -> Iterable[Tensor]:
         return self._watcher.trained_parameters().values()
 
+    def optimizers(self) -> Iterable[torch.optim.Optimizer]:
+        return self._watcher.optimizers
+
     def has_helpers(self) -> bool:
         """Says whether its loader has workers. Threads say nothing, since even a progress bar has one."""
         return bool(self._report.batches.loader_workers)
 
     def complete_trace(self, trace: OperatorTrace) -> None:
-        trace.loader_workers = self._report.batches.loader_workers if self._report.has_loader else None
+        trace.loader = self._watcher.loader
 
     def add_evidence(self, trace: OperatorTrace, report: WorkerReport) -> None:
         report.precision = trace.precision or None

@@ -19,7 +19,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import FAILED, FEWEST_STEPS, SURVEYS, LookAhead
+from stepbench.worker.protocol import FAILED, FEWEST_STEPS, SURVEYS, TRIAL_SHARE, LookAhead
 from stepbench.worker.worker import Worker
 
 
@@ -43,6 +43,8 @@ class Session:
         self._exit_error: Exception | None = None
         if self._is_survey:
             replace(sys, "exit")(self._noting_failure)
+        if channel.request.task == "trial":
+            torch.cuda._lazy_call(_leave_room_on_the_gpus)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
         atexit.register(self._exits)
@@ -128,6 +130,11 @@ class Session:
             return start(profiler)
 
         return refused
+
+
+def _leave_room_on_the_gpus() -> None:
+    for index in range(torch.cuda.device_count()):
+        torch.cuda.set_per_process_memory_fraction(TRIAL_SHARE, index)
 
 
 def _place() -> tuple[int, int]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 from types import ModuleType
 
 from stepbench.worker.attach.imports import Imports, Run, replace
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import HELLO, WorkerRequest
+from stepbench.worker.protocol import APPLIED_SWITCHES, HELLO, WorkerRequest
 
 _SEED_OFFSET = 0x5EB00000
 """This offset tells our seed from one that the script has set."""
@@ -42,6 +43,16 @@ def start() -> None:
     imports.after("tensorflow", lambda module: refuse("TensorFlow", module.GradientTape, "gradient"))
     imports.before["torch"] = lambda: channel.say(HELLO)
     imports.after("torch", attach)
+
+
+def apply_switches() -> None:
+    """Stands in for `start` under `stepbench apply`, where all else is as the script has it."""
+
+    def attach(torch: ModuleType) -> None:
+        applying = importlib.import_module(".applying", __package__)
+        applying.AppliedSwitches(**json.loads(os.environ[APPLIED_SWITCHES]))
+
+    Imports().after("torch", attach)
 
 
 def _share_the_cores(request: WorkerRequest) -> None:

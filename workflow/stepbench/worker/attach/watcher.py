@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import os
-import sys
 import threading
 import time
 import weakref
@@ -17,6 +16,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from stepbench.switches.trace import Loader
 from stepbench.worker.attach.by_hand import HandWrittenUpdate
 from stepbench.worker.attach.hooks import hide_from_the_compiler
 from stepbench.worker.attach.imports import Run
@@ -51,6 +51,7 @@ class Watcher:
         self.after_backward: Callable[[], None] = _nothing
         self.is_busy = self.needs_every_update = False
         self.batches_in_an_epoch = 0
+        self.loader: Loader | None = None
         self._by_hand: HandWrittenUpdate | None = None
         self._updated_in_backward: tuple[Optimizer, Any] | None = None
         self._channel, self._thread = channel, threading.get_ident()
@@ -170,9 +171,8 @@ class Watcher:
             report.batches.loader_batch = getattr(loader._index_sampler, "batch_size", None)
         if not (report.has_loader and report.batches.callee):
             report.has_loader = True
-            report.batches.loader_workers = getattr(loader, "num_workers", 0) or getattr(
-                loader, "_num_workers", 0
-            )
+            self.loader = _described(loader)
+            report.batches.loader_workers = self.loader.workers
 
     def drew(self, iterator: Any, samples: int) -> None:
         self._channel.beat()
@@ -201,9 +201,7 @@ class Watcher:
     def compiles(self) -> None:
         if not self._compiles:
             self._compiles = True
-            hide_from_the_compiler(
-                [each for name, each in list(sys.modules.items()) if name.startswith("stepbench.")]
-            )
+            hide_from_the_compiler()
             self._updated = torch.compiler.disable(self._updated)  # type: ignore[method-assign]
             for name in ("_expect_an_update_by_hand", "_look_for_an_update_by_hand", "_end_step"):
                 setattr(self, name, torch.compiler.disable(getattr(self, name)))
@@ -351,6 +349,13 @@ class Watcher:
     def _forked(self) -> None:
         """Stops watching in a forked child once training is set up. An earlier child may become a rank."""
         self._thread = 0 if self.optimizers else threading.get_ident()
+
+
+def _described(loader: Any) -> Loader:
+    """An iterator has the options of its DataLoader, with an underscore before each."""
+    prefix = "" if isinstance(loader, torch.utils.data.DataLoader) else "_"
+    options = ("num_workers", "pin_memory", "persistent_workers")
+    return Loader(*(getattr(loader, prefix + name) for name in options))
 
 
 def _version(optimizer: Optimizer) -> int:

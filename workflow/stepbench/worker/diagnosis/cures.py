@@ -1,4 +1,4 @@
-"""Takes a suspect away from a running script, and puts it back. What it trains meanwhile is thrown away."""
+"""Each cure takes one cause of slowness out of a running script, and can put it back."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import gc
 import math
 import os
 import sys
+from contextlib import ExitStack
 from typing import Any, ClassVar
 
 import torch
@@ -19,6 +20,7 @@ from stepbench.worker.attach.imports import replace
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.diagnosis.protocol import CureName, Line
 from stepbench.worker.diagnosis.stacks import Stack
+from stepbench.worker.diagnosis.syncs import without_syncs
 
 _KEPT_BATCHES = 4
 
@@ -27,17 +29,19 @@ class Cure:
     """It is made before the script has imported any of torch's functions by name."""
 
     name: ClassVar[CureName]
+    doing: ClassVar[str]
+    """Says what it does, as the words after "to try"."""
 
     def __init__(self, watcher: Watcher) -> None:
         self._watcher = watcher
         self.line: Line | None = None
         self.setting = ""
         self.period = 1
-        """The suspect's cost repeats after so many steps. The first period after a switch is not timed."""
+        """The cause's cost repeats after so many steps. The first period after a switch is not timed."""
 
     def prepare(self) -> bool:
-        """Is called after the warm-up, and says whether the script has this suspect."""
-        return True
+        """Is called after the warm-up, and says whether the script has this cause."""
+        raise NotImplementedError
 
     def switch(self, is_on: bool) -> None:
         raise NotImplementedError
@@ -46,7 +50,7 @@ class Cure:
 class ReplayBatches(Cure):
     """Hands out recent batches again, in place of the loader's next ones."""
 
-    name = "replay_batches"
+    name, doing = "replay_batches", "it without its loader"
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
@@ -98,7 +102,7 @@ class ReplayBatches(Cure):
 
 
 class PauseCollector(Cure):
-    name = "pause_collector"
+    name, doing = "pause_collector", "it without the garbage collector"
 
     def prepare(self) -> bool:
         return gc.isenabled()
@@ -111,7 +115,7 @@ class PauseCollector(Cure):
 
 
 class NoAnomalyDetection(Cure):
-    name = "no_anomaly_detection"
+    name, doing = "no_anomaly_detection", "it without anomaly detection"
 
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
@@ -139,13 +143,13 @@ class NoAnomalyDetection(Cure):
 class FewerThreads(Cure):
     """Gives torch this rank's share of the cores if it has more threads than that, and else half as many."""
 
-    name = "fewer_threads"
+    name, doing = "fewer_threads", "fewer threads"
 
     def prepare(self) -> bool:
         self._own = torch.get_num_threads()
         peers = torch.distributed.get_world_size() if ranks.are_joined() else 1
         share = max(1, len(os.sched_getaffinity(0)) // peers)
-        self._fewer = share if self._own > share else self._own // 2
+        self._fewer = share if self._own > share else max(1, self._own // 2)
         self.setting = f"torch.set_num_threads({self._fewer})"
         return self._own > 1 and not self._watcher.recorder.is_on_gpu
 
@@ -154,7 +158,7 @@ class FewerThreads(Cure):
 
 
 class FuseOptimizer(Cure):
-    name = "fuse_optimizer"
+    name, doing = "fuse_optimizer", "a fused optimiser"
 
     def prepare(self) -> bool:
         self._groups = [
@@ -176,5 +180,19 @@ class FuseOptimizer(Cure):
                     )
 
 
-CURES = (ReplayBatches, PauseCollector, NoAnomalyDetection, FewerThreads, FuseOptimizer)
+class SkipSyncs(Cure):
+    name, doing = "skip_syncs", "it without its waits for the GPU"
+
+    def prepare(self) -> bool:
+        self._changes = ExitStack()
+        return self._watcher.recorder.is_on_gpu
+
+    def switch(self, is_on: bool) -> None:
+        recorder = self._watcher.recorder
+        self._changes.close()
+        if is_on:
+            self._changes = without_syncs(recorder.device, lambda: recorder.count)
+
+
+CURES = (ReplayBatches, PauseCollector, NoAnomalyDetection, FewerThreads, FuseOptimizer, SkipSyncs)
 """An error ends all trials, so the likeliest to raise one comes last."""

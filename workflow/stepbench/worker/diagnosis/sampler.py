@@ -50,8 +50,9 @@ def sample_a_rank(folder: str, rank: int, step: Callable[[], int]) -> None:
     def sample_of(stack: Stack, ms: float) -> Sample | None:
         if stack.has("stepbench.worker.tasks:"):  # This is our own work, between two steps.
             return None
-        phase = stack.phase()
-        return Sample(step(), ms, phase, stack.lines(), stack.layer() if phase == "forward" else "")
+        if (phase := stack.phase()) != "forward":
+            return Sample(step(), ms, phase, stack.lines())
+        return Sample(step(), ms, phase, stack.lines(), stack.layer(), stack.is_between_graphs)
 
     _start(rank_file(folder, rank, SAMPLES_SUFFIX), sample_of)
     threading.Thread(target=_sample_awaited_threads, args=[_helpers_file(folder)], daemon=True).start()

@@ -34,6 +34,7 @@ _ANYWHERE: list[tuple[Phase, tuple[str, ...]]] = [
 ]
 """The first phase with a call on the stack wins. So a module that a loader calls counts as data."""
 _LOGGERS = ("tqdm", "rich", "wandb", "mlflow", "tensorboard", "torch.utils.tensorboard")
+_GRAPHS = ("torch._functorch._aot_autograd.", "torch._inductor.", "torch.fx.graph_module:")
 _WAITS = ("threading:wait", "threading:join", "threading:_wait_for_tstate_lock", "queue:")
 
 
@@ -54,6 +55,10 @@ class Stack:
     @property
     def is_waiting(self) -> bool:
         return self._calls[0].startswith(_WAITS)
+
+    @property
+    def is_between_graphs(self) -> bool:
+        return self.has("torch._dynamo.eval_frame:") and not self.has(_GRAPHS)
 
     def phase(self) -> Phase:
         # An optimiser may run the whole step as a closure, as in Lightning.
@@ -89,11 +94,11 @@ class Stack:
 
 def _users_file(frame: FrameType) -> str:
     package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    return "" if package in ("stepbench", "torch") else _as_shown(frame.f_code.co_filename)
+    return "" if package in ("stepbench", "torch") else as_shown(frame.f_code.co_filename)
 
 
 @functools.cache
-def _as_shown(path: str) -> str:
+def as_shown(path: str) -> str:
     """Gives a file's name as the user knows it, or an empty text for a library's or a generated one."""
     is_installed = "/site-packages/" in path or "/dist-packages/" in path
     is_generated = path.startswith(os.environ.get("TORCHINDUCTOR_CACHE_DIR") or "<")

@@ -10,15 +10,17 @@ from stepbench.worker import ranks
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.compiling import compiled_graphs
-from stepbench.worker.diagnosis.cures import CURES, Cure
+from stepbench.worker.diagnosis.cures import CURES, Cure, SkipSyncs
 from stepbench.worker.diagnosis.protocol import TRIALS_SUFFIX, Trial, Trials
-from stepbench.worker.diagnosis.tensors import TensorWatch
+from stepbench.worker.diagnosis.script_memory import peak_of_a_step
+from stepbench.worker.diagnosis.syncs import find_syncs
 from stepbench.worker.protocol import FAILED, Step
 from stepbench.worker.recorder import Steps
 
 _MOST_ROUNDS, _LEAST_ROUNDS, _CURE_S = 10, 4, 10
 """After so many seconds, a cure gets only the least rounds."""
 _TURN_S, _LEAST_TURN_STEPS = 0.2, 2
+_SYNC_STEPS, _SYNC_S = 50, 3
 
 
 class ScriptTrials:
@@ -32,6 +34,11 @@ class ScriptTrials:
         self._watcher.on_error = self._watcher.on_crash = self._give_up
         device, last_step = self._recorder.device, self._recorder.count + self._channel.request.steps
         cures = [each for each in self._cures if ranks.on_any_rank(each.prepare(), device)]
+        if device.type == "cuda":
+            steps = max(1, min(_SYNC_STEPS, self._channel.request.steps // 10))
+            self._found.syncs = yield from find_syncs(self._recorder, steps, _SYNC_S)
+        if not ranks.on_any_rank(bool(self._found.syncs), device):
+            cures = [each for each in cures if not isinstance(each, SkipSyncs)]
         self._save()
         for left, cure in zip(range(len(cures), 0, -1), cures):
             yield from self._try(cure, (last_step - 1 - self._recorder.count) // left)
@@ -49,7 +56,7 @@ class ScriptTrials:
         in_a_turn = max(least, min(math.ceil(_TURN_S / step_s / period), periods // (2 * _MOST_ROUNDS) - 1))
         turn, rounds = in_a_turn * period, min(_MOST_ROUNDS, periods // (2 * (in_a_turn + 1)))
         if rounds < _LEAST_ROUNDS:
-            self._found.left_out.append(f"The script has too few steps for the trial `{cure.name}`.")
+            self._found.left_out.append(f"The script has too few steps to try {cure.doing}.")
             return
         trial, deadline = Trial(cure.name, line=cure.line, setting=cure.setting), time.monotonic() + _CURE_S
         self._found.trials.append(trial)
@@ -73,25 +80,11 @@ class ScriptTrials:
                 "Its memory is not divided up, since compiled code hides its tensors."
             )
             return
-        watcher, watch = self._watcher, TensorWatch(self._recorder.device)
-        weights = list(watcher.trained_parameters().values())
-        for optimizer in watcher.optimizers:
-            watch.label((each for state in optimizer.state.values() for each in state.values()), "optimiser")
-        watch.label(watcher.all_parameters(), "weights")
-
-        def label_the_gradients(*_: object) -> None:
-            watch.label((each.grad for each in weights), "gradients")
-
-        label_the_gradients()
-        watcher.before_update = label_the_gradients
-        with watch:
-            yield
-        if watch.has_resized_storages:
+        self._found.peak = yield from peak_of_a_step(self._watcher, self._channel.request.memory_limit_mb)
+        if not self._found.peak:
             self._found.left_out.append(
                 "Its memory is not divided up, since it resizes tensors, as FSDP does."
             )
-        else:
-            self._found.peak = watch.peak()
 
     def _give_up(self, error: Exception) -> None:
         self._found.left_out.append(f"A trial raised {type(error).__name__}.")

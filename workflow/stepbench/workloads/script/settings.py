@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from stepbench import switches
-from stepbench.records import ChoreKind
+from stepbench.records import LARGEST_BATCH, ChoreKind, Values
 from stepbench.settings.base import Count, NonNegative, Positive, StepRange, setting
 from stepbench.settings.spec import spec
 from stepbench.settings.switch_fields import with_switches
 from stepbench.settings.training import past_the_first_replay, usual_probed_steps, usual_profiled_steps
-from stepbench.switches.base import BaseSwitch
+from stepbench.switches.base import BaseSwitch, Place
 from stepbench.workloads.command_line import CommandLineSettings, CommandLineSpec
 
 
@@ -84,6 +84,16 @@ class ScriptSpec(CommandLineSpec):
 
     def offered_switches(self) -> Collection[BaseSwitch]:
         return switches.of_scripts()
+
+    def worth_trying(self, name: str, place: Place) -> list[Any]:
+        rare = [switch.name for switch in self.offered_switches() if switch.suits_few_scripts]
+        return [] if name in rare and name not in self.own_names() else super().worth_trying(name, place)
+
+    def wants_the_largest_batch(self) -> bool:
+        return self.settings.model_extra.get("batch") == "max"
+
+    def _fillings(self) -> Values:
+        return super()._fillings() | ({"batch": LARGEST_BATCH} if self.wants_the_largest_batch() else {})
 
     def profiled_steps(self) -> tuple[int, int]:
         return self.ours.profile_steps or usual_profiled_steps(self.ours.warmup_steps, self.ours.steps)

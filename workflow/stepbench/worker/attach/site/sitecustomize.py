@@ -29,6 +29,10 @@ def _attach() -> None:
         from stepbench.worker.attach.start import start
 
         start()
+    elif "STEPBENCH_APPLIED_SWITCHES" in os.environ:
+        from stepbench.worker.attach.start import apply_switches
+
+        apply_switches()
 
     ours = sys.modules.pop(__name__)
     try:

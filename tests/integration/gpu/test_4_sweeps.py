@@ -22,7 +22,7 @@ def test_the_default_sweep_has_only_sound_points(record_property):
 
 def test_tune_finds_that_an_fp32_script_gains_from_a_narrower_type(record_property):
     shutil.copy(SUPPORT / "scripts/small_gpt.py", ".")
-    done = stepbench("tune", "--budget=2m", "--", "python", "small_gpt.py")
+    done = stepbench("tune", "--budget=4m", "--look-ahead=2", "--", "python", "small_gpt.py")
     assert done.returncode == 0, done.stdout
     (winner,) = [row for row in table("summary") if row["recommended"] == "true"]
     record_property("winner", f"{winner['point']}: {winner['speedup']}")

@@ -1,0 +1,91 @@
+"""Implements `stepbench apply`, which starts the real training with the switches of a search's winner."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from stepbench import programs
+from stepbench.errors import InputError
+from stepbench.hardware.machine import probe
+from stepbench.plan import generated_config
+from stepbench.plan.config import load_config
+from stepbench.plan.expansion import describe
+from stepbench.plan.planner import make_plan
+from stepbench.programs.command import with_our_hook
+from stepbench.records import RUN_DIR, Point
+from stepbench.store.masking import MASK
+from stepbench.worker.protocol import APPLIED_SWITCHES
+
+_NOT_APPLIED = (
+    "stepbench: no switch was applied, since no PyTorch model was seen to train. If one did, its Python ran "
+    "with `-I`, `-E` or `-S`, or with PYTHONPATH replaced."
+)
+
+
+def apply(file: Path, words: list[str]) -> NoReturn:
+    """Replaces this process by the command, so that signals and the exit status are the script's own."""
+    winner = _winner(file)
+    program = programs.of(winner)
+    defaults = {switch.name: switch.default for switch in program.offered_switches()}
+    values = {name: value for name, value in program.switches().items() if value != defaults[name]}
+    argv, typed = generated_config.words_and_variables(generated_config.as_one_text(words))
+    # A masked secret, and a folder of a measured run, mean nothing here.
+    variables = {name: text for name, text in winner.env.items() if MASK not in text and RUN_DIR not in text}
+    if not (values or variables):
+        raise InputError(f"{file} sets no switch; start the training yourself, as `{program.command_line()}`")
+    env = with_our_hook(dict(os.environ) | variables | typed)
+    if not shutil.which(argv[0], path=env.get("PATH")):
+        raise InputError(f"there is no program `{argv[0]}`")
+
+    changes = [*(describe(*each) for each in values.items()), *(f"the variable {name}" for name in variables)]
+    _say(f"training with {', '.join(changes)}. It writes its files as it would without stepbench.")
+    if argv != winner.argv:
+        _say(f"the gain and the mathematics were checked for another command, `{program.command_line()}`.")
+    if left_out := sorted(winner.env.keys() - variables.keys() - env.keys()):
+        _say(f"the file has no value for {', '.join(left_out)}; export what the script needs.")
+    receipt = Path(tempfile.mkdtemp(prefix="stepbench-"), "began")
+    _warn_unless_made(receipt)
+    env[APPLIED_SWITCHES] = json.dumps({"values": values, "receipt": str(receipt)})
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # Python ignores it, and a shell script would inherit that.
+    os.execvpe(argv[0], argv, env)
+
+
+def _winner(file: Path) -> Point:
+    config = load_config(file)
+    experiment, *others = config.experiments.values() or [None]
+    wanted = "give a file from results/best, which `stepbench tune` writes"
+    if not experiment or experiment.workload != "script" or experiment.search:
+        raise InputError(f"{file} is not the winner of a search on a script; {wanted}")
+    plan = make_plan(config, probe())
+    if others or len(plan.experiments[0].members) > 1:
+        raise InputError(f"{file} has several points; leave only the one that you want in a copy of it")
+    winner = plan.points[plan.experiments[0].members[0].point]
+    for name in (name for name in ("commit", "python") if winner.ours(name)):
+        raise InputError(
+            f"{file} sets `{name}`, which `apply` cannot; use that yourself, and remove the setting"
+        )
+    return winner
+
+
+def _warn_unless_made(receipt: Path) -> None:
+    """Leaves a process behind, which speaks up if the command ends and our hook has seen no training."""
+    command = os.getpid()
+    if os.fork():
+        return
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    while os.getppid() == command and not receipt.exists():
+        time.sleep(0.1)
+    if not receipt.exists():
+        print(_NOT_APPLIED, file=sys.stderr, flush=True)
+    shutil.rmtree(receipt.parent, ignore_errors=True)
+    os._exit(0)
+
+
+def _say(text: str) -> None:
+    print(f"stepbench: {text}", file=sys.stderr, flush=True)
