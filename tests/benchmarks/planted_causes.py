@@ -1,53 +1,52 @@
-"""A training with one planted cause of slowness: `python planted_causes.py CAUSE [mended]`.
+"""A training with one cause of slowness, rebuilt from a public report: `planted_causes.py CAUSE [mended]`.
 
-A line that ends in `# CAUSE` is the one to blame.
+A line that ends in `# CAUSE` is the one to blame. bench_profile.py names the reports.
 """
 
-import logging
-import queue
+import collections
+import contextlib
+import gc
+import os
 import sys
-import threading
 import time
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
-CAUSE = "" if "mended" in sys.argv else sys.argv[1]
-STEPS, BATCH = 400, 16
+CASE = sys.argv[1]
+CAUSE = "" if "mended" in sys.argv else CASE
+STEPS, BATCH = {"hooks": 1500, "garbage": 600}.get(CASE, 400), 16
+EPOCHS = 8 if CASE == "restarts" else 1
 torch.manual_seed(0)
 torch.set_num_threads(16 if CAUSE == "threads" else 1)
+torch.autograd.set_detect_anomaly(CAUSE == "anomaly")  # anomaly
+np.savez("rows.npz", rows=np.ones((32, 8, 256), np.float32))
+ROWS = np.load("rows.npz")["rows"]
 
 
 class Rows(Dataset):
     def __len__(self):
-        return STEPS * BATCH
+        return STEPS * BATCH // EPOCHS
 
     def __getitem__(self, number):
-        row = torch.randn(8, 256)
-        if CAUSE == "decoding":
-            sum(each * each for each in range(12_000))  # decoding
+        rows = ROWS
+        if CAUSE == "rereading":
+            rows = np.load("rows.npz")["rows"]  # rereading
         if CAUSE == "slow_disk":
             time.sleep(0.002)  # slow_disk
-        return row
+        return rows[number % len(rows)]
 
 
-class SlowLink(logging.Handler):
-    def emit(self, record):
-        time.sleep(0.008)  # logging
+def collate(rows):
+    if CAUSE == "collating":
+        return torch.tensor(rows * 2)[:BATCH]  # collating
+    return torch.from_numpy(np.stack(rows))
 
 
-def read_ahead(batches):
-    def read():
-        for batch in batches:
-            time.sleep(0.03 * (CAUSE == "prefetching"))  # prefetching
-            ready.put(batch)
-        ready.put(None)
-
-    ready = queue.Queue(4)
-    threading.Thread(target=read, daemon=True).start()
-    while (batch := ready.get()) is not None:
-        yield batch
+def open_the_store(worker):
+    time.sleep(0.5 * (CASE == "restarts"))  # restarts
 
 
 def accuracy(output):
@@ -57,38 +56,59 @@ def accuracy(output):
 def evaluate():
     model.eval()
     with torch.no_grad():
-        for _ in range(150):
-            model(torch.randn(BATCH, 8, 256))
+        for _ in range(1500):
+            model(torch.ones(1, 8, 256))
     model.train()
 
 
-class SlowToSave:
-    def __reduce__(self):
-        time.sleep(0.8)
-        return int, ()
+def slowly(graph, inputs):
+    """Stands in for Inductor, which takes much longer."""
+    time.sleep(0.5)
+    return graph
 
 
 model = nn.Sequential(nn.Linear(256, 512), nn.GELU(), nn.Linear(512, 512), nn.GELU(), nn.Linear(512, 128))
-if sys.argv[1] == "optimiser":
-    model.extend(nn.Linear(128, 128) for _ in range(40))
+if CASE in ("optimiser", "anomaly"):
+    model.extend(nn.Linear(128, 128) for _ in range(20))
 optimizer = torch.optim.AdamW(model.parameters(), 1e-5, fused=CAUSE != "optimiser")
-batches = DataLoader(Rows(), BATCH, num_workers=int(sys.argv[1] == "slow_disk"))
-log = logging.Logger("training")
-log.addHandler(SlowLink())
+forward = model
+if CASE == "recompiling":
+    forward = torch.compile(model, backend=slowly, dynamic=CAUSE != "recompiling")
+workers = int(CASE in ("slow_disk", "restarts"))
+options = dict(worker_init_fn=open_the_store, persistent_workers=CAUSE != "restarts") if workers else {}
+loader = DataLoader(Rows(), BATCH, collate_fn=collate, num_workers=workers, **options)
+index = [{"spans": [each]} for each in range(200_000 if CASE == "garbage" else 0)]
+recent = collections.deque(maxlen=4)
+if CASE == "garbage" and not CAUSE:
+    gc.disable()
+traced = contextlib.nullcontext
+if "TRACEML" in os.environ:  # It sees a plain loop only where that is marked.
+    import traceml_ai
+
+    traceml_ai.init(mode="auto")
+    traced = traceml_ai.trace_step
+
 started = time.perf_counter()
-for step, batch in enumerate(read_ahead(batches) if sys.argv[1] == "prefetching" else batches, 1):
-    output = model(batch)
-    output.square().mean().backward()
-    optimizer.step()  # optimiser
-    optimizer.zero_grad()
-    if CAUSE == "metric":
-        accuracy(output)
-    if CAUSE == "logging":
-        log.warning("step %d", step)
-    if CAUSE == "evaluation" and step % 100 == 0:
-        evaluate()  # evaluation
-    if CAUSE == "saving" and step % 100 == 0:
-        torch.save(SlowToSave(), "/dev/null")  # saving
-    if CAUSE == "upload" and step % 50 == 0:
-        time.sleep(0.4)  # upload
+for step, batch in enumerate((batch for _ in range(EPOCHS) for batch in loader), 1):
+    with traced(model):
+        batch = batch[:, : 2 + step // 60] if CASE == "recompiling" else batch
+        output = forward(batch)  # recompiling
+        if CAUSE == "hooks":
+            for weight in model.parameters():
+                weight.register_hook(lambda gradient: None)
+        output.square().mean().backward()  # hooks
+        optimizer.step()  # optimiser
+        optimizer.zero_grad()
+        if CASE == "garbage":
+            recent.append([[each] for each in range(15_000)])  # garbage
+        if CAUSE == "collecting" and step % 10 == 0:
+            gc.collect()  # collecting
+        if CAUSE == "metric":
+            accuracy(output)
+        if CAUSE == "histograms":
+            [np.histogram(each.detach().numpy(), 64) for each in model.parameters()]  # histograms
+        if CAUSE == "evaluation" and step % 100 == 0:
+            evaluate()  # evaluation
+        if CAUSE == "saving" and step % 5 == 0:
+            torch.save([model.state_dict(), optimizer.state_dict(), torch.ones(2**22)], "saved.pt")  # saving
 print(f"ips: {STEPS / (time.perf_counter() - started)}")

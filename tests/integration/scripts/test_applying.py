@@ -16,7 +16,7 @@ SWITCHES = (
     "fused_optimizer",
 )
 IMAGES = """\
-import copy, gc, sys, torch
+import copy, gc, os, sys, torch
 from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import DataLoader
@@ -31,8 +31,15 @@ for epoch in range(4):
 twin = copy.deepcopy(model)
 nn.init.zeros_(twin[-1][0].weight), nn.init.zeros_(twin[-1][0].bias)
 assert not twin(batch).any(), "the copy uses the original's weights"
+torch.jit.script(model), torch.jit.trace(model, batch)
 save_file(model.state_dict(), "model.safetensors"), torch.save(model, "model.pt")
-print("seen:", not output.is_contiguous(), loader.persistent_workers, gc.get_freeze_count() > 10_000,
+class Marked(list):
+    def __getitem__(self, number): return self.mark, os.getpid()
+marked, seen = DataLoader(rows := Marked([0] * 4), num_workers=1), []
+for rows.mark in (1, 1, 2):
+    seen.append([int(each) for each in list(marked)[0]])
+assert [mark for mark, _ in seen] == [1, 1, 2] and len([1 for _ in marked for _ in marked]) == 16
+print("seen:", not output.is_contiguous(), seen[0] == seen[1], gc.get_freeze_count() > 10_000,
       "forward" in vars(model[0]), optimizer.defaults["fused"])
 sys.exit(len(sys.argv) - 1)
 """
@@ -69,7 +76,9 @@ def test_apply_trains_to_the_end_with_them_and_saves_a_model_that_needs_no_stepb
     write_winner(**dict.fromkeys(SWITCHES, True))
     done = stepbench("apply", "best.yaml", "--", "python", "train.py", "a", "b", "c")
     assert done.returncode == 3 and "seen: True True True True True" in done.stdout, done.stdout
-    assert "checked for another command" in done.stdout and "no switch was applied" not in done.stdout
+    assert (
+        "the search measured `python train.py`" in done.stdout and "no switch was applied" not in done.stdout
+    )
     assert "forward" not in vars(torch.load("model.pt", weights_only=False)[0])
     assert b"stepbench" not in Path("model.pt").read_bytes() and not Path("results").exists()
 
@@ -93,7 +102,7 @@ def test_a_run_that_is_out_of_memory_says_what_had_filled_it():
     Path("train.py").write_text(GREEDY)
     result = run_job(plan_script("python train.py 256", {"memory_limit": "1G"})).result
     found = re.match(
-        r"its tensors had reached .* forward pass: ([\d,]+) in activations from train.py:5", result.reason
+        r"its tensors had reached .* forward pass: ([\d,]+) MiB in activations from train.py:5", result.reason
     )
     assert result.status == "oom" and found and int(found[1].replace(",", "")) >= 512, result.reason
 

@@ -67,8 +67,9 @@ def test_the_peak_is_divided_among_kinds_and_lines():
     }
 
 
-@pytest.mark.parametrize("is_in_bf16", [False, True])
-def test_a_batch_that_has_grown_as_estimated_just_fills_the_room(is_in_bf16):
+@pytest.mark.parametrize(("first", "is_in_bf16"), [(8, False), (8, True), (256, False)])
+def test_a_batch_that_has_grown_as_estimated_just_fills_the_room(first, is_in_bf16):
+    """With a batch of 256, every activation has the shape of a weight."""
     model = nn.Sequential(*(each for _ in range(3) for each in (nn.Linear(256, 256), nn.Tanh())))
 
     def watched(batch):
@@ -76,10 +77,11 @@ def test_a_batch_that_has_grown_as_estimated_just_fills_the_room(is_in_bf16):
         watch.label(model.parameters(), "weights")
         with watch, torch.autocast("cpu", enabled=is_in_bf16):
             model(torch.ones(batch, 256)).sum().backward()
+        watch.label((each.grad for each in model.parameters()), "gradients")
         model.zero_grad()
         return watch
 
-    largest = int(8 * watched(8).growth_within(room_mb=4))
+    largest = int(first * watched(first).growth_within(room_mb=4))
     assert 3.9 < watched(largest).peak().mb <= 4
 
 
@@ -102,11 +104,17 @@ def test_a_gradient_that_the_step_replaces_is_not_counted_twice():
 
 def test_without_syncs_each_line_gets_its_last_value_and_a_waiting_loop_still_ends():
     with without_syncs(torch.device("cpu"), lambda: 0):
-        read = [(torch.tensor(n).item(), float(torch.tensor(10 + n))) for n in range(3)]
+        read = [
+            (torch.tensor(n / 2).item(), float(torch.tensor(10.0 + n)), int(torch.tensor(n)))
+            for n in range(3)
+        ]
         left = torch.tensor(3)
         while left > 0:
             left -= 1
-    assert read == [(0, 10)] * 3 and [torch.tensor(n).item() for n in range(2)] == [0, 1]
+    assert read == [(0, 10, n) for n in range(3)] and [torch.tensor(n / 2).item() for n in range(2)] == [
+        0,
+        0.5,
+    ]
 
 
 def test_a_graph_break_has_its_line_and_the_stack_knows_what_runs_between_graphs():

@@ -31,11 +31,16 @@ class FollowingMemory(Pass):
         if not (peak := max(peaks, key=lambda each: each.mb, default=None)):
             return ""
         if not ran_out:
-            return f"its first steps fit, with {peak.mb:,.0f} MiB of tensors, so its memory grows later"
+            return f"its first steps fit, with {peak.mb:,.0f} MiB of tensors, so the memory fills up later"
+        if peak.is_on_gpu and not peak.failed_line:  # It was the host's memory that ran out.
+            return ""
         parts = []
         for kind, mb in peak.mb_by_kind().items():
             lines = " and ".join(str(each.line) for each in peak.largest_lines(kind)[:2])
             if mb >= 0.01 * peak.mb:
-                parts.append(f"{mb:,.0f} in {_KINDS.get(kind, kind)}" + (f" from {lines}" if lines else ""))
+                parts.append(
+                    f"{mb:,.0f} MiB in {_KINDS.get(kind, kind)}" + (f" from {lines}" if lines else "")
+                )
         when = _PHASES.get(peak.phase, "in its step")
-        return f"its tensors had reached {peak.mb:,.0f} MiB {when}: {', '.join(parts)}"
+        more = f", and {peak.failed_line} asked for more" if peak.failed_line else ""
+        return f"its tensors had reached {peak.mb:,.0f} MiB {when}: {', '.join(parts)}{more}"

@@ -18,13 +18,12 @@ from stepbench.plan.config import load_config
 from stepbench.plan.expansion import describe
 from stepbench.plan.planner import make_plan
 from stepbench.programs.command import with_our_hook
-from stepbench.records import RUN_DIR, Point
-from stepbench.store.masking import MASK
+from stepbench.records import Point
 from stepbench.worker.protocol import APPLIED_SWITCHES
 
 _NOT_APPLIED = (
-    "stepbench: no switch was applied, since no PyTorch model was seen to train. If one did, its Python ran "
-    "with `-I`, `-E` or `-S`, or with PYTHONPATH replaced."
+    "stepbench: no switch was applied, since the command ended before a backward pass was seen. The "
+    "switches reach only a Python on this machine that keeps the PYTHONPATH which it is given."
 )
 
 
@@ -35,20 +34,21 @@ def apply(file: Path, words: list[str]) -> NoReturn:
     defaults = {switch.name: switch.default for switch in program.offered_switches()}
     values = {name: value for name, value in program.switches().items() if value != defaults[name]}
     argv, typed = generated_config.words_and_variables(generated_config.as_one_text(words))
-    # A masked secret, and a folder of a measured run, mean nothing here.
-    variables = {name: text for name, text in winner.env.items() if MASK not in text and RUN_DIR not in text}
-    if not (values or variables):
+    if not values:
         raise InputError(f"{file} sets no switch; start the training yourself, as `{program.command_line()}`")
-    env = with_our_hook(dict(os.environ) | variables | typed)
+    env = with_our_hook(dict(os.environ) | typed)
     if not shutil.which(argv[0], path=env.get("PATH")):
         raise InputError(f"there is no program `{argv[0]}`")
 
-    changes = [*(describe(*each) for each in values.items()), *(f"the variable {name}" for name in variables)]
-    _say(f"training with {', '.join(changes)}. It writes its files as it would without stepbench.")
+    changes = ", ".join(describe(*each) for each in values.items())
+    _say(f"training with {changes}. The script writes its files as it would without stepbench.")
     if argv != winner.argv:
-        _say(f"the gain and the mathematics were checked for another command, `{program.command_line()}`.")
-    if left_out := sorted(winner.env.keys() - variables.keys() - env.keys()):
-        _say(f"the file has no value for {', '.join(left_out)}; export what the script needs.")
+        _say(
+            f"the search measured `{program.command_line()}`; its gain and its checks may not hold for this."
+        )
+    # They are not set, since those of a trial may name its folder or shorten it.
+    if others := sorted(name for name, text in winner.env.items() if env.get(name) != text):
+        _say(f"the search also set {', '.join(others)}, as {file} shows; export those that you want.")
     receipt = Path(tempfile.mkdtemp(prefix="stepbench-"), "began")
     _warn_unless_made(receipt)
     env[APPLIED_SWITCHES] = json.dumps({"values": values, "receipt": str(receipt)})
@@ -67,9 +67,7 @@ def _winner(file: Path) -> Point:
         raise InputError(f"{file} has several points; leave only the one that you want in a copy of it")
     winner = plan.points[plan.experiments[0].members[0].point]
     for name in (name for name in ("commit", "python") if winner.ours(name)):
-        raise InputError(
-            f"{file} sets `{name}`, which `apply` cannot; use that yourself, and remove the setting"
-        )
+        raise InputError(f"{file} sets `{name}`, and `apply` only sets switches; remove that line")
     return winner
 
 

@@ -83,7 +83,7 @@ def _try_cures(runner: Runner, row: Row, found: Diagnosis) -> Trials:
     trials = Curing.read(attempt.folder)
     if not trials.is_complete:
         why = f" ({failure_of(attempt)})" if attempt.result.status != "ok" else ""
-        trials.left_out.append(f"The script ended before all fixes were tried and its memory was seen{why}.")
+        trials.left_out.append(f"The script ended before all fixes were tried{why}.")
     if may_really_save:
         trials.left_out.append("No fix was tried, since `--writes` lets the script really save.")
     return trials

@@ -35,7 +35,7 @@ def start_tuning(words: list[str], settings: Values, keys: Values) -> NoReturn:
                 search, spent_s = _first_look(generated_config.of_a_profile(words, brief), console())
         except deadline.TimeIsUp:
             raise InputError(
-                f"a budget of {keys['budget']} ended before one run of the script did; a search needs a dozen"
+                f"a budget of {keys['budget']} ended during the first run, and a search needs a dozen runs"
             ) from None
         if budget_s:
             keys = keys | {"budget": f"{deadline.left_for_runs_s(budget_s, spent_s)}s"}
@@ -53,7 +53,8 @@ def _first_look(config: Values, out: Console) -> tuple[Values | str, float]:
             look = runner.run(job)
     if look.result.status != "ok":
         out.print(
-            f"The look failed, so the search takes the usual switches ({failure_of(look)}).", soft_wrap=True
+            f"That failed, so the search tries the switches of `search: auto` ({failure_of(look)}).",
+            soft_wrap=True,
         )
         return "auto", seconds_of(look.result)
     found, report, machine = Sampling.read(look.folder), look.result.ranks[0], stored.plan.machine
@@ -62,8 +63,8 @@ def _first_look(config: Values, out: Console) -> tuple[Values | str, float]:
     backend = backends.of_vendor(machine.gpu_vendor if seen.on_gpu else None)
     axes, left_out = leads.axes(seen, report, Place([backend], machine.threads, len(look.result.ranks), 1))
     if not axes:
-        out.print("\nThat points to no switch, so the search takes the usual ones.")
+        out.print("\nNo switch stands out, so the search tries those of `search: auto`.")
         return "auto", seconds_of(look.result)
-    no_room = f" It has no room for {', '.join(left_out)}." if left_out else ""
-    out.print(f"\nThe search takes {', '.join(axes)}.{no_room}", soft_wrap=True)
+    no_room = f" It leaves out {', '.join(left_out)}, to limit the combinations." if left_out else ""
+    out.print(f"\nThe search tries {', '.join(axes)}.{no_room}", soft_wrap=True)
     return axes, seconds_of(look.result)

@@ -75,17 +75,21 @@ def print_lines(out: Console, found: Diagnosis) -> None:
     _print_shares(out, "Modules, in the forward pass:", layers[:_MOST_ROWS], found.whole_ms)
     if found.graph_breaks:
         share = found.between_graphs_ms / found.whole_ms
-        title = f"Its compiled code spends {share:.0%} of the time outside its graphs, which break at:"
+        title = f"torch.compile leaves {share:.0%} of the time to Python, since its graphs break at:"
         breaks = [(each.ms, _place(each.line), each.reason) for each in found.graph_breaks]
         _print_shares(out, title, breaks[:_MOST_ROWS], found.whole_ms, least_share=0)
 
 
 def print_syncs(out: Console, syncs: list[Sync], found: Diagnosis) -> None:
     rows = [
-        (host_ms(found, each), _place(each.line) or "in a library", f"{each.per_step:.2g} in a step")
+        (
+            host_ms(found, each),
+            _place(each.line) or "in a library",
+            f"{round(each.per_step, 2):g} waits in a step",
+        )
         for each in syncs
     ]
-    title = "The host waits for the GPU at these lines, shown with their share of its time:"
+    title = "These lines wait for the GPU, and take these shares of the step:"
     _print_shares(out, title, sorted(rows, reverse=True), found.whole_ms, least_share=0)
 
 

@@ -115,6 +115,7 @@ def _about(state: SearchState, findings: Findings) -> Iterator[str]:
             f"'{row.label}' {ratio(gain(row))}x in {row.compared_memory_mb:,.0f} MiB" for row in leaner
         )
         most = f"{(winner or state.baseline).compared_memory_mb:,.0f} MiB"
+        most += " of tensors" if state.baseline.tensor_memory_mb else ""
         yield f"For less memory than {most}, with speeds that are not confirmed: {trades}."
     yield from _ruled_out(state)
     yield from cut_short(state, findings)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from stepbench.switches.base import (
@@ -89,20 +88,23 @@ def _recomputed(block: torch.nn.Module) -> Run:
     def with_norms(*args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling():  # Compiled code changes a buffer only once.
             return plain(*args, **kwargs)
-        return plain(*args, context_fn=lambda: (nullcontext(), _statistics_held(norms)), **kwargs)
+        return plain(*args, context_fn=lambda: (nullcontext(), _StatisticsHeld(norms)), **kwargs)
 
     return with_norms if norms else plain
 
 
-@contextmanager
-def _statistics_held(norms: list[Any]) -> Iterator[None]:
-    """Keeps a batch from counting twice in the running statistics."""
-    before = [(norm.momentum, norm.num_batches_tracked.clone()) for norm in norms]
-    for norm in norms:
-        norm.momentum = 0.0
-    try:
-        yield
-    finally:
-        for norm, (momentum, count) in zip(norms, before):
+class _StatisticsHeld:
+    """Keeps a batch from counting twice in the running statistics. Each backward pass enters it anew."""
+
+    def __init__(self, norms: list[Any]) -> None:
+        self._norms = norms
+
+    def __enter__(self) -> None:
+        self._before = [(norm.momentum, norm.num_batches_tracked.clone()) for norm in self._norms]
+        for norm in self._norms:
+            norm.momentum = 0.0
+
+    def __exit__(self, *error: object) -> None:
+        for norm, (momentum, count) in zip(self._norms, self._before):
             norm.momentum = momentum
             norm.num_batches_tracked.copy_(count)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from typing import TYPE_CHECKING
 
 from stepbench.errors import Unsupported
@@ -16,7 +15,7 @@ from stepbench.switches.base import (
     Setup,
     StepOptions,
 )
-from stepbench.switches.layers import blocks, keep_out_of_copies, replace_forward, unwrapped
+from stepbench.switches.layers import COMPILED_CALL, blocks, keep_out_of_copies, replace_forward, unwrapped
 from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 if TYPE_CHECKING:
@@ -69,16 +68,14 @@ class Compile(BaseSwitch):
     def attach(self, value: bool | str, script: ScriptHooks) -> None:
         import torch
 
-        compiled: dict[int, tuple[weakref.ref[torch.nn.Module], Run | None]] = {}
-
         def compiled_call(model: object, run: Run) -> Run:
             # Evaluation stays as it is, since it would be compiled again in the middle of the window.
             if not (isinstance(model, torch.nn.Module) and torch.is_grad_enabled()):
                 return run
-            if id(model) not in compiled or compiled[id(model)][0]() is not model:
+            if COMPILED_CALL not in vars(model):  # It lies with the model, so that both can be freed.
                 script.will_compile()
-                compiled[id(model)] = weakref.ref(model), _compile_a_scripts_model(model, value)
-            found = compiled[id(model)][1]
+                vars(model)[COMPILED_CALL] = _compile_a_scripts_model(model, value)
+            found = vars(model)[COMPILED_CALL]
             return run if found is None else found
 
         keep_out_of_copies(script)

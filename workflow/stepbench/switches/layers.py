@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from stepbench.switches.base import Run, ScriptHooks
@@ -10,7 +12,9 @@ from stepbench.switches.base import Run, ScriptHooks
 if TYPE_CHECKING:
     from torch import nn
 
-_OWN_FORWARD = "_forward_before_stepbench"
+COMPILED_CALL, _OWN_FORWARD = "_compiled_by_stepbench", "_forward_before_stepbench"
+"""These are the attributes that we add to a script's modules."""
+_changed_blocks: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
 def blocks(model: nn.Module) -> list[nn.Module]:
@@ -34,6 +38,22 @@ def unwrapped(module: nn.Module) -> nn.Module:
 def replace_forward(block: nn.Module, forward: Run) -> None:
     vars(block).setdefault(_OWN_FORWARD, vars(block).get("forward"))
     block.forward = forward
+    _changed_blocks.add(block)
+
+
+@contextmanager
+def own_forwards() -> Iterator[None]:
+    """Meanwhile every block has its own `forward` again."""
+    ours = {
+        block: {name: vars(block)[name] for name in ("forward", _OWN_FORWARD)} for block in _changed_blocks
+    }
+    for block in ours:
+        _take_ours_out(vars(block))
+    try:
+        yield
+    finally:
+        for block, attributes in ours.items():
+            vars(block).update(attributes)
 
 
 def keep_out_of_copies(script: ScriptHooks) -> None:
@@ -43,15 +63,20 @@ def keep_out_of_copies(script: ScriptHooks) -> None:
     def without_ours(get_state: Run) -> Run:
         def own_state(block: nn.Module) -> dict[str, Any]:
             state = get_state(block)
-            if _OWN_FORWARD in state:
-                del state["forward"]
-                if own := state.pop(_OWN_FORWARD):
-                    state["forward"] = own
+            state.pop(COMPILED_CALL, None)
+            _take_ours_out(state)
             return state
 
         return own_state
 
     script.wrap(nn.Module, "__getstate__", without_ours)
+
+
+def _take_ours_out(attributes: dict[str, Any]) -> None:
+    if _OWN_FORWARD in attributes:
+        del attributes["forward"]
+        if own := attributes.pop(_OWN_FORWARD):
+            attributes["forward"] = own
 
 
 def _members(module: nn.Module, container: type[nn.Module]) -> Iterator[nn.Module]:

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+import weakref
 from typing import Any
 
 from stepbench.switches import loaders
-from stepbench.switches.base import LEAST_PROMISE, BaseSwitch, Edit, Place, ScriptFacts, ScriptHooks, Setup
+from stepbench.switches.base import (
+    LEAST_PROMISE,
+    BaseSwitch,
+    Edit,
+    Place,
+    Run,
+    ScriptFacts,
+    ScriptHooks,
+    Setup,
+)
+from stepbench.switches.fingerprints import fingerprint
 from stepbench.switches.trace import Evidence, OperatorTrace, verdict
 
 
@@ -26,10 +37,30 @@ class PersistentWorkers(BaseSwitch):
         return max(LEAST_PROMISE, seen.share("epochs")) if seen.loader_workers else 0
 
     def attach(self, value: bool, script: ScriptHooks) -> None:
+        from torch.utils.data import DataLoader
+
+        # For each loader that we have changed, it holds the state with which its workers were started.
+        states: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+
         def persist(given: dict[str, Any]) -> None:
-            given["persistent_workers"] = bool(given.get("num_workers"))
+            if given.get("num_workers") and not given.get("persistent_workers"):
+                given["persistent_workers"], states[given["self"]] = True, b""
+
+        def restarting_if_needed(start: Run) -> Run:
+            """Kept workers would miss a change to the dataset, and a second loop would end the first."""
+
+            def started(loader: Any) -> Any:
+                if loader in states:
+                    last, state = loader._iterator, fingerprint((loader.dataset, loader.collate_fn))
+                    if last is not None and (last._rcvd_idx < last._send_idx or state != states[loader]):
+                        loader._iterator = None
+                    states[loader] = state
+                return start(loader)
+
+            return started
 
         loaders.change_options(script, persist)
+        script.wrap(DataLoader, "__iter__", restarting_if_needed)
 
     def edit(self, value: bool, device_type: str) -> Edit:
         line = "loader = torch.utils.data.DataLoader(..., persistent_workers=True)"

@@ -99,7 +99,10 @@ def _trade_offs(searches: list[SearchState]) -> Iterator[Plot]:
             ]
         )
         axes.axhline(1, color=GREY, linewidth=0.8)
-        axes.set(xlabel="peak memory, MiB", ylabel="speed-up")
+        axes.set(
+            xlabel=f"peak {'of tensors' if state.baseline.tensor_memory_mb else 'memory'}, MiB",
+            ylabel="speed-up",
+        )
         axes.locator_params(nbins=5)
         caption = "Speed against memory. Each dot is a set-up that was tried, and the upper left is best."
         yield Plot(f"memory-{place}", caption, sheet.figure)

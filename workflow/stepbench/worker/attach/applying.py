@@ -6,8 +6,10 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack
+from types import ModuleType
 from typing import Any, NoReturn
+from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -15,45 +17,56 @@ from torch import nn
 from stepbench import switches
 from stepbench.errors import Unsupported
 from stepbench.switches.base import Run
-from stepbench.worker.attach import hooks
-from stepbench.worker.attach.imports import replace
+from stepbench.switches.layers import own_forwards
+from stepbench.worker.attach import batches, hooks
+from stepbench.worker.attach.imports import Imports, replace
+
+_EXPORTERS = {
+    "torch.jit": ("trace", "trace_module"),
+    "torch.jit._recursive": ("create_script_module",),
+    "torch.onnx": ("export",),
+    "torch.export": ("export",),
+}
+"""These functions must see the model as the script has written it."""
 
 
 class AppliedSwitches:
     """Serves the switches as their `ScriptHooks`, and gives them the same calls as a measured run does."""
 
-    def __init__(self, values: dict[str, Any], receipt: str) -> None:
+    def __init__(self, imports: Imports, values: dict[str, Any], receipt: str) -> None:
         """It makes the folder `receipt` once training begins."""
         self.is_busy = False
         self._asked = [(each, values[each.name]) for each in switches.of_scripts() if each.name in values]
         self._receipt, self._wrappers = receipt, list[Callable[[object, Run], Run]]()
-        self._thread: int | None = None
-        self._has_loss_scale = self._compiles = self._is_in_a_function = False
-        self._said: set[str] = set()
+        self._originals: list[tuple[object, str, Run]] = []
+        self._thread, self._said = threading.get_ident(), set[str]()
+        self._has_optimizer = self._has_begun = self._has_loss_scale = False
+        self._compiles = self._is_in_a_function = self._is_exporting = False
         hooks.of_modules(self)
+        replace(torch.optim.Optimizer, "__init__")(self._noting_the_thread)
         replace(torch.amp.GradScaler, "__init__")(self._noting_the_scaler)
+        replace(torch.autograd, "backward")(self._checking_the_first)
+        for module in _EXPORTERS:
+            imports.after(module, self._spare_its_exporters)
         for switch, value in self._asked:
             switch.attach(value, self)
 
     def module_called(self, module: nn.Module, run: Run, args: Any, kwargs: Any) -> Any:
-        is_in_backward = torch._C._current_graph_task_id() != -1
         is_the_compilers = self._is_in_a_function and isinstance(module, torch.fx.GraphModule)
-        weight = next(module.parameters(), None)
-        if weight is None or is_in_backward or is_the_compilers or not self._is_training_thread():
+        if not self._is_in_the_loop() or is_the_compilers or next(module.parameters(), None) is None:
             return run(*args, **kwargs)
         self.is_busy = True
         try:
-            return self._wrapped(module, run, weight.device)(*args, **kwargs)
+            return self._wrapped(module, run)(*args, **kwargs)
         finally:
             self.is_busy = False
 
     def function_called(self, function: Run, args: Any, kwargs: Any) -> Any:
-        if self._is_in_a_function or not self._is_training_thread():
+        if self._is_in_a_function or not self._is_in_the_loop():
             return function(*args, **kwargs)
-        device = torch.device("cuda" if torch.cuda.is_initialized() else "cpu")
         self._is_in_a_function = True
         try:
-            return self._wrapped(function, function, device)(*args, **kwargs)
+            return self._wrapped(function, function)(*args, **kwargs)
         finally:
             self._is_in_a_function = False
 
@@ -74,11 +87,12 @@ class AppliedSwitches:
                 try:
                     return changed(*args, **kwargs)
                 except Unsupported as refusal:
-                    self._say_once(f"a switch is left out of one call. {refusal}")
+                    self._say_once(f"a switch is skipped wherever this holds. {refusal}")
                     return original(*args, **kwargs)
 
             return call
 
+        self._originals.append((owner, name, getattr(owner, name)))
         replace(owner, name)(forgiving)
 
     def around_model_calls(self, make: Callable[[object, Run], Run]) -> None:
@@ -87,36 +101,65 @@ class AppliedSwitches:
     def refuse(self, reason: str) -> NoReturn:
         raise Unsupported(reason)
 
-    def _is_training_thread(self) -> bool:
-        """A loader's worker or a prefetching thread may call a model too."""
-        is_main = threading.current_thread() is threading.main_thread()
-        is_ours = (
-            threading.get_ident() == self._thread if self._thread else is_main or torch.is_grad_enabled()
-        )
-        return is_ours and torch.utils.data.get_worker_info() is None
+    def _is_in_the_loop(self) -> bool:
+        """A loader's worker, a prefetching thread, an export and a backward pass may call a model too."""
+        is_elsewhere = threading.get_ident() != self._thread or torch.utils.data.get_worker_info() is not None
+        return not (is_elsewhere or self._is_exporting or torch._C._current_graph_task_id() != -1)
 
-    def _wrapped(self, model: object, run: Run, device: torch.device) -> Run:
-        if not self._thread and torch.is_grad_enabled():
-            self._thread = threading.get_ident()
-            self._begin(device)
+    def _wrapped(self, model: object, run: Run) -> Run:
         for wrap in self._wrappers:
             try:
                 run = wrap(model, run)
             except Unsupported as refusal:
-                self._say_once(f"a switch is left out of one model. {refusal}")
+                self._say_once(f"a switch is skipped wherever this holds. {refusal}")
         return run
+
+    def _checking_the_first(self, backward: Run) -> Run:
+        def checked(tensors: Any, *args: Any, **kwargs: Any) -> Any:
+            if not self._has_begun:
+                self._has_begun = True
+                self._begin(next(iter(batches.tensors(tensors))).device)
+            return backward(tensors, *args, **kwargs)
+
+        return checked
 
     def _begin(self, device: torch.device) -> None:
         """Ends the script if a switch cannot work at all. It must not unwind, or it might save."""
-        with suppress(OSError):  # Another rank was first.
+        try:
             os.mkdir(self._receipt)
+        except OSError:  # Another rank was first, or this is a helper that the training has started.
+            return
         try:
             for switch, value in self._asked:
                 switch.require(value, device)
                 switch.check_first_step(value, self._has_loss_scale)
         except Unsupported as refusal:
-            self._say_once(f"the training was not begun. {refusal}")
+            self._say_once(f"the script was ended before its first update. {refusal}")
             os._exit(2)
+
+    def _spare_its_exporters(self, module: ModuleType) -> None:
+        for name in _EXPORTERS[module.__name__]:
+            replace(module, name)(self._without_switches)
+
+    def _without_switches(self, export: Run) -> Run:
+        def exported(*args: Any, **kwargs: Any) -> Any:
+            with ExitStack() as restoring:
+                if not self._is_exporting:
+                    restoring.enter_context(patch.object(self, "_is_exporting", True))
+                    restoring.enter_context(own_forwards())
+                    for owner, name, original in reversed(self._originals):
+                        restoring.enter_context(patch.object(owner, name, original))
+                return export(*args, **kwargs)
+
+        return exported
+
+    def _noting_the_thread(self, init: Run) -> Run:
+        def noted(*args: Any, **kwargs: Any) -> None:
+            init(*args, **kwargs)
+            if not self._has_optimizer:
+                self._has_optimizer, self._thread = True, threading.get_ident()
+
+        return noted
 
     def _noting_the_scaler(self, init: Run) -> Run:
         def noted(scaler: Any, *args: Any, **kwargs: Any) -> None:

@@ -43,8 +43,6 @@ class Session:
         self._exit_error: Exception | None = None
         if self._is_survey:
             replace(sys, "exit")(self._noting_failure)
-        if channel.request.task == "trial":
-            torch.cuda._lazy_call(_leave_room_on_the_gpus)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
         atexit.register(self._exits)
@@ -110,6 +108,9 @@ class Session:
         self._rank_pid = os.getpid()
         channel.report.began_s = time.time() - channel.request.launched_at
         guard_client.ask(guard_client.TRAINING_BEGINS)
+        if channel.request.task == "trial" and (device := self._watcher.recorder.device).type == "cuda":
+            torch.cuda.empty_cache()  # The limit holds only for blocks that are not cached yet.
+            torch.cuda.set_per_process_memory_fraction(TRIAL_SHARE, device)
         has_loss_scale = self._watcher.finder.last.skipped is not None
         self._injector.check_first_step(self._watcher.recorder.device, has_loss_scale)
 
@@ -130,11 +131,6 @@ class Session:
             return start(profiler)
 
         return refused
-
-
-def _leave_room_on_the_gpus() -> None:
-    for index in range(torch.cuda.device_count()):
-        torch.cuda.set_per_process_memory_fraction(TRIAL_SHARE, index)
 
 
 def _place() -> tuple[int, int]:

@@ -50,9 +50,10 @@ def apply_switches() -> None:
 
     def attach(torch: ModuleType) -> None:
         applying = importlib.import_module(".applying", __package__)
-        applying.AppliedSwitches(**json.loads(os.environ[APPLIED_SWITCHES]))
+        applying.AppliedSwitches(imports, **json.loads(os.environ[APPLIED_SWITCHES]))
 
-    Imports().after("torch", attach)
+    imports = Imports()
+    imports.after("torch", attach)
 
 
 def _share_the_cores(request: WorkerRequest) -> None:

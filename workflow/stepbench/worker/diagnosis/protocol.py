@@ -107,6 +107,9 @@ class Peak:
 
     phase: Phase
     held: list[Held]
+    is_on_gpu: bool = False
+    failed_line: Line | None = None
+    """Names the line whose operator raised an error, as one does that finds no memory."""
     batch: int = 0
     largest_batch: int = 0
     room_mb: float = 0

@@ -24,11 +24,12 @@ def peak_of_a_step(watcher: Watcher, limit_mb: float | None) -> Generator[None, 
     """Gives None if the script resizes its tensors, which no operator shows."""
     device = watcher.recorder.device
     watch = TensorWatch(device)
-    watcher.before_update = lambda optimizer: _label(watch, watcher)
+    before_update, watcher.before_update = watcher.before_update, lambda optimizer: _label(watch, watcher)
     whole_mb, used_mb = memory.room_mb(device, limit_mb), memory.peak_mb(device)
     _label(watch, watcher)
     with watch:
         yield
+    watcher.before_update = before_update
     if watch.has_resized_storages:
         return None
     peak, step = watch.peak(), watcher.finder.last.read()
@@ -47,7 +48,7 @@ def follow_until_full(watcher: Watcher, channel: LauncherChannel) -> Steps:
         channel.save(PEAK_SUFFIX, watch.peak())
 
     def from_the_first_call(model: object, run: Run) -> Run:
-        if isinstance(model, nn.Module) and torch.is_grad_enabled() and not watches:
+        if not watches and isinstance(model, nn.Module) and torch.is_grad_enabled() and watcher.trains(model):
             watches.append(watch := TensorWatch(next(model.parameters()).device, on_growth=save))
             save(watch)
             watch.__enter__()  # type: ignore[no-untyped-call]

@@ -20,6 +20,7 @@ from stepbench.worker.diagnosis.stacks import Stack
 from stepbench.worker.recorder import StepRecorder
 
 _READS = ("item", "tolist", "cpu", "__float__", "__int__", "__bool__")
+_NOT_THE_USERS = ("stepbench.", "torch.amp.", "torch.distributed.", "torch.optim.")
 _MOST_REPLAYS = 10_000
 """After so many in one step, a value is really read, since a loop may be waiting for it to change."""
 
@@ -29,7 +30,8 @@ def find_syncs(recorder: StepRecorder, steps: int, seconds: float) -> Generator[
     counts, first = collections.Counter[Any](), recorder.count
 
     def count() -> None:
-        counts[Stack(sys._getframe(1)).innermost_line()] += 1
+        if not (stack := Stack(sys._getframe(1))).has("stepbench.worker.tasks:"):  # That is our own work.
+            counts[stack.innermost_line()] += 1
 
     def warned(message: object, *_: object, **__: object) -> None:
         if "synchronizing CUDA operation" in str(message):
@@ -53,7 +55,9 @@ def without_syncs(device: torch.device, step: Callable[[], int]) -> ExitStack:
         @functools.wraps(read)
         def replayed(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
             caller = sys._getframe(1)
-            if tensor.device != device or _is_ours(caller):
+            # A whole number may be a size or an index, and a stale one would crash the step.
+            is_replayable = tensor.is_floating_point() or tensor.dtype == torch.bool
+            if tensor.device != device or not is_replayable or _is_in(caller, _NOT_THE_USERS):
                 return read(tensor, *args, **kwargs)
             key = caller.f_code, caller.f_lasti, tensor.shape, tensor.dtype
             replays[step()] += 1
@@ -88,7 +92,7 @@ def _in_place_of_synchronize(act: Callable[[], None]) -> Any:
     synchronize = torch.cuda.synchronize
 
     def replaced(*args: Any, **kwargs: Any) -> None:
-        if _is_ours(sys._getframe(1)):
+        if _is_in(sys._getframe(1), ("stepbench.",)):
             synchronize(*args, **kwargs)
         else:
             act()
@@ -96,5 +100,5 @@ def _in_place_of_synchronize(act: Callable[[], None]) -> Any:
     return patch.object(torch.cuda, "synchronize", replaced)
 
 
-def _is_ours(frame: Any) -> bool:
-    return str(frame.f_globals.get("__name__")).startswith("stepbench.")
+def _is_in(frame: Any, modules: tuple[str, ...]) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(modules)

@@ -1,4 +1,4 @@
-"""Times a script's steps with each cure and without it, in turns, and then follows the memory of one step."""
+"""Follows the memory of a script's step, and then times its steps with each cure and without it, in turns."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class ScriptTrials:
         self._watcher.on_error = self._watcher.on_crash = self._give_up
         device, last_step = self._recorder.device, self._recorder.count + self._channel.request.steps
         cures = [each for each in self._cures if ranks.on_any_rank(each.prepare(), device)]
+        yield from self._follow_the_memory()
         if device.type == "cuda":
             steps = max(1, min(_SYNC_STEPS, self._channel.request.steps // 10))
             self._found.syncs = yield from find_syncs(self._recorder, steps, _SYNC_S)
@@ -41,9 +42,8 @@ class ScriptTrials:
             cures = [each for each in cures if not isinstance(each, SkipSyncs)]
         self._save()
         for left, cure in zip(range(len(cures), 0, -1), cures):
-            yield from self._try(cure, (last_step - 1 - self._recorder.count) // left)
+            yield from self._try(cure, (last_step - self._recorder.count) // left)
             self._save()
-        yield from self._follow_the_memory()
         self._found.is_complete = True
         self._save()
 
