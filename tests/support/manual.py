@@ -48,7 +48,7 @@ def lay_out():
 def briefly(words):
     """The same command, with the fewest runs."""
     return (
-        (words[0], "--steps=5", *["1s" if word == "20m" else word for word in words[1:]])
+        (words[0], "--steps=5", *["40s" if word == "20m" else word for word in words[1:]])
         if words[0] == "tune"
         else (*words, "--repeats", "1")
     )
