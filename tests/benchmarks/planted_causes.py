@@ -20,7 +20,7 @@ CAUSE = "" if "mended" in sys.argv else CASE
 STEPS, BATCH = {"hooks": 1500, "garbage": 600}.get(CASE, 400), 16
 EPOCHS = 8 if CASE == "restarts" else 1
 torch.manual_seed(0)
-torch.set_num_threads(16 if CAUSE == "threads" else 1)
+torch.set_num_threads(16 if CAUSE == "threads" else 2 if CASE == "threads" else 1)
 torch.autograd.set_detect_anomaly(CAUSE == "anomaly")  # anomaly
 np.savez("rows.npz", rows=np.ones((32, 8, 256), np.float32))
 ROWS = np.load("rows.npz")["rows"]
@@ -88,14 +88,13 @@ if "TRACEML" in os.environ:  # It sees a plain loop only where that is marked.
     traceml_ai.init(mode="auto")
     traced = traceml_ai.trace_step
 
-started = time.perf_counter()
 for step, batch in enumerate((batch for _ in range(EPOCHS) for batch in loader), 1):
     with traced(model):
         batch = batch[:, : 2 + step // 60] if CASE == "recompiling" else batch
         output = forward(batch)  # recompiling
         if CAUSE == "hooks":
             for weight in model.parameters():
-                weight.register_hook(lambda gradient: None)
+                weight.register_hook(torch.Tensor.detach)
         output.square().mean().backward()  # hooks
         optimizer.step()  # optimiser
         optimizer.zero_grad()
@@ -111,4 +110,6 @@ for step, batch in enumerate((batch for _ in range(EPOCHS) for batch in loader),
             evaluate()  # evaluation
         if CAUSE == "saving" and step % 5 == 0:
             torch.save([model.state_dict(), optimizer.state_dict(), torch.ones(2**22)], "saved.pt")  # saving
-print(f"ips: {STEPS / (time.perf_counter() - started)}")
+    if step == 5:  # Start-up is left out, with the first compilation.
+        started = time.perf_counter()
+print(f"ips: {(STEPS - 5) / (time.perf_counter() - started)}")

@@ -43,3 +43,13 @@ def test_a_rehearsal_predicts_the_peak_within_15_percent(workload, settings, her
     predicted = json.loads(stepbench("rehearse", "sweep.yaml", "--json").stdout.splitlines()[-1])
     record_property("peak, MiB", f"{predicted['peak_memory_mb']} predicted, and {measured} measured")
     assert predicted["peak_memory_mb"] == pytest.approx(measured, rel=0.15)
+
+
+def test_a_race_finds_that_bf16_reaches_the_loss_sooner(record_property):
+    shutil.copy(SUPPORT / "scripts/small_gpt.py", ".")
+    commands = ["python small_gpt.py --steps=100", "python small_gpt.py --steps=100 --bf16"]
+    done = stepbench("race", *commands, "--seeds=3")
+    assert done.returncode == 0, done.stdout
+    _, half = table("summary")
+    record_property("speed-up", f"{half['speedup']} ({half['speedup_low']} to {half['speedup_high']})")
+    assert half["verdict"] == "faster", done.stdout

@@ -119,3 +119,9 @@ def test_graph_breaks_are_a_cause_only_where_much_time_is_spent_between_graphs()
     assert gains(found) == []
     found.between_graphs_ms = 3
     assert gains(found) == [("graph_breaks", None)]
+
+
+def test_a_line_also_gains_the_collections_that_it_sets_off():
+    found = diagnosis(python=4, collecting=1, backward=5)
+    found.lines[0].line = found.lines[1].line = calls(7)[0]
+    assert gains(found) == [("python", 2)]

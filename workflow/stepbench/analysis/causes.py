@@ -109,11 +109,18 @@ def _of_a_chore(part: Part) -> _Saving:
     return _Saving(part.ms, max(doubt_ms, spread_ms))
 
 
+def _with_its_garbage(part: Part, found: Diagnosis) -> Part:
+    """Adds the collections that a line sets off by making many objects, which would go with it."""
+    collections = (*(each for each in found.lines if each.kind == "collecting"), found.part("garbage"))
+    more_ms = sum(each.ms for each in collections if each.line == part.line and part.line)
+    return Part(part.kind, part.ms + more_ms, [each + more_ms for each in part.readings_ms], part.line)
+
+
 def _of_lines(found: Diagnosis, is_on_gpu: bool) -> Iterator[Cause]:
     """Gives the lines that run outside torch. Their time is saved only if nothing else works meanwhile."""
     waits_ms = found.part("waiting").ms + (found.part("data").ms if found.loader_workers else 0)
     waits_for_helpers = waits_ms >= LEAST_SHARE * found.plain_ms
-    own_lines = [part for part in found.lines if part.kind in ("python", "logging")]
+    own_lines = [_with_its_garbage(each, found) for each in found.lines if each.kind in ("python", "logging")]
     for part in (found.part("waiting"), *own_lines):
         is_overlapped = is_on_gpu or (waits_for_helpers and part.kind != "waiting")
         gain = None

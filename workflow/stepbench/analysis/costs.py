@@ -29,6 +29,11 @@ def per_million_samples(row: Row) -> float | None:
     return price / 3600 / row.samples_per_s * 1e6 if (price := hourly(row)) and row.samples_per_s else None
 
 
+def to_the_target(row: Row) -> float | None:
+    seconds = row.race.median("seconds") if row.race else None
+    return price / 3600 * seconds if seconds and (price := hourly(row)) else None
+
+
 def notes(row: Row) -> list[str]:
     return [UNKNOWN_DEVICES] if row.point.price_per_hour and row.samples_per_s and not hourly(row) else []
 

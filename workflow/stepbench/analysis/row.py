@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Literal
 
 from stepbench import programs
+from stepbench.analysis.race.results import RaceResult
 from stepbench.analysis.statistics import Speedup, Verdict, throughput
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.turns import TurnCheck
@@ -20,6 +21,7 @@ from stepbench.readers.categories import Categories
 from stepbench.records import (
     BatchSearch,
     ChoreKind,
+    Curve,
     Evidence,
     Experiment,
     Figures,
@@ -98,6 +100,7 @@ class Row:
     speedup: Speedup | None = None
     evidence: dict[str, Evidence] = field(default_factory=dict)
     recommended: bool = False
+    race: RaceResult | None = None
     peaks: Peaks | None = None
     scaling_efficiency: float | None = None
     outcome: Literal["winner", "leaner", "ruled out", "tried"] | None = None
@@ -127,6 +130,11 @@ class Row:
     @cached_property
     def figures(self) -> list[Figures]:
         return [figures for result in self.results if (figures := self.figures_of(result))]
+
+    @cached_property
+    def curves(self) -> dict[int, Curve]:
+        """In a race, gives the curve of each run by its number."""
+        return {job.repeat: attempt.result.curve for job, attempt in self.runs if attempt.result.curve}
 
     def figures_of(self, result: Result) -> Figures | None:
         """Gives a run's figures less what `leave_out` names, or None if it does not count."""

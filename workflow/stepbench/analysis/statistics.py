@@ -45,6 +45,11 @@ class Speedup:
         return "faster" if self.low > 1 else "slower" if self.high < 1 else "inconclusive"
 
     @property
+    def is_open(self) -> bool:
+        """Says whether its interval lacks an end, as where a run of a race never reached the target."""
+        return self.low == 0 or self.high == math.inf
+
+    @property
     def is_as_sure_as_it_gets(self) -> bool:
         """Says whether most of its interval is a doubt which further rounds would leave."""
         return bool(self.low and self.high and math.log(self.high / self.low) / 2 < 1.5 * self.doubt)
@@ -52,6 +57,8 @@ class Speedup:
     @property
     def is_settled(self) -> bool:
         """Says whether the interval is narrow enough. Stopping once it left 1 overstates small effects."""
+        if self.is_open:  # No further round closes it.
+            return self.verdict != "inconclusive" or (self.low, self.high) == (0, math.inf)
         if not (self.low and self.high):
             return False
         margin = math.log(self.high / self.low) / 2

@@ -103,11 +103,45 @@ def ab(
         settings | {"writes": writes or None},
         _stopping_keys(repeats, budget) | {"parity": None if parity else False},
     )
-    for name, command in zip(config["experiments"]["ab"]["variants"], shown_lines(commands), strict=True):
-        print(f"{name}: {command}", flush=True)
-    results_folder.choose(results)
-    with lock_for_snakemake():
-        exec_snakemake(generated_config.save("ab.yaml", config, Path.cwd()), [], "")
+    _run_commands("ab", commands, config, results)
+
+
+@app.command()
+def race(
+    commands: Annotated[list[str], typer.Argument(metavar='"COMMAND" "COMMAND"...')],
+    target: Annotated[
+        str, typer.Option(help="The value to reach, or what the baseline reaches.")
+    ] = "baseline",
+    metric: Annotated[
+        str | None,
+        typer.Option(help="The words before a printed number to use in place of the training loss."),
+    ] = None,
+    higher: Annotated[
+        bool | None,
+        typer.Option("--higher/--lower", help="Which is better, if the metric's name does not tell."),
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(min=2, help="A number of seeds, in place of `auto`.")] = None,
+    budget: Budget = None,
+    length: Annotated[str | None, typer.Option(help="How long each run may train, as in 10m.")] = None,
+    total_steps: TotalSteps = None,
+    results: Results = None,
+    writes: Writes = None,
+) -> None:
+    """Find which PyTorch training script reaches a loss sooner, for a change that alters the mathematics.
+
+    The first is the baseline. The same command resumes. The config is left in results/race.yaml.
+    """
+    from stepbench.plan import generated_config
+
+    # The run that sets the target does not count.
+    repeats = seeds and seeds + (target == "baseline")
+    keys: Values = {"target": target, "metric": metric, "higher_is_better": higher, "length": length}
+    config = generated_config.of_a_race(
+        commands,
+        {"total_steps": total_steps, "writes": writes or None},
+        keys | _stopping_keys(str(repeats) if repeats else None, budget),
+    )
+    _run_commands("race", commands, config, results)
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -361,6 +395,17 @@ def _plans_for_slurm(profile: str | None) -> bool:
 
 def _joined(writes: list[str] | None) -> str:
     return os.pathsep.join(os.path.expanduser(each) for each in writes or [])  # noqa: PTH111
+
+
+def _run_commands(name: str, commands: list[str], config: Values, results: Path | None) -> None:
+    """Says which point is which command, saves the config that was made of them, and runs it."""
+    from stepbench.plan import generated_config
+
+    for point, command in zip(config["experiments"][name]["variants"], shown_lines(commands), strict=True):
+        print(f"{point}: {command}", flush=True)
+    results_folder.choose(results)
+    with lock_for_snakemake():
+        exec_snakemake(generated_config.save(f"{name}.yaml", config, Path.cwd()), [], "")
 
 
 def _config_file(name: str | None) -> Path:

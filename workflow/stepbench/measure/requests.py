@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
 from safetensors import SafetensorError, safe_open
 
 from stepbench import passes, programs
@@ -12,6 +13,10 @@ from stepbench.measure import matches
 from stepbench.passes.timing import Checkpointing, Timing
 from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, Survey, file_digest
 from stepbench.store import Store
+from stepbench.worker.race.protocol import MOST_STEPS
+
+_SEEDS_APART = 100_003
+"""Programs add their rank or their epoch to a seed, and that must not give another run's."""
 
 
 def make_request(
@@ -51,8 +56,10 @@ def make_request(
     is_surveyed = kind.is_run and programs.of(point).is_surveyed
     survey = _earlier_survey(stored, job) if is_surveyed else None
     resolved = point.resolved(batch, min(steps, survey.most_steps) if survey else steps)
+    if is_raced := bool(kind.is_run and point.course):
+        resolved = _for_a_race(stored, job, point.resolved(batch, MOST_STEPS))
     request = Request(job, resolved, "", str(Path(plan.folder).absolute()), features, inputs, survey=survey)
-    request.task = "survey" if is_surveyed and not survey else kind.task
+    request.task = "race" if is_raced else "survey" if is_surveyed and not survey else kind.task
     request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
     if kind.looks_ahead and (first := stored.result(Timing.job(job.point, 1, {}).id)) and first.survey:
         request.steps_ahead = first.survey.steps_seen + 1  # What follows its last step may evaluate.
@@ -61,6 +68,14 @@ def make_request(
     if point.keeps_checkpoint and kind.writes_checkpoint and not _has_checkpoint(store, point):
         request.checkpoint = str(store.checkpoint(point.id).absolute())
     return request
+
+
+def _for_a_race(stored: StoredResults, job: Job, point: Point) -> Point:
+    """The first run keeps the program's own seeds. A larger budget buys more seeds, and no longer runs."""
+    assert point.course
+    if (first := stored.result(Timing.job(job.point, 1, {}).id)) and first.curve and job.repeat > 1:
+        point.course = replace(point.course, length_s=first.curve.length_s)
+    return programs.of(point).with_shifted_seed(_SEEDS_APART * (job.repeat - 1))
 
 
 def _earlier_survey(stored: StoredResults, job: Job) -> Survey | None:

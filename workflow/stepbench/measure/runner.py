@@ -180,6 +180,7 @@ class Runner:
             log=outcome.log,
             printed=outcome.printed,
             carried=outcome.carried,
+            curve=outcome.curve,
             log_lines=outcome.log_lines,
             warnings=list(dict.fromkeys(warnings)),
             blocked_by=failure.blocked_by if failure else "",

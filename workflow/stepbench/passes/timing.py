@@ -29,6 +29,14 @@ class Timing(WithFigures):
     def title(self, job: Job) -> str:
         return f"repeat {job.repeat}"
 
+    def conclude(self, request: Request, outcome: Outcome) -> None:
+        if request.point.course:
+            programs.of(request.point).add_curve(request, outcome)
+            assert outcome.curve
+            outcome.curve.length_s = request.point.course.length_s
+        else:
+            super().conclude(request, outcome)
+
     def plan(self, context: PlanContext) -> list[Job]:
         return [self.job(context.point.id, repeat, context.needs) for repeat in range(1, context.repeats + 1)]
 

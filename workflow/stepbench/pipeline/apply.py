@@ -31,8 +31,7 @@ def apply(file: Path, words: list[str]) -> NoReturn:
     """Replaces this process by the command, so that signals and the exit status are the script's own."""
     winner = _winner(file)
     program = programs.of(winner)
-    defaults = {switch.name: switch.default for switch in program.offered_switches()}
-    values = {name: value for name, value in program.switches().items() if value != defaults[name]}
+    values = program.asked_switches()
     argv, typed = generated_config.words_and_variables(generated_config.as_one_text(words))
     if not values:
         raise InputError(f"{file} sets no switch; start the training yourself, as `{program.command_line()}`")

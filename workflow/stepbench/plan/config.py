@@ -14,6 +14,7 @@ from stepbench.data.dataset import KINDS, Dataset, dataset_class
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.profilers import Profiler
 from stepbench.plan.overrides import Overrides
+from stepbench.plan.races import RaceKeys
 from stepbench.plan.stopping_keys import StoppingKeys
 from stepbench.plan.validation import validate
 from stepbench.readers.categories import parse_rules, read_rules
@@ -48,7 +49,7 @@ Layer = Annotated[dict[str, Any], BeforeValidator(_empty_if_blank)]
 """Holds settings that override the ones beneath them."""
 
 
-class ExperimentConfig(StoppingKeys):
+class ExperimentConfig(RaceKeys):
     workload: str
     settings: Layer = {}
     matrix: Layer = {}
@@ -77,6 +78,13 @@ class ExperimentConfig(StoppingKeys):
         for other in ("ladder", "variants", "phases", "fail_on") if self.search else ():
             if getattr(self, other):
                 raise ValueError(f"has both `search` and `{other}`; keep one, or make two experiments")
+        for other in ("search", "phases") if self.target is not None else ():
+            if getattr(self, other):
+                raise ValueError(f"has both `target` and `{other}`; keep one, or make two experiments")
+        if self.target is not None and self.workload == "command" and not self.metric:
+            raise ValueError("a race of commands needs a `metric`, since a command's loss cannot be seen")
+        if self.target is not None and "parity" not in self.model_fields_set:
+            self.parity = False  # A race is for changes that are meant to change the mathematics.
         return self
 
     @property

@@ -41,6 +41,13 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
     }
 
 
+def of_a_race(commands: list[str], settings: Values, keys: Values) -> Values:
+    """Builds the config of `race`, which is that of `ab` with a target and without a profile."""
+    config = of_commands(commands, settings, keys)
+    del (experiment := config["experiments"]["ab"])["profile"]
+    return config | {"machine_card": False, "experiments": {"race": experiment}}
+
+
 def of_a_search(words: list[str], settings: Values, search: Values | str, keys: Values) -> Values:
     """Builds the config of `tune`."""
     text = as_one_text(words)

@@ -28,6 +28,7 @@ def point_id(
     software: dict[str, str],
     inherited_env: dict[str, str],
     tag: str,
+    race: list[Any] | None = None,
 ) -> str:
     values = spec.of_roles("shape", "work", "switch")
     if features:
@@ -42,6 +43,7 @@ def point_id(
             "env": {name: value for name, value in inherited_env.items() if name not in spec.ours.env},
             "tag": tag,
         }
+        | ({"race": race} if race else {})
     )
 
 

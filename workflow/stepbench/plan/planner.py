@@ -24,7 +24,19 @@ from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
 from stepbench.plan.places import Places
-from stepbench.records import Experiment, FeatureSet, Job, Machine, Member, Pair, Plan, Point, Values, digest
+from stepbench.records import (
+    Course,
+    Experiment,
+    FeatureSet,
+    Job,
+    Machine,
+    Member,
+    Pair,
+    Plan,
+    Point,
+    Values,
+    digest,
+)
 from stepbench.settings.spec import Spec, TaskSettings
 from stepbench.store import Store
 from stepbench.workloads.command_line import with_roles
@@ -138,7 +150,7 @@ class _Planner:
             )
         _check_runs(len(self.plan.jobs) + len(candidates) * experiment.listed_runs)
         try:
-            points = list(self._points(experiment.workload, candidates))
+            points = list(self._points(experiment, candidates))
             members = self._members(experiment, candidates, points)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
@@ -152,6 +164,7 @@ class _Planner:
                 experiment.stopping_rule(),
                 experiment.fail_on == "slower",
                 searches.record(name, experiment, self._config) if experiment.search else None,
+                experiment.race_target(),
             )
         )
 
@@ -167,10 +180,12 @@ class _Planner:
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
 
-    def _points(self, workload: str, candidates: list[Candidate]) -> Iterator[Point]:
-        point = None
+    def _points(self, experiment: ExperimentConfig, candidates: list[Candidate]) -> Iterator[Point]:
+        point, course = None, experiment.course(len(candidates))
         for candidate in candidates:
-            yield (point := self._point(workload, candidate, point if candidate.phase > 1 else None))
+            yield (
+                point := self._point(experiment, candidate, point if candidate.phase > 1 else None, course)
+            )
 
     def _members(
         self, experiment: ExperimentConfig, candidates: list[Candidate], points: list[Point]
@@ -248,7 +263,14 @@ class _Planner:
             )
         return list(members.values())
 
-    def _point(self, workload: str, candidate: Candidate, phase_before: Point | None) -> Point:
+    def _point(
+        self,
+        experiment: ExperimentConfig,
+        candidate: Candidate,
+        phase_before: Point | None,
+        course: Course | None,
+    ) -> Point:
+        workload = experiment.workload
         program, spec = programs.kind(workload), self._places.resolved(candidate.spec)
         features = self._features(spec)
         loaded = self._code.workload(workload, spec.ours.commit)
@@ -266,6 +288,7 @@ class _Planner:
             software=software,
             inherited_env=self.plan.inherited_env,
             tag=self.plan.tag,
+            race=[course.metric, experiment.length] if course else None,
         )
         shell = identity.shell(spec, program.runs_users_code)
         point_id = self._dependencies.current_id(origin, shell)
@@ -276,7 +299,7 @@ class _Planner:
             settings=spec.values(),
             env=spec.environment(),
             ranks=spec.ranks(),
-            timeout_s=spec.ours.timeout,
+            timeout_s=spec.ours.timeout + (course.length_s if course else 0),
             software=software,
             task=program.task(workload),
             argv=spec.argv(),
@@ -297,6 +320,7 @@ class _Planner:
             price_per_hour=self._config.price_on(spec.ours.machine),
             peak_tflops=self._config.peaks_on(spec.ours.machine),
             writes=self._code.writes(spec),
+            course=course,
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)

@@ -12,7 +12,7 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _SPAN = r"(\d+(?:\.\d+)?) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:rs?|ours?)?|d(?:ays?)?) *"
 
 
-def _in_seconds(given: Any) -> float:
+def in_seconds(given: Any) -> float:
     text = str(given).strip().lower()
     if re.fullmatch(r"\d+(\.\d+)?", text):
         text += "s"
@@ -31,7 +31,7 @@ def _as_share(given: Any) -> float:
 class StoppingKeys(Schema):
     repeats: Annotated[int, Field(ge=1, le=1000)] | Literal["auto"] | None = None
     resolution: Annotated[float, BeforeValidator(_as_share)] | None = None
-    budget: Annotated[float, BeforeValidator(_in_seconds)] | None = None
+    budget: Annotated[float, BeforeValidator(in_seconds)] | None = None
     turns: bool | None = None
 
     def given(self) -> dict[str, Any]:

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from msgspec.structs import replace
+
 from stepbench import workloads
 from stepbench.processes.ranks import Launch, Ranks
+from stepbench.programs import curves
 from stepbench.readers import figures
 from stepbench.records import (
     LARGEST_BATCH,
     RUN_DIR,
     BatchSearch,
+    Curve,
     Failure,
     Figures,
     Machine,
@@ -25,6 +29,7 @@ from stepbench.records import (
     Values,
 )
 from stepbench.settings.spec import TaskSettings
+from stepbench.store import log_path
 from stepbench.switches.base import BaseSwitch
 from stepbench.worker.protocol import WorkerReport
 
@@ -63,6 +68,7 @@ class Outcome:
     log: TrainingLog | None = None
     printed: Printed | None = None
     search: BatchSearch | None = None
+    curve: Curve | None = None
     log_lines: list[str] = field(default_factory=list)
     carried: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -119,6 +125,12 @@ class Program:
 
     # Running
 
+    def with_shifted_seed(self, shift: int) -> Point:
+        """Gives the point as one run of a race has it."""
+        name = "shadowed" if "seed" in self.point.own_settings else "settings"
+        values = getattr(self.point, name)
+        return replace(self.point, **{name: values | {"seed": self.point.ours("seed") + shift}})
+
     def simulate(self, request: Request) -> Outcome | None:
         """Gives the outcome of a program that needs no process."""
         return None
@@ -141,6 +153,15 @@ class Program:
         if not outcome.failure or outcome.failure.status == "no_effect":
             outcome.figures = figures.of_ranks(outcome.ranks)
 
+    def add_curve(self, request: Request, outcome: Outcome) -> None:
+        """Stands in for `add_figures` in a race, where a run that diverges is a result like any other."""
+        assert self.point.course
+        if (failure := figures.finding(outcome.ranks)) and failure.status != "diverged":
+            outcome.failure = failure
+        outcome.figures, log = figures.of_ranks(outcome.ranks), log_path(Path(request.folder), 0)
+        outcome.curve = curves.of_workers(outcome.workers, outcome.ranks, log, self.point.course.metric)
+        curves.shorten(outcome.ranks)
+
     # Reporting
 
     def offered_switches(self) -> tuple[BaseSwitch, ...]:
@@ -151,6 +172,11 @@ class Program:
         names = (switch.name for switch in self.offered_switches())
         settings, own = self.point.settings, self.point.own_settings
         return {name: settings[name] for name in names if name in settings and name not in own}
+
+    def asked_switches(self) -> Values:
+        """Gives those of them that are not at their default."""
+        defaults = {switch.name: switch.default for switch in self.offered_switches()}
+        return {name: value for name, value in self.switches().items() if value != defaults[name]}
 
     def changeable_settings(self) -> Values:
         """Gives the settings that advice may tell the user to change."""

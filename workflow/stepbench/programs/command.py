@@ -5,8 +5,12 @@ import re
 import shlex
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stepbench.errors import InputError
-from stepbench.processes.ranks import Launch
+from stepbench.processes.followed import FollowedCommand, take_growth
+from stepbench.processes.ranks import Launch, Ranks
+from stepbench.programs import curves
 from stepbench.programs.base import NodeResources, Outcome, Program
 from stepbench.readers import figures, imports, log_lines, log_warnings, metric
 from stepbench.readers.files import UnknownFormat
@@ -15,6 +19,7 @@ from stepbench.records import RUN_DIR, Failure, Point, Printed, RankReport, Requ
 from stepbench.store import log_path, reads_path
 from stepbench.store.installation import PACKAGE
 from stepbench.worker.attach.file_reads import TRACE
+from stepbench.worker.race.protocol import SEED_SHIFT
 from stepbench.workloads.command_line import placeholders
 
 _SITE = PACKAGE / "worker" / "attach" / "site"
@@ -47,6 +52,9 @@ class CommandLineProgram(Program):
             0: Launch(argv, env | {TRACE: str(reads_path(folder))}, Path(request.cwd), log_path(folder, 0))
         }
 
+    def with_shifted_seed(self, shift: int) -> Point:
+        return replace(self.point, env=self.point.env | {SEED_SHIFT: str(shift)})
+
     def opaque_settings(self) -> set[str]:
         settings = self.point.settings
         return {"env", *placeholders([*settings.get("command", []), *settings.get("env", {}).values()])}
@@ -60,6 +68,18 @@ class CommandLineProgram(Program):
 
 
 class CommandProgram(CommandLineProgram):
+    def supervised(self, launches: dict[int, Launch], given: NodeResources, cap_mb: float | None) -> Ranks:
+        if self.point.course:
+            return FollowedCommand(launches[0], self.point.timeout_s, cap_mb, self.point.course.length_s)
+        return super().supervised(launches, given, cap_mb)
+
+    def add_curve(self, request: Request, outcome: Outcome) -> None:
+        assert self.point.course
+        folder = Path(request.folder)
+        outcome.curve = curves.of_a_command(
+            log_path(folder, 0), self.point.course.metric, *take_growth(folder)
+        )
+
     def add_figures(self, request: Request, outcome: Outcome) -> None:
         readout, log = self.point.readout, log_path(Path(request.folder), 0)
         assert readout

@@ -48,7 +48,7 @@ class ScriptProgram(CommandLineProgram):
 
     @property
     def is_surveyed(self) -> bool:
-        return self.point.has_auto_steps
+        return self.point.has_auto_steps and not self.point.course
 
     def launches(
         self, request: Request, env: dict[str, str], by_rank: dict[int, dict[str, str]], given: NodeResources
@@ -87,6 +87,8 @@ class ScriptProgram(CommandLineProgram):
             return
         if not (reports and len(reports) == reports[0].ranks and all(each.is_whole for each in reports)):
             raise InputError(_why_it_ended(request, outcome.steps_taken))
+        if request.task in (*SURVEYS, "race"):
+            _keep_the_shared_steps(reports)
         survey = _surveyed(reports) if request.task in SURVEYS else None
         if len({(each.warmup, len(each.steps)) for each in reports}) > 1:
             raise InputError("its ranks did not take the same steps")
@@ -99,6 +101,9 @@ class ScriptProgram(CommandLineProgram):
             stored.warnings += _warnings(report, list(compress(report.timed, window.kept)))
             if survey and report.step_digest:
                 self._complete_evidence(stored)
+            elif request.task == "race" and not report.step_digest:
+                why = "it ended by itself, and a race looks at the switches only after its last step"
+                stored.evidence = dict.fromkeys(self.asked_switches(), Evidence("unverified", why))
             elif request.task == "timing":
                 self._complete_evidence(stored)
                 if report.step_digest and not any(each.has_counted_flops for each in reports):
@@ -109,10 +114,8 @@ class ScriptProgram(CommandLineProgram):
         if stored.step_digest:
             stored.evidence |= dict.fromkeys(own, Evidence("acted", "the script was given it"))
             return
-        defaults = {switch.name: switch.default for switch in self.offered_switches()}
-        asked = [name for name, value in self.switches().items() if value != defaults[name]]
         why = "the script ended with the timed window, and one more step would show what ran"
-        stored.evidence = dict.fromkeys([*asked, *own], Evidence("unverified", why))
+        stored.evidence = dict.fromkeys([*self.asked_switches(), *own], Evidence("unverified", why))
         stored.warnings.append(
             f"it ended with the timed window, so it has no evidence or FLOPs; {_MORE_STEPS}"
         )
@@ -137,11 +140,15 @@ class ScriptProgram(CommandLineProgram):
         return max((len(result.ranks) for result in results), default=0) or 1
 
 
-def _surveyed(reports: list[WorkerReport]) -> Survey:
-    """Gives the survey, and leaves in the reports the steps that it takes as timed."""
-    shared = min(len(each.steps) for each in reports)  # One rank may have been stopped before the others.
+def _keep_the_shared_steps(reports: list[WorkerReport]) -> None:
+    """One rank may have been stopped before the others."""
+    shared = min(len(each.steps) for each in reports)
     for report in reports:
         del report.steps[shared:]
+
+
+def _surveyed(reports: list[WorkerReport]) -> Survey:
+    """Gives the survey, and leaves in the reports the steps that it takes as timed."""
     survey = survey_of(reports)
     for report in reports:
         report.warmup = survey.warmup
@@ -156,7 +163,7 @@ def _why_it_ended(request: Request, taken: int) -> str:
             "other program use `workload: command`"
         )
     asked = worker_reports.worker_request(request, Path(), None)
-    needed = asked.warmup_steps + (FEWEST_STEPS if request.task in SURVEYS else asked.steps)
+    needed = asked.warmup_steps + (FEWEST_STEPS if request.task in (*SURVEYS, "race") else asked.steps)
     return (
         f"it ended after {taken} {'steps' if taken > 1 else 'step'}, and {needed} "
         "are needed; let it train for longer, or lower `warmup_steps` and `steps`"

@@ -32,6 +32,7 @@ def worker_request(request: Request, pipes: Path, profiler: str | None) -> Worke
         carried_profile_steps=carried[1] - carried[0],
         steps_ahead=request.steps_ahead,
         cures=list(request.job.cures),
+        length_s=point.course.length_s if point.course else 0,
     )
 
 

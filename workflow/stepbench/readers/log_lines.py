@@ -21,7 +21,11 @@ def ended_lines(path: Path) -> Iterator[str]:
     """Yields lines with their ends, so that a cut last line shows. Non-breaking spaces become plain ones."""
     with io.TextIOWrapper(open_unpacked(path), "utf-8-sig", errors="replace") as file:
         while line := file.readline(_LINE_CHARS):
-            yield (_COLOURS.sub("", line) if "\x1b" in line else line).replace("\xa0", " ")
+            yield without_colours(line)
+
+
+def without_colours(line: str) -> str:
+    return (_COLOURS.sub("", line) if "\x1b" in line else line).replace("\xa0", " ")
 
 
 def last_lines(path: Path) -> list[str]:

@@ -49,6 +49,7 @@ from stepbench.records.profile import (
     Stalls,
     Timeline,
 )
+from stepbench.records.race import Course, Curve, Target
 from stepbench.records.rank import (
     EXTRACTION,
     FAILURES,
@@ -81,6 +82,8 @@ __all__ = [
     "Chore",
     "ChoreKind",
     "Comparison",
+    "Course",
+    "Curve",
     "Damaged",
     "Dependencies",
     "Evidence",
@@ -125,6 +128,7 @@ __all__ = [
     "StoppingRule",
     "Stored",
     "Survey",
+    "Target",
     "Timeline",
     "TrainingLog",
     "TunedGemm",

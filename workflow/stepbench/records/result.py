@@ -11,6 +11,7 @@ from stepbench.records.log import TrainingLog
 from stepbench.records.machine import Machine
 from stepbench.records.plan import Readout
 from stepbench.records.profile import Profile
+from stepbench.records.race import Curve
 from stepbench.records.rank import Evidence, Failure, Parity, RankReport, Status
 from stepbench.records.survey import ChoreKind, Survey
 
@@ -162,6 +163,8 @@ class Result(Stored):
     printed: Printed | None = None
     carried: list[str] = []
     """Lists the files that it read, and that an earlier run had really written, as `writes` allows."""
+    curve: Curve | None = None
+    """Is set for a run of a race."""
 
     @property
     def survey(self) -> Survey | None:

@@ -1,5 +1,6 @@
 """Builds phrases that several kinds of conclusion share. Those that follow a sentence start with a blank."""
 
+import math
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -35,6 +36,10 @@ def interval(speedup: Speedup | None) -> str:
         return ""
     if speedup.low is None or speedup.high is None:
         return "none from two rounds" if speedup.rounds == 2 else "none from one run"
+    if speedup.high == math.inf:
+        return f"{ratio(speedup.low)} or more" if speedup.low else "open at both ends"
+    if not speedup.low:
+        return f"up to {ratio(speedup.high)}"
     return f"{ratio(speedup.low)} to {ratio(speedup.high)}"
 
 

@@ -109,11 +109,12 @@ def summary(findings: list[Findings], report: Path) -> str:
             out.print(verdicts)
             notes = [f"{row.label}: {'; '.join(row.notes)}" for row in shown if row.notes]
             said, details = conclusions(each), [*remarks(each), *notes]
-            # A search is run for its conclusions, so they come last.
-            _print_sentences(out, details if each.searches else said + details)
+            # A search and a race are run for their conclusions, so those come last.
+            concludes_last = bool(each.searches or each.experiment.target)
+            _print_sentences(out, details if concludes_last else said + details)
             for row in shown[: 2 if each.searches else _DIFFS + 1] if len(findings) == 1 else ():
                 print_kernels(out, row)
-            if each.searches:
+            if concludes_last:
                 out.print()
                 _print_sentences(out, said)
             for lines in filter(None, map(lines_to_keep, each.searches)):

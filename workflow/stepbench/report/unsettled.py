@@ -33,7 +33,7 @@ def known(speedup: Speedup) -> str:
 
 def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     """Explains an inconclusive speed-up, in words that follow "It is"."""
-    wider = math.ceil(100 * max(1 - (speedup.low or 0), (speedup.high or 0) - 1))
+    wider = math.ceil(100 * min(1, max(1 - (speedup.low or 0), (speedup.high or 0) - 1)))
     coarser = f" With `resolution={wider}%` it is `same`." if wider <= 10 else ""
     if row.rounding and other.rounding:
         return f"{known(speedup)}. Its script prints too few digits, which no further round cures.{coarser}"
@@ -42,9 +42,7 @@ def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str
             f"{known(speedup)}. Its rare chores were measured in one launch, which no further round cures; "
             f"`leave_out` takes them out.{coarser}"
         )
-    return (
-        f"{known(speedup)}. {_cause(speedup, row, other)}. {_cure(speedup, row, other, findings)}.{coarser}"
-    )
+    return f"{known(speedup)}. {_cause(speedup, row, other)}. {cure(speedup, row, other, findings)}.{coarser}"
 
 
 def _change(ratio: float) -> str:
@@ -63,19 +61,21 @@ def _cause(speedup: Speedup, row: Row, other: Row) -> str:
     return f"The ratio varies by {spread:.1%} from round to round"
 
 
-def _cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
-    cure, more, plan = what_settles(speedup), speedup.more_repeats or 0, findings.plan
+def cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
+    if speedup.is_open:
+        return "Some runs never got there, so give an easier `target` or a longer `length`"
+    settles, more, plan = what_settles(speedup), speedup.more_repeats or 0, findings.plan
     if not 0 < more < MOST_REPEATS:
-        return f"It {cure}"
+        return f"It {settles}"
     if not row.stopping_rule.is_auto:
-        return f"{cure.capitalize()}: raise `repeats`, or make it `auto`"
+        return f"{settles.capitalize()}: raise `repeats`, or make it `auto`"
     own = [each for each in plan.comparisons if each.experiment == findings.experiment.name]
     comparison = next(each for each in own if row.point.id in each.points)
     rows = [each for each in findings.rows if each.point.id in comparison.points]
     going_on = {row, other} | {each for each in rows if each.verdict in ("inconclusive", "baseline")}
     round_s = sum(seconds_of(each.results[-1]) for each in going_on)
     spent_s = rounds.spent_s(plan, comparison, rows)
-    advice = f"{cure}: `--config budget={duration(len(own) * (spent_s + (_SPARE * more + 1) * round_s))}`"
+    advice = f"{settles}: `--config budget={duration(len(own) * (spent_s + (_SPARE * more + 1) * round_s))}`"
     if not (most := rounds.most_rounds(plan, comparison, rows)):
         return f"The budget ended; {advice}"
     if speedup.rounds >= most and row.stopping_rule.budget_s is None:

@@ -11,12 +11,13 @@ from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.why import Why, why
-from stepbench.report import advising, devices, phrases, searching, whole_run
+from stepbench.report import advising, devices, phrases, racing, searching, whole_run
 from stepbench.report.numbers import number, ratio
 from stepbench.report.phrases import first_few, interval
 from stepbench.report.unsettled import BUSY, explained
 
 _NAMES, _KERNELS = 8, 6
+_RACE = "If the change is meant to alter the mathematics, `stepbench race` or a `target` can judge it."
 
 
 def how_measured(findings: Findings) -> str:
@@ -55,18 +56,22 @@ def remarks(findings: Findings) -> list[str]:
     )
     whose = {how: f" of {labels}" if len(counted) > 1 else "" for how, labels in counted.items()}
     said = [f"Samples{whose[how]} are counted as {how}." for how in list(counted)[:_NAMES]]
-    if any(units.of(row) == "tokens" for row in findings.rows):
+    if not findings.experiment.target and any(units.of(row) == "tokens" for row in findings.rows):
         said.append("Tokens are counted as the ids that go into the model, less any that its mask hides.")
     if "command" in varying_settings(findings.rows):
         counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)
         said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said
     searched = searching.remarks(findings) if findings.searches else ()
     shown = findings.main_rows[: 2 if findings.searches else _NAMES]
+    if findings.experiment.target:
+        return [*racing.remarks(findings), *said, *devices.used(findings.rows)]
     said += [text for row in shown for text in whole_run.remarks(row)]
     return [*searched, *filter(None, [how_measured(findings)]), *said, *devices.used(findings.rows)]
 
 
 def conclusions(comparison: Findings) -> list[str]:
+    if comparison.experiment.target:
+        return devices.idle_gpus(comparison.rows) + racing.conclusions(comparison)
     said = searching.conclusions(comparison) if comparison.searches else _of_listed_points(comparison)
     return devices.idle_gpus(comparison.rows) + said + advising.next_steps(comparison)
 
@@ -86,6 +91,7 @@ def _of_listed_points(comparison: Findings) -> list[str]:
     ]
     return [
         *first_few(wrong, str),
+        *([_RACE] if any(row.parity and row.parity.state == "fail" for row in rows) else []),
         *first_few(best, str),
         *first_few(comparison.ranked, lambda row: _sentence(row, comparison)),
         *first_few(gains, lambda gain: _worth(gain, comparison)),

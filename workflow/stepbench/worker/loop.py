@@ -45,6 +45,10 @@ class TrainingLoop:
         """Follows the run beyond a survey's timed steps."""
         raise NotImplementedError
 
+    def declared_steps(self) -> int | None:
+        """Gives the length of the whole run, where the loop shows it."""
+        return None
+
     def trials(self) -> Steps:
         """Gives the steps that try cures. It must be called before the loop is built."""
         raise NotImplementedError

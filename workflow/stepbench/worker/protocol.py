@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from stepbench.switches.trace import Evidence
+from stepbench.worker.race.protocol import RaceReport
 
 WORKER_REQUEST = "STEPBENCH_WORKER_REQUEST"
 """This variable holds the `WorkerRequest`, as JSON."""
@@ -73,6 +74,9 @@ class WorkerRequest:
 
     cures: list[str] = field(default_factory=list)
     """Names the cures whose gain is to be measured."""
+
+    length_s: float = 0
+    """A run of a race is ended after training for so long."""
 
     # A survey needs these.
     launched_at: float = 0
@@ -312,6 +316,7 @@ class WorkerReport:
     began_s: float = 0
     """Is the time from a script's launch to the end of its first step."""
     ahead: LookAhead | None = None
+    race: RaceReport | None = None
 
     params: int | None = None
     peak_memory_mb: float | None = None

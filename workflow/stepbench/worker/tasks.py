@@ -29,6 +29,7 @@ from stepbench.worker.protocol import (
     Step,
     undisturbed,
 )
+from stepbench.worker.race.running import run_the_course
 from stepbench.worker.recorder import Steps
 from stepbench.worker.worker import Worker
 
@@ -73,6 +74,13 @@ def survey(worker: Worker) -> Steps:
     report.ahead = LookAhead()
     yield from describe(worker)
     yield from worker.loop.look_ahead()
+
+
+def race(worker: Worker) -> Steps:
+    """Trains for real, so that the loss can be set against the time. Evidence follows, if the run is cut."""
+    yield from run_the_course(worker)
+    yield from evidence.gather(worker.loop, worker.device, worker.report)
+    worker.channel.deliver()
 
 
 def sampled_survey(worker: Worker) -> Steps:

@@ -3,6 +3,7 @@
 from stepbench.analysis import losses, pairing
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement import notes, steps
+from stepbench.analysis.judgement.races import time_the_race
 from stepbench.analysis.judgement.steps import add_notes, settle
 from stepbench.analysis.parity import references
 from stepbench.analysis.row import Row, groups
@@ -16,7 +17,10 @@ from stepbench.records import Experiment, Pair
 def judge_listed_points(stored: StoredResults, experiment: Experiment, categories: Categories) -> Findings:
     """Gives an experiment's findings. Each step uses what earlier ones found, and changes none of it."""
     rows = [steps.measured_row(stored, experiment, member, categories) for member in experiment.members]
-    steps.raise_objections(rows)
+    if experiment.target:
+        time_the_race(rows, experiment.target)
+    else:
+        steps.raise_objections(rows)
     baselines = {} if experiment.layout == "imports" else baselines_of(rows)
     changes = steps.check_parity(stored.plan, experiment, rows, baselines)
     for row in rows:
@@ -67,7 +71,7 @@ def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
     for row in rows:
         if row.is_wrong or row.awaits_parity:
             continue
-        if worse := losses.clearly_worse(row, baseline):
+        if not row.race and (worse := losses.clearly_worse(row, baseline)):
             add_notes(row, "learning", [f"never recommended: {worse}"])
         elif suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
             why = f"{', '.join(suspects)} has not passed parity in another point"

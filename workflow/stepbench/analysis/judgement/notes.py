@@ -43,7 +43,7 @@ def of_its_figure(row: Row) -> Iterator[Note]:
     if utilisation.passes_the_peak(row):
         why = f"the FLOPs that were counted are more than this device can do in {row.precision}"
         yield Note("counting", f"it has no MFU, since {why}")
-    for text in (*readings.notes(row), *scripts.notes(row), *costs.notes(row)):
+    for text in (*(() if row.point.course else readings.notes(row)), *scripts.notes(row), *costs.notes(row)):
         yield Note("counting", text)
 
 
@@ -60,7 +60,7 @@ def is_unpaired(row: Row) -> bool:
 
 
 def caveats(row: Row, baseline: Row) -> list[str]:
-    found = list(scripts.caveats(row, baseline))
+    found = [] if row.race else list(scripts.caveats(row, baseline))
     if row.member.work != baseline.member.work:
         found.append("its model, data, shape or rank count differs from the baseline's")
     if {result.host for result in row.results} != {result.host for result in baseline.results}:
@@ -69,6 +69,8 @@ def caveats(row: Row, baseline: Row) -> list[str]:
         str(result.hardware.gpus) for result in baseline.results
     }:
         found.append("it was measured with other GPUs than the baseline")
+    if row.race:  # It is paired by seed, and its speed-up is not one of throughputs.
+        return found
     if count := pairing.left_out(row, baseline):
         found.append(f"an interrupt split {count} of its rounds, which count in the throughputs alone")
     if row.speedup and row.speedup.rounds:

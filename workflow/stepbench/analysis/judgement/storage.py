@@ -7,6 +7,7 @@ import msgspec
 
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement.steps import settle
+from stepbench.analysis.race.results import RaceResult
 from stepbench.analysis.row import Note, Objection, Row, row_of
 from stepbench.analysis.search.history import History, Setup
 from stepbench.analysis.search.policy import SearchDecision
@@ -30,6 +31,7 @@ class _Judged:
     speedup: Speedup | None
     evidence: dict[str, Evidence]
     recommended: bool
+    race: RaceResult | None
     peaks: Peaks | None
     scaling_efficiency: float | None
     outcome: Literal["winner", "leaner", "ruled out", "tried"] | None

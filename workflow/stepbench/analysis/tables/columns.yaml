@@ -73,6 +73,11 @@ files:
       startup_s: ["Start-up, s", s, "What happens once in a script's run: its launch, its warm-up and its end."]
       run_s: ["Whole run, s", s, "The forecast of a complete run, with its start-up."]
       run_cost: [Cost of the run, money, "What that run costs, in the currency of `price_per_hour`."]
+      target: [Target, number, "In a race, the loss or metric that is to be reached."]
+      time_to_target_s: ["To the target, s", s, "The median time to it over the seeds. It is empty unless most of them got there."]
+      steps_to_target: [Steps to it, count, The median number of steps to the target.]
+      samples_to_target: [Samples to it, count, The median number of samples to the target.]
+      cost_to_target: [Cost to it, money, "What that time costs, in the currency of `price_per_hour`."]
     further:
       evaluation_ms_per_step: ["Evaluation, ms a step", ms, What evaluation adds to the average step.]
       saving_ms_per_step: ["Saving, ms a step", ms, What saving adds to the average step.]

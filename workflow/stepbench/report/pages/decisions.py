@@ -8,7 +8,7 @@ from stepbench.analysis.findings import Conclusion, Findings
 from stepbench.analysis.row import Row, groups
 from stepbench.analysis.search.state import SearchState, gain
 from stepbench.plan.expansion import describe
-from stepbench.report import phrases, searching, unsettled, wording
+from stepbench.report import phrases, racing, searching, unsettled, wording
 from stepbench.report.numbers import number, ratio
 
 _MOST_NOTES = 3
@@ -36,6 +36,8 @@ def _decision(conclusion: Conclusion, findings: Findings) -> Decision:
         return _of_a_search(conclusion.search, findings)
     if not conclusion.row:
         return _without_a_verdict(findings)
+    if conclusion.row.race:
+        return _of_a_race(conclusion.row, findings)
     return (_for if conclusion.kind == "recommended" else _against)(conclusion.row, findings)
 
 
@@ -44,6 +46,23 @@ def _of_a_search(state: SearchState, findings: Findings) -> Decision:
     is_open = state.decision.step or doubts or (state.finalist and state.finalist.verdict == "inconclusive")
     advice = "No answer" if state.obstacle else "Not settled" if is_open else "Nothing"
     return Decision(advice, sure=searching.outcome(state, findings)[:1], doubts=doubts)
+
+
+def _of_a_race(row: Row, findings: Findings) -> Decision:
+    assert row.speedup and row.baseline
+    advice = {"faster": "Nothing is recommended", "inconclusive": "Not settled"}
+    found = Decision(
+        advice.get(row.speedup.verdict, f"Nothing: keep '{row.baseline.label}'"),
+        gains=[racing.sentence(row, findings)],
+        costs=[*map(racing.way_there, (row, row.baseline))],
+        sure=[racing.how_far(row)],
+        doubts=[_sentence(note) for note in row.notes[:_MOST_NOTES]],
+        avoid=_slower(row, findings),
+    )
+    if row.recommended:
+        found.advice, found.changes = "", _changes(row, row.baseline)
+        found.figure, found.gains[0] = f"{ratio(row.speedup.ratio)}x", f"as soon. {found.gains[0]}"
+    return found
 
 
 def _without_a_verdict(findings: Findings) -> Decision:

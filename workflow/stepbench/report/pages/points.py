@@ -113,6 +113,8 @@ class Points:
         if several:
             shown.append("baseline")
         shown += ["speedup", "speedup_low"]
+        if self._findings.experiment.target:
+            shown += ["time_to_target_s", "steps_to_target", "samples_to_target", "cost_to_target"]
         lines = [
             self._summaries[row] | settings | self._judgement(row)
             for row, settings in zip(self._rows, records.settings(self._rows), strict=True)

@@ -25,7 +25,11 @@ from stepbench.store.masking import masked
 
 LARGEST_DOWNLOAD_BYTES = 8 * 2**20
 """The limit on a table's packed size. A larger table would keep the page from being mailed."""
-_QUESTIONS = {r"-(scaling|overlap|memory-\d+)\.svg$": "faster", r"-ladder\.svg$": "file only", "": "further"}
+_QUESTIONS = {
+    r"-(race|scaling|overlap|memory-\d+)\.svg$": "faster",
+    r"-ladder\.svg$": "file only",
+    "": "further",
+}
 
 
 class Section(NamedTuple):

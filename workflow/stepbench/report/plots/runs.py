@@ -12,7 +12,7 @@ from stepbench.analysis.search.state import SearchState
 from stepbench.analysis.search.state import gain as gain_of
 from stepbench.records import Steps
 from stepbench.report.numbers import number
-from stepbench.report.plots import profiles
+from stepbench.report.plots import profiles, races
 from stepbench.report.plots.figure import COLOURS, GREY, MAX_BARS, Canvas, Plot, omitted
 
 MAX_CURVES = 12
@@ -22,6 +22,7 @@ _DASHES = ("-", "--", "-.", ":")
 
 def plots(comparison: Findings, in_detail: bool) -> Iterator[Plot]:
     rows = [row for row in comparison.main_rows if row.samples_per_s]
+    yield from races.plots(comparison)
     yield from _trade_offs(comparison.searches)
     yield from _scaling(rows)
     yield from _overlap(rows)

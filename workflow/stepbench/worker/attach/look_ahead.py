@@ -25,7 +25,7 @@ def look_ahead(watcher: Watcher, report: WorkerReport, request: WorkerRequest) -
     has_probes = ranks.largest(_PROBE_STEPS * step_s, recorder.device) < _PROBES_SHARE * seconds
     assert report.ahead
     report.ahead.slowed = recorder.count - len(report.steps)
-    report.ahead.declared_steps = _length_of_its_bar(watcher)
+    report.ahead.declared_steps = length_of_its_bar(watcher)
     report.ahead.is_real = not request.may_fast_forward
     deadline = time.monotonic() + seconds
     while recorder.count < MOST_STEPS and not ranks.on_any_rank(time.monotonic() > deadline, recorder.device):
@@ -45,13 +45,13 @@ def sum_up(watcher: Watcher, report: WorkerReport, has_ended: bool, stopped_by: 
     assert found
     found.steps, found.stopped_by = watcher.recorder.read(len(report.steps)), stopped_by
     found.slowed = found.slowed or len(found.steps)
-    found.declared_steps = found.declared_steps or _length_of_its_bar(watcher)
+    found.declared_steps = found.declared_steps or length_of_its_bar(watcher)
     if has_ended:
         found.tail = watcher.finder.step
         found.tail.ms = 1000 * (time.perf_counter() - watcher.recorder.last_ended)
 
 
-def _length_of_its_bar(watcher: Watcher) -> int | None:
+def length_of_its_bar(watcher: Watcher) -> int | None:
     """Gives the total of a progress bar that has counted every step, unless that is the bar of one epoch."""
     bars = getattr(getattr(sys.modules.get("tqdm.std"), "tqdm", None), "_instances", ())
     count = watcher.recorder.count

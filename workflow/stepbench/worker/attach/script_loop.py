@@ -63,6 +63,9 @@ class ScriptLoop(TrainingLoop):
         # One rank may be stopped alone, and the others would wait for it.
         self._channel.end(FAILED if stopped_by else DONE)
 
+    def declared_steps(self) -> int | None:
+        return look_ahead.length_of_its_bar(self._watcher)
+
     def trials(self) -> Steps:
         return ScriptTrials(self._watcher, self._channel).run()
 

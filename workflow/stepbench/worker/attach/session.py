@@ -19,15 +19,16 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import FAILED, FEWEST_STEPS, SURVEYS, TRIAL_SHARE, LookAhead
+from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, TRIAL_SHARE, LookAhead
 from stepbench.worker.worker import Worker
 
 
 class Session:
     def __init__(self, channel: LauncherChannel, seed: int, imports: Imports) -> None:
-        self._channel, self._seed, self._rank_pid = channel, seed, 0
+        self._channel, self._rank_pid = channel, 0
         self._watcher = watcher = Watcher(channel, channel.request.startup_timeout_s)
         torch.manual_seed(seed)
+        self._seed = torch.initial_seed()  # A race shifts it.
         hooks.install(watcher, imports)
         for owner, name in (
             (torch.profiler.profile, "__enter__"),
@@ -41,7 +42,8 @@ class Session:
         self._worker = Worker(channel, self._loop, watcher.recorder)
         self._imports, self._is_survey = imports, channel.request.task in SURVEYS
         self._exit_error: Exception | None = None
-        if self._is_survey:
+        self._is_race = channel.request.task == "race"
+        if self._is_survey or self._is_race:
             replace(sys, "exit")(self._noting_failure)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
@@ -55,6 +57,8 @@ class Session:
         if error := getattr(sys, "last_value", None) or self._exit_error:
             if report.is_whole and self._watcher.on_crash:
                 self._watcher.on_crash(error)
+        elif self._is_race and 0 < report.warmup < self._watcher.recorder.count:
+            self._end_race()
         elif self._is_survey and 0 < report.warmup <= self._watcher.recorder.count - FEWEST_STEPS:
             self._end_survey(has_ended=True)
         elif report.is_whole:
@@ -68,8 +72,20 @@ class Session:
             report.ahead.was_kept_inside = bool(about_to)
             self._loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
 
+    def _end_race(self, about_to: str = "") -> None:
+        recorder, report = self._watcher.recorder, self._channel.report
+        assert report.race
+        with self._channel.failing_on_error():
+            report.race.tail_s = max(0, time.perf_counter() - recorder.last_ended)
+            report.race.has_finished = not about_to
+            report.race.stopped_by = about_to and f"it was about to {about_to}"
+            self._worker.sum_up()
+        self._channel.end(FAILED if about_to else DONE)
+
     def _stop_before_side_effects(self) -> None:
-        if self._is_survey:
+        if self._is_race:
+            outside.watch(self._imports, self._end_race)
+        elif self._is_survey:
             outside.watch(self._imports, lambda action: self._end_survey(about_to=action))
         else:
             outside.watch(self._imports, lambda action: self._channel.end(FAILED))

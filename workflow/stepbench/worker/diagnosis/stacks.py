@@ -13,10 +13,11 @@ from stepbench.worker.diagnosis.protocol import Line, Phase
 _START_FOLDER = os.getcwd()
 _NOT_THE_USERS = ("<", os.path.join(sysconfig.get_path("stdlib"), ""))
 _LAYER = "torch.nn.modules.module:_call_impl"
+_COMPILER = "torch._dynamo.convert_frame:"
 _CLOSURE = "stepbench.worker.attach.watcher:_closure"
 _ANYWHERE: list[tuple[Phase, tuple[str, ...]]] = [
     ("collecting", ("stepbench.worker.attach.hooks:time_a_collection",)),
-    ("chore", ("stepbench.worker.attach.watcher:save", "torch._dynamo.convert_frame:")),
+    ("chore", ("stepbench.worker.attach.watcher:save", _COMPILER)),
     ("data", ("torch.utils.data.",)),
     ("logging", ("logging:",)),
     ("communication", ("torch.distributed.distributed_c10d:",)),
@@ -77,7 +78,9 @@ class Stack:
     def lines(self) -> list[Line]:
         """A line counts once where it calls a comprehension or a lambda of its own."""
         found: list[Line] = []
-        for frame in reversed(self._frames):
+        for frame, call in zip(reversed(self._frames), reversed(self._calls)):
+            if call.startswith(_COMPILER):  # What it calls back is not the cause of compiling.
+                break
             line = Line(_users_file(frame), frame.f_lineno or 0, frame.f_code.co_name)
             if line.file and not (found and found[-1][:2] == line[:2]):
                 found.append(line)

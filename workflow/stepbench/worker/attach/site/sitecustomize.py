@@ -25,6 +25,11 @@ def _attach() -> None:
 
     if file_reads.TRACE in os.environ:
         file_reads.watch(os.environ[file_reads.TRACE])
+    if shift := int(os.environ.get("STEPBENCH_SEED_SHIFT", 0)):
+        from stepbench.worker.attach.imports import Imports
+        from stepbench.worker.race.seeds import shift_all
+
+        shift_all(Imports(), shift)
     if "STEPBENCH_WORKER_REQUEST" in os.environ:
         from stepbench.worker.attach.start import start
 

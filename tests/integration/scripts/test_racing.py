@@ -1,0 +1,88 @@
+"""Races of real processes: scripts, commands and a built-in model."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from stepbench.report.build import write_report
+from stepbench.store import Store, log_path
+from sweeps import plan_experiment, plan_script, stepbench, sweep, table
+
+LEARNS = """\
+import sys, time, torch
+rate, delay_s = map(float, sys.argv[1:])
+torch.manual_seed(0)
+model, data = torch.nn.Linear(8, 1), torch.Generator().manual_seed(1)
+optimizer = torch.optim.SGD(model.parameters(), rate)
+print("first:", torch.rand(1).item(), torch.rand(1, generator=data).item())
+for step in range(1, 61):
+    x = torch.randn(64, 8, generator=data)
+    (loss := torch.nn.functional.mse_loss(model(x), 10 + x[:, :1])).backward()
+    optimizer.step(), optimizer.zero_grad(), time.sleep(delay_s)
+    if step % 10 == 0:
+        print(f"step {step}: val loss {loss.item():.4f}")
+torch.save(model.state_dict(), "model.pt")
+"""
+PRINTS = """\
+import random, sys, time
+random.seed(0)
+for step in range(1, 1000):
+    time.sleep(0.02)
+    print("accuracy", step * float(sys.argv[1]) + random.random() / 10)
+"""
+
+
+@pytest.mark.slow
+def test_slower_steps_that_learn_fast_win_and_the_checkpoint_stays():
+    Path("train.py").write_text(LEARNS)
+    Path("model.pt").write_text("mine")
+    done = stepbench(
+        "race", "python train.py 0.02 0.02", "python train.py 0.2 0.03", "--seeds=2", "--target=20"
+    )
+    assert done.returncode == 0 and "'b' reaches the target loss of 20 in 0." in done.stdout, done.stdout
+    # The loss is about 101 (1 - 2 rate) ** (2 (step - 1)).
+    assert [round(float(row["steps_to_target"]) / 3) for row in table("summary")] == [7, 1]
+    firsts = [
+        re.search("first: (.*)", each.read_text())[1].split() for each in Path("results/runs").rglob("*.log")
+    ]
+    assert len(firsts) == 4 and all(len(set(draws)) == 2 for draws in zip(*firsts, strict=True))
+    assert Path("model.pt").read_text() == "mine" and list(Path("results/plots").glob("*-race.svg"))
+
+
+@pytest.mark.slow
+def test_a_printed_metric_agrees_with_the_log_and_a_run_that_diverges_is_a_result():
+    Path("train.py").write_text(LEARNS)
+    variants = {"sound": {"rate": 0.02}, "wild": {"rate": 50}}
+    keys = dict(variants=variants, target=10, metric="val loss")
+    sound, wild = sweep(plan_script("python train.py {rate} 0", {"steps": "auto"}, **keys)).values()
+    readings = re.findall(r"step (\d+): val loss (.*)", log_path(sound.runs[0][1].folder, 0).read_text())
+    assert sound.race.median("steps") == next(int(step) for step, loss in readings if float(loss) <= 10)
+    assert (wild.status, wild.curves[1].ending, wild.race.reached) == ("ok", "diverged", [])
+
+
+def test_commands_race_by_what_they_print_and_are_ended_in_time():
+    Path("train.py").write_text(PRINTS)
+    variants = {"slow": {"gain": 1}, "fast": {"gain": 4}, "never": {"gain": 0.01}}
+    settings = {"command": [sys.executable, "train.py", "{gain}"]}
+    keys = dict(variants=variants, target=12, metric="accuracy", length="1s", repeats=2)
+    slow, fast, never = sweep(plan := plan_experiment("command", settings=settings, **keys)).values()
+    assert (
+        fast.speedup.ratio > 1 and never.speedup.low == 0 and slow.curves[1].values != slow.curves[2].values
+    )
+    write_report(plan, Store())
+    assert "'never' does not reach the target accuracy of 12" in Store().summary.read_text()
+
+
+@pytest.mark.slow
+def test_a_matrix_of_a_built_in_model_names_the_cheapest_way_there():
+    settings = {"model": "tiny", "data": "sample", "seq_len": 32, "warmup_steps": 1, "steps": 30}
+    keys = dict(settings=settings, matrix={"lr": [1e-4, 1e-3]}, target="baseline", repeats=3)
+    plan = plan_experiment("bert", **keys)
+    for point in plan.points.values():
+        point.price_per_hour = 2
+    slow, fast = sweep(plan).values()
+    assert fast.race.median("steps") < slow.race.median("steps") and len(fast.race.finishes) == 2
+    write_report(plan, Store())
+    assert "The cheapest way there is 'lr=0.001'" in Store().summary.read_text()

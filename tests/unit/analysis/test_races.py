@@ -1,0 +1,154 @@
+"""From curves to times, and from times to verdicts."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from msgspec.structs import replace
+
+from races import curve, race
+from stepbench.analysis.race import crossing, objections
+from stepbench.analysis.race.crossing import Finish
+from stepbench.analysis.race.results import RaceResult, heats, speedup_of
+from stepbench.analysis.statistics import TestConfig
+from stepbench.errors import InputError
+from stepbench.readers import race_metric
+from stepbench.records import Curve
+from stepbench.worker.race.loss_form import form_of
+from sweeps import plan_experiment
+
+
+def test_a_clean_curve_crosses_where_its_formula_says():
+    clean = curve(np.random.default_rng(0), luck=0, noise=0)
+    found = crossing.finish_of(clean, crossing.window_of(clean, []), 2, False)
+    assert found.samples == pytest.approx(3000, rel=0.01) and found.steps == pytest.approx(187.5, rel=0.01)
+
+
+def test_the_noise_of_a_small_batch_does_not_get_it_there_sooner():
+    random = np.random.default_rng(0)
+    samples = {
+        batch: np.mean(
+            [
+                crossing.finish_of(
+                    curve(random, batch=batch, step_s=batch / 1600, luck=0), 128, 2, False
+                ).samples
+                for _ in range(40)
+            ]
+        )
+        for batch in (2, 64)
+    }
+    assert samples[2] == pytest.approx(samples[64], rel=0.03)
+
+
+def test_a_printed_metric_is_reached_at_the_first_reading_that_shows_it():
+    accuracy = Curve([80, 97, 96, 98], [1, 2, 3, 4], [10, 20, 30, 40], [1, 2, 3, 4], 4)
+    assert crossing.finish_of(accuracy, 0, 97, True) == Finish(2, 20, 2)
+    assert crossing.default_level(accuracy, 0, True) == 97
+    assert not crossing.finish_of(accuracy, 0, 99, True).has_reached
+
+
+def test_faster_steps_that_learn_slowly_lose_and_slower_steps_that_learn_fast_win():
+    assert race(0, step_s=0.007, learning=0.3)[0].verdict == "slower"
+    assert race(0, step_s=0.013, learning=3)[0].verdict == "faster"
+
+
+def test_seeds_alone_rarely_give_a_verdict_though_some_runs_are_censored():
+    found = [race(seed) for seed in range(40)]
+    assert sum(each.verdict in ("faster", "slower") for each, _ in found) <= 2
+    assert sum(bool(censored) for _, censored in found) >= 10
+
+
+def judged(ours, theirs):
+    """Each side has the times of its seeds, with None for a run that was cut at 10 s."""
+    sides = (
+        RaceResult(
+            1,
+            0,
+            {n: Finish(each or 10, None, None, bool(each), not each) for n, each in enumerate(times)},
+            dict.fromkeys(range(len(times)), 10),
+        )
+        for times in (ours, theirs)
+    )
+    return speedup_of(list(heats(*sides).values()), TestConfig())
+
+
+def test_a_run_that_never_gets_there_opens_the_interval_on_its_side():
+    never = judged([None] * 3, [5, 5.1, 4.9])
+    assert (never.verdict, never.low, never.is_settled) == ("slower", 0, True)
+    assert (judged([5, 5.1, 4.9], [None] * 3).verdict, judged([5, 5, 5], [8, 9, None]).high) == (
+        "faster",
+        math.inf,
+    )
+    assert judged([1] * 9 + [None], [5] * 10).verdict == "inconclusive"
+    assert judged([None] * 3, [None] * 3).verdict == "inconclusive"
+
+
+LOGITS, LABELS = torch.randn(4, 10, requires_grad=True), torch.arange(4)
+
+
+@pytest.mark.parametrize(
+    ("loss", "reason"),
+    [
+        (lambda: F.nll_loss(F.log_softmax(LOGITS * 2, -1), LABELS), None),
+        (lambda: sum(F.cross_entropy(LOGITS[n : n + 2], LABELS[n : n + 2]) for n in (0, 2)) / 2, None),
+        (lambda: F.cross_entropy(LOGITS, LABELS, label_smoothing=0.1), "label smoothing"),
+        (lambda: (F.cross_entropy(LOGITS, LABELS) + F.cross_entropy(LOGITS, LABELS.flip(0))) / 2, "mixup"),
+        (lambda: F.cross_entropy(LOGITS, torch.full((4, 10), 0.1)), "soft targets"),
+        (lambda: F.cross_entropy(LOGITS[:, :5], LABELS), "over 5 classes"),
+    ],
+)
+def test_training_losses_are_compared_only_if_they_are_one_function(loss, reason):
+    ours, theirs = (
+        Curve([], [], [], [], 1, loss_form=form_of(each))
+        for each in (loss(), F.cross_entropy(LOGITS, LABELS))
+    )
+    said = next(objections.to_its_loss([ours], [theirs], "a"), None)
+    assert said is reason or reason in said
+
+
+def test_a_summed_loss_and_seeds_that_change_nothing_get_no_verdict():
+    plain = replace(curve(np.random.default_rng(0)), first_loss=5)
+    assert "first loss is 80" in next(objections.to_its_loss([replace(plain, first_loss=80)], [plain], "a"))
+    assert "the same curve" in next(objections.to_its_own([plain, plain]))
+
+
+@pytest.mark.parametrize(
+    ("metric", "printed", "values", "is_higher"),
+    [
+        ("val loss", "step 5: train loss 2.5, val loss 2.75\n", [2.75], False),
+        ("loss", "{'eval_loss': 3.0, 'loss': '1e-2'}\r\n", [0.01], False),
+        ("eval_accuracy", "é\r\x1b[1m{'eval_accuracy': 0.9}\x1b[0m\n", [0.9], True),
+        (r"Accuracy: (\d+)/", "Average loss: 0.1, Accuracy: 9870/10000\n", [9870], True),
+        ("Acc@1", " * Acc@1 71.5 Acc@5 90.0\n", [71.5], True),
+        ("quality:", "quality: -3.\n", [-3], None),
+    ],
+)
+def test_a_metric_is_found_by_its_name_or_by_an_expression(metric, printed, values, is_higher):
+    Path("log").write_text(printed, newline="")
+    assert [value for _, value in race_metric.readings(Path("log"), race_metric.pattern_of(metric))] == values
+    assert race_metric.is_higher_better(metric) is is_higher
+
+
+@pytest.mark.parametrize(
+    ("keys", "error"),
+    [
+        ({"metric": "val loss"}, "give a `target` too"),
+        ({"target": 1, "metric": "quality"}, "whether higher is better"),
+        ({"target": "soon"}, "target"),
+        ({"target": 1, "search": "auto"}, "both `target` and `search`"),
+    ],
+)
+def test_a_race_that_cannot_be_run_says_why(keys, error):
+    with pytest.raises(InputError, match=error):
+        plan_experiment(**keys)
+
+
+def test_runs_are_reused_under_another_target_or_budget_and_never_for_a_plain_sweep():
+    plain, first, other, longer = (
+        set(plan_experiment(**keys).points)
+        for keys in ({}, {"target": 1}, {"target": "baseline", "budget": "1h"}, {"target": 1, "length": "1h"})
+    )
+    assert first == other and not first & (plain | longer)

@@ -1,0 +1,55 @@
+"""Gives each point of a race its times to the target. Choosing the next round needs them too."""
+
+from stepbench.analysis.judgement.steps import settle
+from stepbench.analysis.race import crossing, objections
+from stepbench.analysis.race.results import RaceResult
+from stepbench.analysis.row import Objection, Row, groups
+from stepbench.records import Target
+
+
+def time_the_race(rows: list[Row], target: Target) -> list[Row]:
+    """Sets `race` on the rows that can be judged, and `objection` on others. Gives the same rows."""
+    for group in groups(rows):
+        if not (ran := [row for row in group if row.status == "ok" and row.curves]):
+            continue
+        baseline, first = ran[0], next(iter(ran[0].curves.values()))
+        assert baseline.point.course
+        is_printed = bool(baseline.point.course.metric)
+        firsts = [next(iter(row.curves.values())) for row in ran]
+        window = 0 if is_printed else crossing.window_of(first, firsts)
+        if target.value is None and (first.ending == "diverged" or not first.values):
+            why = f"the first run of '{baseline.label}' diverged; give a number as `target`"
+            for row in ran:
+                settle(row, objection=Objection(why))
+            continue
+        level = target.value
+        level = crossing.default_level(first, window, target.higher_is_better) if level is None else level
+        for row in ran:
+            _time(row, baseline, target, level, window)
+    return rows
+
+
+def _time(row: Row, baseline: Row, target: Target, level: float, window: float) -> None:
+    finishes = {
+        seed: crossing.finish_of(curve, window, level, target.higher_is_better)
+        for seed, curve in row.curves.items()
+    }
+    curves = list(row.curves.values())
+    reasons = list(objections.to_its_own(curves))
+    if window and row is not baseline:
+        reasons += objections.to_its_loss(curves, list(baseline.curves.values()), baseline.label)
+    if any(
+        each.has_reached and (not each.seconds or (window and (each.samples or 0) <= window))
+        for each in finishes.values()
+    ):
+        reasons.append(
+            f"its {target.name} is at {level:g} from the start; give a harder `target`, or a longer `length`"
+        )
+    if reasons:
+        settle(row, objection=Objection(reasons[0]))
+        return
+    if target.value is None:  # The run that has set the target would be sure to reach it.
+        finishes.pop(min(baseline.curves), None)
+    settle(
+        row, race=RaceResult(level, window, finishes, {seed: each.end_s for seed, each in row.curves.items()})
+    )

@@ -1,0 +1,42 @@
+"""Draws a race: the loss against time, with a band over the seeds and the target's line."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
+
+from stepbench.analysis.findings import Findings
+from stepbench.analysis.race import crossing
+from stepbench.report.plots.figure import COLOURS, GREY, Canvas, Plot, omitted
+
+_MOST_POINTS, _PLACES = 8, 300
+
+
+def plots(findings: Findings) -> Iterator[Plot]:
+    target, rows = findings.experiment.target, [row for row in findings.rows if row.race]
+    if not (target and rows):
+        return
+    shown = sorted(rows, key=lambda row: (row.baseline is not row, not row.recommended))[:_MOST_POINTS]
+    sheet = Canvas(2.6, [*(row.label for row in shown), "the target"])
+    axes, marks = sheet.axes, []
+    for row, colour in zip(shown, COLOURS, strict=False):
+        assert row.race
+        curves = [crossing.smoothed(each, row.race.window) for each in row.curves.values() if each.values]
+        curves = curves or [(np.zeros(1), np.full(1, np.nan))]
+        # It ends where half of the runs have. Each of the others is held at its last value.
+        seconds = np.linspace(
+            min(at[0] for at, _ in curves), np.median([at[-1] for at, _ in curves]), _PLACES
+        )
+        values = np.array([np.interp(seconds, *each) for each in curves])
+        axes.fill_between(seconds, values.min(0), values.max(0), color=colour, alpha=0.2, linewidth=0)
+        marks += axes.plot(seconds, np.median(values, 0), color=colour)
+    levels = {row.race.level for row in shown if row.race}
+    lines = [axes.axhline(level, color=GREY, linestyle="--") for level in sorted(levels)]
+    if axes.dataLim.ymax > 20 * axes.dataLim.ymin > 0:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
+    axes.set(xlabel="seconds", ylabel=target.name, xlim=(0, None))
+    sheet.legend([*marks, lines[0]])
+    caption = f"The {target.name} against time. Each line is the median seed, and its band spans all seeds."
+    yield Plot("race", caption + omitted(rows, shown), sheet.figure)
