@@ -29,8 +29,9 @@ def race(seed, **changes):
     """Runs seeds under the stopping rule. Gives the speed-up, and the count of censored runs."""
     random = np.random.default_rng(seed)
     first = curve(random)
-    window = crossing.window_of(first, [curve(random, **changes)])
-    level, test = crossing.default_level(first, window, False), TestConfig(alpha=ALPHA_OF_A_LOOK)
+    others, test = [curve(random, **changes)], TestConfig(alpha=ALPHA_OF_A_LOOK)
+    level = crossing.default_level(first, crossing.window_of(first, others), False)
+    window = crossing.window_of(first, others, level)
     sides = [RaceResult(level, window, {}, {}) for _ in range(2)]
     for number in range(MOST_ROUNDS):
         for side, given in zip(sides, (changes, {}), strict=True):

@@ -45,7 +45,9 @@ def sentence(row: Row, findings: Findings) -> str:
         bound = {(True, False): "at least ", (False, True): "at most "}.get(
             (not speedup.low, math.isinf(speedup.high)), ""
         )
-        share = f"{bound}{ratio(1 / speedup.ratio)} of the time of {other}"
+        share = (
+            f"{bound}{ratio(1 / speedup.ratio)} {'of' if speedup.ratio > 1 else 'times'} the time of {other}"
+        )
         span = _shares(speedup.low, speedup.high)
         said = f"{this} reaches {goal} in {share} (95% interval {span}), over {seeds}"
     said += f"{_its_step(row, row.baseline)}."

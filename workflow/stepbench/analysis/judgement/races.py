@@ -16,14 +16,15 @@ def time_the_race(rows: list[Row], target: Target) -> list[Row]:
         assert baseline.point.course
         is_printed = bool(baseline.point.course.metric)
         firsts = [next(iter(row.curves.values())) for row in ran]
-        window = 0 if is_printed else crossing.window_of(first, firsts)
-        if target.value is None and (first.ending == "diverged" or not first.values):
-            why = f"the first run of '{baseline.label}' diverged; give a number as `target`"
+        if not first.values or (target.value is None and first.ending == "diverged"):
+            why = f"the first run of '{baseline.label}' diverged; put a sound point first"
             for row in ran:
                 settle(row, objection=Objection(why))
             continue
-        level = target.value
-        level = crossing.default_level(first, window, target.higher_is_better) if level is None else level
+        if (level := target.value) is None:
+            wide = 0 if is_printed else crossing.window_of(first, firsts)
+            level = crossing.default_level(first, wide, target.higher_is_better)
+        window = 0 if is_printed else crossing.window_of(first, firsts, level)
         for row in ran:
             _time(row, baseline, target, level, window)
     return rows
@@ -42,9 +43,7 @@ def _time(row: Row, baseline: Row, target: Target, level: float, window: float) 
         each.has_reached and (not each.seconds or (window and (each.samples or 0) <= window))
         for each in finishes.values()
     ):
-        reasons.append(
-            f"its {target.name} is at {level:g} from the start; give a harder `target`, or a longer `length`"
-        )
+        reasons.append(f"its {target.name} is at {level:g} from the start; give a harder `target`")
     if reasons:
         settle(row, objection=Objection(reasons[0]))
         return

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from stepbench.records import Curve
 
-_WINDOW_SHARE = 0.02
-"""A training loss is averaged over this share of the samples in the baseline's first run."""
+_SHARE_OF_THE_RUN, _SHARE_OF_THE_WAY = 0.02, 0.05
+"""A loss is averaged over the lesser of these shares of the samples: in a run, and up to the level."""
+_NARROWINGS = 4
 _PLACES_IN_A_WINDOW = 8
 _TARGET_SHARE, _NOISE_MARGIN = 0.8, 2
 """The default target is reached by this share of the first run, and eased by so many times its noise."""
@@ -30,10 +31,16 @@ class Finish:
     """It was cut short before it got there, and neither ended by itself nor diverged."""
 
 
-def window_of(baseline: Curve, others: list[Curve]) -> float:
+def window_of(baseline: Curve, others: list[Curve], level: float | None = None) -> float:
     """Gives the samples over which all losses are averaged. It holds at least the largest batch."""
-    batches = [each.samples[-1] / len(each.samples) for each in (baseline, *others) if each.samples]
-    return max([_WINDOW_SHARE * baseline.samples[-1] if baseline.samples else 0, *batches])
+    least = max(each.samples[-1] / len(each.samples) for each in (baseline, *others) if each.samples)
+    window = max(least, _SHARE_OF_THE_RUN * baseline.samples[-1])
+    if level is None:
+        return window
+    for _ in range(_NARROWINGS):  # A wide window sees an early crossing only roughly.
+        way = finish_of(baseline, window, level, higher_is_better=False).samples or 0
+        window = max(least, min(window, _SHARE_OF_THE_WAY * way))
+    return window
 
 
 def smoothed(curve: Curve, window: float) -> tuple[Floats, Floats]:

@@ -43,14 +43,14 @@ def intervals(given: Iterable[tuple[str, Speedup, str]]) -> Bars | None:
     high = min(max(1.02, *ratios, *ends), max(ratios) * 1.5)
 
     def place(value: float) -> float:
-        return percent_of(math.log(value), math.log(low), math.log(high))
+        return percent_of(math.log(value), math.log(low), math.log(high)) if value else 0
 
     rows = [
         Bar(
             label,
-            f"{ratio(each.ratio)}x{f' ({interval(each)})' if each.low else ''}, {flaw or each.verdict}",
+            f"{ratio(each.ratio)}x{f' ({interval(each)})' if each.high else ''}, {flaw or each.verdict}",
             "fail" if flaw else each.verdict,
-            *(place(value or each.ratio) for value in (each.low, each.high, each.ratio)),
+            *(place(each.ratio if value is None else value) for value in (each.low, each.high, each.ratio)),
         )
         for label, each, flaw in shown
     ]

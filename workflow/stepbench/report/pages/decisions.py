@@ -56,7 +56,7 @@ def _of_a_race(row: Row, findings: Findings) -> Decision:
         gains=[racing.sentence(row, findings)],
         costs=[*map(racing.way_there, (row, row.baseline))],
         sure=[racing.how_far(row)],
-        doubts=[_sentence(note) for note in row.notes[:_MOST_NOTES]],
+        doubts=["Nothing beyond the target is judged.", *map(_sentence, row.notes[:_MOST_NOTES])],
         avoid=_slower(row, findings),
     )
     if row.recommended:
