@@ -66,7 +66,11 @@ def test_a_search_runs(words, monkeypatch):
     monkeypatch.setenv("CXX", "false")  # the search rules compiling out, in place of minutes of it
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     done = stepbench(*briefly(words))
-    assert done.returncode == 0 and "The budget ended the search early" in done.stdout, done.stdout
+    assert "The search tries fused_optimizer" in done.stdout and Path("results/report.html").exists(), (
+        done.stdout
+    )
+    assert done.returncode == ("the budget is spent" in done.stdout), done.stdout
+    assert re.search("So far, |faster with|Nothing wins|has not ended", done.stdout), done.stdout
 
 
 @pytest.mark.slow

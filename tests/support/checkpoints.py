@@ -24,7 +24,7 @@ def ab(*further):
 
 
 def tune():
-    return ["tune", *SHORT, "--repeats", "2", "--budget", "1m", "--", "python", "train.py"]
+    return ["tune", *SHORT, "--repeats", "2", "--budget", "4m", "--", "python", "train.py"]
 
 
 def bisect():

@@ -19,7 +19,9 @@ optimizer = torch.optim.SGD(model.parameters(), rate)
 print("first:", torch.rand(1).item(), torch.rand(1, generator=data).item())
 for step in range(1, 61):
     x = torch.randn(64, 8, generator=data)
-    (loss := torch.nn.functional.mse_loss(model(x), 10 + x[:, :1])).backward()
+    loss = torch.nn.functional.mse_loss(model(x), 10 + x[:, :1])
+    assert loss.isfinite(), f"the loss is {loss.item()}"
+    loss.backward()
     optimizer.step(), optimizer.zero_grad(), time.sleep(delay_s)
     if step % 10 == 0:
         print(f"step {step}: val loss {loss.item():.4f}")
@@ -38,9 +40,8 @@ for step in range(1, 1000):
 def test_slower_steps_that_learn_fast_win_and_the_checkpoint_stays():
     Path("train.py").write_text(LEARNS)
     Path("model.pt").write_text("mine")
-    done = stepbench(
-        "race", "python train.py 0.02 0.02", "python train.py 0.2 0.03", "--seeds=2", "--target=20"
-    )
+    commands = ["python train.py 0.02 0.02", "python train.py 0.2 0.03"]
+    done = stepbench("race", *commands, "--seeds=2", "--target=20")
     assert done.returncode == 0 and "'b' reaches the target loss of 20 in 0." in done.stdout, done.stdout
     # The loss is about 101 (1 - 2 rate) ** (2 (step - 1)).
     assert [round(float(row["steps_to_target"]) / 3) for row in table("summary")] == [7, 1]
@@ -62,11 +63,12 @@ def test_a_printed_metric_agrees_with_the_log_and_a_run_that_diverges_is_a_resul
     assert (wild.status, wild.curves[1].ending, wild.race.reached) == ("ok", "diverged", [])
 
 
+@pytest.mark.slow
 def test_commands_race_by_what_they_print_and_are_ended_in_time():
     Path("train.py").write_text(PRINTS)
     variants = {"slow": {"gain": 1}, "fast": {"gain": 4}, "never": {"gain": 0.01}}
     settings = {"command": [sys.executable, "train.py", "{gain}"]}
-    keys = dict(variants=variants, target=12, metric="accuracy", length="1s", repeats=2)
+    keys = dict(variants=variants, target=12, metric="accuracy", length="1s", repeats=3)
     slow, fast, never = sweep(plan := plan_experiment("command", settings=settings, **keys)).values()
     assert (
         fast.speedup.ratio > 1 and never.speedup.low == 0 and slow.curves[1].values != slow.curves[2].values

@@ -82,7 +82,7 @@ def test_a_run_that_never_gets_there_opens_the_interval_on_its_side():
         "faster",
         math.inf,
     )
-    assert judged([1] * 9 + [None], [5] * 10).verdict == "inconclusive"
+    assert [judged([1] * n + [None], [5] * (n + 1)).verdict for n in (4, 11)] == ["inconclusive", "faster"]
     assert judged([None] * 3, [None] * 3).verdict == "inconclusive"
 
 
@@ -118,7 +118,7 @@ def test_a_summed_loss_and_seeds_that_change_nothing_get_no_verdict():
 @pytest.mark.parametrize(
     ("metric", "printed", "values", "is_higher"),
     [
-        ("val loss", "step 5: train loss 2.5, val loss 2.75\n", [2.75], False),
+        ("val_loss", "step 5: train loss 2.5, val loss 2.75\n", [2.75], False),
         ("loss", "{'eval_loss': 3.0, 'loss': '1e-2'}\r\n", [0.01], False),
         ("eval_accuracy", "é\r\x1b[1m{'eval_accuracy': 0.9}\x1b[0m\n", [0.9], True),
         (r"Accuracy: (\d+)/", "Average loss: 0.1, Accuracy: 9870/10000\n", [9870], True),
@@ -152,3 +152,18 @@ def test_runs_are_reused_under_another_target_or_budget_and_never_for_a_plain_sw
         for keys in ({}, {"target": 1}, {"target": "baseline", "budget": "1h"}, {"target": 1, "length": "1h"})
     )
     assert first == other and not first & (plain | longer)
+
+
+def test_a_point_that_diverges_is_slower_though_the_baseline_gets_there_only_at_its_end():
+    ends_s = dict.fromkeys(range(3), 10)
+    lost = RaceResult(1, 0, dict.fromkeys(ends_s, Finish(2, None, None, has_reached=False)), ends_s)
+    sound = RaceResult(1, 0, dict.fromkeys(ends_s, Finish(10, None, None)), ends_s)
+    assert speedup_of(list(heats(lost, sound).values()), TestConfig()).verdict == "slower"
+
+
+def test_a_reading_is_placed_at_its_number_and_two_metrics_of_one_name_are_refused():
+    Path("log").write_text("epoch 1 ....... Accuracy (%): 90\n")
+    assert list(race_metric.readings(Path("log"), race_metric.pattern_of("Accuracy (%)"))) == [(31, 90)]
+    Path("log").write_text("train accuracy 0.9, test accuracy 0.8\n")
+    with pytest.raises(InputError, match="'test' and 'train'"):
+        list(race_metric.readings(Path("log"), race_metric.pattern_of("accuracy")))

@@ -39,6 +39,10 @@ def test_a_switch_with_nothing_to_act_on_or_that_the_script_has_already_is_left_
     assert list(found) == ["compile", "activation_checkpointing"]
 
 
+def test_a_script_that_ends_before_its_operators_are_seen_loses_no_switch():
+    assert {"fused_optimizer", "channels_last"} <= axes({"optimiser": 0.5, "forward": 0.5})[0].keys()
+
+
 def test_a_script_that_invites_every_switch_gets_the_most_promising_and_is_told_of_the_rest():
     shares = {"data": 0.3, "forward": 0.2, "python": 0.3, "garbage": 0.1, "optimiser": 0.1}
     found, left_out = axes(shares, EVERYTHING, workers=4, vendor="nvidia")

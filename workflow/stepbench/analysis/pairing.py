@@ -81,8 +81,7 @@ def _of_a_race(row: Row, other: Row, test: TestConfig, at_last_look: bool) -> Sp
 
 def _heats(row: Row, other: Row, fresh: bool = False) -> list[Heat]:
     assert row.race and other.race
-    rounds = {job.repeat: attempt.result.round for job, attempt in row.runs}
-    confirming = {seed for seed, round in rounds.items() if round and round.confirms == row.point.id}
+    confirming = {run.round.seed for run in row.results if run.round and run.round.confirms == row.point.id}
     return [heat for seed, heat in heats(row.race, other.race).items() if not fresh or seed in confirming]
 
 

@@ -45,6 +45,8 @@ class Sweep:
             plan = store.latest_plan()
         else:
             store, plan = Store(path.absolute().parent.parent), records.load(path, Plan)
+        for race in (each for each in plan.experiments if each.target):
+            raise InputError(f"'{race.name}' in {path} is a race, and `compare` goes by the speed of steps")
         first: dict[str, tuple[Row, str]] = {}
         stored = StoredResults.read(plan, store).for_people()
         for comparison in judge(stored):

@@ -133,8 +133,8 @@ class Row:
 
     @cached_property
     def curves(self) -> dict[int, Curve]:
-        """In a race, gives the curve of each run by its number."""
-        return {job.repeat: attempt.result.curve for job, attempt in self.runs if attempt.result.curve}
+        """In a race, gives the curve of each run by the number of its seed."""
+        return {each.round.seed: each.curve for each in self.results if each.curve and each.round}
 
     def figures_of(self, result: Result) -> Figures | None:
         """Gives a run's figures less what `leave_out` names, or None if it does not count."""

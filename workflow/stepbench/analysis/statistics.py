@@ -57,8 +57,8 @@ class Speedup:
     @property
     def is_settled(self) -> bool:
         """Says whether the interval is narrow enough. Stopping once it left 1 overstates small effects."""
-        if self.is_open:  # No further round closes it.
-            return self.verdict != "inconclusive" or (self.low, self.high) == (0, math.inf)
+        if self.is_open:  # A ratio of exactly 1 means that no run at all has got there.
+            return self.verdict != "inconclusive" or self.ratio == 1
         if not (self.low and self.high):
             return False
         margin = math.log(self.high / self.low) / 2

@@ -11,7 +11,7 @@ from stepbench.analysis.stored_results import StoredResults
 from stepbench.errors import InputError
 from stepbench.measure import matches
 from stepbench.passes.timing import Checkpointing, Timing
-from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, Survey, file_digest
+from stepbench.records import EXTRACTION, Failure, Job, Point, Request, Result, Round, Survey, file_digest
 from stepbench.store import Store
 from stepbench.worker.race.protocol import MOST_STEPS
 
@@ -20,7 +20,7 @@ _SEEDS_APART = 100_003
 
 
 def make_request(
-    stored: StoredResults, job: Job, steps: int, run: Callable[[Job], Result]
+    stored: StoredResults, job: Job, steps: int, run: Callable[[Job], Result], round: Round | None = None
 ) -> Request | Failure:
     """Builds a job's request, or gives the failure of the job that should have made its input.
 
@@ -57,7 +57,7 @@ def make_request(
     survey = _earlier_survey(stored, job) if is_surveyed else None
     resolved = point.resolved(batch, min(steps, survey.most_steps) if survey else steps)
     if is_raced := bool(kind.is_run and point.course):
-        resolved = _for_a_race(stored, job, point.resolved(batch, MOST_STEPS))
+        resolved = _for_a_race(stored, point.resolved(batch, MOST_STEPS), round.seed if round else job.repeat)
     request = Request(job, resolved, "", str(Path(plan.folder).absolute()), features, inputs, survey=survey)
     request.task = "race" if is_raced else "survey" if is_surveyed and not survey else kind.task
     request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
@@ -70,12 +70,14 @@ def make_request(
     return request
 
 
-def _for_a_race(stored: StoredResults, job: Job, point: Point) -> Point:
-    """The first run keeps the program's own seeds. A larger budget buys more seeds, and no longer runs."""
+def _for_a_race(stored: StoredResults, point: Point, seed: int) -> Point:
+    """The first seed is the program's own. All runs get the length of the first that the race has."""
     assert point.course
-    if (first := stored.result(Timing.job(job.point, 1, {}).id)) and first.curve and job.repeat > 1:
-        point.course = replace(point.course, length_s=first.curve.length_s)
-    return programs.of(point).with_shifted_seed(_SEEDS_APART * (job.repeat - 1))
+    experiment = next(each for each in stored.plan.experiments if point.id in (m.point for m in each.members))
+    firsts = (stored.result(Timing.job(each.point, 1, {}).id) for each in experiment.members)
+    if curve := next((each.curve for each in firsts if each and each.curve), None):
+        point.course = replace(point.course, length_s=curve.length_s)
+    return programs.of(point).with_shifted_seed(_SEEDS_APART * (seed - 1) % 2**31)
 
 
 def _earlier_survey(stored: StoredResults, job: Job) -> Survey | None:

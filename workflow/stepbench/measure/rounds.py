@@ -56,7 +56,14 @@ class RoundPlan:
             search_id=self.search_id,
             size=len(self.ended) + len(self.runs),
             is_split=bool(self.ended),
+            seed=self._seed,
         )
+
+    @property
+    def _seed(self) -> int:
+        """A point that is added later meets the baseline under new seeds, and not its runs of another day."""
+        first, *others = {job.repeat for job in (*self.ended, *(job for _, job in self.runs))}
+        return MOST_REPEATS + 1 + int(self.id, 16) % 2**31 if others else first
 
 
 def rows_of(stored: StoredResults, comparison: Comparison) -> list[Row]:
@@ -139,7 +146,7 @@ def _share(plan: Plan, comparison: Comparison, seconds: float) -> float:
 def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
     """Gives the time spent on a comparison, without what another experiment spent on a shared point."""
     shared = {point for other in plan.comparisons if other.name != comparison.name for point in other.points}
-    in_round = Counter(key for row in rows for key in row.rounds)
+    in_round = Counter(result.round.id for row in rows for result in row.results if result.round)
     return sum(
         seconds_of(result)
         for row in rows
@@ -183,7 +190,7 @@ def _auto(stored: StoredResults, experiment: Experiment, group: list[Row], most:
     """Plans a round for `repeats: auto`. Failed points drop out. A lost run is redone, even over budget."""
     sound = [row for row in group if row.can_be_judged or not row.runs]
     owed = {row for row in group if _lost_a_run(stored, experiment, row)}
-    wanted = owed | {row for row in sound if row.turns.sound_runs < pairing.LEAST_ROUNDS}
+    wanted = owed | {row for row in sound if _counted_runs(row) < pairing.LEAST_ROUNDS}
     confirms = None
     if most and sound and all(row.runs for row in sound):
         undecided, confirms = _undecided(experiment, sound, most, _spans_machines(experiment, group))
@@ -237,6 +244,10 @@ def _undecided(
     if best and is_ripe and pairing.may_be_luck(best, speedups):
         return wanted | {best}, best.point.id
     return wanted, None
+
+
+def _counted_runs(row: Row) -> int:
+    return len(row.race.finishes) if row.race else row.turns.sound_runs
 
 
 def _spans_machines(experiment: Experiment, group: list[Row]) -> bool:

@@ -53,7 +53,7 @@ class Runner:
             self.run(outcome)
         if outcome:
             return self.end(job, outcome)
-        if isinstance(request := self._request(job), Failure):
+        if isinstance(request := self._request(job, round), Failure):
             return self.end(job, Outcome(request))
         start, [launched] = self._launch(LaunchGroup([request]))
         if launched.was_killed and tries > 1:
@@ -116,9 +116,9 @@ class Runner:
             job, request.point, folder, Launched(Outcome(ranks=outcome.ranks, spent_s=0), nodes), start
         )
 
-    def _request(self, job: Job) -> Request | Failure:
+    def _request(self, job: Job, round: Round | None = None) -> Request | Failure:
         self.stored.store.check_room()
-        return make_request(self.stored, job, self.steps, lambda earlier: self.run(earlier).result)
+        return make_request(self.stored, job, self.steps, lambda earlier: self.run(earlier).result, round)
 
     def _launch(self, launch_group: LaunchGroup) -> tuple[_Start, list[Launched]]:
         for request in launch_group.requests:

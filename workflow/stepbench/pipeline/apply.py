@@ -59,7 +59,7 @@ def _winner(file: Path) -> Point:
     config = load_config(file)
     experiment, *others = config.experiments.values() or [None]
     wanted = "give a file from results/best, which `stepbench tune` writes"
-    if not experiment or experiment.workload != "script" or experiment.search:
+    if not experiment or experiment.workload != "script" or experiment.search or experiment.variants:
         raise InputError(f"{file} is not the winner of a search on a script; {wanted}")
     plan = make_plan(config, probe())
     if others or len(plan.experiments[0].members) > 1:

@@ -60,6 +60,8 @@ class _Pairs:
             raise InputError(
                 f"{file} has {len(points)} points, and bisect needs one; they may differ only in `commit`"
             )
+        if plan.experiments[0].target:
+            raise InputError(f"{file} has a `target`, and bisect goes by the speed of steps; remove it")
         (own,) = raw["experiments"].values()
         kept = {
             key: own[key]

@@ -44,7 +44,7 @@ def diagnose(config: Values, out: Console) -> Values:
         trials = _try_cures(runner, row, found)
         printing.print_syncs(out, trials.syncs, found)
         named = causes.causes_of(found, trials, is_on_gpu=row.device != "cpu")
-        printing.print_causes(out, named, found)
+        printing.print_causes(out, named, found, row)
         for sentence in trials.left_out:
             out.print(sentence, soft_wrap=True)
         if trials.peak:
@@ -56,7 +56,7 @@ def diagnose(config: Values, out: Console) -> Values:
         if (captured := stored.attempts[capture.id]).result.status != "ok":
             out.print(f"\nIts kernels are not shown: {failure_of(captured)}.", soft_wrap=True)
         printing.print_kernels(out, replace(row, passes=[(capture, captured)]))
-    return printing.as_json(named, found, row.label)
+    return printing.as_json(named, found, row)
 
 
 @contextmanager

@@ -82,8 +82,6 @@ def _find_what_is_due(
     standing = stored.without(stale)
     if snakemake.uses_slurm and snakemake.will_run_jobs:
         cluster.record_refusals(standing)
-        # The plugin cannot say `--mem=0`, for all of a node's memory.
-        os.environ["SBATCH_MEM_PER_NODE"] = "0"
         if stale or standing.attempts.keys() != stored.attempts.keys():
             manifest = ""
     frozen = Frozen(stored.plan, stale, work.missing_parts(standing, work.all_left(standing, work.foreseen)))

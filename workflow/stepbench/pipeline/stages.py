@@ -38,7 +38,7 @@ def extract(job: WorkflowJob) -> None:
 def measure(job: WorkflowJob) -> None:
     with _runner(job, "measure") as runner, suppress(deadline.TimeIsUp), deadline.enforced():
         comparison = job.plan.comparison(job.name)
-        standings, said_at = standings_of(runner.stored, comparison), time.monotonic()
+        standings, said_at = standings_of(runner.stored, comparison, deadline.seconds_left), time.monotonic()
         job.show(*standings.status())
         for _ in work.run_rounds(runner, comparison, work.Clock(job.deadline)):
             status, left_s = standings.status()

@@ -81,8 +81,6 @@ class ExperimentConfig(RaceKeys):
         for other in ("search", "phases") if self.target is not None else ():
             if getattr(self, other):
                 raise ValueError(f"has both `target` and `{other}`; keep one, or make two experiments")
-        if self.target is not None and self.workload == "command" and not self.metric:
-            raise ValueError("a race of commands needs a `metric`, since a command's loss cannot be seen")
         if self.target is not None and "parity" not in self.model_fields_set:
             self.parity = False  # A race is for changes that are meant to change the mathematics.
         return self

@@ -272,6 +272,15 @@ class _Planner:
     ) -> Point:
         workload = experiment.workload
         program, spec = programs.kind(workload), self._places.resolved(candidate.spec)
+        if (
+            course
+            and spec.get("steps") == "auto"
+            and spec.get("lr_schedule") not in (None, "none")
+            and not spec.get("schedule_steps")
+        ):
+            raise InputError("a race with an `lr_schedule` needs a number as `steps` or `schedule_steps`")
+        if course and not (course.metric or program.has_worker):
+            raise InputError("a race of commands needs a `metric`, since a command's loss cannot be seen")
         features = self._features(spec)
         loaded = self._code.workload(workload, spec.ours.commit)
         checkout = self._code.checkout(workload, spec)

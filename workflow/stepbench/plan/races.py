@@ -24,6 +24,8 @@ class RaceKeys(StoppingKeys):
         for name in ("metric", "higher_is_better", "length") if self.target is None else ():
             if getattr(self, name) is not None:
                 raise ValueError(f"`{name}` belongs to a race; give a `target` too, or move it to `settings`")
+        if self.metric:
+            race_metric.pattern_of(self.metric)
         if self.higher_is_better and not self.metric:
             raise ValueError("`higher_is_better` needs a `metric`, since a lower training loss is better")
         if (

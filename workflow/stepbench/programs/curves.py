@@ -17,12 +17,12 @@ MOST_READINGS = 2000
 
 def of_workers(reports: list[WorkerReport], stored: list[RankReport], log: Path, metric: str) -> Curve:
     """Its clock starts at the end of the first step."""
-    first, race = reports[0], reports[0].race
+    first = max(reports, key=lambda each: len(each.steps))  # It has ended the run before the others knew.
+    race = first.race
     assert race
-    together = list(zip(*(each.steps for each in reports), strict=True))
+    together = [list(filter(None, each)) for each in itertools.zip_longest(*(each.steps for each in reports))]
     seconds = list(itertools.accumulate((step.ms / 1000 for step in first.steps[1:]), initial=0.0))
-    counts = [sum(step.samples for step in each) for each in together]
-    samples = list(itertools.accumulate(counts if all(counts) else [1] * len(counts)))
+    samples = list(itertools.accumulate(_samples_of_each_step(first, stored)))
     curve = Curve([], [], [], [], seconds[-1] + race.tail_s, len(together), stopped_by=race.stopped_by)
     curve.ending = "finished" if race.has_finished else "cut"
     curve.total_steps = len(together) if race.has_finished else race.declared_steps
@@ -34,7 +34,7 @@ def of_workers(reports: list[WorkerReport], stored: list[RankReport], log: Path,
         curve.steps.append(steps)
         curve.samples.append(samples[steps - 1] if steps else 0)
 
-    if stored[0].steps and stored[0].steps.divergence():
+    if race.has_given_up or (stored[0].steps and stored[0].steps.divergence()):
         curve.ending = "diverged"
     if metric:
         for place, value in _finite_readings(log, metric, curve):
@@ -70,6 +70,15 @@ def shorten(stored: list[RankReport]) -> None:
     for steps in filter(None, (each.steps for each in stored)):
         for series in (steps.step_ms, steps.loss, steps.lr, steps.skipped):
             del series[steps.warmup + MOST_READINGS :]
+
+
+def _samples_of_each_step(report: WorkerReport, stored: list[RankReport]) -> list[float]:
+    """Scales one rank's counts to the run's own, which has all ranks and may come from its loader."""
+    assert stored[0].steps
+    counts = [step.samples or 1 for step in report.steps]
+    timed = counts[stored[0].steps.warmup : len(stored[0].steps.step_ms)]
+    factor = sum(each.work.samples for each in stored if each.work) / sum(timed)
+    return [factor * each for each in counts]
 
 
 def _finite_readings(log: Path, metric: str, curve: Curve) -> list[tuple[int, float]]:

@@ -64,7 +64,12 @@ class SampledRank:
         costs = {place: step.chores_ms[kind] for place, step in self.steps.items() if kind in step.chores_ms}
         own = [place for place, cost in costs.items() if cost == max(self.steps[place].chores_ms.values())]
         usual = {line for sample in self._plain for line in sample.lines}
-        line = call_trees.main_line(self._beyond_the_plain(own or list(costs)), usual)
+        times = self._beyond_the_plain(own or list(costs))
+        if kind == "saving":  # Its stacks are known, and a short one would drown in the noise of the step.
+            times = call_trees.times_of(
+                each for each in self.samples if each.phase == "chore" and each.step in costs
+            )
+        line = call_trees.main_line(times, usual)
         mean_cost = statistics.fmean(costs.values()) if costs else 0
         readings = [ms * cost / mean_cost for cost in costs.values()] if mean_cost else []
         return Part(kind, ms, readings, self._in_helpers("chore") or line if kind == "epochs" else line)

@@ -1,5 +1,6 @@
 """A user's PyTorch script as it is. Our worker attaches to it, times its optimiser's steps, and ends it."""
 
+import dataclasses
 import time
 from contextlib import suppress
 from itertools import compress
@@ -88,7 +89,9 @@ class ScriptProgram(CommandLineProgram):
         if not (reports and len(reports) == reports[0].ranks and all(each.is_whole for each in reports)):
             raise InputError(_why_it_ended(request, outcome.steps_taken))
         if request.task in (*SURVEYS, "race"):
-            _keep_the_shared_steps(reports)
+            shared = min(len(each.steps) for each in reports)  # One rank may be stopped before the others.
+            reports = [dataclasses.replace(each, steps=each.steps[:shared]) for each in reports]
+            outcome.workers = outcome.workers if request.task == "race" else reports
         survey = _surveyed(reports) if request.task in SURVEYS else None
         if len({(each.warmup, len(each.steps)) for each in reports}) > 1:
             raise InputError("its ranks did not take the same steps")
@@ -138,13 +141,6 @@ class ScriptProgram(CommandLineProgram):
     def rank_count(self, results: list[Result]) -> int:
         """A script's ranks are known only once it has run."""
         return max((len(result.ranks) for result in results), default=0) or 1
-
-
-def _keep_the_shared_steps(reports: list[WorkerReport]) -> None:
-    """One rank may have been stopped before the others."""
-    shared = min(len(each.steps) for each in reports)
-    for report in reports:
-        del report.steps[shared:]
 
 
 def _surveyed(reports: list[WorkerReport]) -> Survey:

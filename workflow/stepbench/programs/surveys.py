@@ -169,8 +169,9 @@ def _chore(kind: ChoreKind, occurrences: Occurrences, every: float, real: int) -
     each_ms = statistics.fmean(occurrences.values())
     in_full = [ms for place, ms in occurrences.items() if place < real]
     is_steady = bool(in_full) and abs(statistics.median(in_full) - each_ms) <= _STEADY * each_ms
+    gap = float(np.median(np.diff(sorted(occurrences)))) if len(occurrences) > 1 else None
     # A later launch finds what this one has compiled in the cache.
-    return Chore(kind, each_ms, every, min(occurrences), is_steady and kind != "compiling")
+    return Chore(kind, each_ms, every, min(occurrences), is_steady and kind != "compiling", gap)
 
 
 def _levels(plain_ms: dict[int, float], warmup: int, real: int) -> dict[float, float]:

@@ -9,18 +9,23 @@ from stepbench.errors import InputError
 from stepbench.readers.log_lines import without_colours
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf"
+_SPLIT_BEFORE = r"\b(train(?:ing)?|val(?:id(?:ation)?)?|test|eval|dev)[ _/]$"
 _LOWER = "loss|error|err|ppl|perplexity|wer|cer|bpb|bpc|mse|rmse|mae|nll|fid"
 _HIGHER = "acc|accuracy|auc|auroc|f1|bleu|rouge|map|miou|iou|dice|reward|return|psnr|precision|recall"
 
 
 def pattern_of(metric: str) -> str:
-    """Takes a regular expression with one group as it is, and any other text as the name before a number."""
-    try:
-        if re.compile(metric).groups == 1:
-            return metric
-    except re.error:
-        pass
-    return rf"""(?i)(?<![\w/.-]){re.escape(metric.rstrip(" :="))}(?!\w)['"]?\s*[:=]?\s*['"]?({_NUMBER})"""
+    """Takes a text as the name before a number, unless it has a group with a class of characters in it."""
+    if re.search(r"\([^)]*(\\[dSw]|\[|\.[*+])", metric):
+        try:
+            groups = re.compile(metric).groups
+        except re.error as error:
+            raise ValueError(f"`metric` is not a regular expression: {error}") from None
+        if groups != 1:
+            raise ValueError(f"`metric` needs one group, around the number, and has {groups}")
+        return metric
+    name = "[ _/-]".join(map(re.escape, re.split("[ _/-]", metric.rstrip(" :="))))
+    return rf"""(?i)(?<![\w/.-]){name}(?!\w)['"]?\s*[:=]?\s*['"]?({_NUMBER})"""
 
 
 def is_higher_better(metric: str) -> bool | None:
@@ -33,14 +38,17 @@ def is_higher_better(metric: str) -> bool | None:
 
 
 def readings(log: Path, pattern: str) -> Iterator[tuple[int, float]]:
-    """Gives each value with the bytes that had been printed before its line."""
-    compiled, place = re.compile(pattern), 0
+    """Gives each value with the place of its last byte, since a line may be begun long before it is ended."""
+    compiled, place, words_before = re.compile(pattern), 0, set[str]()
     with log.open(encoding="latin-1", newline="") as file:  # There each byte is one character.
         for raw in file:
-            line = without_colours(raw.encode("latin-1").decode(errors="replace"))
-            for text in filter(None, compiled.findall(line)):
-                yield place, _as_a_number(text)
-            place += len(raw)
+            line, place = without_colours(raw.encode("latin-1").decode(errors="replace")), place + len(raw)
+            for match in (each for each in compiled.finditer(line) if each[1]):
+                words_before.update(re.findall(_SPLIT_BEFORE, line[: match.start()][-20:].lower()))
+                yield place - (len(line) - match.end(1)) - 1, _as_a_number(match[1])
+    if len(words_before) > 1:
+        listed = " and ".join(f"'{each}'" for each in sorted(words_before))
+        raise InputError(f"`metric` is printed after both {listed}; put the one that you want before it")
 
 
 def _as_a_number(text: str) -> float:

@@ -115,6 +115,8 @@ class Round(Struct, frozen=True):
     """Gives the number of its runs, once it is whole."""
     is_split: bool = False
     """This run was made after an interrupt, apart from others of the round."""
+    seed: int = 0
+    """Numbers the seed that its runs have, if they are those of a race."""
 
 
 class Reading(Stored):

@@ -19,6 +19,8 @@ class Chore(Struct):
     first_step: int
     is_steady: bool = False
     """It costs about the same each time, so a later run that meets it can measure it anew."""
+    usual_gap: float | None = None
+    """Is the median number of steps between two. Unlike `every`, it ignores where the run begins and ends."""
 
     @property
     def ms_per_step(self) -> float:
@@ -49,3 +51,7 @@ class Survey(Struct):
     """It was stopped before it used the network or started a program."""
     is_real: bool = False
     """No step was fast-forwarded, since the script's files are really written."""
+
+    def periods(self) -> dict[str, float]:
+        """Gives for each kind of chore the number of steps that the script itself would name."""
+        return {chore.kind: chore.usual_gap or chore.every for chore in self.chores}

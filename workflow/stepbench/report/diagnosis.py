@@ -53,14 +53,20 @@ _REAL_CURES = ("optimiser", "threads", "anomaly_detection")
 
 def print_phases(out: Console, row: Row, found: Diagnosis) -> None:
     forecast = whole_run.forecast(row)
-    run = f", and the run about {time_span(forecast.seconds)}" if forecast else ""
+    run = ""
+    if forecast and row.survey:
+        whole, startup = map(time_span, (forecast.seconds, row.survey.startup_s))
+        run = f" The run takes about {whole}, with {startup} of start-up."
     device = "the CPU" if row.device == "cpu" else row.device
-    out.print(f"A step takes {number(found.whole_ms)} ms on {device}{run}. {how_far(row)}", soft_wrap=True)
+    out.print(
+        f"A step takes {number(found.whole_ms)} ms on {device}, with all that recurs.{run} {how_far(row)}",
+        soft_wrap=True,
+    )
     if row.device != "cpu":
         out.print("This is the host's time. A line that waits for the GPU is charged with the GPU's work.")
     if found.slow_rank is not None:
         out.print(f"The other ranks wait for rank {found.slow_rank}, whose time is shown.")
-    periods = {str(chore.kind): chore.every for chore in row.survey.chores} if row.survey else {}
+    periods = row.survey.periods() if row.survey else {}
     parts = sorted((*found.phases, *found.chores), key=lambda part: -part.ms)
     rows = [
         (each.ms, _NAMES[each.kind], _place(each.line), how_often(periods.get(each.kind))) for each in parts
@@ -93,14 +99,15 @@ def print_syncs(out: Console, syncs: list[Sync], found: Diagnosis) -> None:
     _print_shares(out, title, sorted(rows, reverse=True), found.whole_ms, least_share=0)
 
 
-def print_causes(out: Console, causes: list[Cause], found: Diagnosis) -> None:
+def print_causes(out: Console, causes: list[Cause], found: Diagnosis, row: Row) -> None:
     if not causes:
         out.print("\nNo fix was found that would clearly make it faster.")
     else:
-        out.print("\nWhat a fix would gain:")
+        out.print("\nWhat a fix would gain, once it has started up:")
     for cause in causes:
         place = f" at {_place(cause.line)}" if cause.line else ""
-        said = f"{cause.share:5.0%}  {_NAMES[cause.name]}{place}: {_gain(cause)} {_fix(cause, found)}"
+        said = f"{cause.share:5.0%}  {_NAMES[cause.name]}{place}: {_gain(cause)}{_saved(cause, row)}"
+        said += f" {_fix(cause, found, row)}"
         out.print(said.rstrip(), soft_wrap=True)
 
 
@@ -125,10 +132,10 @@ def print_kernels(out: Console, row: Row) -> None:
         _print_shares(out, "Kernels, as shares of all kernels' time:", rows, kernels.total_ms)
 
 
-def as_json(causes: list[Cause], found: Diagnosis, point: str) -> Values:
+def as_json(causes: list[Cause], found: Diagnosis, row: Row) -> Values:
     findings = [
         {
-            "point": point,
+            "point": row.label,
             "cause": cause.name,
             "file": cause.line and cause.line.file,
             "line": cause.line and cause.line.number,
@@ -136,7 +143,7 @@ def as_json(causes: list[Cause], found: Diagnosis, point: str) -> Values:
             "gain": cause.gain and cause.gain.ratio,
             "gain_low": cause.gain and cause.gain.low,
             "gain_high": cause.gain and cause.gain.high,
-            "fix": _fix(cause, found),
+            "fix": _fix(cause, found, row),
         }
         for cause in causes
     ]
@@ -172,9 +179,18 @@ def _gain(cause: Cause) -> str:
     return f"{said}, since the rest of the step gets faster too." if is_beyond_its_share else f"{said}."
 
 
-def _fix(cause: Cause, found: Diagnosis) -> str:
+def _saved(cause: Cause, row: Row) -> str:
+    if not (cause.gain and row.survey and (forecast := whole_run.forecast(row))):
+        return ""
+    saved_s = (forecast.seconds - row.survey.startup_s) * (1 - 1 / cause.gain.ratio)
+    return f" That is {time_span(saved_s)} of the run."
+
+
+def _fix(cause: Cause, found: Diagnosis, row: Row) -> str:
     if cause.name == "threads":
         return f"Call {cause.setting}."
+    if cause.name == "loader" and row.device == "cpu":
+        return "Do that work once beforehand. More num_workers help only if it waits, or if cores are spare."
     if cause.name == "loader":
         more = f"more than its {found.loader_workers}" if found.loader_workers else "some"
         return f"Give the loader {more} num_workers, or do that work once beforehand."

@@ -53,7 +53,8 @@ def write_configs(every: list[Findings], plan: Plan, store: Store) -> None:
                 "experiments": winners,
             }
         )
-        write_whole(path, _MASKED + text if MASK.encode() in text else text)
+        lacks_a_secret = MASK.encode() in as_yaml(experiment.search.config | winners)
+        write_whole(path, _MASKED + text if lacks_a_secret else text)
 
 
 def lines_to_keep(state: SearchState) -> list[str]:

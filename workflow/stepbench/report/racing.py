@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from stepbench.analysis import costs
 from stepbench.analysis.findings import Findings
-from stepbench.analysis.row import Row
+from stepbench.analysis.row import Row, groups
 from stepbench.records import Target
 from stepbench.report import unsettled
 from stepbench.report.numbers import duration, number, ratio, time_span
@@ -25,8 +25,9 @@ def conclusions(findings: Findings) -> list[str]:
         *first_few(findings.ranked, lambda row: sentence(row, findings)),
         *first_few(unjudged, str),
     ]
-    timed = [row for row in rows if row.race]
-    return [*said, *first_few(timed, way_there, most=8), *_cheapest(timed)] or ["No point has a usable run."]
+    timed = [row for row in rows if row.race and not row.is_wrong]
+    cheapest = [text for group in groups(timed) for text in _cheapest(group)]
+    return [*said, *first_few(timed, way_there, most=8), *cheapest] or ["No point has a usable run."]
 
 
 def sentence(row: Row, findings: Findings) -> str:

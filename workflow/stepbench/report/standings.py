@@ -1,5 +1,8 @@
 """Says how a comparison stands between two of its rounds."""
 
+import math
+from collections.abc import Callable
+
 from stepbench.analysis import pairing
 from stepbench.analysis.row import Row, groups
 from stepbench.analysis.search.history import Setup
@@ -13,6 +16,8 @@ from stepbench.report.phrases import brief
 from stepbench.report.searching import best_so_far, doing
 
 _SHOWN = 12
+SecondsLeft = Callable[[], float | None]
+"""Gives the time until the sweep's deadline, if it has one."""
 
 
 class Standings:
@@ -56,8 +61,8 @@ class Standings:
 class SearchStandings:
     """Says how a search stands, as `Standings` does for listed points."""
 
-    def __init__(self, stored: StoredResults, comparison: Comparison) -> None:
-        self._stored, self._comparison = stored, comparison
+    def __init__(self, stored: StoredResults, comparison: Comparison, seconds_left: SecondsLeft) -> None:
+        self._stored, self._comparison, self._seconds_left = stored, comparison, seconds_left
         self._said: list[tuple[str, Setup]] = []
         self._news: list[str] = []
 
@@ -72,6 +77,7 @@ class SearchStandings:
             )
             for each in going_on
         )
+        left_s = min(left_s, self._seconds_left() or math.inf)
         left = f"; up to {duration(left_s)} left" if going_on else ""
         stands = [(text, each.decision.finalist) for text, each in zip(now, going_on, strict=True)]
         self._news = [
@@ -89,8 +95,12 @@ class SearchStandings:
         return self._news[:_SHOWN]
 
 
-def standings_of(stored: StoredResults, comparison: Comparison) -> Standings | SearchStandings:
-    return (SearchStandings if stored.plan.experiment(comparison).search else Standings)(stored, comparison)
+def standings_of(
+    stored: StoredResults, comparison: Comparison, seconds_left: SecondsLeft = lambda: None
+) -> Standings | SearchStandings:
+    if stored.plan.experiment(comparison).search:
+        return SearchStandings(stored, comparison, seconds_left)
+    return Standings(stored, comparison)
 
 
 def _speedups(rows: list[Row]) -> dict[Row, Speedup]:

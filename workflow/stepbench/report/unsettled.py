@@ -68,7 +68,7 @@ def cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     if not 0 < more < MOST_REPEATS:
         return f"It {settles}"
     if not row.stopping_rule.is_auto:
-        return f"{settles.capitalize()}: raise `repeats`, or make it `auto`"
+        return f"{settles.capitalize()}: raise `repeats`{' (--seeds)' if row.race else ''}, or make it `auto`"
     own = [each for each in plan.comparisons if each.experiment == findings.experiment.name]
     comparison = next(each for each in own if row.point.id in each.points)
     rows = [each for each in findings.rows if each.point.id in comparison.points]

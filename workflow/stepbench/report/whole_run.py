@@ -24,7 +24,7 @@ _LEAST_SHARE = 0.005
 def remarks(row: Row) -> Iterator[str]:
     if not (row.samples and row.samples_per_s and row.whole_step_ms):
         return
-    periods = {chore.kind: chore.every for chore in row.survey.chores} if row.survey else {}
+    periods = row.survey.periods() if row.survey else {}
     parts = [
         f"{number(ms)} ms for {NAMES[kind]}"
         + (f" ({period})" if (period := how_often(periods.get(kind))) else "")

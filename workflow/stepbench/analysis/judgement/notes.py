@@ -69,8 +69,9 @@ def caveats(row: Row, baseline: Row) -> list[str]:
         str(result.hardware.gpus) for result in baseline.results
     }:
         found.append("it was measured with other GPUs than the baseline")
-    if row.race:  # It is paired by seed, and its speed-up is not one of throughputs.
-        return found
+    if row.race:
+        rounds = [{run.round.id for run in each.results if run.round} for each in (row, baseline)]
+        return [*found, UNPAIRED] if rounds[0].isdisjoint(rounds[1]) else found
     if count := pairing.left_out(row, baseline):
         found.append(f"an interrupt split {count} of its rounds, which count in the throughputs alone")
     if row.speedup and row.speedup.rounds:

@@ -48,7 +48,7 @@ def _time(row: Row, baseline: Row, target: Target, level: float, window: float) 
         settle(row, objection=Objection(reasons[0]))
         return
     if target.value is None:  # The run that has set the target would be sure to reach it.
-        finishes.pop(min(baseline.curves), None)
+        finishes.pop(next(iter(baseline.curves)), None)
     settle(
         row, race=RaceResult(level, window, finishes, {seed: each.end_s for seed, each in row.curves.items()})
     )

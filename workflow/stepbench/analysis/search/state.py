@@ -67,7 +67,7 @@ class SearchState:
     def leaner(self) -> list[Row]:
         """Gives the set-ups that are slower than the winner and need less memory than any faster one."""
         found = [first := self.winner or self.baseline]
-        sound = (row for row in self.rows.values() if row.baseline and not row.flaw)
+        sound = (row for row in self.rows.values() if row.baseline and gain(row) and not row.flaw)
         for row in sorted(sound, key=lambda row: -gain(row)):
             least_mb = LESS_MEMORY * (found[-1].compared_memory_mb or 0)
             if gain(row) < gain(first) and 0 < (row.compared_memory_mb or 0) < least_mb:

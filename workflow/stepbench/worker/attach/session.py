@@ -20,6 +20,7 @@ from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, TRIAL_SHARE, LookAhead
+from stepbench.worker.race.running import blames_its_loss
 from stepbench.worker.worker import Worker
 
 
@@ -55,6 +56,14 @@ class Session:
             return
         report = self._channel.report
         if error := getattr(sys, "last_value", None) or self._exit_error:
+            if (
+                report.race
+                and self._watcher.recorder.count > 1
+                and blames_its_loss(self._channel.request.folder)
+            ):
+                report.race.has_given_up = True
+                report.warmup = min(report.warmup, self._watcher.recorder.count - 1)
+                self._end_race()
             if report.is_whole and self._watcher.on_crash:
                 self._watcher.on_crash(error)
         elif self._is_race and 0 < report.warmup < self._watcher.recorder.count:
@@ -77,10 +86,10 @@ class Session:
         assert report.race
         with self._channel.failing_on_error():
             report.race.tail_s = max(0, time.perf_counter() - recorder.last_ended)
-            report.race.has_finished = not about_to
+            report.race.has_finished = not (about_to or report.race.has_given_up)
             report.race.stopped_by = about_to and f"it was about to {about_to}"
             self._worker.sum_up()
-        self._channel.end(FAILED if about_to else DONE)
+        self._channel.end(FAILED if about_to or report.race.has_given_up else DONE)
 
     def _stop_before_side_effects(self) -> None:
         if self._is_race:

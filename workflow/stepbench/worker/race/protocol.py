@@ -23,6 +23,8 @@ class RaceReport:
     """Gives the bytes that the run had printed at the end of each step."""
     loss_form: LossForm | None = None
     has_finished: bool = False
+    has_given_up: bool = False
+    """The script has ended with an error, since its loss is not finite."""
     tail_s: float = 0
     """Is the time for which a script went on after its last step."""
     stopped_by: str = ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from typing import Any
 from unittest.mock import patch
 
@@ -41,13 +42,21 @@ def run_the_course(worker: Worker) -> Steps:
         has_diverged = all(step.has_loss and step.loss is None for step in steps[-_STEPS_TO_DIVERGE:])
         if ranks.on_any_rank(has_diverged, worker.device):
             break
-        if recorder.count > max(2 * delivered, request.warmup_steps):  # Another rank may end the run.
-            delivered = recorder.count
+        if recorder.count >= 2 * delivered and recorder.count > request.warmup_steps:
+            delivered = recorder.count  # Another rank may end the run.
             worker.sum_up()
         worker.loop.stop_before_side_effects()
     found.declared_steps = worker.loop.declared_steps()
     found.has_finished = worker.loop.is_endless and recorder.count >= last_step
     worker.sum_up()
+
+
+def blames_its_loss(folder: str) -> bool:
+    """Says whether the last lines of a script that has failed speak of a loss that is not finite."""
+    with open(rank_file(folder, 0, "log"), "rb") as log:
+        log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
+        last_lines = log.read().splitlines()[-3:]
+    return any(re.search(rb"(?i)\b(nan|inf|(non-|not |is)finite|isnan)\b", line) for line in last_lines)
 
 
 def _first_step(found: RaceReport) -> Steps:

@@ -13,6 +13,8 @@ def shift_all(imports: Imports, shift: int) -> None:
     """Equal seeds stay equal, so ranks that must draw alike still do."""
 
     def shifted(seed: Any) -> Any:
+        if isinstance(seed, (list, tuple)):
+            return [*map(shifted, seed)]
         return (int(seed) + shift) % 2**32 if isinstance(seed, numbers.Integral) else seed
 
     def of_a_function(seed_it: Run) -> Run:
