@@ -111,6 +111,11 @@ def test_the_steps_that_drain_a_queue_join_the_warm_up():
     assert (survey.warmup, survey.most_steps, survey.chores, survey.grown_step_ms) == (45, 155, [], None)
 
 
+def test_a_step_that_grows_all_through_a_short_run_is_no_warm_up():
+    survey = survey_of([surveyed(lambda number: Step(5 + number / 14, 4), 210)])
+    assert survey.warmup < 10 and survey.grown_step_ms == pytest.approx(12.7, rel=0.05)
+
+
 def test_a_step_that_keeps_growing_is_named_and_counted():
     def step_of(number):
         return Step(20 + number / 20, 4)

@@ -105,9 +105,11 @@ def _usual_ms(reports: list[WorkerReport]) -> float:
 def _pace_of(plain_ms: dict[int, float], warmup: int, real: int, seen: int) -> _Pace:
     """Finds where the plain step settles, from the times of the steps that were not fast-forwarded."""
     settled = warmup + unsettled_steps([plain_ms[place] for place in range(warmup, real)])
-    if not _keeps_changing(list(_levels(plain_ms, settled, real).values())):
-        return _Pace(settled)
-    levels = _levels(plain_ms, warmup, real)
+    # Steps that grow all through the timed ones would otherwise pass for a long warm-up.
+    if not _grows_gradually(list((levels := _levels(plain_ms, warmup, real, parts=8)).values())):
+        if not _keeps_changing(list(_levels(plain_ms, settled, real).values())):
+            return _Pace(settled)
+        levels = _levels(plain_ms, warmup, real)
     mean_ms = np.interp(np.arange(warmup, seen), list(levels), list(levels.values())).mean()
     return _Pace(warmup, float(mean_ms), levels[max(levels)] / levels[min(levels)])
 
@@ -174,13 +176,15 @@ def _chore(kind: ChoreKind, occurrences: Occurrences, every: float, real: int) -
     return Chore(kind, each_ms, every, min(occurrences), is_steady and kind != "compiling", gap)
 
 
-def _levels(plain_ms: dict[int, float], warmup: int, real: int) -> dict[float, float]:
+def _levels(plain_ms: dict[int, float], warmup: int, real: int, parts: int = 3) -> dict[float, float]:
     """Gives the plain step's time at several places of the run, from the times of the real steps."""
     stretches: dict[int, list[int]] = {}
     for place in (each for each in plain_ms if each >= warmup):
-        # These are the thirds of the timed steps, and then a stretch for each doubling.
+        # These are equal parts of the timed steps, and then a stretch for each doubling.
         stretch = (
-            3 * (place - warmup) // (real - warmup) if place < real else 2 + (place // real).bit_length()
+            parts * (place - warmup) // (real - warmup)
+            if place < real
+            else parts - 1 + (place // real).bit_length()
         )
         stretches.setdefault(stretch, []).append(place)
     return {
@@ -188,6 +192,11 @@ def _levels(plain_ms: dict[int, float], warmup: int, real: int) -> dict[float, f
         for places in stretches.values()
         if len(places) >= FEWEST_STEPS
     }
+
+
+def _grows_gradually(times: list[float]) -> bool:
+    """Says whether the step rises for good, and not in one jump, as it does when a queue runs dry."""
+    return _keeps_changing(times) and 0 < max(np.diff(times)) < (times[-1] - times[0]) / 2
 
 
 def _keeps_changing(times: list[float]) -> bool:
