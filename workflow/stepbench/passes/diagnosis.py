@@ -1,5 +1,6 @@
 """The two launches of `stepbench profile`: a survey that samples its stack, and the trials of cures."""
 
+import statistics
 from dataclasses import replace
 from pathlib import Path
 
@@ -47,8 +48,11 @@ class Sampling(WithFigures):
         if outcome.failure or not (figures and figures.whole_step_ms and survey):
             return
         chores_ms = {kind: ms for kind, ms in figures.chores_ms.items() if ms > 0}
-        plain_ms = figures.whole_step_ms - sum(chores_ms.values())
         steps, in_full = surveys.split_steps(outcome.workers)
+        if survey.grown_step_ms and survey.grew_by > 1:
+            at_first = (steps[place].plain_ms for place in sampled_time.first_steps(steps, survey))
+            chores_ms["growth"] = max(0, survey.grown_step_ms - statistics.median(at_first))
+        plain_ms = figures.whole_step_ms - sum(chores_ms.values())
         in_helpers = _take_samples(folder, HELPERS, f"*.{SAMPLES_SUFFIX}")
         ranks = [
             sampled_time.SampledRank(

@@ -1,5 +1,6 @@
 """Divides the time that a survey has measured among phases and lines, by the stacks that it has sampled."""
 
+import itertools
 import statistics
 from collections import Counter
 from collections.abc import Callable
@@ -88,6 +89,7 @@ class SampledRank:
     @cached_property
     def _plain_steps(self) -> list[int]:
         timed = range(self.survey.warmup, self.survey.real_steps)
+        timed = first_steps(self.steps, self.survey) if self.survey.grew_by > 1 else timed
         return [place for place in timed if not self.steps[place].chores_ms] or list(timed)
 
     @cached_property
@@ -135,6 +137,13 @@ class SampledRank:
         usual = call_trees.times_of(self._plain, self._scale * len(wanted.intersection(self.in_full)))
         times = call_trees.times_of(each for each in self.samples if each.step in wanted)
         return {calls: ms - usual.get(calls, 0) for calls, ms in times.items() if ms > usual.get(calls, 0)}
+
+
+def first_steps(steps: dict[int, SplitStep], survey: Survey) -> range:
+    """Gives the steps of the first second. Where the step keeps growing, only these are plain."""
+    timed = range(survey.warmup, survey.real_steps)
+    elapsed_ms = itertools.accumulate(steps[place].plain_ms for place in timed)
+    return timed[: max(_STRETCHES, sum(ms < 1000 for ms in elapsed_ms))]
 
 
 def slow_rank(ranks: list[SampledRank]) -> int | None:

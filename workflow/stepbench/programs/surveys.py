@@ -13,6 +13,8 @@ from stepbench.worker.protocol import FEWEST_STEPS, UNSETTLED, LookAhead, Step, 
 
 STEPS_AFTER_THE_WINDOW = 6
 """A run takes up to so many for its evidence and FLOPs."""
+_FINE_PARTS, _GROWN_STEADILY = 8, 1.5
+"""A smaller growth than `_GROWN` counts if it shows from each of so many stretches to the next."""
 _GROWN = 2
 """A machine's own speed drifts by less than this factor."""
 _STEADY = 0.25
@@ -106,7 +108,7 @@ def _pace_of(plain_ms: dict[int, float], warmup: int, real: int, seen: int) -> _
     """Finds where the plain step settles, from the times of the steps that were not fast-forwarded."""
     settled = warmup + unsettled_steps([plain_ms[place] for place in range(warmup, real)])
     # Steps that grow all through the timed ones would otherwise pass for a long warm-up.
-    if not _grows_gradually(list((levels := _levels(plain_ms, warmup, real, parts=8)).values())):
+    if not _grows_gradually(list((levels := _levels(plain_ms, warmup, real, _FINE_PARTS)).values())):
         if not _keeps_changing(list(_levels(plain_ms, settled, real).values())):
             return _Pace(settled)
         levels = _levels(plain_ms, warmup, real)
@@ -195,8 +197,10 @@ def _levels(plain_ms: dict[int, float], warmup: int, real: int, parts: int = 3) 
 
 
 def _grows_gradually(times: list[float]) -> bool:
-    """Says whether the step rises for good, and not in one jump, as it does when a queue runs dry."""
-    return _keeps_changing(times) and 0 < max(np.diff(times)) < (times[-1] - times[0]) / 2
+    """Says whether the step rises in every stretch, and not in one jump, as it does when a queue runs dry."""
+    if len(times) < _FINE_PARTS or times[-1] < _GROWN_STEADILY * times[0]:
+        return False
+    return all(0 < rise < (times[-1] - times[0]) / 2 for rise in np.diff(times))
 
 
 def _keeps_changing(times: list[float]) -> bool:
