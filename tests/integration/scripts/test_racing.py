@@ -11,7 +11,8 @@ from stepbench.store import Store, log_path
 from sweeps import plan_experiment, plan_script, stepbench, sweep, table
 
 LEARNS = """\
-import sys, time, torch
+import logging, sys, time, torch
+logging.basicConfig(filename="train.log", level="INFO")
 rate, delay_s = map(float, sys.argv[1:])
 torch.manual_seed(0)
 model, data = torch.nn.Linear(8, 1), torch.Generator().manual_seed(1)
@@ -24,7 +25,7 @@ for step in range(1, 61):
     loss.backward()
     optimizer.step(), optimizer.zero_grad(), time.sleep(delay_s)
     if step % 10 == 0:
-        print(f"step {step}: val loss {loss.item():.4f}")
+        logging.info(f"step {step}: val loss {loss.item():.4f}")
 torch.save(model.state_dict(), "model.pt")
 """
 PRINTS = """\
@@ -53,7 +54,7 @@ def test_slower_steps_that_learn_fast_win_and_the_checkpoint_stays():
 
 
 @pytest.mark.slow
-def test_a_printed_metric_agrees_with_the_log_and_a_run_that_diverges_is_a_result():
+def test_a_logged_metric_agrees_with_the_log_and_a_run_that_diverges_is_a_result():
     Path("train.py").write_text(LEARNS)
     variants = {"sound": {"rate": 0.02}, "wild": {"rate": 50}}
     keys = dict(variants=variants, target=10, metric="val loss")

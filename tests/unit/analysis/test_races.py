@@ -167,3 +167,13 @@ def test_a_reading_is_placed_at_its_number_and_two_metrics_of_one_name_are_refus
     Path("log").write_text("train accuracy 0.9, test accuracy 0.8\n")
     with pytest.raises(InputError, match="'test' and 'train'"):
         list(race_metric.readings(Path("log"), race_metric.pattern_of("accuracy")))
+
+
+def test_schedules_of_unlike_lengths_are_not_compared_half_way():
+    random = np.random.default_rng(0)
+    long, short = (replace(curve(random), total_steps=steps) for steps in (4000, 1000))
+    assert "0.25 times as long" in next(objections.to_its_schedule(short, long, "a"))
+    assert not list(objections.to_its_schedule(replace(curve(random, batch=64), total_steps=1000), long, "a"))
+    assert not list(
+        objections.to_its_schedule(*(replace(each, ending="finished") for each in (short, long)), "a")
+    )

@@ -33,6 +33,7 @@ def worker_request(request: Request, pipes: Path, profiler: str | None) -> Worke
         steps_ahead=request.steps_ahead,
         cures=list(request.job.cures),
         length_s=point.course.length_s if point.course else 0,
+        metric=point.course.metric if point.course else "",
     )
 
 

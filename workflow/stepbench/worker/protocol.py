@@ -76,7 +76,8 @@ class WorkerRequest:
     """Names the cures whose gain is to be measured."""
 
     length_s: float = 0
-    """A run of a race is ended after training for so long."""
+    metric: str = ""
+    """These two are those of a race's `Course`."""
 
     # A survey needs these.
     launched_at: float = 0

@@ -37,6 +37,7 @@ def _time(row: Row, baseline: Row, target: Target, level: float, window: float) 
     }
     curves = list(row.curves.values())
     reasons = list(objections.to_its_own(curves))
+    reasons += objections.to_its_schedule(curves[0], next(iter(baseline.curves.values())), baseline.label)
     if window and row is not baseline:
         reasons += objections.to_its_loss(curves, list(baseline.curves.values()), baseline.label)
     if any(

@@ -1,5 +1,6 @@
 """Finds why the curves of a race cannot be compared."""
 
+import math
 from collections.abc import Iterator
 
 from stepbench.records import Curve
@@ -21,6 +22,22 @@ def to_its_own(curves: list[Curve]) -> Iterator[str]:
                 "two of its seeds gave the same curve, so its runs are not separate samples; let it add "
                 "$STEPBENCH_SEED_SHIFT to its seed"
             )
+
+
+def to_its_schedule(ours: Curve, theirs: Curve, baseline: str) -> Iterator[str]:
+    """Objects where schedules of known and unlike lengths were not both followed to their ends."""
+    own, other = map(_samples_in_all, (ours, theirs))
+    if own and other and "cut" in (ours.ending, theirs.ending) and not math.isclose(own, other, rel_tol=0.1):
+        yield (
+            f"its schedule is {own / other:.2g} times as long as that of '{baseline}', and half-way the "
+            "shorter one looks better than it is; raise `length` until both end"
+        )
+
+
+def _samples_in_all(curve: Curve) -> float | None:
+    if not (curve.total_steps and curve.steps and curve.steps[-1]):
+        return None
+    return curve.total_steps * curve.samples[-1] / curve.steps[-1]
 
 
 def to_its_loss(ours: list[Curve], theirs: list[Curve], baseline: str) -> Iterator[str]:

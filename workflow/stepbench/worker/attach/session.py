@@ -20,6 +20,7 @@ from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, TRIAL_SHARE, LookAhead
+from stepbench.worker.race.echoes import echo_the_metric
 from stepbench.worker.race.running import blames_its_loss
 from stepbench.worker.worker import Worker
 
@@ -46,6 +47,8 @@ class Session:
         self._is_race = channel.request.task == "race"
         if self._is_survey or self._is_race:
             replace(sys, "exit")(self._noting_failure)
+        if self._is_race and channel.request.metric:
+            echo_the_metric(imports, channel.request.metric)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
         atexit.register(self._exits)
