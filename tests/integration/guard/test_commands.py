@@ -221,10 +221,11 @@ def test_real_checkpoints_outlive_a_sweep_that_is_killed_while_its_script_saves(
     assert struck.total() == 1
 
 
-def test_an_interrupt_while_a_guarded_program_starts_ends_it_by_that_signal():
+@pytest.mark.parametrize("moment", ["os.setsid", "processes.install_filter"])
+def test_an_interrupt_while_a_guarded_program_starts_ends_it_by_that_signal(moment):
     interrupted = (
-        "import os, signal; from stepbench.guard.__main__ import main\n"
-        "os.setsid = lambda: signal.raise_signal(signal.SIGINT); main()"
+        "import os, signal; from stepbench.guard.__main__ import main, processes\n"
+        f"{moment} = lambda: signal.raise_signal(signal.SIGINT); main()"
     )
     program = {
         "argv": ["true"],

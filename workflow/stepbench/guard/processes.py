@@ -52,6 +52,9 @@ def fork(policy: Policy | None) -> int:
         theirs.close()
         message, descriptors, _, _ = socket.recv_fds(ours, 1024, 1)
     if not descriptors:
+        ending = os.waitid(os.P_PID, child, os.WEXITED | os.WNOWAIT)
+        if ending and ending.si_code == os.CLD_KILLED and ending.si_status != signal.SIGSYS:
+            return child  # It was killed from outside, as `wait` will say.
         os.waitpid(child, 0)
         raise GuardError(message.decode() or "the kernel killed the process that asked for seccomp")
     _supervisors.append(Supervisor(policy, Listener(descriptors[0])))
