@@ -36,7 +36,7 @@ def test_the_largest_cause_is_tried_first(shares, workers, first):
 
 def test_a_switch_with_nothing_to_act_on_or_that_the_script_has_already_is_left_out():
     found, _ = axes({"optimiser": 0.5, "forward": 0.5}, [ADAM], in_use=["fused_optimizer"], precision="bf16")
-    assert list(found) == ["compile", "activation_checkpointing"]
+    assert list(found) == ["activation_checkpointing", "compile"]
 
 
 def test_a_script_that_ends_before_its_operators_are_seen_loses_no_switch():

@@ -22,7 +22,7 @@ def facts_of(found: Diagnosis, report: RankReport) -> ScriptFacts:
 
 
 def axes(seen: ScriptFacts, report: RankReport, place: Place) -> tuple[Values, list[str]]:
-    """Gives the search's axes, the most promising first, and the switches for which it has no room."""
+    """Gives the search's axes, in the order in which they are tried, and the switches that it leaves out."""
     own = {"loader_workers": seen.loader_workers, "precision": seen.precision}
     found: Values = {}
     left_out = []
@@ -36,4 +36,5 @@ def axes(seen: ScriptFacts, report: RankReport, place: Place) -> tuple[Values, l
             left_out.append(switch.name)
         else:
             found[switch.name] = values
-    return found, left_out
+    slow = [switch.name for switch in switches.of_scripts() if switch.starts_slowly]
+    return {name: found[name] for name in sorted(found, key=lambda name: name in slow)}, left_out
