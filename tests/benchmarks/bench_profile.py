@@ -83,8 +83,10 @@ def bench_applied_gain():
     """It tunes the README's example, and then sets whole runs under `apply` against plain ones."""
     shutil.copy(ROOT / "examples/train.py", ".")
     ours, command = [sys.executable, "-m", "stepbench"], ["python", "train.py"]
-    _, seconds = printed_by(*ours, "tune", "--budget=4m", "--", *command)
-    (winner,) = [row for row in table("summary") if row["recommended"] == "true"]
+    said, seconds = printed_by(*ours, "tune", "--budget=4m", "--", *command)
+    if not (winner := next((row for row in table("summary") if row["recommended"] == "true"), None)):
+        yield f"no winner in {seconds:.0f} s:\n{said}"
+        return
     applying = [*ours, "apply", "results/best/tune.yaml", "--", *command]
     gains = sorted(own_rate(*applying) / own_rate(*command) for _ in range(3))
     yield f"240 s took {seconds:.0f} s, and found {winner['point']} at {float(winner['speedup']):.2f}x"
