@@ -1,4 +1,4 @@
-# Which optimiser reaches a loss sooner, on the built-in sample of real text. It takes minutes on a CPU.
+# Which optimiser reaches a loss sooner, on the built-in sample of real text. It takes up to half an hour.
 # LAMB was made for batches of thousands, so for an answer that matters, give your own text, model and batch.
 title: LAMB against AdamW
 
@@ -10,4 +10,3 @@ experiments:
       adamw: {optimizer: adamw, lr: 1e-3}
       lamb: {optimizer: lamb, lr: 1e-2}
     target: baseline
-    budget: 10m
