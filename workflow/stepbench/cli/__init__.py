@@ -8,40 +8,16 @@ from typing import Annotated
 
 import typer
 
-from stepbench.cli import files
+from stepbench.cli import files, scripts
 from stepbench.cli.files import AsJson
+from stepbench.cli.options import Budget, Repeats, Results, Writes, joined, stopping_keys
 from stepbench.errors import InputError, suggest
-from stepbench.forwarding.commands import shown_lines
 from stepbench.forwarding.terminal import plain_errors
-from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake, lock_for_snakemake
-from stepbench.records import Damaged, Values
+from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake
+from stepbench.records import Damaged
 from stepbench.store import Store, installation, results_folder
 
 STARTER = Path("stepbench.yaml")
-Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
-Budget = Annotated[str | None, typer.Option(help="How long to measure at most, as in 90s or 10m.")]
-Steps = Annotated[str | None, typer.Option(help="Timed steps of each run, in place of `auto`.")]
-WarmupSteps = Annotated[int | None, typer.Option(min=1, help="Untimed steps.  [default: 5]")]
-SamplesPerStep = Annotated[float | None, typer.Option(help="In place of the inferred count.")]
-Unit = Annotated[str | None, typer.Option(help="What a speed-up counts: samples, tokens or steps.")]
-TotalSteps = Annotated[int | None, typer.Option(help="The length of the real run, for its forecast.")]
-LeaveOut = Annotated[
-    list[str] | None, typer.Option(metavar="CHORE", help="A chore that is not to count, such as evaluation.")
-]
-LookAhead = Annotated[float | None, typer.Option(help="Seconds of fast-forward.  [default: 30]")]
-Parity = Annotated[bool, typer.Option(help="Check that the mathematics held.")]
-Results = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="DIR", help="Where results go.  [default: results, or stepbench-results if that is yours]"
-    ),
-]
-Writes = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="PATH", help="A folder that the runs may really change. It can be given several times."
-    ),
-]
 
 app = typer.Typer(
     help="Benchmark GPUs and training switches: one YAML file in, one report out.",
@@ -71,150 +47,13 @@ def run(
         raise InputError("name the config first, as in `stepbench run FILE`, and leave out --configfile")
     results_folder.choose(results)
     is_named = rest and not rest[0].startswith(("-", *CONFIG_KEYS)) and not as_target(rest[0])
-    exec_snakemake(_config_file(rest.pop(0) if is_named else None), rest, _joined(writes))
+    exec_snakemake(_config_file(rest.pop(0) if is_named else None), rest, joined(writes))
 
 
-@app.command()
-def ab(
-    commands: Annotated[list[str], typer.Argument(metavar='"COMMAND" "COMMAND"...')],
-    steps: Steps = None,
-    warmup_steps: WarmupSteps = None,
-    repeats: Repeats = None,
-    budget: Budget = None,
-    samples_per_step: SamplesPerStep = None,
-    unit: Unit = None,
-    total_steps: TotalSteps = None,
-    leave_out: LeaveOut = None,
-    look_ahead: LookAhead = None,
-    parity: Parity = True,
-    results: Results = None,
-    writes: Writes = None,
-) -> None:
-    """Compare PyTorch training scripts as they are, with no config.
-
-    The first is the baseline, and the points are a, b and so on. The config is left in results/ab.yaml.
-    """
-    from stepbench.plan import generated_config
-
-    settings: Values = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
-    settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
-    config = generated_config.of_commands(
-        commands,
-        settings | {"writes": writes or None},
-        _stopping_keys(repeats, budget) | {"parity": None if parity else False},
-    )
-    _run_commands("ab", commands, config, results)
-
-
-@app.command()
-def race(
-    commands: Annotated[list[str], typer.Argument(metavar='"COMMAND" "COMMAND"...')],
-    target: Annotated[
-        str, typer.Option(help="The value to reach, or what the baseline reaches.")
-    ] = "baseline",
-    metric: Annotated[
-        str | None,
-        typer.Option(help="The words before a printed number to use in place of the training loss."),
-    ] = None,
-    higher: Annotated[
-        bool | None,
-        typer.Option("--higher/--lower", help="Which is better, if the metric's name does not tell."),
-    ] = None,
-    seeds: Annotated[int | None, typer.Option(min=2, help="A number of seeds, in place of `auto`.")] = None,
-    budget: Budget = None,
-    length: Annotated[str | None, typer.Option(help="How long each run may train, as in 10m.")] = None,
-    total_steps: TotalSteps = None,
-    results: Results = None,
-    writes: Writes = None,
-) -> None:
-    """Find which PyTorch training script reaches a loss sooner, for a change that alters the mathematics.
-
-    The first is the baseline. The same command resumes. The config is left in results/race.yaml.
-    """
-    from stepbench.plan import generated_config
-
-    # The run that sets the target does not count.
-    repeats = seeds and seeds + (target == "baseline")
-    keys: Values = {"target": target, "metric": metric, "higher_is_better": higher, "length": length}
-    config = generated_config.of_a_race(
-        commands,
-        {"total_steps": total_steps, "writes": writes or None},
-        keys | _stopping_keys(str(repeats) if repeats else None, budget),
-    )
-    _run_commands("race", commands, config, results)
-
-
-@app.command(context_settings={"allow_interspersed_args": False})
-def tune(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    steps: Steps = None,
-    warmup_steps: WarmupSteps = None,
-    repeats: Repeats = None,
-    budget: Budget = None,
-    samples_per_step: SamplesPerStep = None,
-    unit: Unit = None,
-    total_steps: TotalSteps = None,
-    leave_out: LeaveOut = None,
-    look_ahead: LookAhead = None,
-    parity: Parity = True,
-    results: Results = None,
-    writes: Writes = None,
-) -> None:
-    """Find the switches that make a PyTorch training script fastest, with no config.
-
-    --budget is the time of the whole command. The same command resumes, and goes on with a larger one.
-    The config is left in results/tune.yaml.
-    """
-    from stepbench.pipeline.tune import start_tuning
-
-    settings: Values = {"steps": steps, "warmup_steps": warmup_steps, "samples_per_step": samples_per_step}
-    settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
-    keys = _stopping_keys(repeats, budget) | {"parity": None if parity else False}
-    results_folder.choose(results)
-    start_tuning(command, settings | {"writes": writes or None}, keys)
-
-
-@app.command(context_settings={"allow_interspersed_args": False})
-def apply(file: Path, command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
-    """Run the real training with the switches of a file in results/best, and with no edit.
-
-    It runs to its end, and writes its files, as it would without stepbench.
-    """
-    from stepbench.pipeline.apply import apply
-
-    apply(file, command[1:] if command[0] == "--" else command)
-
-
-@app.command(context_settings={"allow_interspersed_args": False})
-def profile(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")],
-    warmup_steps: WarmupSteps = None,
-    total_steps: TotalSteps = None,
-    look_ahead: LookAhead = None,
-    memory_limit: Annotated[
-        str | None, typer.Option(help="The host memory that it may use, as in 6G.")
-    ] = None,
-    as_json: AsJson = False,
-    results: Results = None,
-    writes: Writes = None,
-) -> None:
-    """Show where a PyTorch training script's time and memory go, and measure what each fix would gain.
-
-    With --json the findings go to standard output, and the text to standard error.
-    """
-    from stepbench.pipeline.diagnose import diagnose
-    from stepbench.plan import generated_config
-    from stepbench.report.console import console
-    from stepbench.report.file_summaries import print_json
-
-    settings: Values = {"warmup_steps": warmup_steps, "total_steps": total_steps, "look_ahead": look_ahead}
-    config = generated_config.of_a_profile(
-        command, settings | {"memory_limit": memory_limit, "writes": writes or None}
-    )
-    results_folder.choose(results)
-    findings = diagnose(config, console(stderr=as_json))
-    if as_json:
-        print_json(findings)
+for command in (scripts.ab, scripts.race):
+    app.command()(command)
+for command in (scripts.tune, scripts.apply, scripts.profile):
+    app.command(context_settings={"allow_interspersed_args": False})(command)
 
 
 @app.command()
@@ -235,7 +74,7 @@ def bisect(
     from stepbench.pipeline.bisect import bisect
 
     results_folder.choose(results)
-    raise typer.Exit(bisect(good, bad, config, _stopping_keys(repeats, budget), tag, _joined(writes)))
+    raise typer.Exit(bisect(good, bad, config, stopping_keys(repeats, budget), tag, joined(writes)))
 
 
 @app.command()
@@ -271,7 +110,7 @@ def plan(
     from stepbench.report.terminal import print_plan
 
     typed = dict(word.partition("=")[::2] for word in overrides or [])
-    given = parse_overrides({"tag": tag, "writes": _joined(writes)} | typed)
+    given = parse_overrides({"tag": tag, "writes": joined(writes)} | typed)
     results_folder.choose(Path(given.results) if given.results else results)
     loaded = load_config(_config_file(config), given)
     on_slurm = bool(loaded.machines) or _plans_for_slurm(profile or os.environ.get("SNAKEMAKE_PROFILE"))
@@ -373,15 +212,6 @@ for command in (files.kernels, files.diff, files.log):
     app.command()(command)
 
 
-def _stopping_keys(repeats: str | None, budget: str | None) -> dict[str, object]:
-    from stepbench.plan.generated_config import given
-    from stepbench.plan.stopping_keys import StoppingKeys
-    from stepbench.plan.validation import validate
-
-    validate(StoppingKeys, keys := given({"repeats": repeats, "budget": budget}), "")
-    return keys
-
-
 def _plans_for_slurm(profile: str | None) -> bool:
     """Says whether to plan for Slurm, which matters since a run's id depends on where it runs."""
     if profile:
@@ -391,21 +221,6 @@ def _plans_for_slurm(profile: str | None) -> bool:
             point.allocation for point in Store().latest_plan().points.values()
         )
     return False
-
-
-def _joined(writes: list[str] | None) -> str:
-    return os.pathsep.join(os.path.expanduser(each) for each in writes or [])  # noqa: PTH111
-
-
-def _run_commands(name: str, commands: list[str], config: Values, results: Path | None) -> None:
-    """Says which point is which command, saves the config that was made of them, and runs it."""
-    from stepbench.plan import generated_config
-
-    for point, command in zip(config["experiments"][name]["variants"], shown_lines(commands), strict=True):
-        print(f"{point}: {command}", flush=True)
-    results_folder.choose(results)
-    with lock_for_snakemake():
-        exec_snakemake(generated_config.save(f"{name}.yaml", config, Path.cwd()), [], "")
 
 
 def _config_file(name: str | None) -> Path:
