@@ -14,14 +14,13 @@ import torch.distributed as dist
 from stepbench.switches.base import Run
 from stepbench.worker import guard_client, ranks, tasks
 from stepbench.worker.attach import hooks, outside
+from stepbench.worker.attach.endings import Ending, ending_of
 from stepbench.worker.attach.imports import Imports, replace
 from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
-from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, TRIAL_SHARE, LookAhead
-from stepbench.worker.race.echoes import echo_the_metric
-from stepbench.worker.race.running import blames_its_loss
+from stepbench.worker.protocol import TRIAL_SHARE
 from stepbench.worker.worker import Worker
 
 
@@ -40,74 +39,18 @@ class Session:
             replace(owner, name)(self._refusing)
         self._injector = SwitchInjector(watcher, channel)
         watcher.on_first_optimizer, watcher.on_step = self._part_from_other_ranks, self._step_ended
-        self._loop = ScriptLoop(watcher, channel, self._injector.setup, self._stop_before_side_effects)
-        self._worker = Worker(channel, self._loop, watcher.recorder)
-        self._imports, self._is_survey = imports, channel.request.task in SURVEYS
-        self._exit_error: Exception | None = None
-        self._is_race = channel.request.task == "race"
-        if self._is_survey or self._is_race:
-            replace(sys, "exit")(self._noting_failure)
-        if self._is_race and channel.request.metric:
-            echo_the_metric(imports, channel.request.metric)
+        loop = ScriptLoop(
+            watcher, channel, self._injector.setup, lambda: outside.watch(imports, self._ending.stop_before)
+        )
+        self._worker = Worker(channel, loop, watcher.recorder)
+        self._ending: Ending = ending_of(self._worker, watcher, imports)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
         atexit.register(self._exits)
 
     def _exits(self) -> None:
-        """Ends a script that exits after its window. Our profiler may be running, and would crash."""
-        if self._rank_pid != os.getpid():
-            return
-        report = self._channel.report
-        if error := getattr(sys, "last_value", None) or self._exit_error:
-            if (
-                report.race
-                and self._watcher.recorder.count > 1
-                and blames_its_loss(self._channel.request.folder)
-            ):
-                report.race.has_given_up = True
-                report.warmup = min(report.warmup, self._watcher.recorder.count - 1)
-                self._end_race()
-            if report.is_whole and self._watcher.on_crash:
-                self._watcher.on_crash(error)
-        elif self._is_race and 0 < report.warmup < self._watcher.recorder.count:
-            self._end_race()
-        elif self._is_survey and 0 < report.warmup <= self._watcher.recorder.count - FEWEST_STEPS:
-            self._end_survey(has_ended=True)
-        elif report.is_whole:
-            self._channel.end()
-
-    def _end_survey(self, has_ended: bool = False, about_to: str = "") -> None:
-        with self._channel.failing_on_error():
-            if not (report := self._channel.report).ahead:
-                self._worker.sum_up()
-                report.ahead = LookAhead()
-            report.ahead.was_kept_inside = bool(about_to)
-            self._loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
-
-    def _end_race(self, about_to: str = "") -> None:
-        recorder, report = self._watcher.recorder, self._channel.report
-        assert report.race
-        with self._channel.failing_on_error():
-            report.race.tail_s = max(0, time.perf_counter() - recorder.last_ended)
-            report.race.has_finished = not (about_to or report.race.has_given_up)
-            report.race.stopped_by = about_to and f"it was about to {about_to}"
-            self._worker.sum_up()
-        self._channel.end(FAILED if about_to or report.race.has_given_up else DONE)
-
-    def _stop_before_side_effects(self) -> None:
-        if self._is_race:
-            outside.watch(self._imports, self._end_race)
-        elif self._is_survey:
-            outside.watch(self._imports, lambda action: self._end_survey(about_to=action))
-        else:
-            outside.watch(self._imports, lambda action: self._channel.end(FAILED))
-
-    def _noting_failure(self, exit: Run) -> Run:
-        def noted(status: object = None) -> None:
-            self._exit_error = RuntimeError(status) if status else None
-            exit(status)
-
-        return noted
+        if self._rank_pid == os.getpid():
+            self._ending.script_exits()
 
     def _step_ended(self) -> None:
         if (steps := self._watcher.recorder.count) == 1:

@@ -1,0 +1,119 @@
+"""Decides what becomes of a run when the script ends by itself, or is about to act outside its files."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from stepbench.worker.attach.imports import Imports, Run, replace
+from stepbench.worker.attach.script_loop import ScriptLoop
+from stepbench.worker.attach.watcher import Watcher
+from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, LookAhead
+from stepbench.worker.race.echoes import echo_the_metric
+from stepbench.worker.race.running import blames_its_loss
+from stepbench.worker.worker import Worker
+
+
+def ending_of(worker: Worker, watcher: Watcher, imports: Imports) -> Ending:
+    if worker.request.task == "race":
+        return RaceEnding(worker, watcher, imports)
+    return SurveyEnding(worker, watcher) if worker.request.task in SURVEYS else Ending(worker, watcher)
+
+
+class Ending:
+    """Serves a task of a fixed number of steps, whose report stands only if it was already whole."""
+
+    def __init__(self, worker: Worker, watcher: Watcher) -> None:
+        self._worker, self._watcher = worker, watcher
+        self._channel, self._report = worker.channel, worker.report
+        self._exit_error: Exception | None = None
+
+    def script_exits(self) -> None:
+        """Ends the process at once. Our profiler may be running, and would crash."""
+        if error := getattr(sys, "last_value", None) or self._exit_error:
+            self._script_failed(error)
+        else:
+            self._script_finished()
+
+    def stop_before(self, action: str) -> None:
+        self._channel.end(FAILED)
+
+    def _script_finished(self) -> None:
+        if self._report.is_whole:
+            self._channel.end()
+
+    def _script_failed(self, error: Exception) -> None:
+        if self._report.is_whole and self._watcher.on_crash:
+            self._watcher.on_crash(error)
+
+    def _take_exit_statuses_as_errors(self) -> None:
+        """Python tells an `atexit` handler of an exception, but not of `sys.exit(1)`."""
+
+        @replace(sys, "exit")
+        def _(exit: Run) -> Run:
+            def noted(status: object = None) -> None:
+                self._exit_error = RuntimeError(status) if status else None
+                exit(status)
+
+            return noted
+
+
+class SurveyEnding(Ending):
+    """A survey keeps whatever it has seen of the run."""
+
+    def __init__(self, worker: Worker, watcher: Watcher) -> None:
+        super().__init__(worker, watcher)
+        self._take_exit_statuses_as_errors()
+
+    def stop_before(self, action: str) -> None:
+        self._end(about_to=action)
+
+    def _script_finished(self) -> None:
+        if 0 < self._report.warmup <= self._worker.recorder.count - FEWEST_STEPS:
+            self._end(has_ended=True)
+        super()._script_finished()
+
+    def _end(self, has_ended: bool = False, about_to: str = "") -> None:
+        assert isinstance(self._worker.loop, ScriptLoop)
+        with self._channel.failing_on_error():
+            if not self._report.ahead:
+                self._worker.sum_up()
+                self._report.ahead = LookAhead()
+            self._report.ahead.was_kept_inside = bool(about_to)
+            self._worker.loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
+
+
+class RaceEnding(Ending):
+    """A race keeps the curve so far, even that of a script which gives up on its loss."""
+
+    def __init__(self, worker: Worker, watcher: Watcher, imports: Imports) -> None:
+        super().__init__(worker, watcher)
+        self._take_exit_statuses_as_errors()
+        if worker.request.metric:
+            echo_the_metric(imports, worker.request.metric)
+
+    def stop_before(self, action: str) -> None:
+        self._end(about_to=action)
+
+    def _script_finished(self) -> None:
+        if 0 < self._report.warmup < self._worker.recorder.count:
+            self._end()
+        super()._script_finished()
+
+    def _script_failed(self, error: Exception) -> None:
+        steps = self._worker.recorder.count
+        if self._report.race and steps > 1 and blames_its_loss(self._worker.request.folder):
+            self._report.race.has_given_up = True
+            self._report.warmup = min(self._report.warmup, steps - 1)
+            self._end()
+        super()._script_failed(error)
+
+    def _end(self, about_to: str = "") -> None:
+        race = self._report.race
+        assert race
+        with self._channel.failing_on_error():
+            race.tail_s = max(0, time.perf_counter() - self._worker.recorder.last_ended)
+            race.has_finished = not (about_to or race.has_given_up)
+            race.stopped_by = about_to and f"it was about to {about_to}"
+            self._worker.sum_up()
+        self._channel.end(DONE if race.has_finished else FAILED)
