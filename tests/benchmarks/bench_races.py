@@ -6,6 +6,7 @@ from races import race
 def bench_simulated_races():
     for name, changes, truth in (
         ("only the seeds differ", {}, 1),
+        ("only the seeds differ, and the runs end by themselves", {"ending": "finished"}, 1),
         ("1.5 times the learning", {"learning": 1.5}, 1.5),
         ("0.8 times the learning", {"learning": 0.8}, 0.8),
         ("a quarter of the batch, in a quarter of the time", {"batch": 4, "step_s": 0.0025}, 1),

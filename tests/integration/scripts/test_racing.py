@@ -76,6 +76,8 @@ def test_commands_race_by_what_they_print_and_are_ended_in_time():
     )
     write_report(plan, Store())
     assert "'never' does not reach the target accuracy of 12" in Store().summary.read_text()
+    assert [bool(row["speedup"]) for row in table("summary")] == [True, True, False]
+    assert [bool(row["time_to_target_s"]) for row in table("runs")] == [True] * 6 + [False] * 3
 
 
 @pytest.mark.slow

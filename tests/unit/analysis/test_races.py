@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from races import curve, race
 from stepbench.analysis.race import crossing, objections
 from stepbench.analysis.race.crossing import Finish
-from stepbench.analysis.race.results import RaceResult, heats, speedup_of
+from stepbench.analysis.race.results import RaceResult, seed_pairs, speedup_of
 from stepbench.analysis.statistics import TestConfig
 from stepbench.errors import InputError
 from stepbench.readers import race_metric
@@ -61,18 +61,22 @@ def test_seeds_alone_rarely_give_a_verdict_though_some_runs_are_censored():
     assert sum(bool(censored) for _, censored in found) >= 10
 
 
-def judged(ours, theirs):
-    """Each side has the times of its seeds, with None for a run that was cut at 10 s."""
-    sides = (
-        RaceResult(
-            1,
-            0,
-            {n: Finish(each or 10, None, None, bool(each), not each) for n, each in enumerate(times)},
-            dict.fromkeys(range(len(times)), 10),
-        )
-        for times in (ours, theirs)
-    )
-    return speedup_of(list(heats(*sides).values()), TestConfig())
+def judged(ours, theirs, can_still_reach=True):
+    """Each side has the times of its seeds, with None for a run that had not got there at 10 s."""
+
+    def finish(seconds):
+        return Finish(seconds, None, None) if seconds else Finish(10, None, None, False, can_still_reach)
+
+    sides = (RaceResult(1, 0, dict(enumerate(map(finish, times)))) for times in (ours, theirs))
+    return speedup_of(list(seed_pairs(*sides).values()), TestConfig())
+
+
+@pytest.mark.parametrize("can_still_reach", [True, False])
+def test_no_figure_rests_on_a_time_that_was_not_measured(can_still_reach):
+    never = judged([None] * 3, [5] * 3, can_still_reach)
+    assert (never.figure, never.high) == (None, pytest.approx(0.5))
+    assert judged([2, None, None], [5] * 3, can_still_reach).figure is None
+    assert judged([2, 2.5, None], [5] * 3, can_still_reach).figure == 2
 
 
 def test_a_run_that_never_gets_there_opens_the_interval_on_its_side():
@@ -155,10 +159,9 @@ def test_runs_are_reused_under_another_target_or_budget_and_never_for_a_plain_sw
 
 
 def test_a_point_that_diverges_is_slower_though_the_baseline_gets_there_only_at_its_end():
-    ends_s = dict.fromkeys(range(3), 10)
-    lost = RaceResult(1, 0, dict.fromkeys(ends_s, Finish(2, None, None, has_reached=False)), ends_s)
-    sound = RaceResult(1, 0, dict.fromkeys(ends_s, Finish(10, None, None)), ends_s)
-    assert speedup_of(list(heats(lost, sound).values()), TestConfig()).verdict == "slower"
+    lost = judged([None] * 3, [10, 10, 8], can_still_reach=False)
+    assert (lost.verdict, lost.figure, lost.high) == ("slower", None, pytest.approx(1))
+    assert judged([None] * 3, [10, 10, 8]).verdict == "inconclusive"  # Those were only cut short.
 
 
 def test_a_reading_is_placed_at_its_number_and_two_metrics_of_one_name_are_refused():

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from stepbench.analysis import units
-from stepbench.analysis.race.results import Heat, heats, speedup_of
+from stepbench.analysis.race.results import SeedPair, seed_pairs, speedup_of
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import (
     ALPHA,
@@ -24,7 +24,7 @@ LEAST_ROUNDS = LOOKS[0]
 def ratios(row: Row, other: Row, fresh: bool = False) -> list[float]:
     """Gives the throughput ratio of each shared round; with `fresh`, only since it was picked as the best."""
     if row.race and other.race:
-        return [heat.ratio for heat in _heats(row, other, fresh)]
+        return [pair.ratio for pair in _seed_pairs(row, other, fresh)]
     found, unit = [], units.shared(row, other)
     for key, (round, ours) in row.rounds.items():
         if key in other.rounds and (not fresh or round.confirms == row.point.id):
@@ -46,43 +46,37 @@ def is_confirmed(row: Row, baseline: Row) -> bool:
 def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -> Speedup:
     """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
     alpha = ALPHA_OF_A_LOOK if row.stopping_rule.is_auto else ALPHA
-    if row.race and other.race:
-        return _of_a_race(row, other, TestConfig(row.stopping_rule.resolution, alpha, rivals), at_last_look)
-    if not (row.rounds or other.rounds):
+    if not (row.race or row.rounds or other.rounds):
         return unpaired(row, other)
-    rounding, unit = row.rounding + other.rounding, units.shared(row, other)
-    test = TestConfig(row.stopping_rule.resolution, alpha, rivals, rounding, doubt(row, other))
+    test = TestConfig(row.stopping_rule.resolution, alpha, rivals)
+    if not row.race:
+        test = replace(test, rounding=row.rounding + other.rounding, doubt=doubt(row, other))
 
-    def looked_at(found: list[float]) -> list[float]:
-        return found[: last_look(len(found)) if at_last_look else None]
+    def over_the_rounds(test: TestConfig, fresh: bool) -> Speedup:
+        found = ratios(row, other, fresh)
+        count = last_look(len(found)) if at_last_look else None
+        if row.race:
+            return speedup_of(_seed_pairs(row, other, fresh)[:count], test)
+        return paired(found[:count], test)
 
     if is_confirmed(row, other):
-        fresh = paired(looked_at(ratios(row, other, fresh=True)), replace(test, rivals=1))
+        fresh = over_the_rounds(replace(test, rivals=1), fresh=True)
         # Fresh rounds that the budget cut short would hand the lead to a slower point.
         if at_last_look or fresh.verdict != "inconclusive":
             return replace(fresh, is_fresh=True)
-    if len(found := ratios(row, other)) >= LEAST_ROUNDS:
-        return paired(looked_at(found), test)
+    if len(found := ratios(row, other)) >= LEAST_ROUNDS or row.race:
+        return over_the_rounds(test, fresh=False)
     if 1 < len(found) == len((other if other.turns.slow_down else row).rates) - left_out(row, other):
         return paired(found, test)
+    unit = units.shared(row, other)
     return speedup(row.rates_in(unit), other.rates_in(unit), test)
 
 
-def _of_a_race(row: Row, other: Row, test: TestConfig, at_last_look: bool) -> Speedup:
-    def judged(found: list[Heat], test: TestConfig) -> Speedup:
-        return speedup_of(found[: last_look(len(found)) if at_last_look else None], test)
-
-    if is_confirmed(row, other):
-        fresh = judged(_heats(row, other, fresh=True), replace(test, rivals=1))
-        if at_last_look or fresh.verdict != "inconclusive":
-            return replace(fresh, is_fresh=True)
-    return judged(_heats(row, other), test)
-
-
-def _heats(row: Row, other: Row, fresh: bool = False) -> list[Heat]:
+def _seed_pairs(row: Row, other: Row, fresh: bool) -> list[SeedPair]:
     assert row.race and other.race
     confirming = {run.round.seed for run in row.results if run.round and run.round.confirms == row.point.id}
-    return [heat for seed, heat in heats(row.race, other.race).items() if not fresh or seed in confirming]
+    pairs = seed_pairs(row.race, other.race)
+    return [pair for seed, pair in pairs.items() if not fresh or seed in confirming]
 
 
 def unpaired(row: Row, other: Row) -> Speedup:

@@ -39,9 +39,8 @@ def gate(findings: Findings) -> list[str]:
     found = []
     for row in findings.rows if findings.experiment.fails_on_slower else ():
         if row.verdict == "slower" and row.speedup and row.baseline:
-            found.append(
-                f"{row.label}: slower than '{row.baseline.label}', at {row.speedup.ratio:.3f}x its speed"
-            )
+            speed = f", at {row.speedup.figure:.3f}x its speed" if row.speedup.figure else ""
+            found.append(f"{row.label}: slower than '{row.baseline.label}'{speed}")
         elif row.runs and not row.can_be_judged:
             why = row.objection.why if row.objection else f"{row.status}: {row.reason}"
             found.append(f"{row.label}: `fail_on: slower` cannot judge it ({why})")

@@ -35,6 +35,13 @@ class Speedup:
     """Says whether those rounds came after the ones that picked the point as the best."""
     doubt: float = 0
     """Is the part of its margin, as a logarithm, that no further round takes away."""
+    is_measured: bool = True
+    """Is false where too few runs of a race reached the target. `ratio` then serves only to rank points."""
+
+    @property
+    def figure(self) -> float | None:
+        """Gives the ratio, if it may be shown."""
+        return self.ratio if self.is_measured else None
 
     @property
     def verdict(self) -> Verdict:

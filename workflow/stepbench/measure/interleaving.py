@@ -43,7 +43,7 @@ def objection(rows: list[Row]) -> str:
     """Says why the points cannot take turns, as far as that is known without a pilot."""
     if not rows[0].stopping_rule.turns:
         return "`turns` is false"
-    if rows[0].point.course:
+    if rows[0].point.race_setup:
         return "a race times each run undisturbed"
     if not rows[0].program.has_worker:
         return "a command cannot be paused between its steps"

@@ -55,11 +55,14 @@ def make_request(
     features = str(store.features(point.features).absolute()) if point.features else None
     is_surveyed = kind.is_run and programs.of(point).is_surveyed
     survey = _earlier_survey(stored, job) if is_surveyed else None
-    resolved = point.resolved(batch, min(steps, survey.most_steps) if survey else steps)
-    if is_raced := bool(kind.is_run and point.course):
+    if kind.is_run and point.race_setup:
+        task = "race"
         resolved = _for_a_race(stored, point.resolved(batch, MOST_STEPS), round.seed if round else job.repeat)
+    else:
+        task = "survey" if is_surveyed and not survey else kind.task
+        resolved = point.resolved(batch, min(steps, survey.most_steps) if survey else steps)
     request = Request(job, resolved, "", str(Path(plan.folder).absolute()), features, inputs, survey=survey)
-    request.task = "race" if is_raced else "survey" if is_surveyed and not survey else kind.task
+    request.task = task
     request.turns, request.results = kind.turns_alone(point), str(store.root.absolute())
     if kind.looks_ahead and (first := stored.result(Timing.job(job.point, 1, {}).id)) and first.survey:
         request.steps_ahead = first.survey.steps_seen + 1  # What follows its last step may evaluate.
@@ -72,11 +75,11 @@ def make_request(
 
 def _for_a_race(stored: StoredResults, point: Point, seed: int) -> Point:
     """The first seed is the program's own. All runs get the length of the first that the race has."""
-    assert point.course
+    assert point.race_setup
     experiment = next(each for each in stored.plan.experiments if point.id in (m.point for m in each.members))
     firsts = (stored.result(Timing.job(each.point, 1, {}).id) for each in experiment.members)
     if curve := next((each.curve for each in firsts if each and each.curve), None):
-        point.course = replace(point.course, length_s=curve.length_s)
+        point.race_setup = replace(point.race_setup, length_s=curve.length_s)
     return programs.of(point).with_shifted_seed(_SEEDS_APART * (seed - 1) % 2**31)
 
 

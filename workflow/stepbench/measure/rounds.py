@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 
 from stepbench import passes
 from stepbench.analysis import pairing
-from stepbench.analysis.judgement.races import time_the_race
+from stepbench.analysis.judgement.races import ready_to_compare
 from stepbench.analysis.judgement.searches import awaited_parity_jobs, search_states
-from stepbench.analysis.judgement.steps import raise_objections
 from stepbench.analysis.row import Row, groups, row_of
 from stepbench.analysis.search.history import BASELINE
 from stepbench.analysis.search.state import SearchState
@@ -70,7 +69,7 @@ def rows_of(stored: StoredResults, comparison: Comparison) -> list[Row]:
     experiment, categories = stored.plan.experiment(comparison), _categories()
     members = stored.in_play(stored.plan.members(comparison))
     rows = [row_of(stored, experiment, member, categories) for member in members]
-    return time_the_race(rows, experiment.target) if experiment.target else raise_objections(rows)
+    return ready_to_compare(rows, experiment)
 
 
 def searches_of(stored: StoredResults, comparison: Comparison) -> list[SearchState]:

@@ -182,7 +182,7 @@ def _pilots(stored: StoredResults, round_plan: RoundPlan) -> list[Job]:
     return [
         Pilot.job(job)
         for row, job in round_plan.runs
-        if not (row.pilot or row.program.is_surveyed or row.point.course)
+        if not (row.pilot or row.program.is_surveyed or row.point.race_setup)
         and (for_turns or (row.point.has_auto_steps and not row.rates))
     ]
 

@@ -30,10 +30,10 @@ class Timing(WithFigures):
         return f"repeat {job.repeat}"
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
-        if request.point.course:
+        if request.point.race_setup:
             programs.of(request.point).add_curve(request, outcome)
             assert outcome.curve
-            outcome.curve.length_s = request.point.course.length_s
+            outcome.curve.length_s = request.point.race_setup.length_s
         else:
             super().conclude(request, outcome)
 

@@ -25,7 +25,6 @@ from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
 from stepbench.plan.places import Places
 from stepbench.records import (
-    Course,
     Experiment,
     FeatureSet,
     Job,
@@ -34,6 +33,7 @@ from stepbench.records import (
     Pair,
     Plan,
     Point,
+    RaceSetup,
     Values,
     digest,
 )
@@ -181,10 +181,12 @@ class _Planner:
             raise InputError(f"{where}: {error}") from None
 
     def _points(self, experiment: ExperimentConfig, candidates: list[Candidate]) -> Iterator[Point]:
-        point, course = None, experiment.course(len(candidates))
+        point, race_setup = None, experiment.race_setup(len(candidates))
         for candidate in candidates:
             yield (
-                point := self._point(experiment, candidate, point if candidate.phase > 1 else None, course)
+                point := self._point(
+                    experiment, candidate, point if candidate.phase > 1 else None, race_setup
+                )
             )
 
     def _members(
@@ -268,18 +270,18 @@ class _Planner:
         experiment: ExperimentConfig,
         candidate: Candidate,
         phase_before: Point | None,
-        course: Course | None,
+        race_setup: RaceSetup | None,
     ) -> Point:
         workload = experiment.workload
         program, spec = programs.kind(workload), self._places.resolved(candidate.spec)
         if (
-            course
+            race_setup
             and spec.get("steps") == "auto"
             and spec.get("lr_schedule") not in (None, "none")
             and not spec.get("schedule_steps")
         ):
             raise InputError("a race with an `lr_schedule` needs a number as `steps` or `schedule_steps`")
-        if course and not (course.metric or program.has_worker):
+        if race_setup and not (race_setup.metric or program.has_worker):
             raise InputError("a race of commands needs a `metric`, since a command's loss cannot be seen")
         features = self._features(spec)
         loaded = self._code.workload(workload, spec.ours.commit)
@@ -297,7 +299,7 @@ class _Planner:
             software=software,
             inherited_env=self.plan.inherited_env,
             tag=self.plan.tag,
-            race=[course.metric, experiment.length] if course else None,
+            race=[race_setup.metric, experiment.length] if race_setup else None,
         )
         shell = identity.shell(spec, program.runs_users_code)
         point_id = self._dependencies.current_id(origin, shell)
@@ -308,7 +310,7 @@ class _Planner:
             settings=spec.values(),
             env=spec.environment(),
             ranks=spec.ranks(),
-            timeout_s=spec.ours.timeout + (course.length_s if course else 0),
+            timeout_s=spec.ours.timeout + (race_setup.length_s if race_setup else 0),
             software=software,
             task=program.task(workload),
             argv=spec.argv(),
@@ -329,7 +331,7 @@ class _Planner:
             price_per_hour=self._config.price_on(spec.ours.machine),
             peak_tflops=self._config.peaks_on(spec.ours.machine),
             writes=self._code.writes(spec),
-            course=course,
+            race_setup=race_setup,
         )
         # Experiments that share a point share its runs, under the most generous time limit.
         shared = self.plan.points.setdefault(point_id, point)

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, FiniteFloat, model_validator
 
 from stepbench.plan.stopping_keys import StoppingKeys, in_seconds
 from stepbench.readers import race_metric
-from stepbench.records import Course, Target
+from stepbench.records import RaceSetup, Target
 from stepbench.settings.base import Text
 
 _RUNS_IN_A_BUDGET = 8
@@ -51,9 +51,9 @@ class RaceKeys(StoppingKeys):
             value, name, bool(race_metric.is_higher_better(self.metric) if is_higher is None else is_higher)
         )
 
-    def course(self, points: int) -> Course | None:
+    def race_setup(self, points: int) -> RaceSetup | None:
         if self.target is None:
             return None
         runs = self.repeats if isinstance(self.repeats, int) else _RUNS_IN_A_BUDGET
         length_s = self.length or self.stopping_rule().whole_budget_s / points / runs
-        return Course(length_s, race_metric.pattern_of(self.metric) if self.metric else "")
+        return RaceSetup(length_s, race_metric.pattern_of(self.metric) if self.metric else "")

@@ -155,11 +155,11 @@ class Program:
 
     def add_curve(self, request: Request, outcome: Outcome) -> None:
         """Stands in for `add_figures` in a race, where a run that diverges is a result like any other."""
-        assert self.point.course
+        assert self.point.race_setup
         if (failure := figures.finding(outcome.ranks)) and failure.status != "diverged":
             outcome.failure = failure
         outcome.figures, log = figures.of_ranks(outcome.ranks), log_path(Path(request.folder), 0)
-        outcome.curve = curves.of_workers(outcome.workers, outcome.ranks, log, self.point.course.metric)
+        outcome.curve = curves.of_workers(outcome.workers, outcome.ranks, log, self.point.race_setup.metric)
         curves.shorten(outcome.ranks)
 
     # Reporting

@@ -69,15 +69,15 @@ class CommandLineProgram(Program):
 
 class CommandProgram(CommandLineProgram):
     def supervised(self, launches: dict[int, Launch], given: NodeResources, cap_mb: float | None) -> Ranks:
-        if self.point.course:
-            return FollowedCommand(launches[0], self.point.timeout_s, cap_mb, self.point.course.length_s)
+        if self.point.race_setup:
+            return FollowedCommand(launches[0], self.point.timeout_s, cap_mb, self.point.race_setup.length_s)
         return super().supervised(launches, given, cap_mb)
 
     def add_curve(self, request: Request, outcome: Outcome) -> None:
-        assert self.point.course
+        assert self.point.race_setup
         folder = Path(request.folder)
         outcome.curve = curves.of_a_command(
-            log_path(folder, 0), self.point.course.metric, *take_growth(folder)
+            log_path(folder, 0), self.point.race_setup.metric, *take_growth(folder)
         )
 
     def add_figures(self, request: Request, outcome: Outcome) -> None:

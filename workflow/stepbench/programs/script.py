@@ -49,7 +49,7 @@ class ScriptProgram(CommandLineProgram):
 
     @property
     def is_surveyed(self) -> bool:
-        return self.point.has_auto_steps and not self.point.course
+        return self.point.has_auto_steps and not self.point.race_setup
 
     def launches(
         self, request: Request, env: dict[str, str], by_rank: dict[int, dict[str, str]], given: NodeResources

@@ -32,8 +32,8 @@ def worker_request(request: Request, pipes: Path, profiler: str | None) -> Worke
         carried_profile_steps=carried[1] - carried[0],
         steps_ahead=request.steps_ahead,
         cures=list(request.job.cures),
-        length_s=point.course.length_s if point.course else 0,
-        metric=point.course.metric if point.course else "",
+        length_s=point.race_setup.length_s if point.race_setup else 0,
+        metric=point.race_setup.metric if point.race_setup else "",
     )
 
 

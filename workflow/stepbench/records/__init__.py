@@ -49,7 +49,7 @@ from stepbench.records.profile import (
     Stalls,
     Timeline,
 )
-from stepbench.records.race import Course, Curve, Target
+from stepbench.records.race import Curve, RaceSetup, Target
 from stepbench.records.rank import (
     EXTRACTION,
     FAILURES,
@@ -82,7 +82,6 @@ __all__ = [
     "Chore",
     "ChoreKind",
     "Comparison",
-    "Course",
     "Curve",
     "Damaged",
     "Dependencies",
@@ -111,6 +110,7 @@ __all__ = [
     "Printed",
     "Products",
     "Profile",
+    "RaceSetup",
     "RankReport",
     "Reading",
     "Readout",

@@ -10,7 +10,7 @@ from stepbench.records.features import FeatureSet
 from stepbench.records.files import Stored, Values
 from stepbench.records.machine import Machine
 from stepbench.records.profile import MAX_UNPACKED_MB, Rules
-from stepbench.records.race import Course, Target
+from stepbench.records.race import RaceSetup, Target
 from stepbench.records.survey import Survey
 
 RUN_DIR = "${STEPBENCH_RUN_DIR}"
@@ -123,7 +123,7 @@ class Point(Struct):
     """Holds the config's peaks by precision, which replace the datasheet's."""
     writes: list[str] = []
     """Lists the folders that its runs may really change, by their absolute paths."""
-    course: Course | None = None
+    race_setup: RaceSetup | None = None
     """Is set for a point of a race."""
 
     def ours(self, name: str) -> Any:

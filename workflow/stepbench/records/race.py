@@ -7,7 +7,7 @@ from msgspec import Struct
 from stepbench.worker.race.protocol import LossForm
 
 
-class Course(Struct, frozen=True):
+class RaceSetup(Struct, frozen=True):
     """Says how a point is run in a race. Each of its runs has another seed."""
 
     length_s: float

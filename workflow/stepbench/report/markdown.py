@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 
 from stepbench.analysis.findings import Findings
 from stepbench.report.keeping import lines_to_keep
-from stepbench.report.numbers import number, ratio, signed
-from stepbench.report.phrases import interval
+from stepbench.report.numbers import number, signed
+from stepbench.report.phrases import interval, speedup_cell
 from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
 
 _ROWS, _DIFFS = 30, 4
@@ -55,7 +55,7 @@ def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
                 row.label,
                 row.status,
                 number(row.samples_per_s),
-                ratio(row.speedup.ratio) if row.speedup else "",
+                speedup_cell(row.speedup),
                 interval(row.speedup),
                 row.verdict or "",
                 row.parity.state if row.parity else "",

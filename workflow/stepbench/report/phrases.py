@@ -43,6 +43,10 @@ def interval(speedup: Speedup | None) -> str:
     return f"{ratio(speedup.low)} to {ratio(speedup.high)}"
 
 
+def speedup_cell(speedup: Speedup | None) -> str:
+    return ratio(speedup.figure) if speedup and speedup.figure else ""
+
+
 def brief(speedup: Speedup) -> str:
     return f"{speedup.verdict}, {ratio(speedup.ratio)}x ({interval(speedup)})"
 

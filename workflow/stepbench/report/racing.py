@@ -42,13 +42,12 @@ def sentence(row: Row, findings: Findings) -> str:
         said = f"{this} does not reach {goal} in any of {seeds}, and {other} does"
     elif not row.baseline.race.reached:
         said = f"{this} reaches {goal}, and {other} does not in any of {seeds}"
+    elif not speedup.figure:
+        counts = [f"{len(each.reached)} of {len(each.finishes)}" for each in (row.race, row.baseline.race)]
+        said = f"{this} reaches {goal} in {counts[0]} seeds, and {other} in {counts[1]}"
     else:
-        bound = {(True, False): "at least ", (False, True): "at most "}.get(
-            (not speedup.low, math.isinf(speedup.high)), ""
-        )
-        share = (
-            f"{bound}{ratio(1 / speedup.ratio)} {'of' if speedup.ratio > 1 else 'times'} the time of {other}"
-        )
+        times = "of" if speedup.figure > 1 else "times"
+        share = f"{ratio(1 / speedup.figure)} {times} the time of {other}"
         span = _shares(speedup.low, speedup.high)
         said = f"{this} reaches {goal} in {share} (95% interval {span}), over {seeds}"
     said += f"{_its_step(row, row.baseline)}."

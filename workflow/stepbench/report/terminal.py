@@ -20,7 +20,7 @@ from stepbench.records import Job, Result
 from stepbench.report.console import console, table
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, ratio, signed
-from stepbench.report.phrases import interval
+from stepbench.report.phrases import interval, speedup_cell
 from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
 from stepbench.store.masking import masked
 
@@ -92,13 +92,12 @@ def summary(findings: list[Findings], report: Path) -> str:
             verdicts = table(each.experiment.name, *columns, numeric=(f"{unit}/s", "speed-up"))
             verdicts.show_edge = False
             for row in (shown := each.main_rows[:_ROWS]):
-                gain = ratio(row.speedup.ratio) if row.speedup else ""
                 parity = row.parity.state if row.parity else ""
                 verdicts.add_row(
                     row.label,
                     row.status,
                     number(row.samples_per_s and row.rate(unit)),
-                    gain,
+                    speedup_cell(row.speedup),
                     interval(row.speedup),
                     row.verdict,
                     parity,

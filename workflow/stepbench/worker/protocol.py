@@ -77,7 +77,7 @@ class WorkerRequest:
 
     length_s: float = 0
     metric: str = ""
-    """These two are those of a race's `Course`."""
+    """These two are those of a race's `RaceSetup`."""
 
     # A survey needs these.
     launched_at: float = 0

@@ -29,7 +29,7 @@ from stepbench.worker.protocol import (
     Step,
     undisturbed,
 )
-from stepbench.worker.race.running import run_the_course
+from stepbench.worker.race.running import train_until_done
 from stepbench.worker.recorder import Steps
 from stepbench.worker.worker import Worker
 
@@ -78,7 +78,7 @@ def survey(worker: Worker) -> Steps:
 
 def race(worker: Worker) -> Steps:
     """Trains for real, so that the loss can be set against the time. Evidence follows, if the run is cut."""
-    yield from run_the_course(worker)
+    yield from train_until_done(worker)
     yield from evidence.gather(worker.loop, worker.device, worker.report)
     worker.channel.deliver()
 

@@ -3,7 +3,7 @@
 from stepbench.analysis import losses, pairing
 from stepbench.analysis.findings import Findings, Gain
 from stepbench.analysis.judgement import notes, steps
-from stepbench.analysis.judgement.races import time_the_race
+from stepbench.analysis.judgement.races import ready_to_compare
 from stepbench.analysis.judgement.steps import add_notes, settle
 from stepbench.analysis.parity import references
 from stepbench.analysis.row import Row, groups
@@ -17,10 +17,7 @@ from stepbench.records import Experiment, Pair
 def judge_listed_points(stored: StoredResults, experiment: Experiment, categories: Categories) -> Findings:
     """Gives an experiment's findings. Each step uses what earlier ones found, and changes none of it."""
     rows = [steps.measured_row(stored, experiment, member, categories) for member in experiment.members]
-    if experiment.target:
-        time_the_race(rows, experiment.target)
-    else:
-        steps.raise_objections(rows)
+    ready_to_compare(rows, experiment)
     baselines = {} if experiment.layout == "imports" else baselines_of(rows)
     changes = steps.check_parity(stored.plan, experiment, rows, baselines)
     for row in rows:

@@ -43,7 +43,11 @@ def of_its_figure(row: Row) -> Iterator[Note]:
     if utilisation.passes_the_peak(row):
         why = f"the FLOPs that were counted are more than this device can do in {row.precision}"
         yield Note("counting", f"it has no MFU, since {why}")
-    for text in (*(() if row.point.course else readings.notes(row)), *scripts.notes(row), *costs.notes(row)):
+    for text in (
+        *(() if row.point.race_setup else readings.notes(row)),
+        *scripts.notes(row),
+        *costs.notes(row),
+    ):
         yield Note("counting", text)
 
 

@@ -1,20 +1,24 @@
 """Gives each point of a race its times to the target. Choosing the next round needs them too."""
 
-from stepbench.analysis.judgement.steps import settle
+from stepbench.analysis.judgement.steps import raise_objections, settle
 from stepbench.analysis.race import crossing, objections
 from stepbench.analysis.race.results import RaceResult
 from stepbench.analysis.row import Objection, Row, groups
-from stepbench.records import Target
+from stepbench.records import Experiment, Target
 
 
-def time_the_race(rows: list[Row], target: Target) -> list[Row]:
-    """Sets `race` on the rows that can be judged, and `objection` on others. Gives the same rows."""
+def ready_to_compare(rows: list[Row], experiment: Experiment) -> list[Row]:
+    """Sets `objection` on rows that can get no verdict, and in a race `race` on the others."""
+    return _time_the_race(rows, experiment.target) if experiment.target else raise_objections(rows)
+
+
+def _time_the_race(rows: list[Row], target: Target) -> list[Row]:
     for group in groups(rows):
         if not (ran := [row for row in group if row.status == "ok" and row.curves]):
             continue
         baseline, first = ran[0], next(iter(ran[0].curves.values()))
-        assert baseline.point.course
-        is_printed = bool(baseline.point.course.metric)
+        assert baseline.point.race_setup
+        is_printed = bool(baseline.point.race_setup.metric)
         firsts = [next(iter(row.curves.values())) for row in ran]
         if not first.values or (target.value is None and first.ending == "diverged"):
             why = f"the first run of '{baseline.label}' diverged; put a sound point first"
@@ -50,6 +54,4 @@ def _time(row: Row, baseline: Row, target: Target, level: float, window: float) 
         return
     if target.value is None:  # The run that has set the target would be sure to reach it.
         finishes.pop(next(iter(baseline.curves)), None)
-    settle(
-        row, race=RaceResult(level, window, finishes, {seed: each.end_s for seed, each in row.curves.items()})
-    )
+    settle(row, race=RaceResult(level, window, finishes))

@@ -19,7 +19,7 @@ files:
       samples_per_s: &rate [Samples/s, samples/s, "Samples trained in a second, by all ranks together, with every chore counted. Higher is better."]
       step_ms: &step ["Step, ms", ms, "The mean time of a plain step, without chores, on the slowest rank."]
       baseline: [Against, text, The point that its speed-up is measured against.]
-      speedup: &speedup [Speed-up, ratio, "Its speed over that of the point that it is set against. Above 1 is faster."]
+      speedup: &speedup [Speed-up, ratio, "Its speed over that of the point that it is set against. Above 1 is faster. A race leaves it empty unless most runs of both reach the target."]
       speedup_low: &low [95% interval, ratio, "The true speed-up lies between the interval's ends, 19 times in 20."]
       speedup_high: &high ["95% interval, high end", ratio, "The high end of that interval, whose low end is `speedup_low`."]
       verdict: &verdict [Verdict, word, "What the interval shows: `faster`, `slower`, `same` or `inconclusive`."]
@@ -118,6 +118,9 @@ files:
       timed_s: ["Timed, s", s, "The length of its timed steps, without their chores."]
       round: [Round, name, Runs of one round were measured side by side and are paired.]
       others_share: *others
+      time_to_target_s: ["To the target, s", s, "In a race, its time to the target. It is empty if the run never got there, or has set the target."]
+      steps_to_target: [Steps to it, count, Its steps to the target.]
+      ending: [Ending, name, "In a race, whether it `finished`, `diverged`, or was `cut` short."]
     further:
       <unit>_per_s: *units
       command: [Command, name, On a page only. It measures this run again.]

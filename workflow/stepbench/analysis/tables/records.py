@@ -14,7 +14,7 @@ from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.why import Why, why
 from stepbench.plan.expansion import as_text
-from stepbench.records import Figures, Profile
+from stepbench.records import Figures, Profile, Result
 
 Record = dict[str, Any]
 SERIES = ["step", "timed", "step_ms", "loss", "lr", "skipped", "samples_per_s", "disturbed", "set_aside"]
@@ -32,7 +32,7 @@ def settings(rows: list[Row]) -> list[Record]:
 
 def of_speedup(speedup: Speedup | None) -> Record:
     return {
-        "speedup": speedup and speedup.ratio,
+        "speedup": speedup and speedup.figure,
         "speedup_low": speedup and speedup.low,
         "speedup_high": speedup and speedup.high,
         "verdict": speedup and speedup.verdict,
@@ -49,7 +49,7 @@ def summary(row: Row) -> Iterator[Record]:
         "samples_per_s": row.samples_per_s,
         "step_ms": row.step_ms,
         "baseline": row.baseline and row.baseline.label,
-        "speedup": 1.0 if row.baseline is row else row.speedup and row.speedup.ratio,
+        "speedup": 1.0 if row.baseline is row else row.speedup and row.speedup.figure,
         "speedup_low": row.speedup and row.speedup.low,
         "speedup_high": row.speedup and row.speedup.high,
         "verdict": row.verdict,
@@ -136,8 +136,19 @@ def runs(row: Row) -> Iterator[Record]:
             "timed_s": max((rank.window_s or 0 for rank in result.ranks), default=0) or None,
             "round": result.round and result.round.id,
             "others_share": result.others_share,
+            **_of_a_seed(row, result),
             **{f"{unit}_per_s": rate for unit, rate in (figures.rates if figures else {}).items()},
         }
+
+
+def _of_a_seed(row: Row, result: Result) -> Record:
+    finish = row.race.finishes.get(result.round.seed) if row.race and result.round else None
+    reached = finish if finish and finish.has_reached else None
+    return {
+        "time_to_target_s": reached and reached.seconds,
+        "steps_to_target": reached and reached.steps and round(reached.steps),
+        "ending": result.curve and result.curve.ending,
+    }
 
 
 def steps(row: Row) -> Iterator[Record]:

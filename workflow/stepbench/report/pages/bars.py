@@ -48,15 +48,22 @@ def intervals(given: Iterable[tuple[str, Speedup, str]]) -> Bars | None:
     rows = [
         Bar(
             label,
-            f"{ratio(each.ratio)}x{f' ({interval(each)})' if each.high else ''}, {flaw or each.verdict}",
+            f"{_in_words(each)}, {flaw or each.verdict}",
             "fail" if flaw else each.verdict,
-            *(place(each.ratio if value is None else value) for value in (each.low, each.high, each.ratio)),
+            *(place(each.ratio if value is None else value) for value in (each.low, each.high)),
+            place(each.figure) if each.figure else None,
         )
         for label, each, flaw in shown
     ]
     return Bars(
         rows, place(1), [(place(tick), f"{tick:g}x") for tick in ticks(low, high)], len(every) - len(shown)
     )
+
+
+def _in_words(speedup: Speedup) -> str:
+    if not speedup.figure:
+        return interval(speedup)
+    return f"{ratio(speedup.figure)}x" + (f" ({interval(speedup)})" if speedup.high else "")
 
 
 def ticks(low: float, high: float) -> list[float]:

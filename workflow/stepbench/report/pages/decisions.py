@@ -61,7 +61,8 @@ def _of_a_race(row: Row, findings: Findings) -> Decision:
     )
     if row.recommended:
         found.advice, found.changes = "", _changes(row, row.baseline)
-        found.figure, found.gains[0] = f"{ratio(row.speedup.ratio)}x", f"as soon. {found.gains[0]}"
+    if row.recommended and row.speedup.figure:
+        found.figure, found.gains[0] = f"{ratio(row.speedup.figure)}x", f"as soon. {found.gains[0]}"
     return found
 
 
@@ -147,7 +148,8 @@ def _slower(row: Row, findings: Findings) -> str:
     ):
         return ""
     more = f", and {len(slower) - 1} more" if len(slower) > 1 else ""
-    return f"Slower: '{slower[0].label}', at {ratio(gain(slower[0]))}x{more}.{phrases.emulated(slower[0])}"
+    speed = f", at {figure}x" if (figure := phrases.speedup_cell(slower[0].speedup)) else ""
+    return f"Slower: '{slower[0].label}'{speed}{more}.{phrases.emulated(slower[0])}"
 
 
 def _changes(row: Row, baseline: Row) -> list[str]:

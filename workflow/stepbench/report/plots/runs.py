@@ -57,7 +57,7 @@ def _throughput(rows: list[Row]) -> Iterator[Plot]:
 
 
 def _gains(gains: list[Gain]) -> Iterator[Plot]:
-    if len(measured := [(gain, gain.speedup) for gain in gains if gain.speedup]) < 2:
+    if len(measured := [(gain, gain.speedup) for gain in gains if gain.speedup and gain.speedup.figure]) < 2:
         return
     shown = measured[:MAX_BARS]
     sheet = Canvas.of_bars(

@@ -22,7 +22,7 @@ _FIRST_STRETCH, _LONGEST_STRETCH = 20, 1000
 _STEPS_TO_DIVERGE = 10
 
 
-def run_the_course(worker: Worker) -> Steps:
+def train_until_done(worker: Worker) -> Steps:
     request, recorder = worker.request, worker.recorder
     found = worker.report.race = RaceReport()
     yield from _first_step(found)
