@@ -93,6 +93,6 @@ def _reader(path: Path) -> _Reader:
         return lambda path, builder: "nvprof or ncu"
     raise UnknownFormat(
         "is in no known format; stepbench reads the PyTorch profiler's traces and tables, the text and CSV "
-        "of nsys, ncu and nvprof, rocprof's CSV and JSON, and nsys and rocprofv3 databases (text must be "
-        "UTF-8). A training log goes to `stepbench log`"
+        "of nsys, ncu and nvprof, rocprof's CSV and JSON, and nsys, rocprofv3 and rpd databases (text must "
+        "be UTF-8). A training log goes to `stepbench log`"
     )

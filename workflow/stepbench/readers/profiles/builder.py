@@ -3,17 +3,25 @@
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from stepbench.errors import InputError
 from stepbench.readers.categories import COMMUNICATION, Categories
-from stepbench.readers.timeline import timeline
+from stepbench.readers.timeline import Intervals, timeline
 from stepbench.records import Gemm, Kernel, Launched, Profile, Stalls, Timeline
+
+_LATEST_NS = 2**62
 
 
 def adding_up(devices: int) -> str:
     return f"its totals add up {devices} devices"
+
+
+def _impossible_time(name: str) -> InputError:
+    return InputError(f"has a call of {name[:80]} that ends before it starts, or at no possible time")
 
 
 class ProfileBuilder:
@@ -48,25 +56,39 @@ class ProfileBuilder:
         kernel.total_ns += round(total_ns)
 
     def launch(self, name: str, start_ns: int, end_ns: int, device: Hashable, is_copy: bool = False) -> None:
-        if not -(2**62) < start_ns <= end_ns < 2**62:
-            raise InputError(f"has a call of {name[:80]} that ends before it starts, or at no possible time")
+        if not -_LATEST_NS < start_ns <= end_ns < _LATEST_NS:
+            raise _impossible_time(name)
         number = self._names.setdefault((name, is_copy), len(self._names))
         self._launches[device].extend((start_ns, end_ns, number))
 
+    def launch_all(
+        self, names: list[str], intervals: Intervals, devices: NDArray[np.integer[Any]], is_copy: bool
+    ) -> None:
+        """Does what `launch` does, for many calls at once."""
+        if (is_reversed := intervals[:, 0] > intervals[:, 1]).any():
+            raise _impossible_time(names[is_reversed.argmax()])
+        numbers = {
+            name: self._names.setdefault((name, is_copy), len(self._names)) for name in dict.fromkeys(names)
+        }
+        rows = np.column_stack([intervals, np.array([numbers[name] for name in names], np.int64)])
+        for device in dict.fromkeys(devices.tolist()):
+            self._launches[device].frombytes(rows[devices == device].tobytes())
+
     def profile(self, format: str, between: str | None = None) -> Profile:
+        operators = self.categories.telling_operators(self.launched)
         timelines = [
-            found for launches in self._launches.values() if (found := self._sum_up(launches, between))
+            found
+            for launches in self._launches.values()
+            if (found := self._sum_up(launches, between, operators))
         ]
         if between and self._launches and not timelines:
             raise InputError("holds no kernel between the two marks of the profiled steps")
         working = [each for each in timelines if each.compute_ns or each.comm_ns]
         if (devices := max(1, len(working), len(self.devices))) > 1:
             self.notes.append(adding_up(devices))
-        for each in reversed(self.launched):
-            if self.categories.is_doubtful(each.kernel) and (
-                kernel := self._totals.get((each.kernel, False))
-            ):
-                kernel.operator = each.operator
+        for name, operator in operators.items():
+            if kernel := self._totals.get((name, False)):
+                kernel.operator = operator
         ranked = sorted(self._totals.items(), key=lambda entry: -entry[1].total_ns)
         return Profile(
             format,
@@ -86,7 +108,9 @@ class ProfileBuilder:
             launched=self.launched if self.with_launchers else [],
         )
 
-    def _sum_up(self, launches: "array[int]", between: str | None) -> Timeline | None:
+    def _sum_up(
+        self, launches: "array[int]", between: str | None, operators: dict[str, str]
+    ) -> Timeline | None:
         """Adds one device's launches to the totals."""
         names = list(self._names)
         rows = np.frombuffer(launches, np.int64).reshape(-1, 3)
@@ -104,5 +128,6 @@ class ProfileBuilder:
             if calls:
                 self.add(name, total, calls, is_copy)
         copies = np.array([is_copy for _, is_copy in names])[which]
-        comm = np.array([self.categories.of(name) == COMMUNICATION for name, _ in names])[which] & ~copies
+        kinds = [self.categories.of_kernel(Kernel(name, 0, 0, operators.get(name, ""))) for name, _ in names]
+        comm = np.array([kind == COMMUNICATION for kind in kinds])[which] & ~copies
         return timeline(intervals[~comm & ~copies], intervals[comm], intervals[copies])

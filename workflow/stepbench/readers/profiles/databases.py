@@ -1,11 +1,14 @@
-"""The SQLite files of Nsight Systems and rocprofv3, which hold the whole timeline."""
+"""The SQLite files of Nsight Systems, rocprofv3 and rocmProfileData, which hold the whole timeline."""
 
+import shutil
 import sqlite3
+import tempfile
 from contextlib import closing
 from pathlib import Path
 
 from stepbench.errors import InputError
-from stepbench.readers.files import Truncated, UnknownFormat, is_gzip
+from stepbench.readers.files import Truncated, UnknownFormat, is_gzip, open_unpacked
+from stepbench.readers.profiles import rpd
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.gaps import hidden_graphs, is_launch
 from stepbench.readers.profiles.rocprof import BARRIER
@@ -25,7 +28,15 @@ _COPY_KINDS = {
 
 def read(path: Path, builder: ProfileBuilder) -> str:
     if is_gzip(path):
-        raise InputError("is a packed database; unpack it with gunzip")
+        with tempfile.NamedTemporaryFile(prefix="stepbench-") as unpacked, open_unpacked(path) as packed:
+            shutil.copyfileobj(packed, unpacked)
+            unpacked.flush()
+            return _read_plain(Path(unpacked.name), builder)
+    return _read_plain(path, builder)
+
+
+def _read_plain(path: Path, builder: ProfileBuilder) -> str:
+    _check_finished(path)
     _check_length(path)
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro&immutable=1", uri=True)) as database:
@@ -37,10 +48,25 @@ def read(path: Path, builder: ProfileBuilder) -> str:
             if "kernels" in tables:
                 _read_rocpd(database, tables, builder)
                 return "rocprofv3 sqlite"
-    except (sqlite3.Error, TypeError) as error:
+            if rpd.TELLING_TABLE in tables:
+                rpd.read(database, builder)
+                return "rpd"
+    except (sqlite3.Error, TypeError, UnicodeDecodeError) as error:
         raise InputError(f"is a damaged database: {error}") from None
     cure = "; export it with `nvprof -i FILE --csv --print-gpu-trace`" if "StringTable" in tables else ""
-    raise UnknownFormat(f"is in no known format: a database from neither nsys nor rocprofv3{cure}")
+    raise UnknownFormat(f"is in no known format: a database that is not from nsys, rocprofv3 or rpd{cure}")
+
+
+def _check_finished(path: Path) -> None:
+    """Refuses a database with a transaction pending beside it, which a read-only reader would not see."""
+    for ending in ("-wal", "-journal"):
+        if (beside := Path(f"{path.resolve()}{ending}")).is_file():
+            with beside.open("rb") as file:
+                if any(file.read(8)):  # a journal that is done with is empty, or starts with zeros
+                    raise InputError(
+                        f"is still being written, or its writer was killed: {beside.name} lies beside it; "
+                        "once the writer has ended, `sqlite3 FILE 'PRAGMA quick_check'` settles the two"
+                    )
 
 
 def _check_length(path: Path) -> None:

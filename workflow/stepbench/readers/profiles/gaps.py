@@ -22,6 +22,10 @@ def hidden_graphs(launches: int, format: str) -> str:
     return f"it is incomplete: {launches:,} CUDA graph launches hide their kernels; profile with {cure}"
 
 
+def lost_times(calls: int) -> str:
+    return f"{calls:,} calls have lost their times, so the totals may be too low"
+
+
 def missing_kernels(profile: Profile, launch_calls: Counter[str]) -> list[str]:
     by_api = Counter[str]()
     for name, calls in launch_calls.items():

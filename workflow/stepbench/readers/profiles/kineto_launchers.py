@@ -1,42 +1,58 @@
 """Which operator launched each kernel of a PyTorch trace."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import Counter
 
-from stepbench.readers.profiles.kineto_events import Event
+import numpy as np
+
+from stepbench.readers.profiles.kineto_events import NOWHERE, Events, Numbers, Trace, distinct, last_places
 from stepbench.records import Launched
 
 
-def launched(operators: list[Event], launches: list[Event], kernels: list[Event]) -> list[Launched]:
+def launched(trace: Trace) -> list[Launched]:
     """Gives the time of each kernel under each operator and shape, longest first."""
-    arguments = [kernel.arguments() for kernel in kernels]
-    wanted = {each.correlation for each in arguments} - {None}
-    calls = [(id_, launch) for launch in launches if (id_ := launch.arguments().correlation) in wanted]
-    owners, times = _innermost(operators, calls), Counter[tuple[str, str, str]]()
-    shapes: dict[int, str] = {}
-    for kernel, said in zip(kernels, arguments, strict=True):
-        if owner := owners.get(said.correlation):
-            if id(owner) not in shapes:
-                inputs = owner.arguments()
-                shapes[id(owner)] = " ".join(
-                    str(each) for each in inputs.dims or inputs.early_dims or [] if each
-                )
-            times[kernel.name, owner.name, shapes[id(owner)]] += round(1000 * kernel.dur)
+    owners = owners_of(trace.kernels, trace.launches, trace.operators)
+    kernels, operators = trace.kernels[owners != NOWHERE], trace.operators[owners[owners != NOWHERE]]
+    shapes = {
+        number: " ".join(str(each) for each in trace.inputs(number).dims if each)
+        for number in distinct(operators.inputs)
+    }
+    keys = zip(
+        kernels.names(), operators.names(), map(shapes.__getitem__, operators.inputs.data), strict=True
+    )
+    times = Counter[tuple[str, str, str]]()
+    for key, time_ns in zip(keys, np.rint(1000 * kernels.duration_us).astype(np.int64).data, strict=True):
+        times[key] += time_ns
     return [Launched(*key, total_ns) for key, total_ns in times.most_common()]
 
 
-def _innermost(operators: list[Event], calls: Sequence[tuple[object, Event]]) -> dict[object, Event]:
-    """Finds each call's innermost operator by time and thread, as `External id` may be missing or wrong."""
-    waiting = defaultdict[int | str, list[Event]](list)
-    for operator in sorted(operators, key=lambda each: (-each.ts, each.dur)):
-        waiting[operator.tid].append(operator)
-    running, owners = defaultdict[int | str, list[Event]](list), {}
-    for correlation, call in sorted(calls, key=lambda each: each[1].ts):
-        ahead, stack = waiting[call.tid], running[call.tid]
-        while ahead and ahead[-1].ts <= call.ts:
-            stack.append(ahead.pop())
-        while stack and stack[-1].ts + stack[-1].dur < call.ts:
-            stack.pop()
-        if stack:
-            owners[correlation] = stack[-1]
+def owners_of(kernels: Events, launches: Events, operators: Events) -> Numbers:
+    """Gives the place of the innermost of these operators that launched each kernel, or NOWHERE.
+
+    `External id` is missing from some AMD kernels, and names no operator in some NVIDIA traces, so a kernel
+    is followed to its launch call, and that is placed by its time and thread.
+    """
+    calls = launches[last_places(kernels.correlation, launches.correlation) != NOWHERE].by_start()
+    owners = np.full(len(calls), NOWHERE)
+    for thread in distinct(calls.thread):
+        of_thread = calls.thread == thread
+        owners[of_thread] = _innermost(operators, thread, calls[of_thread])
+    is_owned = owners != NOWHERE
+    # The place NOWHERE is the last, so it picks the value that is appended.
+    return np.append(owners[is_owned], NOWHERE)[last_places(calls.correlation[is_owned], kernels.correlation)]
+
+
+def _innermost(operators: Events, thread: int, calls: Events) -> list[int]:
+    """Finds the operator that began last among those around each call. The calls come in order of time."""
+    places = np.flatnonzero(operators.thread == thread)
+    starts, durations = operators.start_us[places], operators.duration_us[places]
+    order = np.lexsort((-places, -durations, starts))
+    ordered, ends = places[order].data, (starts + durations)[order].data
+    begun = starts[order].searchsorted(calls.start_us, side="right")
+    owners, running, seen = list[int](), list[int](), 0
+    for start, count in zip(calls.start_us.data, begun.data, strict=True):
+        running += range(seen, count)
+        seen = count
+        while running and ends[running[-1]] < start:
+            running.pop()
+        owners.append(ordered[running[-1]] if running else NOWHERE)
     return owners
