@@ -50,10 +50,12 @@ def run(
     exec_snakemake(_config_file(rest.pop(0) if is_named else None), rest, joined(writes))
 
 
-for command in (scripts.ab, scripts.race):
-    app.command()(command)
-for command in (scripts.tune, scripts.apply, scripts.profile):
-    app.command(context_settings={"allow_interspersed_args": False})(command)
+_BEFORE_A_COMMAND = {"allow_interspersed_args": False}
+app.command()(scripts.ab)
+app.command()(scripts.race)
+app.command(context_settings=_BEFORE_A_COMMAND)(scripts.tune)
+app.command(context_settings=_BEFORE_A_COMMAND)(scripts.apply)
+app.command(context_settings=_BEFORE_A_COMMAND)(scripts.profile)
 
 
 @app.command()

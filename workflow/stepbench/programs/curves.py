@@ -16,12 +16,13 @@ MOST_READINGS = 2000
 
 
 def of_workers(reports: list[WorkerReport], stored: list[RankReport], log: Path, metric: str) -> Curve:
-    """Its clock starts at the end of the first step."""
+    """The first step counts as a usual one, since its own time is mostly start-up and compiling."""
     first = max(reports, key=lambda each: len(each.steps))  # It has ended the run before the others knew.
     race = first.race
     assert race
     together = [list(filter(None, each)) for each in itertools.zip_longest(*(each.steps for each in reports))]
-    seconds = list(itertools.accumulate((step.ms / 1000 for step in first.steps[1:]), initial=0.0))
+    later_s = [step.ms / 1000 for step in first.steps[1:]]
+    seconds = list(itertools.accumulate(later_s, initial=statistics.median(later_s or [0])))
     samples = list(itertools.accumulate(_samples_of_each_step(first, stored)))
     curve = Curve([], [], [], [], seconds[-1] + race.tail_s, len(together), stopped_by=race.stopped_by)
     curve.ending = "finished" if race.has_finished else "cut"
@@ -40,7 +41,9 @@ def of_workers(reports: list[WorkerReport], stored: list[RankReport], log: Path,
         for place, value in _finite_readings(log, metric, curve):
             # It was printed after so many steps, and before the end of the next.
             done = bisect.bisect_right(race.log_sizes[: len(seconds)], place)
-            if done < len(seconds) or race.has_finished:
+            if not done:
+                add(value, 0, 0)
+            elif done < len(seconds) or race.has_finished:
                 add(value, done, seconds[done] if done < len(seconds) else curve.end_s)
         return _checked(curve)
     if not any(step.has_loss for step in first.steps):

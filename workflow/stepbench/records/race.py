@@ -39,7 +39,7 @@ class Curve(Struct):
     total_steps: int | None = None
     """Gives the length of the whole run, where that is known."""
     startup_s: float | None = None
-    """Is the time to the end of the first step, at which `seconds` start. A command's start at launch."""
+    """Is the time to the end of the first step, which `seconds` leave out. A command's count from launch."""
     length_s: float = 0
     """Is the time that it was allowed."""
     first_loss: float | None = None

@@ -91,7 +91,7 @@ def remarks(findings: Findings) -> Iterator[str]:
             f"{time_span(statistics.median(filter(None, times)))} for '{label}'"
             for label, times in startups.items()
         )
-        yield f"Time counts from the end of the first step, with every chore. Start-up is left out: {each}."
+        yield f"Time counts every step and chore. Start-up and the first compilation are left out: {each}."
     else:
         yield "Time counts from the launch, so start-up counts."
     yield from first_few(timed, how_far)

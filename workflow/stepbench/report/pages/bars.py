@@ -50,7 +50,8 @@ def intervals(given: Iterable[tuple[str, Speedup, str]]) -> Bars | None:
             label,
             f"{_in_words(each)}, {flaw or each.verdict}",
             "fail" if flaw else each.verdict,
-            *(place(each.ratio if value is None else value) for value in (each.low, each.high)),
+            place(each.ratio if each.low is None else each.low),
+            place(each.ratio if each.high is None else each.high),
             place(each.figure) if each.figure else None,
         )
         for label, each, flaw in shown
