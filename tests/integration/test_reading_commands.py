@@ -55,3 +55,15 @@ def test_a_logs_rate_is_printed_with_its_scope(capsys):
     printed = " ".join(capsys.readouterr().out.split())
     assert "samples/s 20.50 per rank" in printed
     assert "StabilizedThroughput 20.50" in printed
+
+
+def test_two_logs_give_a_page_that_keeps_their_names_as_text_and_replaces_no_other_file():
+    for name, step_s in (("old", 2), ("<b>$x$", 1)):
+        Path(name).write_text(
+            "".join(f"step {n} loss {9 - n / 10} elapsed {n * step_s}s\n" for n in range(80))
+        )
+    done = run("log", "old", "<b>$x$")
+    assert done.stdout.startswith("The new run trains 2.00x as many steps a second"), done.stderr
+    page = Path("logs.html").read_text()
+    assert page.count("<img") == 2 and "&lt;b&gt;$x$" in page and "<b>$x$" not in page
+    assert "stepbench did not write it" in run("log", "old", "old", "--output", "old").stderr

@@ -99,3 +99,12 @@ def test_timelines_equal_those_of_hta_and_of_exact_arithmetic(corpus, name, micr
     times = found.span_ns, found.idle_ns, found.compute_ns, overlap_ns, found.comm_ns
     # A float holds these traces' starts to about a nanosecond.
     assert [time / 1000 for time in times] == approx(microseconds, abs=0.05)
+
+
+def test_logs_of_any_trainer_have_their_true_rates(corpus):
+    rows = [row for row in truth(corpus / "structured/TRUTH.tsv") if row["steps_per_s"]]
+    assert len(rows) == 5
+    for row in rows:
+        log = read_log(corpus / "structured" / row["file"])
+        for key in (key for key in ("samples_per_s", "steps_per_s", "tokens_per_s") if row[key]):
+            assert getattr(log, key) == approx(float(row[key]), rel=0.002), (row["file"], key)

@@ -103,7 +103,7 @@ def test_cut_lost_and_interleaved_lines_give_the_right_rate_or_say_why_not(train
 def test_a_longer_log_takes_no_more_memory(trainer, monkeypatch):
     monkeypatch.setattr(step_log, "MOST_STEPS", 20)
     monkeypatch.setattr(step_log, "_REMEMBERED", 20)
-    monkeypatch.setattr("stepbench.readers.logs._BLOCK_LINES", 20)
+    monkeypatch.setattr("stepbench.readers.logs.known._BLOCK_LINES", 20)
     peaks = []
     for count in (300, 1500):
         log_of(lines_of(trainer, count))

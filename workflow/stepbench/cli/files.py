@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from stepbench.errors import InputError
-from stepbench.records import MAX_UNPACKED_MB
+from stepbench.records import MAX_UNPACKED_MB, LogFields, TrainingLog
 from stepbench.store.masking import masked
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -49,17 +49,66 @@ def kernels(
     raise typer.Exit(2 if failed else 0)
 
 
-def log(file: Path, as_json: AsJson = False, max_unpacked_mb: SizeLimit = MAX_UNPACKED_MB) -> None:
-    """Print the steps and throughput in another program's training log."""
+def log(
+    file: Annotated[Path, typer.Argument(help="A log, or a run's folder.")],
+    newer: Annotated[Path | None, typer.Argument(help="Another, to compare with the first.")] = None,
+    as_json: AsJson = False,
+    step: Annotated[str | None, typer.Option(metavar="FIELD", help="The step counter.")] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="A timestamp, or the time so far.")
+    ] = None,
+    step_time: Annotated[str | None, typer.Option(metavar="FIELD", help="The time of one step.")] = None,
+    interval_time: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="The time since the line before.")
+    ] = None,
+    loss: Annotated[str | None, typer.Option(metavar="FIELD", help="The training loss.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            dir_okay=False, help="The page of two logs.  [default: logs.html, and none with --json]"
+        ),
+    ] = None,
+    max_unpacked_mb: SizeLimit = MAX_UNPACKED_MB,
+) -> None:
+    """Print the rate of training in another program's log, or compare two logs.
+
+    It reads console text, JSON Lines, CSV and TensorBoard's events. It finds the fields that you do not name.
+    """
     from stepbench.readers.logs import read_log
     from stepbench.report import file_summaries
 
-    found = masked(read_log(file, limit_mb=max_unpacked_mb))
+    if sum(map(bool, (time, step_time, interval_time))) > 1:
+        raise InputError("give only one of --time, --step-time and --interval-time")
+    if output and not newer:
+        raise InputError("--output is for the page that compares two logs; name a second log")
+    named = LogFields(step, time, step_time, interval_time, loss)
+    logs = {
+        path: masked(read_log(path, None, max_unpacked_mb, named)) for path in filter(None, (file, newer))
+    }
+    if newer:
+        _compare_logs(*((str(path), logs[path]) for path in (file, newer)), as_json=as_json, output=output)
+        return
     if as_json:
-        file_summaries.print_json(file_summaries.log_json(found))
+        file_summaries.print_json(file_summaries.log_json(logs[file]))
     else:
-        file_summaries.print_log(file, found)
-    _print_notes(file, found.notes)
+        file_summaries.print_log(file, logs[file])
+    _print_notes(file, logs[file].notes)
+
+
+def _compare_logs(*sides: tuple[str, TrainingLog], as_json: bool, output: Path | None) -> None:
+    from stepbench.analysis.log_diff import LogDiff, LoggedRun
+    from stepbench.report import file_summaries, log_diffs
+    from stepbench.report.pages.page import check_is_replaceable
+
+    found = LogDiff(*(LoggedRun(name, log) for name, log in sides))
+    if page := output or (None if as_json else Path("logs.html")):
+        check_is_replaceable(page)
+        log_diffs.write_diff(found, page)
+    if as_json:
+        file_summaries.print_json(log_diffs.as_json(found))
+    else:
+        log_diffs.print_diff(found)
+        print(f"Page: {page}")
 
 
 def diff(

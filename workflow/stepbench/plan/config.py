@@ -111,6 +111,7 @@ class ExperimentConfig(RaceKeys):
 
 class ImportConfig(Schema):
     log: Text | None = None
+    fields: dict[Literal["step", "time", "step_time", "interval_time", "loss"], Text] = {}
     profile: Annotated[
         list[Text], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
     ] = []

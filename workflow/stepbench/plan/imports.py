@@ -8,7 +8,8 @@ from stepbench.errors import InputError, suggest
 from stepbench.passes.imports import Importing
 from stepbench.plan.config import ImportConfig
 from stepbench.readers import REVISION
-from stepbench.records import Experiment, Import, Job, Member, Plan, Point, digest, file_digest
+from stepbench.readers.logs.folders import files_of
+from stepbench.records import Experiment, Import, Job, LogFields, Member, Plan, Point, digest, file_digest
 
 NAME = "imports"
 
@@ -35,11 +36,13 @@ def _point(plan: Plan, given: ImportConfig) -> Point:
     profiles = [name for pattern in given.profile for name in _files(folder, pattern)]
     if len(set(profiles)) < len(profiles):
         raise InputError("profile: names a file twice; give one per rank")
-    if given.log and not (folder / given.log).is_file():
+    if given.log and not (folder / given.log).exists():
         raise InputError(f"log: there is no file {folder / given.log}")
     source = Import(given.log, profiles, given.steps, given.ranks, given.global_batch, given.devices)
-    contents = [name and file_digest(folder / name) for name in (given.log, *profiles)]
-    counts = [given.steps, given.ranks, given.global_batch, given.devices]
+    source.fields = LogFields(**{str(role): name for role, name in given.fields.items()})
+    logs = files_of(folder / given.log) if given.log else []
+    contents = [[*map(file_digest, logs)], [file_digest(folder / name) for name in profiles]]
+    counts = [given.steps, given.ranks, given.global_batch, given.devices, given.fields]
     point_id = digest([REVISION, contents, counts, plan.categories, plan.max_unpacked_mb])
     values = given.model_dump(exclude_defaults=True, exclude={"against"})
     ranks = given.ranks or len(profiles) or 1

@@ -1,4 +1,4 @@
 """One file per profiler or log format."""
 
-REVISION = 4
+REVISION = 5
 """Raise it whenever a reader gives another result for the same file."""

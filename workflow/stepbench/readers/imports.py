@@ -5,6 +5,7 @@ from pathlib import Path
 from stepbench.errors import InputError
 from stepbench.readers.categories import Categories
 from stepbench.readers.logs import ANY_FORMAT, read_log
+from stepbench.readers.logs.step_log import CLAIM_TOLERANCE
 from stepbench.readers.profiles import read_profile
 from stepbench.records import Figures, Import, Plan, Profile, Readout, TrainingLog
 
@@ -36,7 +37,11 @@ def read(source: Import, plan: Plan) -> tuple[TrainingLog | None, list[Profile],
     if not source.log:
         return None, profiles, None
 
-    log = read_log(Path(plan.folder, source.log), limit_mb=limit_mb)
+    log = read_log(Path(plan.folder, source.log), limit_mb=limit_mb, named=source.fields)
+    if (share := log.training_share) and share < 1 - CLAIM_TOLERANCE:
+        log.notes.append(
+            f"its figure is the steady rate; with all its pauses it trained at {share:.0%} of that"
+        )
     if not (figures := _figures(log, source.ranks, source.global_batch)):
         if log.samples_per_s:
             log.notes.append(
@@ -71,7 +76,7 @@ def _figures(log: TrainingLog, ranks: int | None, global_batch: int | None) -> F
     ranks = 1 if log.scope == "global" else ranks or log.ranks
     if log.samples_per_s and ranks:
         samples_per_s = log.samples_per_s * ranks
-    elif log.steps_per_s and global_batch:
+    elif log.steps_per_s and global_batch and not log.step_is_an_epoch:
         samples_per_s = log.steps_per_s * global_batch
     else:
         return None

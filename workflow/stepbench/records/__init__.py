@@ -17,7 +17,7 @@ from stepbench.records.files import (
     save,
     write_whole,
 )
-from stepbench.records.log import LogStep, TrainingLog
+from stepbench.records.log import LogFields, LogStep, TrainingLog
 from stepbench.records.machine import Machine, Peaks
 from stepbench.records.plan import (
     LARGEST_BATCH,
@@ -99,6 +99,7 @@ __all__ = [
     "Kernel",
     "Launched",
     "Leak",
+    "LogFields",
     "LogStep",
     "Machine",
     "Member",

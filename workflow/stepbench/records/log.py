@@ -18,6 +18,18 @@ class LogStep(Struct):
     """Is the rate as the program printed it, in its own unit."""
 
 
+class LogFields(Struct, frozen=True):
+    """Holds the fields of a log that the user has named."""
+
+    step: str | None = None
+    time: str | None = None
+    """Is a timestamp, or the time so far."""
+    step_time: str | None = None
+    interval_time: str | None = None
+    """Is the time since the line before."""
+    loss: str | None = None
+
+
 class TrainingLog(Struct):
     """Holds what was read from another program's training log."""
 
@@ -35,6 +47,20 @@ class TrainingLog(Struct):
     tokens_per_s: float | None = None
     thinned_steps: int = 0
     """Counts the steps that `steps` lacks, since it holds only an even selection of a long log."""
+    whole_steps_per_s: float | None = None
+    """Counts evaluation, saving and all else that recurs. It needs a clock that runs on through them."""
+    pauses: int = 0
+    paused_s: float | None = None
+    fields: dict[str, str] = {}
+    """Names the fields that the general reader took, by what it took them as."""
+    step_is_an_epoch: bool = False
+
+    @property
+    def training_share(self) -> float | None:
+        """Gives the share of its time that is left after all pauses."""
+        return (
+            self.whole_steps_per_s / self.steps_per_s if self.whole_steps_per_s and self.steps_per_s else None
+        )
 
     @property
     def logged_steps(self) -> int:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stepbench.errors import InputError, suggest
 from stepbench.records.features import FeatureSet
 from stepbench.records.files import Stored, Values
+from stepbench.records.log import LogFields
 from stepbench.records.machine import Machine
 from stepbench.records.profile import MAX_UNPACKED_MB, Rules
 from stepbench.records.race import RaceSetup, Target
@@ -62,6 +63,7 @@ class Import(Struct):
     ranks: int | None = None
     global_batch: int | None = None
     devices: int | None = None
+    fields: LogFields | None = None
 
 
 class Allocation(Struct, frozen=True):

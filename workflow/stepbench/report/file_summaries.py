@@ -13,7 +13,7 @@ from stepbench.readers.categories import Categories
 from stepbench.records import Profile, TrainingLog
 from stepbench.report import advising
 from stepbench.report.console import console, table
-from stepbench.report.numbers import number, percent
+from stepbench.report.numbers import number, percent, time_span
 
 _NAME_CHARS = 110
 
@@ -40,7 +40,11 @@ def profile_json(profile: Profile, categories: Categories) -> dict[str, Any]:
 
 
 def log_json(log: TrainingLog) -> dict[str, Any]:
-    return msgspec.to_builtins(log) | {"warnings": log.notes}
+    whole = {
+        f"whole_{unit}_per_s": rate and log.training_share and rate * log.training_share
+        for unit, rate in (("samples", log.samples_per_s), ("tokens", log.tokens_per_s))
+    }
+    return msgspec.to_builtins(log) | whole | {"warnings": log.notes}
 
 
 def _advice(profile: Profile, categories: Categories) -> Advice:
@@ -109,13 +113,28 @@ def _timed(time_ns: int, total_ns: int) -> tuple[str, str]:
     return number(time_ns / 1e6), percent(time_ns / total_ns if total_ns else None)
 
 
+def pauses_of(log: TrainingLog) -> str:
+    if log.paused_s is None or not log.training_share:
+        return "its clock does not show them all" if log.has_rate else ""
+    if not log.pauses:
+        return "none"
+    share = max(0, 1 - log.training_share)
+    return f"{log.pauses:,}, of {time_span(log.paused_s)} in all, or {share:.0%} of the time"
+
+
 def print_log(path: Path, log: TrainingLog) -> None:
-    scope = "over all ranks" if log.scope == "global" else "per rank"
+    def rates(steady: float | None, scope: str = "") -> str:
+        whole = steady and log.training_share and steady * log.training_share
+        return f"{number(steady)}{scope}" + (f"; {number(whole)} with all pauses" if whole else "")
+
     facts = {
-        "samples/s": log.samples_per_s and f"{number(log.samples_per_s)} {scope}",
-        "steps/s": number(log.steps_per_s),
-        "tokens/s": number(log.tokens_per_s),
+        "samples/s": log.samples_per_s
+        and rates(log.samples_per_s, " over all ranks" if log.scope == "global" else " per rank"),
+        "epochs/s" if log.step_is_an_epoch else "steps/s": rates(log.steps_per_s),
+        "tokens/s": rates(log.tokens_per_s),
+        "pauses": pauses_of(log),
         "taken from": log.basis if log.has_rate else None,
+        "loss from": log.fields.get("loss"),
         "ranks": log.ranks,
         "logged steps": log.logged_steps,
         "last loss": next((number(step.loss) for step in reversed(log.steps) if step.loss is not None), None),

@@ -288,6 +288,13 @@ pages:
       old: [Old, text, Its value in the old sweep. A file or a dataset is given by a digest of its content.]
       new: [New, text, Its value in the new sweep.]
 
+  logs:
+    row: figure of two logs
+    columns:
+      figure: [Figure, text, "A rate, or another fact of the run."]
+      old: [Old, text, Its value in the old log.]
+      new: [New, text, Its value in the new log.]
+
   diff:
     row: kernel or category of two profiles
     columns:

@@ -1,76 +1,80 @@
-"""Another program's training log -> one `TrainingLog`. The format is told from the content.
+"""A training log, or a run's folder -> one `TrainingLog`. The format is told from the content.
 
-A format is a module of this folder with a `TELLING` pattern for lines that only it prints, and a `read` that
-takes all lines. Its name is the module's, or its `NAME`. Of two formats in one log, the first that gives a
-rate counts; one with `INSIDE_OTHERS` comes last, and that text says why its figure may differ.
+Event files and tables go to the reader in `general/`. So does console text, unless it is in a `known` format.
 """
 
-import importlib
+import contextlib
 import itertools
-import pkgutil
+from collections.abc import Iterator
 from pathlib import Path
-from types import ModuleType
 
 from stepbench.errors import InputError
 from stepbench.readers.files import UnknownFormat, naming, refuse_if_huge, refuse_if_no_file, refuse_if_utf16
-from stepbench.readers.log_lines import lines
-from stepbench.readers.logs.step_log import set_beside
-from stepbench.records import MAX_UNPACKED_MB, TrainingLog
+from stepbench.readers.log_lines import ended_lines, lines
+from stepbench.readers.logs import folders, known
+from stepbench.readers.logs.general import console, reading, tables, tensorboard
+from stepbench.readers.logs.known import FORMATS
+from stepbench.records import MAX_UNPACKED_MB, LogFields, TrainingLog
 
-_MODULES = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
-FORMATS: dict[str, ModuleType] = {
-    getattr(module, "NAME", module.__name__.rpartition(".")[2]): module
-    for module in _MODULES
-    if hasattr(module, "TELLING")
-}
+__all__ = ["ANY_FORMAT", "FORMATS", "read_log"]
+
 ANY_FORMAT = "auto"
-_BLOCK_LINES = 1000
-_FURTHER_CHARS = 2**22
-"""After the first line that identifies a format, this much more is searched for another format."""
+_UNKNOWN = (
+    "is in no known format: stepbench found no rising step counter beside a loss, and no progress bar of "
+    "training; `--step` and `--time` name the fields"
+)
 
 
-def read_log(path: Path, format: str | None = None, limit_mb: int = MAX_UNPACKED_MB) -> TrainingLog:
-    format = None if format == ANY_FORMAT else format
+def read_log(
+    path: Path, format: str | None = None, limit_mb: int = MAX_UNPACKED_MB, named: LogFields | None = None
+) -> TrainingLog:
+    """`format` insists on a known format. `named` has the fields that the user has chosen."""
+    format, named = None if format == ANY_FORMAT else format, named or LogFields()
     with naming(path):
+        if not path.is_dir():
+            return _read([path], format, limit_mb, named)
+        logs = {}
+        for paths in folders.sources(path):
+            with contextlib.suppress(InputError):  # A folder holds many files that are no logs.
+                logs[paths[-1]] = _read(paths, format, limit_mb, named)
+        if not logs:
+            raise UnknownFormat("is a folder with no training log that can be read; name a file to learn why")
+        return folders.chosen(path, logs)
+
+
+def _read(paths: list[Path], format: str | None, limit_mb: int, named: LogFields) -> TrainingLog:
+    for path in paths:
         refuse_if_no_file(path, "the log")
         refuse_if_utf16(path)
         refuse_if_huge(path, limit_mb)
-        if not (names := _formats_in(path, [format] if format else list(FORMATS))):
-            raise UnknownFormat(
-                f"has no line of the format {format}"
-                if format
-                else f"is in no known format; stepbench reads UTF-8 logs of: {', '.join(FORMATS)}"
-            )
-        logs = {name: _read(path, name) for name in sorted(names, key=_precedence)}
-    log = max(logs.values(), key=lambda each: (each.has_rate, bool(each.steps) and not each.has_rate))
-    for name, other in logs.items():
-        if other is not log and (why := getattr(FORMATS[name], "INSIDE_OTHERS", "")):
-            set_beside(log, f"{name} figure", other.samples_per_s, "samples_per_s", why)
-    if not log.has_rate:
-        why = getattr(
-            FORMATS[log.format], "WITHOUT_A_RATE", "it has no summary, and too few steps with times"
-        )
-        log.notes.append(f"it gives no rate of training: {why}")
+    if format:
+        if log := known.read(path, [format]):
+            return log
+        raise UnknownFormat(f"has no line of the format {format}")
+    if tensorboard.is_an_event_file(path):
+        if log := reading.read(lambda: tensorboard.entries(paths), "tensorboard", named):
+            return log
+        raise UnknownFormat("is an event file in which no scalar of training has two steps")
+    log = _as_a_table(path, named)
+    log = log or (known.read(path, list(FORMATS)) if named == LogFields() else None)
+    log = log or reading.read(lambda: console.entries(_whole_lines(path)), "console", named)
+    if not log:
+        raise UnknownFormat(_UNKNOWN)
     return log
 
 
-def _precedence(name: str) -> bool:
-    return hasattr(FORMATS[name], "INSIDE_OTHERS")
+def _as_a_table(path: Path, named: LogFields) -> TrainingLog | None:
+    """Goes by the first lines. It gives None for any other file, and for a table without steps."""
+    head = list(itertools.islice(filter(str.strip, lines(path)), 3))
+    if len(head) > 1 and all(line.lstrip().startswith('{"') for line in head[-2:]):
+        return reading.read(lambda: tables.of_json_lines(lines(path)), "jsonl", named)
+    if head and tables.MLFLOW_LINE.fullmatch(head[0]):
+        return reading.read(lambda: tables.of_mlflow(_whole_lines(path), path.name), "mlflow", named)
+    if head and (delimiter := tables.delimiter_of(head[0], named.step)):
+        return reading.read(lambda: tables.of_csv(ended_lines(path), delimiter), "csv", named)
+    return None
 
 
-def _formats_in(path: Path, candidates: list[str]) -> list[str]:
-    found, further, source = list[str](), 0, lines(path)
-    while further < _FURTHER_CHARS and (block := list(itertools.islice(source, _BLOCK_LINES))):
-        text = "\n".join(block)
-        starts = {name: each.start() for name in candidates if (each := FORMATS[name].TELLING.search(text))}
-        found += sorted(starts, key=starts.__getitem__)
-        candidates = [name for name in candidates if name not in starts]
-        further += len(text) if found else 0
-    return found
-
-
-def _read(path: Path, name: str) -> TrainingLog:
-    try:
-        return FORMATS[name].read(lines(path))
-    except (ValueError, KeyError, TypeError, AttributeError, ArithmeticError) as error:
-        raise InputError(f"has a line that is not as {name} writes it: {error}") from None
+def _whole_lines(path: Path) -> Iterator[str]:
+    """Leaves out a last line that has no end, since it may be cut inside a number."""
+    return (line.rstrip("\n") for line in ended_lines(path) if line.endswith(("\n", "]")))

@@ -4,13 +4,14 @@ import re
 from typing import NamedTuple
 
 from stepbench.readers.logs.pace import ANY_PAUSE
-from stepbench.readers.logs.step_log import Recent, StepLog
+from stepbench.readers.logs.step_log import MOST_STEPS, Recent, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 BAR = r"\d+%\|[^|\n]*\| *(?P<done>\d{1,12})/(?P<total>\d{1,12}) \[(?P<elapsed>(?:\d+:)?\d\d:\d\d)<"
 FROM_BARS = "its progress bar's counts and times, from the first step on"
 _REDRAW_S = 0.1
 _TOLERANCE = 0.02
+_LEAST_EPOCHS_S = 20
 
 
 class Draw(NamedTuple):
@@ -21,21 +22,24 @@ class Draw(NamedTuple):
     @classmethod
     def of(cls, found: re.Match[str]) -> "Draw":
         parts = reversed(found["elapsed"].split(":"))
-        elapsed_s = sum(int(part) * 60**place for place, part in enumerate(parts))
+        elapsed_s = int(sum(float(part) * 60**place for place, part in enumerate(parts)))
         return cls(int(found["done"]), int(found["total"]), elapsed_s)
 
 
 class Bar:
     """Times steps by a tqdm bar. Its clock has whole seconds, so each one's first draw is nearly exact."""
 
-    def __init__(self) -> None:
-        self.step_log = StepLog("stopwatch", ANY_PAUSE)
+    def __init__(self, has_epochs: bool = False) -> None:
+        self._has_epochs = has_epochs
+        self.step_log = StepLog("elapsed", ANY_PAUSE)
         self._last: tuple[int, Draw] | None = None
         self._firsts, self._is_adrift = Recent(), True
         self._is_fresh = False
         """Whether the bar has stood at zero since its last new draw."""
         self._before = 0
         """The steps of earlier epochs."""
+        self._ends: dict[int, Draw] = {}
+        """The last draw of each epoch that has ended."""
 
     @property
     def last(self) -> Draw:
@@ -43,6 +47,8 @@ class Bar:
 
     def draw(self, draw: Draw, epoch: int = 0) -> None:
         self._is_fresh |= not draw.done
+        if draw.done == draw.total and len(self._ends) < MOST_STEPS:
+            self._ends[epoch] = draw
         if not draw.done or not self._firsts.is_new((epoch, draw)):
             return
         last_epoch, last = self._last or (-1, self.last)
@@ -64,7 +70,7 @@ class Bar:
         is_adrift = self._is_adrift
         self._is_adrift = self.step_log.is_paused or not 0 < gap_s <= ANY_PAUSE.seconds
         if gap_s == 1 and is_adrift:
-            self.step_log.pause((epoch, draw))
+            self.step_log.skip_a_stretch()
         self.step_log.add(LogStep(self._before + draw.done, draw.elapsed_s), epoch=epoch, done=draw.done)
 
     def note(self, loss: float | None, lr: float | None = None) -> None:
@@ -73,7 +79,20 @@ class Bar:
 
     def close(self, log: TrainingLog, batch: float | None) -> None:
         if not (steady := self.step_log.close(log)) or not log.steps_per_s:
+            self._close_by_its_epochs(log)
             return
         log.samples_per_s, log.basis = batch * log.steps_per_s if batch else None, FROM_BARS
         if (doubt := min(1, max(_REDRAW_S, 1 / log.steps_per_s)) / steady.seconds) > _TOLERANCE:
             log.notes.append(f"its progress bar gives whole seconds, so the rate may be off by {doubt:.0%}")
+
+    def _close_by_its_epochs(self, log: TrainingLog) -> None:
+        """A notebook, or a log that was copied from a terminal, keeps only each bar's last draw."""
+        epochs = list(self._ends.values())[len(self._ends) > 1 :]
+        if (elapsed_s := sum(each.elapsed_s for each in epochs)) >= _LEAST_EPOCHS_S and self._has_epochs:
+            log.steps_per_s, log.basis = (
+                sum(each.done for each in epochs) / elapsed_s,
+                "its epochs' last bars",
+            )
+            log.notes.append(
+                "it has only the last bar of each epoch, which may count the epoch's start and validation"
+            )

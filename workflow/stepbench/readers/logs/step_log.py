@@ -17,6 +17,9 @@ _REMEMBERED = 4096
 """One rank's lines may come this many steps after another's."""
 _SKEW_S = 1
 
+Clock = Literal["wall", "elapsed", "stopwatch"]
+"""`elapsed` starts again with each run. So does a `stopwatch`, which also stops while nothing trains."""
+
 
 class Recent(dict[Any, Any]):
     """A dict that forgets its oldest entries."""
@@ -66,13 +69,13 @@ class StepLog:
 
     def __init__(
         self,
-        clock: Literal["wall", "stopwatch"] = "wall",
+        clock: Clock = "wall",
         pause: Pause = ONLY_LONG_PAUSES,
         stands_still_s: float | None = None,
     ) -> None:
         """`stands_still_s`: a line that comes this long after one of the same number is a further step."""
-        self._is_wall, self._pause, self._stands_still_s = clock == "wall", pause, stands_still_s
-        self._earlier, self._runs, self._signs = deque[str](maxlen=8), 1, Recent()
+        self._clock, self._pause, self._stands_still_s = clock, pause, stands_still_s
+        self._earlier, self.runs, self._signs = deque[str](maxlen=8), 1, Recent()
         self._begin()
 
     def _begin(self) -> None:
@@ -80,7 +83,11 @@ class StepLog:
         self._first: _Mark | None = None
         self._last: _Mark | None = None
         self.origin: float | None = None
-        self.is_paused = False
+        self.is_paused = self._is_skipped = False
+        self._by_the_clock, self._chores = Pace(), Stretch()
+        """These two divide the clock's stretches. The second has those with an evaluation or a save."""
+        self._has_gaps = self._clock == "stopwatch"
+        """Some of its time or its steps are not seen, so it has no whole rate."""
 
     def add(self, step: LogStep, batch: float = 0, epoch: float = 0, done: float | None = None) -> None:
         """Records a step. `done` counts the steps within the epoch, where `step.step` does not."""
@@ -90,47 +97,79 @@ class StepLog:
             if self._is_repeat(mark, content):
                 return
             self.restart()
-        if (last := self._last) and last.place[0] == epoch and not self.is_paused:
-            steps = mark.place[1] - last.place[1] or 1
-            if step.step_ms is not None:
-                self._pace.add(steps, steps * step.step_ms / 1000, steps * batch)
-            elif mark.clock is not None and last.clock is not None:
-                if mark.clock < last.clock and not self._is_wall:  # its own warm-up has ended
-                    self._pace = Pace(self._pause)
-                self._pace.add(steps, mark.clock - last.clock, steps * batch)
+        if self._last and self._last.place[0] == epoch:
+            self._add_a_stretch(self._last, mark, step.step_ms, batch)
+        elif self._last:
+            self._has_gaps = True
         self._seen[mark.place] = content
-        self._first, self._last, self.is_paused = self._first or mark, mark, False
+        self._first, self._last = self._first or mark, mark
+        self.is_paused = self._is_skipped = False
         if step.seconds is not None:
             self.origin = step.seconds if self.origin is None else self.origin
             step.seconds = round(step.seconds - self.origin, 6)
         self.steps.add(step)
 
-    def pause(self, sign: Hashable, time: float | None = None) -> None:
+    def skip_a_stretch(self) -> None:
+        """Leaves the next step's time out of the steady rate, though nothing has paused."""
+        self._is_skipped = True
+
+    def pause(self, sign: Hashable, time: float | None = None, has_known_steps: bool = True) -> None:
         """Notes that the next step's time includes an evaluation or a checkpoint.
 
         A `sign` that comes again is another rank's, and so is one whose `time` lies before the last step.
         """
         is_past = time and self._last and time < (self._last.clock or 0)
         self.is_paused |= self._signs.is_new(sign) and not is_past
+        self._has_gaps |= not has_known_steps
 
     def restart(self) -> None:
         if self._last:
             if before := self._pace.steady([]):
                 self._earlier.append(f"{before.steps / before.seconds:.4g} steps/s")
-            self._runs, self._signs = self._runs + 1, Recent()
+            self.runs, self._signs = self.runs + 1, Recent()
             self._begin()
 
     def close(self, log: TrainingLog, tokens_per_step: float | None = None) -> Stretch | None:
         """Puts the last run's steps and rates into the log."""
-        if self._runs > 1:
+        if self.runs > 1:
             before = f"; before it: {', '.join(self._earlier)}" if self._earlier else ""
-            log.notes.append(f"it holds {self._runs} runs, and the last one counts{before}")
+            log.notes.append(f"it holds {self.runs} runs, and the last one counts{before}")
         self.steps.put_in(log)
-        if steady := self._pace.steady(log.notes):
+        steady, whole = self._pace.steady(log.notes), self._whole()
+        if not steady and self._chores.seconds and (steady := whole):
+            log.notes.append("each of its logged stretches holds an evaluation or a save, and these count")
+        if steady:
             log.steps_per_s = steady.steps / steady.seconds
+            log.pauses = self._chores.count + self._pace.parts().pauses.count
+            if whole:
+                log.whole_steps_per_s = whole.steps / whole.seconds
+                log.paused_s = max(0, whole.seconds - whole.steps / log.steps_per_s)
             log.samples_per_s = steady.samples / steady.sampled_s if steady.sampled_s else None
             log.tokens_per_s = tokens_per_step * log.steps_per_s if tokens_per_step else None
         return steady
+
+    def _add_a_stretch(self, last: _Mark, mark: _Mark, step_ms: float | None, batch: float) -> None:
+        steps = mark.place[1] - last.place[1] or 1
+        seconds = None if mark.clock is None or last.clock is None else mark.clock - last.clock
+        if seconds is None or seconds < 0:
+            self._has_gaps = True
+            if seconds is not None and step_ms is None and self._clock == "stopwatch":
+                self._pace = Pace(self._pause)  # Its own warm-up has ended.
+        elif self.is_paused:
+            self._chores.add(Stretch(steps, seconds, steps * batch, 1, seconds if batch else 0))
+        else:
+            self._by_the_clock.add(steps, seconds, steps * batch)
+        own_s = seconds if step_ms is None else steps * step_ms / 1000
+        if own_s is not None and not (self.is_paused or self._is_skipped):
+            self._pace.add(steps, own_s, steps * batch)
+
+    def _whole(self) -> Stretch | None:
+        """Gives all that recurs. It leaves out a long stop that came once, with no sign of its cause."""
+        parts = self._by_the_clock.parts()
+        whole = parts.training.add(self._chores)
+        if parts.pauses.count > 1:
+            whole.add(parts.pauses)
+        return whole if whole.seconds and not self._has_gaps else None
 
     def _stood_still(self, mark: _Mark) -> bool:
         last, least_s = self._last, self._stands_still_s
@@ -143,7 +182,7 @@ class StepLog:
         assert first and last
         if mark.place == last.place or self._seen.get(mark.place) == content:
             return True
-        if self._is_wall and mark.clock and first.clock and last.clock:
+        if self._clock == "wall" and mark.clock and first.clock and last.clock:
             return first.clock - _SKEW_S <= mark.clock <= last.clock + _SKEW_S
         # A line of this run that was lost the first time.
         return mark.place not in self._seen and mark.place > next(iter(self._seen))

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import matplotlib
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from stepbench.records import write_whole
 
@@ -109,6 +111,14 @@ def style() -> Iterator[None]:
         )
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
+
+
+def logarithmic_if_wide(axes: Axes) -> None:
+    """Gives the vertical axis a logarithmic scale where its values span a wide range, as a loss's may."""
+    if axes.dataLim.ymax > 20 * axes.dataLim.ymin > 0:
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def wrapped(label: str, width: int) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.race import crossing
-from stepbench.report.plots.figure import COLOURS, GREY, Canvas, Plot, omitted
+from stepbench.report.plots.figure import COLOURS, GREY, Canvas, Plot, logarithmic_if_wide, omitted
 
 _MOST_POINTS, _PLACES = 8, 300
 
@@ -32,10 +31,7 @@ def plots(findings: Findings) -> Iterator[Plot]:
         marks += axes.plot(seconds, np.median(values, 0), color=colour)
     levels = {row.race.level for row in shown if row.race}
     lines = [axes.axhline(level, color=GREY, linestyle="--") for level in sorted(levels)]
-    if axes.dataLim.ymax > 20 * axes.dataLim.ymin > 0:
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
+    logarithmic_if_wide(axes)
     axes.set(xlabel="seconds", ylabel=target.name, xlim=(0, None))
     sheet.legend([*marks, lines[0]])
     caption = f"The {target.name} against time. Each line is the median seed, and its band spans all seeds."

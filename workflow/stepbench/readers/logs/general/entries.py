@@ -1,0 +1,70 @@
+"""Defines `Entry`, one record of any log, and reads the values that a record may hold."""
+
+import contextlib
+import re
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+TIMESTAMP = "timestamp"
+"""Is the name under which a console line's date and time stand among its fields."""
+TOTAL, MEAN = " (total)", " (mean)"
+"""After a field's name, these name the 100 in `step 5/100`, and the 0.4 in `time 0.5 (0.4)`."""
+
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_PLAIN = r"\d{1,3}(?:,\d{3})+(?![\d,])(?:\.\d+)?|(?:\d{1,20}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
+_UNIT = rf"(?:{'|'.join(_SECONDS)})"
+VALUE = (
+    r"(?=[-+.\dnNiI])(?:(?P<clock>(?:\d{1,4} days?, )?\d{1,5}(?::\d\d){1,2}(?:\.\d+)?(?!\d))"
+    rf"|(?P<span>(?:\d{{1,9}}[dhm] ?){{0,3}}(?:{_PLAIN}) ?{_UNIT}(?![\w/]))"
+    rf"|(?P<number>[-+]?(?:{_PLAIN}|(?i:nan|inf)\b))(?: ?/ *(?P<total>\d{{1,12}})(?![\d.]))?)"
+)
+"""Matches `1:02:03`, `1m 42s`, `0.5` and `5/100`."""
+_WHOLE_VALUE = re.compile(VALUE)
+_PART_OF_A_SPAN = re.compile(rf"({_PLAIN}) ?([a-z]+)")
+
+
+class Seconds(float):
+    """Is a value that came with a unit of time, so that a unit in its field's name does not apply."""
+
+
+Fields = dict[str, float]
+
+
+class Entry(NamedTuple):
+    fields: Fields
+    text: str = ""
+    """Holds the record as it was written, since it may state the batch or draw a progress bar."""
+    chore: str = ""
+    """Holds the words with which the record speaks of an evaluation or a save."""
+
+
+def put_match(fields: Fields, name: str, found: re.Match[str]) -> None:
+    """Adds a match of `VALUE` to the fields."""
+    if text := found["number"]:
+        fields[name] = float(text.replace(",", ""))
+        if found["total"]:
+            fields[name + TOTAL] = float(found["total"])
+    elif text := found["span"]:
+        parts = _PART_OF_A_SPAN.findall(text)
+        fields[name] = Seconds(sum(float(count.replace(",", "")) * _SECONDS[unit] for count, unit in parts))
+    else:
+        days, _, clock = found["clock"].rpartition(", ")
+        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
+        fields[name] = Seconds(seconds + 86400 * int(days.partition(" ")[0] or 0))
+
+
+def put(fields: Fields, name: str, value: object) -> None:
+    """Adds a cell of a table or a value of JSON to the fields, if it is a number, a duration or a date."""
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            put(fields, f"{name}/{key}" if name else key, inner)
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        with contextlib.suppress(OverflowError):
+            fields[name] = float(value)
+    elif isinstance(value, str) and (text := value.strip()):
+        if found := _WHOLE_VALUE.fullmatch(text):
+            put_match(fields, name, found)
+            return
+        with contextlib.suppress(ValueError):
+            time = datetime.fromisoformat(text.replace("/", "-"))
+            fields[name] = Seconds(time.replace(tzinfo=time.tzinfo or UTC).timestamp())

@@ -1,0 +1,104 @@
+"""Finds training's progress bar among all that a log draws: tqdm's, and ultralytics' own."""
+
+import re
+from dataclasses import dataclass, field
+
+from stepbench.readers.logs.bars import Bar, Draw
+from stepbench.readers.logs.fields import NUMBER, finite
+from stepbench.records import TrainingLog
+
+ANY_BAR = re.compile(
+    r"(?<!\d)\d{1,3}%(?:\|[^|\n]{0,400}\||[ ━╸─]{0,80}) *(?P<done>\d{1,12})/(?P<total>\d{1,12}) +"
+    r"(?:\[|(?:[\d.]+(?:it/s|s/it) )? ?)(?P<elapsed>(?:\d{1,4}:)?\d\d?:\d\d|\d{1,2}\.\d(?=s(?!/)))"
+    r"(?P<rest>(?:[<,][^\]\n]{0,1000}\])?)"
+)
+_OTHER_WORK = re.compile(
+    r"(?i)val|test|predict|infer|sanity|load|fetch|\bmap|scan|token|sampl|generat|cach|sav|writ|process|extract"
+    r"|filter|captur|prompt|pack"
+)
+_OF_TRAINING = re.compile(r"(?i)train|epoch|step|iter|loss|\d/\d")
+_EPOCH = re.compile(r"(?i)epoch\W{0,4}(\d{1,9})|(?<![\w.:/])(\d{1,9})/\d+ ")
+_LOSS = re.compile(rf"(?i)(?<![\w/])(?:train[_/]|total_|step_)?loss['\"]? ?[=:] ?({NUMBER})")
+_PREFIX = re.compile(r"^.*(?:pid=\d+[^)]*\)|\[rank\d+\]:|\d\d:\d\d:\d\d\S*)")
+_MOST_BARS, _LONGEST_TITLE = 64, 120
+_LEAST_SHARE = 0.5
+"""A bar that ran for less than this share of the longest one's time is not training's."""
+
+
+@dataclass
+class _Followed:
+    bar: Bar = field(default_factory=lambda: Bar(has_epochs=True))
+    is_of_training: bool = False
+    counts_epochs: bool = False
+    epoch: int = 0
+    earlier_s: float = 0
+    """Is the time of its earlier epochs."""
+
+    @property
+    def seconds(self) -> float:
+        return self.earlier_s + self.bar.last.elapsed_s
+
+
+class Bars:
+    """Follows each bar by its total. Bars whose titles speak of other work are pauses of the rest."""
+
+    def __init__(self) -> None:
+        self._bars: dict[int, _Followed] = {}
+        self._has_seen_a_loss = False
+
+    def take(self, line: str) -> None:
+        self._has_seen_a_loss = self._has_seen_a_loss or "loss" in line.lower()
+        start = 0
+        for found in ANY_BAR.finditer(line) if "%" in line else ():
+            title, start = _PREFIX.sub("", line[start : found.start()][-_LONGEST_TITLE:]), found.end()
+            if _OTHER_WORK.search(re.sub(r"[\w/]+ ?[=:] ?\d\S*", "", title)):
+                self.pause((title, found["elapsed"], found["done"]))
+            else:
+                self._draw(Draw.of(found), title, found["rest"])
+
+    def pause(self, sign: object) -> None:
+        for each in self._bars.values():
+            each.bar.step_log.pause(sign)
+
+    def logs(self, format: str) -> dict[str, TrainingLog]:
+        """Gives what each bar says, by the name under which a user can choose it."""
+        found = {}
+        for total, each in self._bars.items():
+            log = TrainingLog(format, "global", step_is_an_epoch=each.counts_epochs)
+            each.bar.close(log, None)
+            log.fields = {"step": f"bar/{total}"}
+            found[f"bar/{total}"] = log
+        return found
+
+    def of_training(self) -> list[str]:
+        """Names the bars that may be training's."""
+        bars = {total: each for total, each in self._bars.items() if each.is_of_training}
+        bars = bars or (self._bars if self._has_seen_a_loss else {})
+        inner = {total: each for total, each in self._bars.items() if not each.counts_epochs}
+        if all(each.counts_epochs for each in bars.values()) and bars:
+            longest_s = max(each.seconds for each in bars.values())
+            bars = {n: each for n, each in inner.items() if each.seconds >= _LEAST_SHARE * longest_s} or bars
+        else:
+            bars = {total: each for total, each in bars.items() if total in inner}
+        longest_s = max((each.seconds for each in bars.values()), default=0)
+        return [f"bar/{total}" for total, each in bars.items() if each.seconds >= _LEAST_SHARE * longest_s]
+
+    def _draw(self, draw: Draw, title: str, rest: str) -> None:
+        if draw.total not in self._bars and len(self._bars) >= _MOST_BARS:
+            del self._bars[min(self._bars, key=lambda total: self._bars[total].seconds)]
+        followed = self._bars[draw.total] = self._bars.get(draw.total) or _Followed()
+        last, epoch = followed.bar.last, followed.epoch
+        if named := _EPOCH.search(title):
+            epoch = int(named[1] or named[2])
+        elif draw.done < last.done >= 0.9 * last.total and draw.elapsed_s < last.elapsed_s and draw.done:
+            epoch += 1
+        if epoch > followed.epoch:
+            followed.earlier_s += last.elapsed_s
+        followed.epoch = epoch
+        followed.is_of_training |= bool(_OF_TRAINING.search(title) or "loss" in rest)
+        followed.counts_epochs |= (
+            (not named and "epoch" in title.lower()) or "epoch/s" in rest or "s/epoch" in rest
+        )
+        followed.bar.draw(draw, epoch)
+        if loss := _LOSS.search(rest) or _LOSS.search(title):
+            followed.bar.note(finite(loss[1]))

@@ -1,0 +1,124 @@
+"""Looks at the start of a log, to learn which of its fields may count steps and which may give times."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from stepbench.readers.logs.general import names
+from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry
+from stepbench.readers.logs.general.series import Time, TimeKind
+
+ENTRIES = 20_000
+"""A survey ends after so many entries with a counter."""
+_MOST_NAMES = 4000
+_SINCE_1970 = 1e9
+
+
+@dataclass
+class _Trend:
+    """Describes how a field's value has moved from entry to entry."""
+
+    first: float
+    last: float
+    rises: int = 0
+    falls: int = 0
+    largest: float = 0
+
+    def add(self, value: float) -> None:
+        self.rises += value > self.last
+        self.falls += value < self.last
+        self.last, self.largest = value, max(self.largest, value)
+
+    @property
+    def rising_share(self) -> float:
+        return self.rises / (self.rises + self.falls or 1)
+
+
+class Survey:
+    def __init__(self, entries: Iterable[Entry], step: str | None) -> None:
+        """`step` is the counter that the user has named, if any."""
+        self.seen = Counter[str]()
+        """Counts the entries that have each field, among those with a counter."""
+        self._trends: dict[str, _Trend] = {}
+        self.all_names = set[str]()
+
+        def has_a_counter(entry: Entry) -> bool:
+            if len(self.all_names) < _MOST_NAMES:
+                self.all_names.update(entry.fields)
+            if step:
+                return step in entry.fields and not entry.chore
+            return not entry.chore and any(names.counter_kind(name) is not None for name in entry.fields)
+
+        for entry in itertools.islice(filter(has_a_counter, entries), ENTRIES):
+            for name, value in entry.fields.items():
+                if name in self.seen or len(self.seen) < _MOST_NAMES:
+                    self.seen[name] += 1
+                    self._trends.setdefault(name, _Trend(value, value)).add(value)
+
+    @property
+    def shows_training(self) -> bool:
+        return any(count > 1 and names.shows_training(name) for name, count in self.seen.items())
+
+    def loss(self) -> str | None:
+        """Picks the training loss among the fields that are logged most often."""
+        return self._commonest([name for name in self._metrics() if names.is_a_loss(name)])
+
+    def anchor(self) -> str | None:
+        """Picks the field by which an entry of training is told from others that have a step."""
+        return self.loss() or self._commonest(self._metrics())
+
+    def counters(self) -> list[str]:
+        return [
+            name for name, count in self.seen.items() if count > 1 and names.counter_kind(name) is not None
+        ]
+
+    def times(self) -> list[Time]:
+        """Lists each way in which a field may give the time."""
+        found = (name for name, count in self.seen.items() if count > 1 and names.time_kind(name))
+        return [Time(name, kind) for name in found for kind in self._kinds_of(name)]
+
+    def moves(self, name: str) -> bool:
+        return self._trends[name].rises > 0
+
+    def clock(self, name: str) -> Time:
+        """Takes a field that the user has named as a clock."""
+        return Time(name, "timestamp" if self._is_a_date(name) else "elapsed")
+
+    def step_time(self, name: str) -> Time:
+        return Time(name, "running mean" if name + MEAN in self.seen else "step")
+
+    def _kinds_of(self, name: str) -> list[TimeKind]:
+        trend, by_name = self._trends[name], names.time_kind(name)
+        if by_name == "epoch":
+            return ["epoch"]
+        if by_name == "step":
+            return [self.step_time(name).kind]
+        if self._is_a_date(name):
+            return ["timestamp"]
+        if by_name != "unclear" and trend.rising_share >= 0.75:
+            return ["stopwatch" if by_name == "stopwatch" else "elapsed"]
+        if trend.rises >= 3 and trend.rising_share >= 0.9 and trend.largest >= 1.2 * trend.first:
+            return ["elapsed"]
+        # Trainers that print a mean or their wait for data beside `time` give it for one step.
+        if name + MEAN in self.seen or any(map(names.is_a_wait_for_data, self.seen)):
+            return [self.step_time(name).kind]
+        return ["step", "interval"]
+
+    def _is_a_date(self, name: str) -> bool:
+        return name == "timestamp" or self._trends[name].first > _SINCE_1970
+
+    def _metrics(self) -> list[str]:
+        return [
+            name
+            for name in self.seen
+            if names.counter_kind(name) is None
+            and not (names.time_kind(name) or names.is_of_evaluation(name) or name.endswith((MEAN, TOTAL)))
+        ]
+
+    def _commonest(self, candidates: list[str]) -> str | None:
+        most = max((self.seen[name] for name in candidates), default=0)
+        common = [name for name in candidates if self.seen[name] > max(1, most / 2)]
+        return max(
+            common, key=lambda name: (names.is_the_whole_loss(name), names.shows_training(name)), default=None
+        )

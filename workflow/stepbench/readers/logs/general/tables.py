@@ -1,0 +1,74 @@
+"""Turns JSON Lines, CSV and MLflow's files of metrics into entries."""
+
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator
+
+from stepbench.errors import InputError
+from stepbench.readers.logs.general import names
+from stepbench.readers.logs.general.entries import Entry, Fields, put
+
+MLFLOW_LINE = re.compile(r"(\d{13}) (\S+) (\d+)(?: .*)?")
+_DELIMITERS = ",;\t"
+_NAME_COLUMNS = ("key", "metric", "metric_name", "name", "tag")
+"""In a table with a row for each value, one of these columns names the value."""
+_PHASE_COLUMNS = ("mode", "phase", "split", "stage")
+
+
+def of_json_lines(lines: Iterable[str]) -> Iterator[Entry]:
+    """A line that was cut short is no JSON, and is left out."""
+    for line in lines:
+        try:
+            record = json.loads(line)  # Unlike msgspec, it reads the NaN that Python writes.
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(record, dict):
+            yield _entry(record, line)
+
+
+def delimiter_of(header: str, step: str | None) -> str | None:
+    """Gives None unless the line is the header of a table with a counter."""
+    delimiter = max(_DELIMITERS, key=header.count)
+    cells = [cell.strip(' "\n') for cell in header.split(delimiter)]
+    has_a_counter = step in cells or any(names.counter_kind(cell) is not None for cell in cells)
+    return delimiter if len(cells) > 1 and has_a_counter else None
+
+
+def of_csv(ended_lines: Iterable[str], delimiter: str) -> Iterator[Entry]:
+    rows = csv.reader((line for line in ended_lines if line.strip()), delimiter=delimiter)
+    try:
+        header = [name.strip() for name in next(rows)]
+        for row in rows:
+            if len(row) == len(header):
+                # A spreadsheet separates with semicolons where it writes decimal commas.
+                cells = [cell.replace(",", ".") for cell in row] if delimiter == ";" else row
+                yield _entry(dict(zip(header, cells, strict=True)))
+    except csv.Error as error:
+        raise InputError(f"is not a sound CSV file: {error}, in line {rows.line_num}") from None
+
+
+def of_mlflow(lines: Iterable[str], metric: str) -> Iterator[Entry]:
+    """MLflow keeps each metric in a file of that name, with a time, a value and a step on each line."""
+    for found in filter(None, map(MLFLOW_LINE.fullmatch, lines)):
+        yield _entry(
+            {
+                "timestamp": found[1],
+                metric if names.is_a_loss(metric) else "value": found[2],
+                "step": found[3],
+            }
+        )
+
+
+def _entry(record: dict[str, object], text: str = "") -> Entry:
+    by_lower_name = {name.lower(): name for name in record}
+    name = next((record[by_lower_name[each]] for each in _NAME_COLUMNS if each in by_lower_name), None)
+    if isinstance(name, str) and "value" in by_lower_name:
+        record[name] = record.pop(by_lower_name["value"])
+    fields = Fields()
+    for key, value in record.items():
+        if not key.endswith(("__MIN", "__MAX")):  # W&B's exports repeat each column so.
+            put(fields, key, value)
+    phases = (str(record[by_lower_name[each]]) for each in _PHASE_COLUMNS if each in by_lower_name)
+    is_of_evaluation = any(map(names.is_of_evaluation, phases))
+    return Entry(fields, text, f"evaluation {list(fields.values())[:8]}" if is_of_evaluation else "")
