@@ -1,8 +1,11 @@
 """Speed and memory of `stepbench kernels` on large traces, beside HolisticTraceAnalysis (HTA)."""
 
 import gzip
-import importlib.util
 import json
+import math
+import os
+import shutil
+import statistics
 import struct
 import subprocess
 import sys
@@ -12,7 +15,8 @@ from pathlib import Path
 
 import trainers
 
-KERNELS = [sys.executable, "-m", "stepbench", "kernels", "--json"]
+KERNELS = [sys.executable, "-m", "stepbench", "kernels"]
+REAL_TRACE = "kineto/a100-resnet-ddp-nccl.json.gz"
 # The answers that `stepbench kernels` gives.
 HTA = """
 import json
@@ -33,11 +37,11 @@ CALLS_PER_STEP = 2000
 
 
 def measured(command):
-    """Seconds, the peak resident MiB, and the JSON that was printed last."""
+    """Seconds, the peak resident MiB, and the line that was printed last."""
     done = subprocess.run([sys.executable, "-c", WATCH, *command], capture_output=True, text=True)
     assert not done.returncode, done.stderr
     *_, answer, figures = done.stdout.splitlines()
-    return *map(float, figures.split()), json.loads(answer)
+    return *map(float, figures.split()), answer
 
 
 def event(cat, name, pid, tid, ts, dur, args):
@@ -90,25 +94,63 @@ def write_trace(megabytes):
     return path
 
 
+def repeat_real_trace(times):
+    """Writes ResNet-50's trace from an A100 several times over, with later times and new ids each time."""
+    trace = json.loads(gzip.decompress(Path(os.environ["STEPBENCH_CORPUS"], REAL_TRACE).read_bytes()))
+    events = trace["traceEvents"]
+    spans = [(each["ts"], each["ts"] + each["dur"]) for each in events if each["ph"] == "X"]
+    length = max(end for _, end in spans) - min(start for start, _ in spans)
+
+    def later(event, turn):
+        moved = event | {"ts": round(event["ts"] + turn * length, 3)}
+        if "args" in event:
+            ids = event["args"].keys() & {"correlation", "External id"}
+            moved["args"] = event["args"] | {key: event["args"][key] + turn * 10**6 for key in ids}
+        if event["name"].startswith("ProfilerStep#"):
+            moved["name"] = f"ProfilerStep#{int(event['name'].partition('#')[2]) + 10 * turn}"
+        return moved
+
+    trace["traceEvents"] = [later(event, turn) for turn in range(times) for event in events]
+    path = Path("traces/rank0.json")
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w") as file:
+        json.dump(trace, file, indent=1)
+    return path
+
+
 def bench_trace_reading_beside_hta():
-    if not importlib.util.find_spec("hta"):
-        yield "needs `pip install --no-deps HolisticTraceAnalysis==0.5.0` and `pip install plotly pydot`"
+    """Times whole processes in turns. The trace is real, since a made-up one slows HTA more than us."""
+    python = os.environ.get("HTA_PYTHON", sys.executable)
+    if "STEPBENCH_CORPUS" not in os.environ or subprocess.run([python, "-c", "import hta"]).returncode:
+        yield f"needs {REAL_TRACE} in STEPBENCH_CORPUS, and HolisticTraceAnalysis 0.5 here or in HTA_PYTHON"
         return
-    command = [*KERNELS, write_trace(100)]
-    seconds, peak, ours = sorted((measured(command) for _ in range(3)), key=lambda found: found[0])[1]
-    their_seconds, their_peak, theirs = measured([sys.executable, "-c", HTA])
-    for part in ("idle", "compute"):
-        assert ours["timeline"][f"{part}_ns"] == 1000 * theirs[f"{part}_time(us)"]
-    yield f"100 MB in {seconds:.2f} s and {peak:.0f} MiB; HTA: {their_seconds:.1f} s and {their_peak:.0f} MiB"
-    yield f"{their_seconds / seconds:.1f}x as fast (target: 12x)"
+    path = repeat_real_trace(10)
+    timeline = json.loads(measured([*KERNELS, "--json", path])[2])["timeline"]
+    turns = [(measured([*KERNELS, path]), measured([python, "-c", HTA])) for _ in range(5)]
+    answer = json.loads(turns[0][1][2])
+    # HTA rounds each kernel's times inwards, to whole microseconds.
+    assert math.isclose(timeline["span_ns"], 1000 * answer["kernel_time(us)"], rel_tol=1e-4)
+    assert math.isclose(timeline["compute_ns"], 1000 * answer["compute_time(us)"], rel_tol=0.03)
+    (seconds, peak), (their_seconds, their_peak) = (
+        [statistics.median(run[figure] for run in runs) for figure in (0, 1)]
+        for runs in zip(*turns, strict=True)
+    )
+    ratios = sorted(theirs[0] / ours[0] for ours, theirs in turns)
+    yield f"{path.stat().st_size / 1e6:.0f} MB in {seconds:.2f} s and {peak:.0f} MiB"
+    yield f"HTA in {their_seconds:.1f} s and {their_peak:.0f} MiB"
+    yield f"{their_seconds / seconds:.1f}x as fast (target: 12x); by turn {ratios[0]:.1f} to {ratios[-1]:.1f}"
     yield f"{peak / their_peak:.0%} of its memory (target: 50%)"
 
 
 def bench_trace_reading_by_size():
     for megabytes in (100, 300, 1000):
-        seconds, peak, _ = measured([*KERNELS, write_trace(megabytes)])
+        seconds, peak, _ = measured([*KERNELS, path := write_trace(megabytes)])
         each = f"{100 * seconds / megabytes:.2f} s and {100 * peak / megabytes:.0f} MiB per 100 MB"
         yield f"{megabytes} MB in {seconds:.1f} s and {peak:.0f} MiB: {each} (target: no rise)"
+    with path.open("rb") as plain, gzip.open("trace.json.gz", "wb", compresslevel=1) as packed:
+        shutil.copyfileobj(plain, packed)
+    seconds, peak, _ = measured([*KERNELS, "trace.json.gz"])
+    yield f"the last, gzipped, in {seconds:.1f} s and {peak:.0f} MiB"
 
 
 def bench_refusing_an_oversized_trace():
@@ -131,5 +173,5 @@ def bench_reading_a_long_log():
         with Path("train.log").open("w") as file:
             file.writelines(f"{line}\n" for line in trainers.megatron(trainers.steps(3900 * megabytes)))
         seconds, peak, found = measured([*KERNELS[:3], "log", "--json", "train.log"])
-        assert abs(found["steps_per_s"] * trainers.STEP_S - 1) < 1e-6
+        assert abs(json.loads(found)["steps_per_s"] * trainers.STEP_S - 1) < 1e-6
         yield f"{Path('train.log').stat().st_size / 1e6:.0f} MB in {seconds:.0f} s and {peak:.0f} MiB"

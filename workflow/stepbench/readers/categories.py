@@ -24,7 +24,6 @@ _PLAIN = re.compile(r"elementwise|elemwise|^triton_|at::native|tensor", re.IGNOR
 
 # These kernels of torch run whatever their template arguments name, such as a copy or an addition.
 _GENERIC = re.compile(r"(?<![a-z]_)(vectorized_(templated_)?|unrolled_)?elementwise_kernel")
-_TORCH_OPERATORS = ("aten::", "mkldnn::")
 _COLLECTIVE_OPERATOR = re.compile(r"record_param_comms|(?!autograd::)\w+::")
 
 
@@ -39,7 +38,7 @@ def parse_rules(given: Any) -> Rules:
                 if not pattern or not isinstance(pattern, str):
                     raise InputError(f"{name}: needs patterns; put one with brackets or braces in quotes")
                 try:
-                    re.compile(pattern)
+                    re.compile(pattern, re.IGNORECASE)
                 except re.error as error:
                     raise InputError(f"{name}: '{pattern}' is not a regular expression: {error}") from None
                 rules.append((name.lower() if name.lower() in _ORDER else name, pattern))
@@ -48,7 +47,12 @@ def parse_rules(given: Any) -> Rules:
 
 @functools.cache
 def _built_in() -> Rules:
-    return parse_rules(yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes()))
+    loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
+    return parse_rules(yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), loader))
+
+
+def is_torchs(operator: str) -> bool:
+    return operator.startswith(("aten::", "mkldnn::"))
 
 
 def _compiled(rules: Rules) -> list[tuple[str, re.Pattern[str]]]:
@@ -106,7 +110,7 @@ class Categories:
             known[each.operator].add(self.of(each.kernel))
 
         def tells(kernel: str, operator: str) -> bool:
-            if operator.startswith(_TORCH_OPERATORS) or (category := self.of(operator)) == OTHER:
+            if is_torchs(operator) or (category := self.of(operator)) == OTHER:
                 return True
             # An autograd function packs and sorts data itself, and leaves the sending to an operator.
             if category == COMMUNICATION and not _COLLECTIVE_OPERATOR.match(operator):

@@ -15,19 +15,7 @@ from stepbench.readers.files import (
     refuse_if_utf16,
 )
 from stepbench.readers.log_lines import lines
-from stepbench.readers.profiles import (
-    databases,
-    gaps,
-    key_averages,
-    kineto,
-    ncu,
-    ncu_text,
-    nsys,
-    nvprof,
-    reports,
-    rocprof,
-    rocprof_json,
-)
+from stepbench.readers.profiles import gaps, kineto
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.records import MAX_UNPACKED_MB, Profile
 
@@ -37,7 +25,6 @@ _Reader = Callable[[Path, ProfileBuilder], str]
 """A reader fills the `ProfileBuilder`, and gives the format's name."""
 
 _JSON_OBJECT = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"')
-_BY_TELLING_LINE = (nvprof, ncu, nsys, rocprof, ncu_text, key_averages)
 
 
 def read_profile(
@@ -71,6 +58,25 @@ def _reader(path: Path) -> _Reader:
         start = file.read(4096)
     if not start:
         raise InputError("has 0 bytes; the profiler wrote nothing, or the copy failed")
+    if kineto.TELLING.match(start):
+        return kineto.read
+    return _reader_by_closer_look(path, start)
+
+
+def _reader_by_closer_look(path: Path, start: bytes) -> _Reader:
+    # A trace is spared the time that these take to compile their patterns.
+    from stepbench.readers.profiles import (
+        databases,
+        key_averages,
+        ncu,
+        ncu_text,
+        nsys,
+        nvprof,
+        reports,
+        rocprof,
+        rocprof_json,
+    )
+
     if start.startswith(b"SQLite format 3"):
         return databases.read
     if start.startswith(reports.NCU_MAGIC):
@@ -79,13 +85,11 @@ def _reader(path: Path) -> _Reader:
         return reports.read_nsys
     if rocprof_json.TELLING.match(start):
         return rocprof_json.read
-    if kineto.TELLING.match(start):
-        return kineto.read
     if _JSON_OBJECT.match(start) and any('"traceEvents"' in line for line in lines(path)):
         return kineto.read
     says_empty = False
     for line in lines(path):
-        for module in _BY_TELLING_LINE:
+        for module in (nvprof, ncu, nsys, rocprof, ncu_text, key_averages):
             if module.TELLING.search(line):
                 return module.read
         says_empty |= "No kernels were profiled" in line

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from stepbench.readers.categories import is_torchs
 from stepbench.readers.files import NoTimes
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.gaps import is_launch, lost_times
@@ -100,8 +101,10 @@ def _add_cpu_work(trace: Trace, builder: ProfileBuilder) -> None:
 def _add_launches(trace: Trace, builder: ProfileBuilder) -> None:
     calls = trace.launches.calls_by_name()
     builder.launch_calls.update({name: count for name, count in calls.items() if is_launch(name)})
-    if builder.with_launchers or any(map(builder.categories.is_doubtful, trace.kernels.calls_by_name())):
-        builder.launched = launched(trace)
+    # Following every kernel takes a tenth longer. It is needed to judge an operator that is not torch's own.
+    builder.launched = launched(trace, trace.kernels[trace.kernels.has_name(builder.categories.is_doubtful)])
+    if builder.with_launchers or not all(is_torchs(each.operator) for each in builder.launched):
+        builder.launched = launched(trace, trace.kernels)
 
 
 def _overrun_us(kernels: Events) -> float:

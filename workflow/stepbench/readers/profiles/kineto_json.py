@@ -1,6 +1,7 @@
 """Reads a PyTorch trace's JSON, piece by piece, into columns."""
 
 import functools
+import math
 from collections import defaultdict
 from itertools import count
 from pathlib import Path
@@ -22,6 +23,7 @@ _KINDS = {
     "user_annotation": "annotations",
     **dict.fromkeys(("Trace", "python_function", "overhead"), "unused"),
 }
+_LATER_GPU = {"kernel", "gpu_memcpy", "gpu_memset"}
 _TYPES = {
     **dict.fromkeys(("name", "thread", "device", "inputs"), np.int32),
     **dict.fromkeys(("start_us", "duration_us", "correlation", "external_id"), np.float64),
@@ -33,8 +35,8 @@ _NULL = msgspec.Raw(b"null")
 
 class _Arguments(msgspec.Struct, gc=False):
     device: Any = None
-    correlation: float | None = None
-    external_id: float | None = msgspec.field(default=None, name="External id")
+    correlation: float | None = math.nan
+    external_id: float | None = msgspec.field(default=math.nan, name="External id")
     early_external_id: float | None = msgspec.field(default=None, name="external id")
     # Shapes stay text until they are needed, since most repeat.
     dims: msgspec.Raw = msgspec.field(default=_NULL, name="Input Dims")
@@ -103,7 +105,7 @@ class _ColumnBuilder:
                 self.kinds.add(kind)
             if group and kind not in ("unused", "foreign"):
                 for key, values in self._values(kind, group).items():
-                    self._columns[kind][key] += np.array(values, _TYPES[key]).data
+                    self._columns[kind][key] += np.fromiter(values, _TYPES[key], len(values)).data
 
     def _values(self, kind: str, events: list[_Event]) -> dict[str, list[Any]]:
         texts, arguments = self._texts, [event.args or _NO_ARGUMENTS for event in events]
@@ -116,9 +118,12 @@ class _ColumnBuilder:
         if kind in ("kernels", "copies", "launches"):
             values["correlation"] = [each.correlation for each in arguments]
         if kind in ("kernels", "copies"):
-            values["device"] = [texts[_device(event)] for event in events]
+            # Early traces, which have capitalised categories, give the process as `pid`.
+            values["device"] = [
+                texts[event.pid if event.cat in _LATER_GPU else _early_device(event)] for event in events
+            ]
         if kind == "kernels":
-            values["external_id"] = [each.external_id or each.early_external_id for each in arguments]
+            values["external_id"] = [each.early_external_id or each.external_id for each in arguments]
         if kind == "operators":
             values["external_id"] = [each.external_id for each in arguments]
             values["inputs"] = [
@@ -169,9 +174,8 @@ class _ColumnBuilder:
         return events
 
 
-def _device(event: _Event) -> int | str:
-    """Gives the device: `pid`, but that is the process in early traces, with capitalised categories."""
-    named = event.args.device if event.args and event.cat[0].isupper() else None
+def _early_device(event: _Event) -> int | str:
+    named = event.args.device if event.args else None
     return named if isinstance(named, int | str) else event.pid
 
 

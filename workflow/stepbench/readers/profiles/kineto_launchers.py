@@ -8,10 +8,10 @@ from stepbench.readers.profiles.kineto_events import NOWHERE, Events, Numbers, T
 from stepbench.records import Launched
 
 
-def launched(trace: Trace) -> list[Launched]:
-    """Gives the time of each kernel under each operator and shape, longest first."""
-    owners = owners_of(trace.kernels, trace.launches, trace.operators)
-    kernels, operators = trace.kernels[owners != NOWHERE], trace.operators[owners[owners != NOWHERE]]
+def launched(trace: Trace, kernels: Events) -> list[Launched]:
+    """Gives the time of each of these kernels under each operator and shape, longest first."""
+    owners = owners_of(kernels, trace.launches, trace.operators)
+    kernels, operators = kernels[owners != NOWHERE], trace.operators[owners[owners != NOWHERE]]
     shapes = {
         number: " ".join(str(each) for each in trace.inputs(number).dims if each)
         for number in distinct(operators.inputs)
@@ -43,7 +43,9 @@ def owners_of(kernels: Events, launches: Events, operators: Events) -> Numbers:
 
 def _innermost(operators: Events, thread: int, calls: Events) -> list[int]:
     """Finds the operator that began last among those around each call. The calls come in order of time."""
-    places = np.flatnonzero(operators.thread == thread)
+    # Most operators launch nothing, and need not be walked through.
+    next_call = np.append(calls.start_us, np.inf)[calls.start_us.searchsorted(operators.start_us)]
+    places = np.flatnonzero((operators.thread == thread) & (next_call <= operators.end_us))
     starts, durations = operators.start_us[places], operators.duration_us[places]
     order = np.lexsort((-places, -durations, starts))
     ordered, ends = places[order].data, (starts + durations)[order].data
