@@ -18,6 +18,12 @@ SLURM_CONF = Path("/etc/slurm/slurm.conf")
 OURS = "# Written by stepbench's tests.\n"
 
 
+@pytest.fixture(autouse=True)
+def long_ones_only_on_request(request):
+    if request.node.get_closest_marker("long") and "long" not in request.config.option.markexpr:
+        pytest.skip('does not fit into CI; `-m "cluster and long"` runs it')
+
+
 @pytest.fixture(scope="module")
 def daemons():
     if not os.environ.get("STEPBENCH_CLUSTER_TESTS"):

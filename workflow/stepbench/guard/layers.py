@@ -10,10 +10,12 @@ Every path given here is absolute and holds no symbolic link, except perhaps as 
 
 import errno
 import os
+import re
 import shutil
 import stat
 from contextlib import suppress
 
+from stepbench.guard.mounts import mount_point
 from stepbench.guard.policy import is_inside
 
 SUFFIX = ".stepbench-layer"
@@ -22,6 +24,7 @@ FILE_STUB = stat.S_IFREG | stat.S_ISVTX | 0o600
 """The mode of a file in a layer that stands for its original."""
 _FOLDER_STUB = stat.S_IFDIR | stat.S_ISVTX | 0o700
 """The mode of a folder in a layer that is not listed there. It holds only the way to folders that are."""
+_OF_PYTHON = re.compile(r"/lib(64)?/python\d[^/]*(/|$)")
 
 
 class Layers:
@@ -32,17 +35,29 @@ class Layers:
         self.changes = 0
         """It rises whenever a path may have come to mean another file."""
 
+    def roots_of(self, folder: str) -> list[str]:
+        """The layers that may hold this folder's entries, of which the first takes its changes."""
+        return self.roots
+
+    def may_change_elsewhere(self, folder: str) -> bool:
+        """Whether another node may change what this folder holds, so that nothing about it may be cached."""
+        return False
+
+    def top_of(self, path: str) -> str:
+        """The layer in which this entry is made, changed or removed."""
+        return self.roots_of(os.path.dirname(path))[0]
+
     def folder(self, path: str) -> str:
         """The real folder that holds the entries of this one."""
-        for root in self.roots:
+        for root in self.roots_of(path):
             if _is_listed(root + path):
                 return root + path
         return path
 
     def find(self, path: str) -> tuple[str, os.stat_result | None]:
         """Where the entry really is, and its status if it exists."""
-        for root in self.roots:
-            if not _is_listed(root + os.path.dirname(path)):
+        for root in self.roots_of(parent := os.path.dirname(path)):
+            if not _is_listed(root + parent):
                 continue
             status = lstat(place := root + path)
             if status and stat.S_ISDIR(status.st_mode):
@@ -76,7 +91,7 @@ class Layers:
 
     def list_folder(self, path: str) -> str:
         """Makes the top layer's folder the one that the run sees, and returns it."""
-        source, target = self.folder(path), self.top + path
+        source, target = self.folder(path), self.roots_of(path)[0] + path
         if source == target:
             return target
         self._make_way_to(path)
@@ -86,7 +101,7 @@ class Layers:
 
     def add_stubs(self, path: str, source: str) -> None:
         """Gives the top layer's folder a stub for each entry that it lacks, and marks it as listed."""
-        target = self.top + path
+        target = self.roots_of(path)[0] + path
         with os.scandir(source) as entries:
             for entry in entries:
                 with suppress(FileExistsError, FileNotFoundError):
@@ -166,10 +181,32 @@ class Layers:
             self.changes += 1
 
     def _make_way_to(self, path: str) -> None:
-        place = self.top
+        place = self.roots_of(path)[0]
         for name in path.split("/"):
             with suppress(FileExistsError):
                 os.mkdir(place := os.path.join(place, name), stat.S_IMODE(_FOLDER_STUB))
+
+
+class NodeLayers(Layers):
+    """The view of one node of several. All have one layer for their shared disks, and each has its own."""
+
+    def __init__(self, shared: str, own: str, mounts: dict[str, bool]) -> None:
+        super().__init__(shared)
+        self.roots, self._mounts = [shared, own], mounts
+
+    def roots_of(self, folder: str) -> list[str]:
+        return self.roots[:1] if self._is_shared(folder) else self.roots[1:]
+
+    def may_change_elsewhere(self, folder: str) -> bool:
+        """Installed packages are taken not to, or importing them would take several times as long."""
+        return self._is_shared(folder) and not _OF_PYTHON.search(folder)
+
+    def _is_shared(self, folder: str) -> bool:
+        return self._mounts[mount_point(folder, self._mounts)]
+
+    def is_untouched(self, folder: str) -> bool:
+        shared = (point for point, is_shared in self._mounts.items() if is_shared)
+        return not any(is_inside(point, folder) for point in shared) and super().is_untouched(folder)
 
 
 def lstat(place: str) -> os.stat_result | None:

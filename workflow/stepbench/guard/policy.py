@@ -18,8 +18,10 @@ class Policy:
     """The folders that the run may really change. One that ends in `--*` stands for all that begin so."""
     temporary: list[str] = field(default_factory=list)
     """The folders in which a private temporary file is really made, such as /tmp and /dev/shm."""
-    spans_hosts: bool = False
-    """Another host changes the layer too, so nothing about it may be cached."""
+    own_layer: str | None = None
+    """In a run on several nodes, this folder takes what is written to this node's own disks."""
+    mounts: dict[str, bool] = field(default_factory=dict)
+    """In such a run, says for each mount point whether the nodes share it, and so `layer`."""
 
 
 def is_inside(path: str, folder: str) -> bool:

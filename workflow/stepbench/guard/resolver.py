@@ -62,7 +62,10 @@ class Resolver:
             folder = self._walk(head, True, thread)
             if not folder.is_folder:
                 return self._walk(path, follows_link, thread)
-            if len(self._folders) < _MOST_CACHED and not head.startswith(("/proc", "/dev/fd")):
+            stays = not (
+                head.startswith(("/proc", "/dev/fd")) or self._layers.may_change_elsewhere(folder.path)
+            )
+            if stays and len(self._folders) < _MOST_CACHED:
                 self._folders[head] = folder
         entry = self._step(folder, name)
         if follows_link and entry.status and stat.S_ISLNK(entry.status.st_mode):

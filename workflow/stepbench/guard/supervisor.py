@@ -26,6 +26,11 @@ from stepbench.worker import guard_client
 
 _MOST_NOTED_READS = 1000
 _LIBRARY = re.compile(r"/lib(64)?/python|^/(usr/lib|lib|lib64|proc|sys)/|\.pyc$")
+_STARTS_JOBS = {
+    "srun": "write plain `srun`, and leave the first folders of PATH as they are",
+    **dict.fromkeys(("sbatch", "salloc"), "start stepbench inside the job, and let it run `bash job.sh`"),
+}
+"""Slurm's daemons start what these are given. For each, this says what to do instead."""
 _CREAT = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 
 
@@ -228,6 +233,11 @@ class Supervisor:
         """For a call that only the caller itself can make: it is repeated on the entry's real place."""
         if caller.call.name in ("chdir", "fchdir"):
             self._counters[guard_client.CHANGES] += 1  # Relative paths now mean other files.
+        cure = _STARTS_JOBS.get(os.path.basename(named)) if caller.call.name == "execve" else None
+        if cure and entry.status and not is_inside(entry.path, self._view.policy.local):
+            escape = f"it may not start {named}, whose tasks would run outside the guard on files"
+            self._journal.add(Topic.REFUSAL, f"{escape}; {cure}")
+            return -errno.EPERM
         real = os.path.realpath(named) if entry.place != entry.path or not entry.is_direct else entry.place
         is_a_real_folder = entry.is_folder and real == entry.path and os.path.isdir(named)
         if real == entry.place or is_a_real_folder or caller.call.name == "fchdir":
@@ -268,9 +278,11 @@ class Supervisor:
         """Tells the short cut where a folder really is, and what it may do there by itself."""
         view, entry = self._view, self._resolve_afresh(folder, True, thread)
         holds_no_files = entry.path == "/" or entry.path.split("/")[1] in ("proc", "sys", "dev")
-        if view.policy.spans_hosts or not entry.is_folder or (holds_no_files and "/shm/" not in entry.path):
+        if not entry.is_folder or (holds_no_files and "/shm/" not in entry.path):
             return Kind.UNKNOWN
-        is_in_the_top_layer = is_inside(entry.place, view.layers.top)
+        if view.layers.may_change_elsewhere(entry.path):
+            return Kind.UNKNOWN
+        is_in_the_top_layer = is_inside(entry.place, view.layers.roots_of(entry.path)[0])
         may_write = not os.path.exists(entry.path) or os.access(entry.path, os.W_OK)
         if entry.is_writable or (
             is_in_the_top_layer and may_write and entry.path not in view.policy.temporary
@@ -282,7 +294,7 @@ class Supervisor:
 
     def _resolve(self, path: str, follows_link: bool, thread: int) -> Entry:
         changes = self._counters[guard_client.CHANGES]
-        if changes != self._seen_changes or self._view.policy.spans_hosts:
+        if changes != self._seen_changes:
             self._view.resolver.forget()
             self._seen_changes = changes
         return self._view.resolver.resolve(path, follows_link, thread)

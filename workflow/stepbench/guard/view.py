@@ -6,7 +6,7 @@ import shutil
 
 from stepbench.guard import prepared
 from stepbench.guard.journal import Journal, Topic
-from stepbench.guard.layers import Layers
+from stepbench.guard.layers import Layers, NodeLayers
 from stepbench.guard.policy import Policy, is_inside
 from stepbench.guard.resolver import Entry, Resolver
 
@@ -19,7 +19,11 @@ class View:
 
     def __init__(self, policy: Policy, journal: Journal) -> None:
         self.policy, self._journal = policy, journal
-        self.layers = Layers(policy.layer, policy.prepared)
+        self.layers = (
+            NodeLayers(policy.layer, policy.own_layer, policy.mounts)
+            if policy.own_layer
+            else Layers(policy.layer, policy.prepared)
+        )
         self.resolver = Resolver(policy, self.layers, journal)
         self._is_preparing = bool(policy.prepared and not os.path.exists(policy.prepared))
 
@@ -31,7 +35,7 @@ class View:
     def to_change(self, entry: Entry, with_content: bool = True) -> str:
         if not entry.status:
             raise _error(errno.ENOENT)
-        if entry.is_writable or is_inside(entry.place, self.layers.top):
+        if entry.is_writable or is_inside(entry.place, self.layers.top_of(entry.path)):
             return entry.place
         if with_content and entry.status.st_size > _NOTEWORTHY_COPY_BYTES:
             if entry.status.st_size > shutil.disk_usage(os.path.dirname(self.layers.top)).free:
@@ -70,6 +74,8 @@ class View:
         if entry.is_writable:
             return place
         if not target.is_writable:
+            if self.layers.top_of(entry.path) != self.layers.top_of(target.path):  # They are two disks.
+                raise _error(errno.EXDEV)
             return self.layers.make_movable(entry.path)
         if entry.is_folder:  # A stub must not leave the layer. Programs answer this error by copying.
             raise _error(errno.EXDEV)

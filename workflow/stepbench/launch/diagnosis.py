@@ -19,7 +19,20 @@ _PASSED_ON = re.compile(
     r"|CalledProcessError: .* died with <Signals\.\w+: (\d+)>\."
     r"|\bKeyboardInterrupt)\Z"
 )
+_LOST_A_PEER = re.compile(
+    r"Connection (closed|reset) by (remote )?peer|remote process exited|Dist(Network|Store)Error|Broken pipe"
+)
 _LINES_SHOWN = 40
+
+
+def first_cause(endings: list[Ending], logs: list[Path]) -> Ending:
+    """Picks among the endings of several nodes. When one fails, the others lose their connections to it."""
+
+    def only_lost_a_peer(ending: Ending) -> bool:
+        log = logs[ending.rank or 0]
+        return log.exists() and any(map(_LOST_A_PEER.search, last_lines(log)))
+
+    return min(endings, key=only_lost_a_peer)
 
 
 def killed_from_outside(ending: Ending, lines: list[str]) -> bool:
@@ -27,19 +40,21 @@ def killed_from_outside(ending: Ending, lines: list[str]) -> bool:
 
 
 def diagnose(
-    ending: Ending, reports: list[RankReport], logs: list[Path], timeout_s: float
+    ending: Ending, reports: list[RankReport], logs: list[Path], timeout_s: float, are_nodes: bool = False
 ) -> tuple[Failure, list[str]]:
+    """With `are_nodes`, the logs and the ending are those of a command on each node, and not of ranks."""
     assert ending.rank is not None
     rank, failure = ending.rank, None
     explained = [(report.failure.at, report.rank, report.failure) for report in reports if report.failure]
     # A rank that died without a word made the others fail, whatever they say.
     silent = [other for other in range(len(logs)) if other not in {report.rank for report in reports}]
     if explained and rank not in silent:
-        _, rank, failure = min(explained, key=lambda entry: entry[0])
+        _, first, failure = min(explained, key=lambda entry: entry[0])
+        rank = rank if are_nodes else first
     lines = last_lines(logs[rank]) if logs[rank].exists() else []
     failure = failure or _from_outside(ending, lines, timeout_s)
     reason = (
-        f"rank {rank}: {failure.reason}"
+        f"{'node' if are_nodes else 'rank'} {rank}: {failure.reason}"
         if len(logs) > 1 and failure.status != "unsupported"
         else failure.reason
     )

@@ -14,7 +14,7 @@ import msgspec
 
 from stepbench import programs
 from stepbench.errors import InputError
-from stepbench.guard import prepared, processes
+from stepbench.guard import mounts, prepared, processes
 from stepbench.guard.caches import caches
 from stepbench.guard.journal import Journal, Topic
 from stepbench.guard.layers import SUFFIX, Layers
@@ -59,8 +59,10 @@ class RunView:
         self._prepared = views / f"prepared-{key}{SUFFIX}"
         self._needs_a_fresh_start = self._prepared.with_suffix(".unusable")
         self._top = views / f"run-{digest(request.folder)}{SUFFIX}"
-        # A command's steps cannot be seen, so its data cannot be told from its checkpoints.
-        keeps_data = programs.of(point).has_worker and not self._needs_a_fresh_start.exists()
+        # A command's steps cannot be seen, so its data cannot be told from its checkpoints. Nor can they on
+        # several nodes, where a network file system may hide from one node that the layer has been set aside.
+        can_keep_data = programs.of(point).has_worker and point.nodes == 1
+        keeps_data = can_keep_data and not self._needs_a_fresh_start.exists()
         self.layers = Layers(str(self._top), str(self._prepared) if keeps_data else None)
         self.starts_prepared = keeps_data and self._prepared.exists()
 
@@ -82,7 +84,8 @@ class RunView:
             self._request.layers = self.layers.roots
             yield
         finally:
-            remove_tree(self._top)
+            for layer in list(self._top.parent.glob(f"{self._top.stem}*{SUFFIX}")):  # Nodes add their own.
+                remove_tree(layer)
             Path(f"{self._top}.lock").unlink(missing_ok=True)
 
     def start_afresh(self, from_now_on: bool) -> None:
@@ -102,13 +105,20 @@ def policy(request: Request, env: Mapping[str, str], local: Path, ours: Iterable
         given.append(str(Path(request.checkpoint).parent))
     writable = [local, *ours, *(Path(each) for each in (*given, *request.point.writes) if each)]
     top, *below = request.layers
-    return Policy(
+    usual = Policy(
         top,
         str(local.resolve()),
         below[0] if below else None,
         _writable(writable, env, Path(request.cwd)),
         _temporary(env),
-        spans_hosts=request.point.nodes > 1,
+    )
+    if request.point.nodes == 1:
+        return usual
+    table = os.fsdecode(Path("/proc/self/mountinfo").read_bytes())
+    return replace(
+        usual,
+        own_layer=f"{top.removesuffix(SUFFIX)}-{local.name}{SUFFIX}",
+        mounts=mounts.shared_by_mount_point(table, map(os.path.realpath, (top, request.cwd))),
     )
 
 

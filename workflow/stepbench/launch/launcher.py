@@ -159,9 +159,12 @@ def _outcome(request: Request, nodes: list[NodeReport]) -> tuple[Outcome, bool]:
         failure, workers=worker_reports.take(folder), steps_taken=worker_reports.take_step_count(folder)
     )
     logs = [log_path(folder, rank) for rank in range(point.ranks)]
-    if not failure and (ending := next((node.ending for node in nodes if node.ending != Ending()), None)):
+    if not failure and (endings := [node.ending for node in nodes if node.ending != Ending()]):
+        ending, are_nodes = diagnosis.first_cause(endings, logs), programs.of(point).starts_own_ranks
         outcome.ranks = worker_reports.failures(outcome.workers)
-        outcome.failure, outcome.log_lines = diagnosis.diagnose(ending, outcome.ranks, logs, point.timeout_s)
+        outcome.failure, outcome.log_lines = diagnosis.diagnose(
+            ending, outcome.ranks, logs, point.timeout_s, are_nodes
+        )
         return outcome, diagnosis.killed_from_outside(ending, outcome.log_lines)
     try:
         if not failure:

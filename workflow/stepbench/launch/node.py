@@ -13,17 +13,19 @@ from stepbench import backends, passes, programs
 from stepbench.errors import Unsupported
 from stepbench.guard import short_cut
 from stepbench.hardware.machine import probe
-from stepbench.launch import guarding, locks, ranks
+from stepbench.launch import guarding, locks, placing, ranks
 from stepbench.launch.capture import Capture
 from stepbench.launch.forks import Forks, ForkServerPool, fork_server_pool
 from stepbench.launch.load import Load, Neighbours
 from stepbench.launch.turns import take_turns
 from stepbench.processes import memory
+from stepbench.processes.peers import Peers
 from stepbench.processes.ranks import Ending, Ranks, spawn
 from stepbench.programs.base import NodeResources
 from stepbench.programs.managed import RANK_PROGRAM
 from stepbench.records import Failure, Machine, Point, Request
 from stepbench.store import Store
+from stepbench.worker import placement
 
 _NO_SHORT_CUT = (
     "each file that it opens takes about 0.1 ms longer, and a signal may interrupt that, since the guard on "
@@ -32,7 +34,7 @@ _NO_SHORT_CUT = (
 )
 
 
-class LaunchGroup(Struct):
+class LaunchGroup(Struct, tag=True):
     """Holds one run, or several that are loaded together and take turns."""
 
     requests: list[Request]
@@ -81,7 +83,7 @@ class Node(ExitStack):
         self._servers = servers or self.enter_context(fork_server_pool())
         self._forks = Forks(self._servers)
 
-    def run(self, launch_group: LaunchGroup) -> list[NodeReport]:
+    def run(self, launch_group: LaunchGroup, peers: Peers | None = None) -> list[NodeReport]:
         reports = [
             NodeReport(self._devices(each.point)[0], platform.node()) for each in launch_group.requests
         ]
@@ -94,6 +96,8 @@ class Node(ExitStack):
                     self._prepare(*pair, launch_group, cleanup)
                     for pair in zip(launch_group.requests, reports, strict=True)
                 ]
+                if peers:
+                    runs[0].ranks.join(peers)  # Runs on several nodes take no turns, so each is alone.
                 self._conduct(runs, launch_group.requests)
         except (Unsupported, MemoryError) as error:
             for report in reports:
@@ -116,13 +120,15 @@ class Node(ExitStack):
         point, machine = request.point, report.machine
         on_gpu, count = point.uses_gpus(machine), point.ranks // point.nodes
         if point.nodes > 1 and not launch_group.address:
-            raise Unsupported(f"nodes: {point.nodes} needs `hosts`, or Slurm (`--profile slurm`)")
+            raise Unsupported(
+                f"nodes: {point.nodes} needs `hosts`, or Slurm: `--profile slurm`, or a start under `salloc`"
+            )
         if on_gpu and count > len(machine.gpus) > 0:
             raise Unsupported(f"needs {count} GPUs, and {len(machine.gpus)} can be seen")
         if request.layers and (why := guarding.obstacle(Store(Path(request.results)).scratch)):
             raise Unsupported(why)
         scratch, cache = Path(cleanup.enter_context(_scratch())), self._scratch / point.id
-        cleanup.callback(lambda: setattr(report, "guard", guarding.collect(scratch)))
+        cleanup.callback(_add_what_was_noted, report, scratch)
         report.shared_cache = cache.exists()
         cache.mkdir(exist_ok=True)
         by_rank = ranks.rendezvous(point.ranks, point.nodes, launch_group.node, launch_group.address)
@@ -167,6 +173,14 @@ class Node(ExitStack):
                 run.report.warnings.append("torch was imported anew for it, as a fork server would not start")
             if run.capture:
                 run.capture.keep(run.numbers)
+
+
+def _add_what_was_noted(report: NodeReport, scratch: Path) -> None:
+    """Adds what the guard, the launchers' hooks and the stand-in for srun have left after a run."""
+    report.guard = guarding.collect(scratch)
+    report.warnings += placing.sentences(scratch, placement.NOTES)
+    if refusals := placing.sentences(scratch, placement.REFUSALS):
+        report.failure = Failure("crashed", refusals[0])
 
 
 def _scratch() -> "tempfile.TemporaryDirectory[str]":

@@ -7,18 +7,19 @@ from pathlib import Path
 
 from stepbench import programs
 from stepbench.hardware import variables
-from stepbench.launch import guarding, slurm
+from stepbench.launch import guarding, placing, slurm
 from stepbench.processes.ranks import Launch, free_port
 from stepbench.programs.base import NodeResources
 from stepbench.records import Request
 from stepbench.worker.context import SCRATCH
 from stepbench.worker.guard_client import GUARD
+from stepbench.worker.placement import PLACEMENT
 from stepbench.worker.protocol import WORKER_REQUEST
 
 _STALE_RANK = re.compile(
     r"RANK|LOCAL_RANK|GROUP_RANK|WORLD_SIZE|LOCAL_WORLD_SIZE|MASTER_ADDR|MASTER_PORT|TORCHELASTIC_.*"
 )
-_OF_THE_SWEEP = ("STEPBENCH_RESULTS", "STEPBENCH_FOLDER", "STEPBENCH_WRITES", "STEPBENCH_DEADLINE")
+_OF_THE_SWEEP = (PLACEMENT, "STEPBENCH_RESULTS", "STEPBENCH_FOLDER", "STEPBENCH_WRITES", "STEPBENCH_DEADLINE")
 AFTER_IMPORT = re.compile(
     f"{_STALE_RANK.pattern}|{SCRATCH}|{GUARD}|{WORKER_REQUEST}|TORCHINDUCTOR_CACHE_DIR|TRITON_CACHE_DIR"
 )
@@ -35,7 +36,7 @@ def launches(
         for name, text in os.environ.items()
         if not _STALE_RANK.fullmatch(name) and name not in _OF_THE_SWEEP
     }
-    if point.allocation:
+    if point.is_remote:
         env = {name: text for name, text in env.items() if not slurm.OF_OUR_TASK.fullmatch(name)}
     # Snakemake has put its own counts over the user's, which the plan kept.
     env |= dict.fromkeys(variables.THREAD_COUNTS, str(max(1, given.threads // len(by_rank)))) | point.threads
@@ -43,6 +44,11 @@ def launches(
     if program.has_worker:
         env |= {f"{name}_CACHE_DIR": str(given.cache / name.lower()) for name in ("TORCHINDUCTOR", "TRITON")}
     made = program.launches(request, env, by_rank, given)
+    if program.starts_own_ranks:
+        made = {
+            node: placing.placed(launch, request, node, by_rank[node], given.scratch)
+            for node, launch in made.items()
+        }
     if not request.layers:
         return made
     return {rank: _guarded(launch, request, given, short_cut) for rank, launch in made.items()}

@@ -2,7 +2,8 @@
 
 Run as a program, this module is the agent. It gets a brief on standard input and takes its GPUs. Then it
 answers each launch group with its reports, and says where it can be reached for the next. It stops its ranks
-when its input closes, which happens however the job dies.
+when its input closes, which happens however the job dies. While a run on several nodes lasts, its agents
+send each other notes, which the launcher passes on.
 """
 
 import os
@@ -17,6 +18,7 @@ import tempfile
 import threading
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 from msgspec import Struct
@@ -26,7 +28,8 @@ from stepbench.forwarding.terminal import plain_errors
 from stepbench.hardware.machine import probe
 from stepbench.launch import slurm
 from stepbench.launch.node import LaunchGroup, Node, NodeReport
-from stepbench.processes.ranks import Ending, free_port
+from stepbench.processes.peers import LEFT, STOPPED, PeerNote, Peers
+from stepbench.processes.ranks import free_port
 from stepbench.readers.log_lines import last_lines
 from stepbench.records import Failure, Machine, Point
 from stepbench.store import Store
@@ -48,7 +51,7 @@ class _Brief(Struct):
     results: str
 
 
-class _Answer(Struct):
+class _Answer(Struct, tag=True):
     address: str = ""
     reports: list[NodeReport] = []
 
@@ -60,28 +63,35 @@ class Remote:
         self._agents: dict[str, _Agent] = {}
 
     def run(self, launch_group: LaunchGroup) -> list[list[NodeReport]]:
-        """Runs a launch group, and gives the reports by node: of all, or up to the first that failed."""
+        """Runs a launch group, and gives the reports by node."""
         try:
             commands = _commands(launch_group.requests[0].point)
             # In one order, so that two sweeps cannot each hold a node that the other waits for.
             for host in sorted(commands.keys() - self._agents.keys()):
                 self._agents[host] = _Agent(host, commands[host])
-                self._agents[host].ask(self._brief())
+                self._agents[host].send(self._brief())
+                self._agents[host].receive()
         except (Unsupported, _Silence) as error:
             self.close()
             return [self._failed(error, launch_group)]
         agents = [self._agents[host] for host in commands]
-        answers = queue.Queue[tuple[int, list[NodeReport]]]()
-        address = agents[0].address
+        said, reports = _Said(), dict[int, list[NodeReport]]()
         for node, agent in enumerate(agents):
-            share = msgspec.structs.replace(launch_group, node=node, address=address)
-            threading.Thread(target=self._relay, args=(agent, share, answers), daemon=True).start()
-        reports: dict[int, list[NodeReport]] = {}
-        for node, answer in (answers.get() for _ in agents):
-            reports[node] = answer
-            if answer[0].failure or (len(agents) > 1 and answer[0].ending != Ending()):
-                self.close()  # the other nodes' ranks would wait for these
-                break
+            agent.send(msgspec.structs.replace(launch_group, node=node, address=agents[0].address))
+        for node, agent in enumerate(agents):
+            threading.Thread(target=_collect, args=(node, agent, said), daemon=True).start()
+        has_lost_one = False
+        while len(reports) < len(agents):
+            node, message = said.get()
+            if isinstance(message, _Silence):
+                message, has_lost_one = self._failed(message, launch_group), True
+            if not isinstance(message, PeerNote):
+                reports[node] = message
+                message = PeerNote(node, STOPPED if message[0].failure else LEFT)
+            for other in set(range(len(agents))) - {node, *reports}:
+                agents[other].send(message)
+        if has_lost_one:
+            self.close()
         return [reports[node] for node in sorted(reports)]
 
     def close(self) -> None:
@@ -91,17 +101,10 @@ class Remote:
             self._agents.popitem()[1].wait()
 
     def _brief(self) -> _Brief:
-        # srun passes the environment on itself.
         env = {name: value for name, value in os.environ.items() if not _OF_THIS_HOST.fullmatch(name)}
-        return _Brief(self._points, str(Path.cwd()), env if self._points[0].hosts else {}, str(Store().root))
-
-    def _relay(
-        self, agent: "_Agent", launch_group: LaunchGroup, answers: queue.Queue[tuple[int, list[NodeReport]]]
-    ) -> None:
-        try:
-            answers.put((launch_group.node, agent.ask(launch_group)))
-        except _Silence as error:
-            answers.put((launch_group.node, self._failed(error, launch_group)))
+        if not self._points[0].ours("hosts"):  # srun passes the environment on itself.
+            env = slurm.job_variables()
+        return _Brief(self._points, str(Path.cwd()), env, str(Store().root))
 
     def _failed(self, error: Exception, launch_group: LaunchGroup) -> list[NodeReport]:
         host, reason = error.args if isinstance(error, _Silence) else (socket.gethostname(), str(error))
@@ -113,8 +116,21 @@ class _Silence(Exception):
     """An agent ended without an answer. Its arguments are the host and the reason."""
 
 
+_Said = queue.SimpleQueue[tuple[int, PeerNote | list[NodeReport] | _Silence]]
+
+
+def _collect(node: int, agent: "_Agent", said: _Said) -> None:
+    """Hands on all that an agent says during one run, which ends with its reports."""
+    try:
+        while isinstance(message := agent.receive(), PeerNote):
+            said.put((node, message))
+        said.put((node, message))
+    except _Silence as error:
+        said.put((node, error))
+
+
 def _commands(point: Point) -> dict[str, list[str]]:
-    if point.hosts:
+    if point.ours("hosts"):
         return {host: [*_SSH, host, shlex.join(_AGENT)] for host in point.hosts}
     return {node: [*srun, *_AGENT] for node, srun in slurm.node_commands(point.nodes).items()}
 
@@ -131,14 +147,19 @@ class _Agent:
             start_new_session=True,
         )
 
-    def ask(self, message: _Brief | LaunchGroup) -> list[NodeReport]:
-        assert self._process.stdin and self._process.stdout
+    def send(self, message: _Brief | LaunchGroup | PeerNote) -> None:
+        assert self._process.stdin
         with suppress(BrokenPipeError, ValueError):  # its silence then says why
             self._process.stdin.write(msgspec.json.encode(message) + b"\n")
             self._process.stdin.flush()
+
+    def receive(self) -> PeerNote | list[NodeReport]:
+        assert self._process.stdout
         for line in self._process.stdout:
             if _MARK in line and line.endswith(b"\n"):
-                answer = msgspec.json.decode(line.partition(_MARK)[2], type=_Answer)
+                answer = msgspec.json.decode(line.partition(_MARK)[2], type=_Answer | PeerNote)
+                if isinstance(answer, PeerNote):
+                    return answer
                 self.address = answer.address
                 return [msgspec.structs.replace(report, host=self.host) for report in answer.reports]
         status, said = self._process.wait(), " ".join(last_lines(Path(self._errors.name))[-2:])
@@ -159,9 +180,14 @@ class _Agent:
 
 def _serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was told to stop"))
-    lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(lines, threading.get_ident()), daemon=True).start()
-    brief = msgspec.json.decode(lines.get(), type=_Brief)
+    # Not sys.stdin, whose lock the interpreter would wait for as it exits.
+    incoming, groups = os.fdopen(os.dup(0), "rb"), _Groups()
+    if not (line := incoming.readline()):
+        return
+    threading.Thread(target=_listen, args=(incoming, groups, threading.get_ident()), daemon=True).start()
+    brief = msgspec.json.decode(line, type=_Brief)
+    for name in [name for name in os.environ if slurm.OF_OUR_TASK.fullmatch(name)]:
+        del os.environ[name]
     os.environ.update(brief.env)
     if not Path(brief.cwd, brief.results).is_dir():
         sys.exit(f"{brief.cwd} is not the same folder here; all nodes need one shared file system")
@@ -169,17 +195,28 @@ def _serve() -> None:
     with Node(probe(), brief.points) as node:
         reports: list[NodeReport] = []
         while True:
-            answer = _Answer(f"{socket.gethostname()}:{free_port()}", reports)
-            sys.stdout.buffer.write(_MARK + msgspec.json.encode(answer) + b"\n")
-            sys.stdout.flush()
-            reports = node.run(msgspec.json.decode(lines.get(), type=LaunchGroup))
+            _say(_Answer(f"{socket.gethostname()}:{free_port()}", reports))
+            reports = node.run(*groups.get())
 
 
-def _listen(lines: queue.SimpleQueue[bytes], main_thread: int) -> None:
-    # Not sys.stdin, whose lock the interpreter would wait for as it exits.
-    with os.fdopen(os.dup(0), "rb") as incoming:
-        for line in incoming:
-            lines.put(line)
+_Groups = queue.SimpleQueue[tuple[LaunchGroup, Peers]]
+_saying = threading.Lock()
+
+
+def _say(message: _Answer | PeerNote) -> None:
+    with _saying:
+        sys.stdout.buffer.write(_MARK + msgspec.json.encode(message) + b"\n")
+        sys.stdout.flush()
+
+
+def _listen(incoming: BinaryIO, groups: _Groups, main_thread: int) -> None:
+    peers = Peers()
+    for line in incoming:
+        message = msgspec.json.decode(line, type=LaunchGroup | PeerNote)
+        if isinstance(message, PeerNote):
+            peers.receive(message)
+        else:
+            groups.put((message, peers := Peers(message.node, message.requests[0].point.nodes, _say)))
     signal.pthread_kill(main_thread, signal.SIGTERM)
 
 

@@ -7,6 +7,7 @@ import shlex
 import shutil
 import subprocess
 from contextlib import suppress
+from dataclasses import dataclass
 
 from stepbench.errors import InputError, Unsupported
 from stepbench.records import Allocation
@@ -23,10 +24,22 @@ OF_OUR_TASK = re.compile(
     r"SLURM_(NTASKS.*|NPROCS|PROCID|LOCALID|NODEID|GTIDS|(STEP_)?TASKS_PER_NODE)|PMIX?_.*"
 )
 """Matches what srun tells our one task on a node. Lightning would take it for the number of its ranks."""
+_OF_THE_JOBS_TASKS = re.compile(r"(SLURM|SRUN)_(NTASKS.*|NPROCS|GPUS|\w+_PER_TASK|(CPU|MEM|GPU|TRES)_BIND.*)")
+"""Matches how the user's job is to be divided among tasks. srun would give our one task only such a share."""
 _NO_SUCH_HARDWARE = re.compile(
     "node configuration is not available|Node count specification invalid|Invalid generic resource"
     "|More processors requested"
 )
+
+
+@dataclass(frozen=True)
+class HeldJob:
+    """Describes the job in which the sweep was started, as by `salloc` or from an sbatch file."""
+
+    nodes: list[str]
+    partition: str
+    share: list[object]
+    """Says what it has of each node, and how it divides that. Another job with the same can go on."""
 
 
 def minutes(seconds: float) -> int:
@@ -98,22 +111,60 @@ def ask_for_whole_memory() -> None:
 
 def node_commands(count: int) -> dict[str, list[str]]:
     """Gives for each node of this job the prefix that runs a command there, with all of the node."""
-    if "SLURM_JOB_ID" not in os.environ:
+    if not is_in_a_job():
         raise InputError(
             "this run belongs on a Slurm partition; start the command under `salloc --exclusive`"
         )
-    names = _ask("scontrol", "show", "hostnames", _of_this_job("%N")).stdout.split()
-    if not names:
-        raise InputError("Slurm does not list this job's nodes; run the same command again")
-    if len(names) < count:
+    if len(names := _nodes_of_this_job()) < count:
         raise Unsupported(f"needs {count} nodes, and the Slurm job has {len(names)}")
     options = ["--nodes=1", "--ntasks=1", "--overlap", "--whole", "--cpu-bind=none", "--export=ALL"]
-    return {name: ["srun", *options, f"--nodelist={name}"] for name in names[:count]}
+    unset = [f"--unset={name}" for name in os.environ if _OF_THE_JOBS_TASKS.fullmatch(name)]
+    return {name: ["env", *unset, "srun", *options, f"--nodelist={name}"] for name in names[:count]}
+
+
+def is_in_a_job() -> bool:
+    return "SLURM_JOB_ID" in os.environ
+
+
+def is_the_jobs_only_node() -> bool:
+    return "SLURMD_NODENAME" in os.environ and os.environ.get("SLURM_JOB_NUM_NODES") == "1"
+
+
+def held_job() -> HeldJob:
+    nodes = _nodes_of_this_job()
+    partition, cpus, *more = _of_this_job("%P %C %b %f").split()
+    gpus = (os.environ.get(f"SLURM_GPUS{name}") for name in ("", "_PER_NODE", "_PER_TASK"))
+    return HeldJob(nodes, partition, [partition, int(cpus) // len(nodes), *more, *gpus, tasks_per_node()])
+
+
+def job_variables() -> dict[str, str]:
+    """Gives the variables that describe this job as a whole. A step has its own in their place."""
+    whole = ("SLURM_JOB_NUM_NODES", "SLURM_JOB_NODELIST", "SLURM_NODELIST")
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in whole or (_OF_THE_JOBS_TASKS.fullmatch(name) and "_BIND" not in name)
+    }
+
+
+def tasks_per_node() -> int | None:
+    """Gives the number of tasks that this job asked for on each node, if it did."""
+    if count := os.environ.get("SLURM_NTASKS_PER_NODE"):
+        return int(count)
+    if count := os.environ.get("SLURM_NTASKS"):
+        return max(1, int(count) // int(os.environ.get("SLURM_JOB_NUM_NODES", 1)))
+    return None
 
 
 def job_is_ending() -> bool:
     """Says whether this job is ending, as when cancelled or pre-empted. Its ranks may notice that first."""
-    return "SLURM_JOB_ID" in os.environ and _of_this_job("%T") != "RUNNING"
+    return is_in_a_job() and _of_this_job("%T") != "RUNNING"
+
+
+def _nodes_of_this_job() -> list[str]:
+    if not (listed := _of_this_job("%N")):
+        raise InputError(f"Slurm lists no nodes of job {os.environ['SLURM_JOB_ID']}, which may have ended")
+    return _ask("scontrol", "show", "hostnames", listed).stdout.split()
 
 
 def _past_limits(partition: str | None, nodes: int, minutes: int) -> str | None:

@@ -1,25 +1,42 @@
-"""Decides where a point runs: here, on hosts over ssh, or on a Slurm partition."""
+"""Decides where a point runs: here, on hosts over ssh, on a Slurm partition, or in a job of the user's."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.machine import automatic_device, torch_vendor
 from stepbench.launch import slurm
+from stepbench.launch.command_text import CommandText
+from stepbench.launch.guarding import EVERYTHING
 from stepbench.plan.config import MachineConfig
-from stepbench.records import Allocation, Machine
+from stepbench.plan.nodes import node_count
+from stepbench.processes.srun import NEEDS_NODES
+from stepbench.records import Allocation, Machine, Values
 from stepbench.settings.spec import Spec
 
 
+class NeedsTheHeldJob(Exception):
+    """A point needs the nodes of the Slurm job in which the sweep was started, so all are planned for it."""
+
+
 class Places:
-    def __init__(self, here: Machine, machines: dict[str, MachineConfig], on_slurm: bool) -> None:
-        self._here = here
-        self._machines = machines
+    def __init__(
+        self,
+        here: Machine,
+        machines: dict[str, MachineConfig],
+        on_slurm: bool,
+        folder: Path,
+        job: slurm.HeldJob | None = None,
+    ) -> None:
+        """With `job`, every point without `hosts` runs on that job's nodes."""
+        self._here, self._machines, self._job = here, machines, job
         self._on_slurm = on_slurm or bool(machines)
         self._gpus_per_node = functools.cache(slurm.gpus_per_node)
+        self._text = functools.cache(lambda *argv: CommandText(list(argv), folder))
 
     def resolved(self, spec: Spec) -> Spec:
-        """Gives a copy with its `machine` and `device` spelt out."""
+        """Gives a copy with its `machine`, `device` and `nodes` spelt out."""
         settings = spec.ours
         if settings.hosts and self._on_slurm:
             raise InputError(
@@ -30,10 +47,21 @@ class Places:
         name = next(iter(self._machines), None) if settings.machine is None else settings.machine
         if name is not None and name not in self._machines:
             raise InputError(f"machine: '{name}' is not under `machines`; {suggest(name, self._machines)}")
-        update = {"machine": name}
+        update: Values = {"machine": name}
         if spec.get("device") == "auto":
-            update["device"] = self._device(name) if self._on_slurm else automatic_device(self._here)
-        return spec.updated(update)
+            is_slurms = self._on_slurm or (self._job and not settings.hosts)
+            update["device"] = self._device(name) if is_slurms else automatic_device(self._here)
+        resolved = spec.updated(update | (self._nodes_of_a_command(spec) if spec.argv() else {}))
+        if self.is_here(resolved) and resolved.node_count() > 1 and slurm.is_in_a_job():
+            raise NeedsTheHeldJob
+        return resolved
+
+    def is_here(self, spec: Spec) -> bool:
+        return not (self._on_slurm or self.hosts(spec))
+
+    def hosts(self, spec: Spec) -> list[str]:
+        """Gives the machines that a point may use, where they are known already."""
+        return spec.ours.hosts or (self._job.nodes if self._job else [])
 
     def allocation(self, spec: Spec) -> Allocation | None:
         if not self._on_slurm:
@@ -62,12 +90,27 @@ class Places:
             ]
         if spec.ours.hosts:
             return ["ssh"]
+        if self._job:
+            return ["slurm job", *self._job.share]
         here = self._here
         if spec.get("device") == "cpu":
             return [here.cpu, here.threads]
         # Our ranks take the first few GPUs. A program without the setting `device` may use all that it sees.
         gpus = here.gpus[: spec.ranks()] if spec.get("device") else here.gpus
         return [here.cpu, here.threads, gpus, here.driver]
+
+    def _nodes_of_a_command(self, spec: Spec) -> Values:
+        text, hosts = self._text(*spec.argv()), spec.ours.hosts
+        is_unwatched = spec.readout() and EVERYTHING in spec.ours.writes
+        if is_unwatched and text.uses_srun and not (spec.ours.nodes or hosts):
+            return {}  # Slurm's own `srun` may start it, since nothing of ours is needed in its tasks.
+        if self.is_here(spec) and text.is_for_slurm and slurm.is_in_a_job():
+            raise NeedsTheHeldJob
+        if self.is_here(spec) and text.leading_srun():
+            raise InputError(NEEDS_NODES)
+        in_the_job = len(self._job.nodes) if self._job else None
+        count = node_count(spec, text, in_the_job, self._on_slurm)
+        return {"nodes": count if count > 1 else spec.ours.nodes, "hosts": hosts[:count]}
 
     def _given(self, name: str | None) -> MachineConfig:
         return MachineConfig() if name is None else self._machines[name]
@@ -76,5 +119,5 @@ class Places:
         given = self._given(name)
         if given.gpu_type or given.gpus is not None:
             return "cpu" if given.gpus == 0 else "cuda"
-        gpus = self._gpus_per_node(given.partition)
+        gpus = self._gpus_per_node(self._job.partition if self._job else given.partition)
         return "cuda" if (torch_vendor() if gpus is None else gpus) else "cpu"

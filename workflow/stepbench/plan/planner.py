@@ -13,7 +13,7 @@ from stepbench.data.dataset import dataset_class
 from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError, suggest
 from stepbench.hardware import variables
-from stepbench.launch import guarding
+from stepbench.launch import guarding, slurm
 from stepbench.passes import PASSES
 from stepbench.passes.base import PlanContext
 from stepbench.plan import equivalence, identity, searches
@@ -23,7 +23,7 @@ from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
-from stepbench.plan.places import Places
+from stepbench.plan.places import NeedsTheHeldJob, Places
 from stepbench.records import (
     Experiment,
     FeatureSet,
@@ -64,7 +64,14 @@ def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = 
 
 
 def _make_plan(config: Config, machine: Machine, tag: str, on_slurm: bool) -> Plan:
-    places = Places(machine, config.machines, on_slurm)
+    places = functools.partial(Places, machine, config.machines, on_slurm, config.folder.absolute())
+    try:
+        return _plan_for(places(), config, machine, tag)
+    except NeedsTheHeldJob:
+        return _plan_for(places(slurm.held_job()), config, machine, tag)
+
+
+def _plan_for(places: Places, config: Config, machine: Machine, tag: str) -> Plan:
     planner = _Planner(config, machine, places, tag)
     try:
         for name, experiment in config.experiments.items():
@@ -170,8 +177,7 @@ class _Planner:
 
     def _runs_on_this_cpu(self, candidate: Candidate) -> bool:
         spec = self._places.resolved(candidate.spec)
-        is_here = not (self._places.allocation(spec) or spec.ours.hosts)
-        return is_here and (spec.get("device") == "cpu" or not self.plan.machine.gpus)
+        return self._places.is_here(spec) and (spec.get("device") == "cpu" or not self.plan.machine.gpus)
 
     def _offers(self, where: str, experiment: ExperimentConfig, baselines: list[Candidate]) -> Values:
         try:
@@ -321,7 +327,7 @@ class _Planner:
             continues=phase_before.id if phase_before else None,
             contents=dict(contents),
             nodes=spec.node_count(),
-            hosts=spec.ours.hosts,
+            hosts=self._places.hosts(spec),
             allocation=self._places.allocation(spec),
             origin=origin,
             threads=variables.thread_counts(os.environ, spec.environment()),

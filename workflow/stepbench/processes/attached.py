@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any
 import psutil
 
 from stepbench.guard import lifetime
+from stepbench.processes.peers import PeerNote
 from stepbench.processes.ranks import Ending, Launch, Process, Ranks, spawn
 from stepbench.worker import protocol
 
@@ -24,22 +26,27 @@ _HANG = 10
 class AttachedRanks(Ranks):
     def __init__(
         self,
-        launch: Launch,
+        launches: dict[int, Launch],
         pipes: Path,
         timeout_s: float,
         startup_s: float,
         cap_mb: float | None,
         is_profiled: bool,
     ) -> None:
-        """With `is_profiled`, the launch is a vendor's tool, which must be left to write its files."""
-        super().__init__({0: launch}, timeout_s, cap_mb, pipes)
+        """`launches` holds the one process, under its node's number.
+
+        With `is_profiled`, that is a vendor's tool, which must be left to write its files.
+        """
+        super().__init__(launches, timeout_s, cap_mb, pipes)
+        (self._node,) = launches
         self._startup_s, self._is_profiled = startup_s, is_profiled
         self._check_every_s = min(self._check_every_s, _LOOK_EVERY_S)
         self._hooked: set[int] = set()
         self._unhooked_since: dict[int, float] = {}
         self._said: dict[str, set[int]] = {protocol.WAITS: set(), protocol.DONE: set()}
         self._groups: set[int] = set()
-        self._has_begun = self._is_done = False
+        self._has_begun = self._is_done = self._are_all_done = False
+        self._counting = threading.Lock()
         self._started = self._looked = self._moved = time.monotonic()
         self._progress, self._longest_still_s = list[bytes](), 0.0
 
@@ -66,20 +73,46 @@ class AttachedRanks(Ranks):
             self._groups.add(os.getpgid(pid))  # torchrun gives each rank a session.
         if what == protocol.FAILED:
             self._finish(at_once=True)
-        elif what in self._said:
+        elif what == protocol.DONE:
+            self._workers[rank] = pid
+            self._peers.tell(what, rank, ranks)
+            self._count_as_done(rank, ranks)
+        elif what == protocol.WAITS:
             self._workers[rank] = pid
             self._said[what].add(rank)
-            if len(self._said[what]) == ranks and what == protocol.DONE:
-                self._finish(at_once=not self._is_profiled)
-            elif len(self._said[what]) == ranks:
+            if len(self._said[what]) == ranks:
                 self._said[what].clear()
-                self._news.put((0, None))
+                self._news.put((self._node, None))
+
+    def _hear_a_peer(self, note: PeerNote) -> None:
+        if note.what == protocol.DONE:
+            self._count_as_done(note.rank, note.ranks)
+        elif not self._is_done:  # Otherwise a vendor's tool is writing its files.
+            super()._hear_a_peer(note)
+
+    def _count_as_done(self, rank: int, ranks: int) -> None:
+        with self._counting:
+            self._said[protocol.DONE].add(rank)
+            if self._is_done or len(self._said[protocol.DONE]) < ranks:
+                return
+            self._is_done = self._are_all_done = True
+        threading.Thread(target=self._finish, args=(not self._is_profiled,), daemon=True).start()
+
+    def _is_cut_short(self) -> bool:
+        return self._is_done or super()._is_cut_short()
+
+    def _end(self, ending: Ending) -> None:
+        is_over = ending == Ending() and (self._are_all_done or not self._running)
+        if is_over and self._peers.nodes > 1 and not self._has_begun:
+            why = f"no optimiser step was seen on it, and with `nodes: {self._peers.nodes}` each must train"
+            ending = Ending(self._node, cannot_start=why)
+        super()._end(ending)
 
     def _finish(self, at_once: bool) -> None:
         if not at_once:
             self._let_the_tool_end()
         self._is_done = True
-        self._news.put((0, 0))
+        self._news.put((self._node, 0))
 
     def _let_the_tool_end(self) -> None:
         """Lets the ranks exit so that the profiler can end. What started them never learns of it."""
@@ -124,17 +157,17 @@ class AttachedRanks(Ranks):
                 "PYTHONPATH "
                 "replaced; add to that variable, as in PYTHONPATH=$PYTHONPATH:src"
             )
-            self._end(Ending(0, cannot_start=why))
+            self._end(Ending(self._node, cannot_start=why))
         elif now - self._started > self._startup_s:
             why = (
                 f"no optimiser step was seen, and no model was trained within {self._startup_s:g} s; "
                 "raise `startup_timeout` if it needs longer to start"
             )
-            self._end(Ending(0, timed_out=True, cannot_start=why))
+            self._end(Ending(self._node, timed_out=True, cannot_start=why))
 
     def _check_for_a_hang(self, now: float) -> None:
         """Ends a run that has shown no step, model call or batch for much longer than ever before."""
-        files = self._launches[0].log.parent.glob(Path(protocol.rank_file(".", "*", "steps")).name)
+        files = self._launches[self._node].log.parent.glob(Path(protocol.rank_file(".", "*", "steps")).name)
         progress = [file.read_bytes() for file in sorted(files)]
         if progress != self._progress or not progress or self._is_profiled:
             self._longest_still_s = max(self._longest_still_s, now - self._moved)
@@ -145,7 +178,7 @@ class AttachedRanks(Ranks):
                 f"it stood still for {now - self._moved:.0f} s after step {steps:,}; "
                 "raise `startup_timeout` if it needs longer between two steps"
             )
-            self._end(Ending(0, timed_out=True, cannot_start=why))
+            self._end(Ending(self._node, timed_out=True, cannot_start=why))
 
     def take_turn(self, was_disturbed: bool = False) -> None:
         self._moved = time.monotonic()

@@ -20,9 +20,14 @@ from stepbench.backends import host
 from stepbench.guard import lifetime
 from stepbench.guard.policy import Policy
 from stepbench.processes import memory
+from stepbench.processes.peers import CRASHED, STOPPED, PeerNote, Peers
 from stepbench.worker.protocol import GO, GO_AFTER_DISTURBANCE
 
 _WATCH_EVERY_S = 0.05
+_ELSEWHERE = -1
+"""Stands for a rank in the news that another node has ended the run."""
+_LAST_WORDS_S = 3
+"""After a crash on another node, a launcher here gets so long to report its own, which may be the cause."""
 
 
 @dataclass(frozen=True)
@@ -129,8 +134,13 @@ class Ranks(ExitStack):
         """Gives the process id of each rank that has asked for a turn."""
         self._news: queue.SimpleQueue[tuple[int, int | None]] = queue.SimpleQueue()
         """Each entry is a rank, with its exit status or None for the end of its turn."""
-        self._oom_kills, self._mark = _oom_kills(), ""
+        self._oom_kills, self._mark, self._peers = _oom_kills(), "", Peers()
         self._check_every_s = _WATCH_EVERY_S if cap_mb or host.memory_limits() else math.inf
+
+    def join(self, peers: Peers) -> None:
+        """Makes these the ranks of one node of several, which end together."""
+        self._peers = peers
+        peers.listen(self._hear_a_peer)
 
     def start(self, start: Callable[[Launch, str], Process] = spawn) -> None:
         """Starts the ranks, and returns when all have ended or wait for their first turn."""
@@ -181,7 +191,9 @@ class Ranks(ExitStack):
             except queue.Empty:
                 self._check(deadline)
                 continue
-            if code is None:
+            if rank == _ELSEWHERE:
+                self._end(Ending())
+            elif code is None:
                 waiting.add(rank)
             elif code:
                 self._end(Ending(rank, code, kernel_oom=_oom_kills() > self._oom_kills))
@@ -204,8 +216,24 @@ class Ranks(ExitStack):
             self._end(Ending(min(self._running), timed_out=True))
 
     def _end(self, ending: Ending) -> None:
+        if not self.ending and self._peers.nodes > 1 and (ending != Ending() or self._is_cut_short()):
+            self._signal_all(signal.SIGSTOP)
+            self._peers.tell(CRASHED if ending.code else STOPPED)
+            self._peers.wait_until_all_stand_still()
         self.ending = ending
         self.close()
+
+    def _is_cut_short(self) -> bool:
+        """Says whether the run ends before its processes have."""
+        return bool(self._running)
+
+    def _hear_a_peer(self, note: PeerNote) -> None:
+        if note.what == STOPPED:
+            self._news.put((_ELSEWHERE, 0))
+        elif note.what == CRASHED:
+            timer = threading.Timer(_LAST_WORDS_S, self._news.put, [(_ELSEWHERE, 0)])
+            timer.daemon = True
+            timer.start()
 
     def _listen(self, news: int) -> None:
         with os.fdopen(news) as lines:

@@ -7,14 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from stepbench.errors import InputError
 from stepbench.processes.followed import FollowedCommand, take_growth
 from stepbench.processes.ranks import Launch, Ranks
-from stepbench.programs import curves
+from stepbench.programs import curves, node_logs
 from stepbench.programs.base import NodeResources, Outcome, Program
 from stepbench.readers import figures, imports, log_lines, log_warnings, metric
-from stepbench.readers.files import UnknownFormat
-from stepbench.readers.logs import read_log
 from stepbench.records import RUN_DIR, Failure, Point, Printed, RankReport, Request, Result
 from stepbench.store import log_path, reads_path
 from stepbench.store.installation import PACKAGE
@@ -48,9 +45,9 @@ class CommandLineProgram(Program):
         if python := point.interpreter:
             argv[0] = python.path if re.fullmatch(r"python[\d.]*", argv[0]) else argv[0]
             env["PATH"] = os.pathsep.join([str(Path(python.path).parent), env.get("PATH", os.defpath)])
-        return {
-            0: Launch(argv, env | {TRACE: str(reads_path(folder))}, Path(request.cwd), log_path(folder, 0))
-        }
+        env[TRACE] = str(reads_path(folder))
+        # We start one process on each node, so its number is the node's.
+        return {node: Launch(argv, env, Path(request.cwd), log_path(folder, node)) for node in by_rank}
 
     def with_shifted_seed(self, shift: int) -> Point:
         return replace(self.point, env=self.point.env | {SEED_SHIFT: str(shift)})
@@ -69,7 +66,7 @@ class CommandLineProgram(Program):
 
 class CommandProgram(CommandLineProgram):
     def supervised(self, launches: dict[int, Launch], given: NodeResources, cap_mb: float | None) -> Ranks:
-        if self.point.race_setup:
+        if self.point.race_setup and 0 in launches:  # A race follows the first node's output.
             return FollowedCommand(launches[0], self.point.timeout_s, cap_mb, self.point.race_setup.length_s)
         return super().supervised(launches, given, cap_mb)
 
@@ -81,18 +78,16 @@ class CommandProgram(CommandLineProgram):
         )
 
     def add_figures(self, request: Request, outcome: Outcome) -> None:
-        readout, log = self.point.readout, log_path(Path(request.folder), 0)
+        readout = self.point.readout
+        logs = [log_path(Path(request.folder), node) for node in range(self.point.nodes)]
         assert readout
         if readout.log_format:
-            try:
-                outcome.log, printed = read_log(log, readout.log_format), Printed()
-            except UnknownFormat as error:
-                raise InputError(f"{error}. `metric` reads any other output") from None
+            outcome.log, printed = node_logs.training_log(logs, readout.log_format), Printed()
             found = imports.of_command(outcome.log, readout)
         else:
-            steps, printed = metric.read(log_lines.lines(log), readout)
+            steps, printed = metric.read(node_logs.with_the_metric(logs, readout.metric), readout)
             outcome.ranks, found = [RankReport(0, steps=steps)], figures.of_command(steps, readout)
-        outcome.printed = log_warnings.with_signs(printed, log_lines.lines(log))
+        outcome.printed = log_warnings.with_signs(printed, node_logs.in_turn(map(log_lines.lines, logs)))
         if outcome.printed.loss_is_nan:
             outcome.failure = Failure("diverged", log_warnings.NAN_LOSS)
         else:
@@ -101,4 +96,4 @@ class CommandProgram(CommandLineProgram):
     def paid_devices(self, results: list[Result]) -> int | None:
         if str(given := self.point.settings.get("devices")).isdecimal():
             return int(given or 0)
-        return 1 if len(results[0].hardware.gpus) <= 1 else None
+        return self.point.nodes if len(results[0].hardware.gpus) <= 1 else None

@@ -78,7 +78,7 @@ class ScriptProgram(CommandLineProgram):
     def supervised(self, launches: dict[int, Launch], given: NodeResources, cap_mb: float | None) -> Ranks:
         point, has_tool = self.point, given.profiler not in (None, "torch")
         return AttachedRanks(
-            launches[0], given.scratch, point.timeout_s, point.ours("startup_timeout"), cap_mb, has_tool
+            launches, given.scratch, point.timeout_s, point.ours("startup_timeout"), cap_mb, has_tool
         )
 
     def collect(self, request: Request, outcome: Outcome) -> None:

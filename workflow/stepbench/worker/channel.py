@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from stepbench.errors import Unsupported
+from stepbench.worker.placement import Placement
 from stepbench.worker.protocol import (
     DONE,
     FAILED,
@@ -22,6 +23,11 @@ from stepbench.worker.protocol import (
     WorkerReport,
     WorkerRequest,
     rank_file,
+)
+
+_APART = (
+    "each of its nodes trains by itself; start it with torchrun or `accelerate launch`, or let it join the "
+    "others at MASTER_ADDR and MASTER_PORT with a rank that follows from NODE_RANK"
 )
 
 
@@ -35,7 +41,7 @@ class LauncherChannel:
         try:
             pipe = os.open(f"{self.request.pipes}/news", os.O_WRONLY | os.O_NONBLOCK)
         except OSError:
-            print("stepbench: a script's ranks must all run on the host that starts it", file=sys.stderr)
+            sys.stderr.write("stepbench: a script cannot start ranks on other hosts itself; set `nodes`\n")
             os._exit(1)
         os.write(pipe, f"{what} {os.getpid()} {self.report.rank} {self.report.ranks}\n".encode())
         os.close(pipe)
@@ -45,9 +51,16 @@ class LauncherChannel:
         self.report.rank, self.report.ranks = rank, ranks
         os.mkfifo(go := f"{self.request.pipes}/go-{rank}")
         self._go = os.open(go, os.O_RDWR)
-        with open(self.path("steps"), "w+b", buffering=0) as file:
-            file.write(self._count)
-            self._count = mmap.mmap(file.fileno(), 0)
+        here = Placement.from_environment()
+        here.check_its_step()
+        try:
+            with open(self.path("steps"), "x+b", buffering=0) as file:
+                file.write(self._count)
+                self._count = mmap.mmap(file.fileno(), 0)
+        except FileExistsError:  # Another node has a process of the same rank.
+            here.refuse(_APART)
+        if ranks < here.nodes:
+            here.refuse(_APART)
 
     def path(self, suffix: str) -> str:
         return rank_file(self.request.folder, self.report.rank, suffix)

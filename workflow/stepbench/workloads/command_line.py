@@ -4,13 +4,13 @@ import re
 import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import ConfigDict, Field, ModelWrapValidatorHandler, field_validator, model_validator
 
 from stepbench.errors import InputError, suggest
 from stepbench.records import RUN_DIR, Values
-from stepbench.settings.base import Role, Text
+from stepbench.settings.base import Role, Text, setting
 from stepbench.settings.spec import Spec, TaskSettings, spec, spec_class
 from stepbench.switches.base import Place
 
@@ -32,6 +32,9 @@ class CommandLineSettings(TaskSettings):
 
     command: list[Text] = Field(
         min_length=1, description="the program and its arguments", json_schema_extra={"role": "work"}
+    )
+    nodes: Annotated[int, Field(ge=1, le=4096)] | None = setting(
+        "shape", None, "on each of which the command starts; else all `hosts`, or as it says", shared=False
     )
 
     @model_validator(mode="wrap")
@@ -78,10 +81,20 @@ class CommandLineSpec(Spec):
                 )
             if not isinstance(values[name], str | int | float):
                 raise ValueError(f"'{name}' fills a placeholder, so it must be a single value")
-        if len(self.ours.hosts) > 1:
-            raise ValueError(
-                "hosts: a command runs on one host; make `hosts` a matrix axis to compare several"
-            )
+        if len(set(self.ours.hosts)) < len(self.ours.hosts):
+            raise ValueError("hosts: one is named twice; the command's launcher sets the ranks on each")
+
+    def of_roles(self, *roles: Role) -> Values:
+        """Leaves out a `nodes` that is not set, which then has no part in a run's id."""
+        found = super().of_roles(*roles)
+        return {name: value for name, value in found.items() if (name, value) != ("nodes", None)}
+
+    def node_count(self) -> int:
+        return self.ours.nodes or 1
+
+    def ranks(self) -> int:
+        """Counts the processes that stepbench starts, which is one on each node."""
+        return self.node_count()
 
     def role(self, name: str) -> Role:
         return self.settings._roles.get(name) or (

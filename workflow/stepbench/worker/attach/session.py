@@ -20,6 +20,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.placement import Placement
 from stepbench.worker.protocol import TRIAL_SHARE
 from stepbench.worker.worker import Worker
 
@@ -72,10 +73,11 @@ class Session:
                 f"a second process trains as rank {rank}; let the command start one training, "
                 "and let that last for `warmup_steps` and `steps`",
             )
-        if int(os.environ.get("LOCAL_WORLD_SIZE") or count) < count:
-            channel.fail(
-                "unsupported", f"its {count} ranks span several hosts, and a script's must be on one"
-            )
+        if (
+            Placement.from_environment().nodes == 1
+            and int(os.environ.get("LOCAL_WORLD_SIZE") or count) < count
+        ):
+            channel.fail("unsupported", f"its {count} ranks span several hosts, and `nodes` is 1; set that")
         self._rank_pid = os.getpid()
         channel.report.began_s = time.time() - channel.request.launched_at
         guard_client.ask(guard_client.TRAINING_BEGINS)

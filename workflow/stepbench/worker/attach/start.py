@@ -8,7 +8,9 @@ import os
 from types import ModuleType
 
 from stepbench.worker.attach.imports import Imports, Run, replace
+from stepbench.worker.attach.launchers import LauncherHooks
 from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.placement import Placement
 from stepbench.worker.protocol import APPLIED_SWITCHES, HELLO, WorkerRequest
 
 _SEED_OFFSET = 0x5EB00000
@@ -20,9 +22,10 @@ _IS_SHARED = "STEPBENCH_CORES_ARE_SHARED"
 def start() -> None:
     channel, imports = LauncherChannel(WorkerRequest.from_environment()), Imports()
     _share_the_cores(channel.request)
+    LauncherHooks(placement := Placement.from_environment()).install(imports)
     seed = (channel.request.seed + _SEED_OFFSET) % 2**31
     for name in ("random", "numpy.random"):
-        imports.after(name, lambda module: module.seed(seed + int(os.environ.get("RANK") or 0)))
+        imports.after(name, lambda module: module.seed(seed + _rank_so_far(placement)))
 
     def attach(torch: ModuleType) -> None:
         with channel.failing_on_error():
@@ -54,6 +57,12 @@ def apply_switches() -> None:
 
     imports = Imports()
     imports.after("torch", attach)
+
+
+def _rank_so_far(placement: Placement) -> int:
+    """Gives a number that tells this process from those of other ranks, as far as its variables do."""
+    of_srun = os.environ.get("SLURM_PROCID") if "SLURM_LOCALID" in os.environ else None
+    return int(os.environ.get("RANK") or of_srun or placement.node)
 
 
 def _share_the_cores(request: WorkerRequest) -> None:
