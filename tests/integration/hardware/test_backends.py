@@ -102,6 +102,14 @@ def test_a_card_lacks_the_precisions_that_came_after_it(hip, card, lacking):
     ] == lacking
 
 
+@pytest.mark.parametrize(("major", "expected"), [(7, False), (8, True)])
+def test_tf32_is_in_use_only_on_a_card_that_has_it(major, expected):
+    torch, backend = Mock(), backends.of_vendor("nvidia")
+    torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = "tf32"
+    torch.cuda.get_device_properties.return_value = SimpleNamespace(name="card", major=major, minor=5)
+    assert backend.uses_tf32(torch) == backend.convolves_in_tf32(torch) == expected
+
+
 @pytest.mark.parametrize(
     ("vendor", "expected"),
     [
@@ -122,6 +130,22 @@ def test_only_amds_tools_need_marks_and_only_ncu_a_note():
         ("rocprof", "rocprofv3"), rocm.MARK_KERNEL
     )
     assert [name for name, tool in profilers.TOOLS.items() if tool.note] == ["ncu"]
+
+
+@pytest.mark.parametrize("manual", ["--marker-trace --selected-regions", "--marker-trace"])
+def test_rocprofv3_traces_markers_wherever_it_waits_for_a_region(manual, tmp_path, monkeypatch):
+    for name in ("bin/rocprofv3", "lib/librocprofiler-sdk-roctx.so"):
+        (file := tmp_path / name).parent.mkdir()
+        file.write_text(f"#!/bin/sh\necho {manual}")
+        file.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    words, variables = profilers.command("rocprofv3", tmp_path, steps_are_marked=True)
+    found = ["--selected-regions" in words, "--marker-trace" in words, rocm.ROCTX in variables]
+    assert found == ["regions" in manual] * 3 and words[-1] == "--"
+
+
+def test_ncu_leaves_the_clocks_alone_so_that_it_may_be_killed(tmp_path):
+    assert "--clock-control none" in " ".join(profilers.command("ncu", tmp_path, steps_are_marked=True)[0])
 
 
 def test_arguments_survive_the_shell_that_rocprof_hands_them_to(tmp_path):

@@ -30,6 +30,9 @@ for precision, expected in (("fp32", [False, False]), ("tf32", [True, True]), ("
 for newer in ("tf32", "ieee"):
     torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.conv.fp32_precision = newer
     assert backend.uses_tf32(torch) == backend.convolves_in_tf32(torch) == (newer == "tf32")
+torch.backends.fp32_precision = "tf32"
+backend.set_precision(torch, "fp32")
+assert not (backend.uses_tf32(torch) or backend.convolves_in_tf32(torch) or torch.backends.cudnn.allow_tf32)
 """
 
 

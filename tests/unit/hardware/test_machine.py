@@ -1,4 +1,5 @@
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pynvml
 import pytest
@@ -68,6 +69,18 @@ def test_a_card_that_may_not_be_used_is_left_out(nvml):
 def test_a_slice_of_a_card_is_named_with_its_size(nvml, visible, size):
     nvml.slices = {"B": ["1g.10gb", "3g.40gb"]}
     assert seen(visible) == [f"B MIG {size}"]
+
+
+def test_a_driver_that_is_unlike_its_libraries_does_not_hide_the_cards(monkeypatch, tmp_path):
+    for address, name in (("0000:3b:00.0", "A"), ("0000:af:00.0", "B")):
+        (tmp_path / address).mkdir()
+        (tmp_path / address / "information").write_text(
+            f"Model: \t\t Tesla {name}\nIRQ:   \t\t 9\nGPU UUID: \t GPU-{name}1\nBus Location: \t {address}\n"
+        )
+    monkeypatch.setattr(cuda, "_KERNELS_GPUS", tmp_path)
+    mismatch = pynvml.NVMLError(pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
+    monkeypatch.setattr(pynvml, "nvmlInit", Mock(side_effect=mismatch))
+    assert (seen(None), seen("GPU-B"), seen("")) == (["Tesla A", "Tesla B"], ["Tesla B"], [])
 
 
 def test_amd_cards_come_from_the_kernels_topology(monkeypatch, tmp_path):

@@ -66,6 +66,13 @@ def test_the_configs_peak_gives_the_mfu(device):
     assert utilisation.mfu(rows(plan)["baseline"]) == pytest.approx(0.2)
 
 
+def test_an_mfu_over_the_peak_is_withheld_with_a_note():
+    plan = plan_config({"repeats": 1, "experiments": {"e": {"workload": "bert"}}})
+    store_runs(plan, "baseline", 1000.0, device="NVIDIA H100 80GB HBM3", figures={"flops_per_sample": 1e11})
+    row = rows(plan)["baseline"]  # It claims 100 TFLOP/s, and the card does 67 in fp32.
+    assert utilisation.mfu(row) is None and any("it has no MFU" in each for each in row.notes)
+
+
 @pytest.mark.parametrize(
     ("line", "is_memory"),
     [

@@ -3,9 +3,11 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils import flop_counter
 
 from stepbench.backends.cpu import Cpu
 from stepbench.worker.flops import FlopCount
+from stepbench.worker.protocol import WorkerReport
 
 
 def precision_of(model, step):
@@ -34,3 +36,25 @@ def test_by_default_only_a_gpus_convolutions_use_tf32(layer, expected, monkeypat
 
 def test_a_step_without_products_has_no_type():
     assert precision_of(nn.ReLU(), lambda: torch.ones(2).relu()) is None
+
+
+def test_a_gpus_attention_with_shared_keys_is_counted_whichever_torch_it_is(monkeypatch):
+    monkeypatch.delattr(flop_counter, "sdpa_flop_count")  # Before torch 2.12 it refuses these shapes.
+    query, key = (torch.empty(1, heads, 16, 8, dtype=torch.half, device="meta") for heads in (4, 2))
+    with (count := FlopCount()).forward_pass(nn.Identity(), factor=1):
+        torch.ops.aten._scaled_dot_product_flash_attention(query, key, key)
+    assert count.by_precision == {"fp16": 2 * 4 * (2 * 16 * 16 * 8)}
+
+
+@torch.library.custom_op("a_library::product", mutates_args=())
+def product(x: torch.Tensor) -> torch.Tensor:
+    return x @ x
+
+
+@pytest.mark.parametrize(("kernel", "warnings"), [(product, 1), (torch.relu, 0)])
+def test_a_librarys_own_kernel_is_named_as_uncounted(kernel, warnings):
+    with (count := FlopCount()).forward_pass(layer := nn.Linear(2, 2)):
+        kernel(layer(torch.ones(2, 2)))
+    count.end_step(2)
+    count.add_to(report := WorkerReport(), "")
+    assert report.warnings == ["FLOPs leave out the kernels of a_library, so the MFU may be low"] * warnings

@@ -1,16 +1,19 @@
 """The one clock of our trainer and of scripts."""
 
+import functools
 import weakref
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from lagging_gpu import LaggingGpu
 from stepbench.backends import sensors
 from stepbench.backends.base import Throttling
 from stepbench.backends.cpu import Cpu
 from stepbench.training.engine import StepOutput
-from stepbench.worker import recorder
+from stepbench.worker import ranks, recorder
+from stepbench.worker.diagnosis.syncs import find_syncs, without_syncs
 from stepbench.worker.protocol import Step
 from stepbench.worker.worker import Worker
 
@@ -46,36 +49,9 @@ def test_power_and_throttling_are_read_around_the_timed_steps(clock, monkeypatch
     assert timer.warnings(2) == ["a GPU was throttled by heat for over 5% of the timed window"]
 
 
-class LaggingGpu:
-    """Stands for `torch.cuda`. Its work ends later than it is launched, and only `synchronize` waits."""
-
-    def __init__(self, clock):
-        self.clock, self.idle_from, self.waits = clock, clock.now, 0
-
-    def launch(self, seconds):
-        self.idle_from = max(self.idle_from, self.clock.now) + seconds
-
-    def synchronize(self, device):
-        self.clock.now, self.waits = max(self.clock.now, self.idle_from), self.waits + 1
-
-    def current_stream(self, device):
-        return None
-
-    def Event(self, enable_timing):
-        def elapsed_time(other):
-            assert other.at <= self.clock.now, "the device has not reached this event"
-            return 1000 * (other.at - event.at)
-
-        event = SimpleNamespace(elapsed_time=elapsed_time)
-        event.record = lambda stream: setattr(event, "at", max(self.idle_from, self.clock.now))
-        return event
-
-
 @pytest.fixture
 def gpu(clock, monkeypatch):
-    monkeypatch.setattr(recorder, "torch", SimpleNamespace(cuda=(gpu := LaggingGpu(clock))))
-    monkeypatch.setattr(recorder, "gpu_id", lambda device: None)
-    return gpu
+    return LaggingGpu(clock).install(functools.partial(monkeypatch.setattr, raising=False))
 
 
 @pytest.mark.parametrize(("host_s", "device_s"), [(0.125, 0.5), (0.5, 0.125)])
@@ -98,6 +74,44 @@ def test_no_work_of_the_device_runs_into_another_points_turn(clock, gpu):
     worker = Worker(channel, None, recorder.StepRecorder(torch.device("cuda")))
     gpu.launch(5)
     assert worker.wait_for_turn() is False
+
+
+def test_a_rank_is_stopped_only_once_nccls_watchdog_has_seen_its_collectives_end(clock, gpu, monkeypatch):
+    monkeypatch.setattr(ranks, "are_joined", lambda: True)
+    monkeypatch.setattr(ranks, "time", SimpleNamespace(sleep=lambda s: setattr(clock, "now", clock.now + s)))
+    channel = SimpleNamespace(request=SimpleNamespace(turns=2), wait_for_turn=lambda: clock.now)
+    gpu.launch(5)
+    stopped_at = Worker(channel, None, recorder.StepRecorder(torch.device("cuda"))).wait_for_turn()
+    assert stopped_at - gpu.idle_from > 0.2  # The watchdog looks every 0.1 s.
+
+
+def test_the_time_after_a_scripts_last_step_starts_when_the_device_has_ended_it(clock, gpu):
+    (timer := recorder.StepRecorder(torch.device("cuda"))).restart()
+    gpu.launch(5)
+    timer.end_step(SimpleNamespace(read=Step))
+    clock.now += 7
+    assert clock.now - timer.last_ended == 2
+
+
+@pytest.mark.parametrize("runtime", ["CUDA", "HIP"])
+def test_waits_are_found_on_either_vendor_and_still_wait(clock, gpu, runtime):
+    synchronize, timer = torch.cuda.synchronize, recorder.StepRecorder(torch.device("cuda"))
+    steps = find_syncs(timer, 2, 60)
+    with pytest.raises(StopIteration) as ended:
+        while True:
+            next(steps)
+            gpu.launch(1), synchronize()
+            assert clock.now == gpu.idle_from
+            gpu.read_back(runtime)
+            timer.end_step(SimpleNamespace(read=Step))
+    assert [each.per_step for each in ended.value.value] == [1, 1]
+
+
+@pytest.mark.parametrize(("caller", "waits"), [("__main__", 0), ("torch._inductor.cudagraph_trees", 1)])
+def test_a_trial_skips_only_the_scripts_own_waits(gpu, caller, waits):
+    with without_syncs(torch.device("cuda"), lambda: 0):
+        exec("torch.cuda.synchronize()", {"__name__": caller, "torch": torch})
+    assert gpu.waits == waits
 
 
 def test_the_recorder_lets_go_of_a_steps_tensors_once_it_has_read_them(clock):

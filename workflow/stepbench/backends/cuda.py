@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from stepbench.backends.base import Card, Found, Sheet, Throttling, or_none, tflops, visible
@@ -14,6 +15,7 @@ from stepbench.backends.torch_cuda import TorchCuda
 
 _A100, _H100 = tflops(19.5, 156, 312), tflops(67, 494.5, 989, 1979)
 _H100_PCIE, _H100_NVL = tflops(51, 378, 756, 1513), tflops(60, 417.5, 835.5, 1670.5)
+_KERNELS_GPUS = Path("/proc/driver/nvidia/gpus")
 
 
 class _Nsight(Tool):
@@ -124,6 +126,10 @@ class Cuda(TorchCuda):
 
         try:
             pynvml.nvmlInit()
+        except pynvml.NVMLError_LibRmVersionMismatch:
+            # This lasts from a driver's upgrade to a reboot, and must not pass for a machine without a GPU.
+            cards = visible(list(_cards_of_the_kernel()), env.get("CUDA_VISIBLE_DEVICES"))
+            return Found(cards, "unlike its libraries")
         except pynvml.NVMLError:
             return None
         try:
@@ -189,6 +195,13 @@ def _card(index: int) -> tuple[Card, list[Card]]:
         return Card(pynvml.nvmlDeviceGetName(device), uuid, uuid, architecture)
 
     return described(handle), list(map(described, slices))
+
+
+def _cards_of_the_kernel() -> Iterator[Card]:
+    for file in sorted(_KERNELS_GPUS.glob("*/information")):
+        found = dict(re.findall(r"(?m)^([^:\n]+):[ \t]*(.*)$", or_none(file.read_text) or ""))
+        uuid = found.get("GPU UUID", file.parent.name)
+        yield Card(found.get("Model", "NVIDIA GPU"), uuid, uuid, architecture="")
 
 
 class _Nvml(NamedTuple):

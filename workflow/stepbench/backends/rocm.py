@@ -39,7 +39,8 @@ class _RocprofV3(Tool):
         words, variables = super().command(out, steps_are_marked)
         roctx = self.program().resolve().parent.parent / "lib" / "librocprofiler-sdk-roctx.so"
         if steps_are_marked and roctx.exists() and "--selected-regions" in self.ask("--help"):
-            words.append("--selected-regions")
+            # Releases before March 2026 notice a region only if they trace markers, and else record nothing.
+            words += ["--selected-regions", "--marker-trace"]
             variables[ROCTX] = str(roctx)
         return [*words, "--"], variables
 

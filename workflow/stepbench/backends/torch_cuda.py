@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any
 
-from stepbench.backends.base import Backend
+from stepbench.backends.base import Backend, or_none
 
 
 class TorchCuda(Backend):
@@ -36,12 +36,16 @@ class TorchCuda(Backend):
         """
         torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.allow_tf32 = precision != "fp32"
+        if precision == "fp32" and hasattr(torch.backends, "fp32_precision"):
+            # The older flag only leaves these two to `torch.backends.fp32_precision`, which a script may set.
+            torch.backends.cudnn.conv.fp32_precision = torch.backends.cudnn.rnn.fp32_precision = "ieee"
 
     def uses_tf32(self, torch: Any) -> bool:
-        return _allows_tf32(torch.backends.cuda.matmul, torch)
+        return self._has_tf32(torch) and _allows_tf32(torch.backends.cuda.matmul, torch)
 
     def convolves_in_tf32(self, torch: Any) -> bool:
-        return _allows_tf32(getattr(torch.backends.cudnn, "conv", torch.backends.cudnn), torch)
+        flags = getattr(torch.backends.cudnn, "conv", torch.backends.cudnn)
+        return self._has_tf32(torch) and _allows_tf32(flags, torch)
 
     def prefer_blas(self, torch: Any, library: str) -> None:
         torch.backends.cuda.preferred_blas_library(self.torch_blas_names[library])
@@ -49,6 +53,10 @@ class TorchCuda(Backend):
     def blas_in_effect(self, torch: Any) -> str:
         name = str(torch.backends.cuda.preferred_blas_library()).rpartition(".")[2].lower()
         return next((ours for ours, theirs in self.torch_blas_names.items() if theirs == name), name)
+
+    def _has_tf32(self, torch: Any) -> bool:
+        """Says whether the current card has that mode. Torch's flags allow it on one that has not, too."""
+        return not (torch.cuda.is_initialized() and or_none(self.lacks, torch, None, "tf32"))
 
 
 def _allows_tf32(flags: Any, torch: Any) -> bool:

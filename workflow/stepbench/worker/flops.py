@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -22,6 +23,10 @@ from stepbench.worker.protocol import WorkerReport
 BACKWARD_TOO = 3.0
 COUNTED_BATCHES = 4
 _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp64"}
+_ATTENTION_KERNELS = ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
+"""Before torch 2.12, its own formula for the GPU's kernels refuses heads that share their keys."""
+_TORCHS_OWN = re.compile(r"aten|prims?|profiler|_?c10d.*|_dtensor|fsdp|mkldnn|inductor|symm_mem")
+"""Matches the namespaces whose products the counter knows, or which have none."""
 
 
 @dataclass
@@ -34,6 +39,8 @@ class FlopCount:
     has_frozen_layers: bool = False
     error: Exception | None = None
     by_precision: dict[str, float] = field(default_factory=dict)
+    uncounted: set[str] = field(default_factory=set)
+    """Names the libraries whose own operators ran, and have no formula."""
     _of_this_step: float = 0
 
     @contextmanager
@@ -41,6 +48,7 @@ class FlopCount:
         with counting(model) as counter, _ByPrecision(counter) as found:
             yield
         self._of_this_step += factor * counter.get_total_flops()
+        self.uncounted |= found.uncounted
         for precision, flops in found.flops.items():
             self.by_precision[precision] = self.by_precision.get(precision, 0) + factor * flops
 
@@ -67,6 +75,11 @@ class FlopCount:
             report.warnings.append(f"FLOPs vary by batch, and are estimated from {steps} of them{advice}")
         if self.has_frozen_layers:
             report.warnings.append(f"FLOPs are counted as if frozen layers trained too{advice}")
+        if self.uncounted:
+            libraries = " and ".join(sorted(self.uncounted))
+            report.warnings.append(
+                f"FLOPs leave out the kernels of {libraries}, so the MFU may be low{advice}"
+            )
 
 
 class _ByPrecision(TorchDispatchMode):
@@ -75,6 +88,7 @@ class _ByPrecision(TorchDispatchMode):
     def __init__(self, counter: FlopCounterMode) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.flops: dict[str, float] = defaultdict(float)
+        self.uncounted: set[str] = set()
         self._counter = counter
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -83,6 +97,8 @@ class _ByPrecision(TorchDispatchMode):
         if added := self._counter.get_total_flops() - before:
             operand = next(each for each in args if isinstance(each, torch.Tensor))
             self.flops[precision_of(str(func), operand)] += added
+        elif not _TORCHS_OWN.fullmatch(func.namespace):
+            self.uncounted.add(func.namespace)
         return output
 
 
@@ -104,7 +120,9 @@ def uncompiled() -> AbstractContextManager[Any]:
 
 @contextmanager
 def counting(model: nn.Module) -> Iterator[FlopCounterMode]:
-    formulas = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention}
+    formulas = {
+        getattr(torch.ops.aten, f"_scaled_dot_product_{each}"): _attention for each in _ATTENTION_KERNELS
+    }
     with ExitStack() as stack:
         # The counter knows neither the flash_attn package nor fused recurrent layers.
         attention = torch._C._nn.scaled_dot_product_attention

@@ -41,8 +41,7 @@ class StepRecorder:
         self._unread: list[tuple[TakenStep, Any, Any]] = []
         self._start: Any = None
         """Marks the start of the step under way, as a time on the host's clock or as a device's event."""
-        self.last_ended = 0.0
-        """Gives the host's time at the end of the last step."""
+        self._last_end: Any = 0.0
         self._guard_delay = Delay()
         self._meter: Meter | None = None
 
@@ -59,12 +58,19 @@ class StepRecorder:
         if not self.count:
             self.begin()
         start, end = self._start, self._mark()
-        self._start = end
+        self._start = self._last_end = end
         if self.is_on_gpu and isinstance(start, float):
             end = self.now()
         self._unread.append((taken, start, end))
         self.count += 1
-        self.last_ended = time.perf_counter()
+
+    @property
+    def last_ended(self) -> float:
+        """Gives the host's time at the end of the last step. On a GPU that is later than its last launch."""
+        if isinstance(self._last_end, float):
+            return self._last_end
+        present = self._mark()
+        return self.now() - self._last_end.elapsed_time(present) / 1000
 
     def restart(self) -> None:
         """Leaves out the time since the last step, which was spent on work of our own."""

@@ -21,6 +21,8 @@ from stepbench.worker.recorder import StepRecorder
 
 _READS = ("item", "tolist", "cpu", "__float__", "__int__", "__bool__")
 _NOT_THE_USERS = ("stepbench.", "torch.amp.", "torch.distributed.", "torch.optim.")
+_SYNCHRONIZERS = ("_cuda_synchronize", "_accelerator_synchronizeDevice")
+"""Torch's `synchronize` functions call these, also where a script has imported one by name."""
 _MOST_REPLAYS = 10_000
 """After so many in one step, a value is really read, since a loop may be waiting for it to change."""
 
@@ -34,10 +36,14 @@ def find_syncs(recorder: StepRecorder, steps: int, seconds: float) -> Generator[
             counts[stack.innermost_line()] += 1
 
     def warned(message: object, *_: object, **__: object) -> None:
-        if "synchronizing CUDA operation" in str(message):
+        if str(message).startswith("called a synchronizing"):  # It goes on with CUDA or HIP.
             count()
 
-    with warnings.catch_warnings(), _in_place_of_synchronize(count):
+    def counted(wait: Callable[[], None]) -> None:
+        count()
+        wait()
+
+    with warnings.catch_warnings(), _in_place_of_synchronize(counted):
         warnings.simplefilter("always")
         warnings.showwarning = warned
         torch.cuda.set_sync_debug_mode("warn")
@@ -83,21 +89,27 @@ def without_syncs(device: torch.device, step: Callable[[], int]) -> ExitStack:
     for names, wrap in ((_READS, replaying), (("to", "cuda"), not_awaited)):
         for name in names:
             changes.enter_context(patch.object(Tensor, name, wrap(getattr(Tensor, name))))
-    changes.enter_context(_in_place_of_synchronize(lambda: None))
+    changes.enter_context(_in_place_of_synchronize(lambda wait: None))
     return changes
 
 
-def _in_place_of_synchronize(act: Callable[[], None]) -> Any:
-    """Replaces the script's calls. Our clock still needs its own."""
-    synchronize = torch.cuda.synchronize
+def _in_place_of_synchronize(act: Callable[[Callable[[], None]], None]) -> ExitStack:
+    """Hands each of the script's waits to `act`. Our clock needs its own, and so does torch's compiler."""
 
-    def replaced(*args: Any, **kwargs: Any) -> None:
-        if _is_in(sys._getframe(1), ("stepbench.",)):
-            synchronize(*args, **kwargs)
-        else:
-            act()
+    def replacing(synchronize: Run) -> Run:
+        def replaced(*args: Any) -> None:
+            if _is_in(sys._getframe(2), ("stepbench.", "torch.")):
+                synchronize(*args)
+            else:
+                act(functools.partial(synchronize, *args))
 
-    return patch.object(torch.cuda, "synchronize", replaced)
+        return replaced
+
+    changes = ExitStack()
+    for name in _SYNCHRONIZERS:
+        if hasattr(torch._C, name):
+            changes.enter_context(patch.object(torch._C, name, replacing(getattr(torch._C, name))))
+    return changes
 
 
 def _is_in(frame: Any, modules: tuple[str, ...]) -> bool:

@@ -84,7 +84,10 @@ def _place(tensor: Tensor) -> int:
     tensor = local(tensor)
     if not torch._C._has_storage(tensor) or torch._is_functional_tensor(tensor) or tensor.is_meta:
         return 0
-    return tensor.data_ptr() if tensor.untyped_storage().nbytes() else 0
+    try:
+        return tensor.data_ptr() if tensor.untyped_storage().nbytes() else 0
+    except RuntimeError:  # It is the output of a CUDA graph, which a later replay has overwritten.
+        return 0
 
 
 def _sample(tensor: Tensor) -> Tensor:
