@@ -17,6 +17,7 @@ from stepbench.analysis.statistics import TestConfig
 from stepbench.errors import InputError
 from stepbench.readers import race_metric
 from stepbench.records import Curve
+from stepbench.report.phrases import brief
 from stepbench.worker.race.loss_form import form_of
 from sweeps import plan_experiment
 
@@ -75,6 +76,7 @@ def judged(ours, theirs, can_still_reach=True):
 def test_no_figure_rests_on_a_time_that_was_not_measured(can_still_reach):
     never = judged([None] * 3, [5] * 3, can_still_reach)
     assert (never.figure, never.high) == (None, pytest.approx(0.5))
+    assert brief(never) == "slower (up to 0.50)"
     assert judged([2, None, None], [5] * 3, can_still_reach).figure is None
     assert judged([2, 2.5, None], [5] * 3, can_still_reach).figure == 2
 

@@ -48,7 +48,8 @@ def speedup_cell(speedup: Speedup | None) -> str:
 
 
 def brief(speedup: Speedup) -> str:
-    return f"{speedup.verdict}, {ratio(speedup.ratio)}x ({interval(speedup)})"
+    figure = f", {ratio(speedup.figure)}x" if speedup.figure else ""
+    return f"{speedup.verdict}{figure} ({interval(speedup)})"
 
 
 def held(row: Row) -> str:
