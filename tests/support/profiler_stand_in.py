@@ -30,6 +30,12 @@ def run(words, valued, plain=""):
     print(f"{TOOL} wraps rank {os.environ.get('RANK')} with {words}")
     if FAULT == "refused":
         sys.exit("==ERROR== ERR_NVGPUCTRPERM - no permission")
+    if "PYTHONPATH" in os.environ:
+        sys.exit("the tool's own Python would load the program's modules")
+    if FAULT == "no driver":
+        sys.exit(
+            "==ERROR== Nsight Compute failed to connect to the CUDA driver (stub libcuda.so[.1] on path?)."
+        )
     if FAULT == "locked" or "KINETO_USE_DAEMON" in os.environ:
         sys.exit("rocprofv3 failed: ROCPROFILER_STATUS_ERROR_CONFIGURATION_LOCKED")
     # rocprof joins its arguments, and has a shell split them.

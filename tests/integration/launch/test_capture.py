@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -63,6 +64,13 @@ def test_each_tool_wraps_the_program_and_its_files_are_kept_and_read(install, to
     assert ("--cuda-graph-trace=node" in log) == (tool == "nsys")
 
 
+def test_the_programs_python_path_reaches_it_and_not_the_tool(install):
+    install("ncu")
+    settings = shell("echo ips: 1 from $PYTHONPATH", env={"PYTHONPATH": "/my code"})
+    attempt = run_job(plan_experiment("command", A100, settings=settings, profile="ncu"), "profile")
+    assert re.search("(?m)^ips: 1 from .*/my code$", (attempt.folder / "rank-0.log").read_text())
+
+
 def test_torchs_own_tracing_is_kept_out_of_rocprofv3s_process(install, monkeypatch):
     install("rocprofv3")
     monkeypatch.setenv("KINETO_USE_DAEMON", "1")
@@ -88,6 +96,7 @@ def test_an_empty_capture_is_a_failure(install, tool, machine, monkeypatch):
         ("nsys", MI250, "", "another vendor's"),
         ("rocprofv3", MI250, "", "not on PATH"),
         ("ncu", A100, "refused", "ERR_NVGPUCTRPERM"),
+        ("ncu", A100, "no driver", "failed to connect to the CUDA driver"),
         ("nsys", Machine("CPU", 1), "empty", "ran without one"),
         ("auto", MI250, "", "rocprofv3 is not on PATH, and torch's profiler cannot look inside"),
     ],
@@ -163,13 +172,11 @@ def test_a_sweep_wraps_every_rank_and_reports_the_slowest(install):
 
 
 @pytest.mark.parametrize("tool", ["nsys", "ncu", "nvprof"])
-def test_the_real_tool_knows_every_flag(tool, tmp_path):
+def test_the_real_tool_takes_every_option_and_its_value(tool, tmp_path):
+    """It needs no GPU. conda-forge's `nsight-compute` and `cuda-nvprof` have these tools."""
     if not shutil.which(tool):
         pytest.skip(f"{tool} is not on PATH")
-    (program, *words), _ = profilers.command(tool, tmp_path, steps_are_marked=True)
-    manual = subprocess.run(
-        [program, *words[: tool == "nsys"], "--help"], capture_output=True, text=True
-    ).stdout
-    assert {word.partition("=")[0] for word in words if word.startswith("--")} <= set(
-        manual.replace("=", " ").replace(",", " ").split()
-    )
+    argv, _ = profilers.wrap(tool, ["touch", "ran"], tmp_path, steps_are_marked=True)
+    done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    # ncu checks its options before it looks for a driver, and without one it starts no program.
+    assert Path("ran").exists() or "CUDA driver" in done.stdout, done.stdout

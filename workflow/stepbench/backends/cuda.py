@@ -119,6 +119,10 @@ class Cuda(TorchCuda):
         "does not have permission to (access|profile)",
         "[Pp]rofiling is not supported",
         "nvprof is not supported on devices",
+        "failed to connect to the CUDA driver",
+        "Failed to initialize the profiler",
+        # Such an nsys records, and cannot make a report of it.
+        "importer binary and its dependencies were not found|Unable to retrieve the importer version",
     )
 
     def find(self, env: Mapping[str, str]) -> Found | None:

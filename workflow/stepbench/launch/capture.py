@@ -15,6 +15,9 @@ from stepbench.records import Machine, Request
 from stepbench.store import log_path
 from stepbench.worker.protocol import WORKER_REQUEST
 
+_ONLY_FOR_THE_PROGRAM = (WORKER_REQUEST, "PYTHONPATH")
+"""The first tells the program's processes from the tool's. The second would break ncu's own Python."""
+
 
 @dataclass(frozen=True)
 class Capture:
@@ -49,8 +52,8 @@ class Capture:
         (out := capture_folder(self.scratch, rank, self.profiler)).mkdir()
         # With this, torch's own profiler claims the device's tracing as soon as torch is imported.
         env.pop("KINETO_USE_DAEMON", None)
-        # By the worker's request the program's processes are told from the tool's.
-        prefix = ["env", f"{WORKER_REQUEST}={env.pop(WORKER_REQUEST)}"] if WORKER_REQUEST in env else []
+        own = [f"{name}={env.pop(name)}" for name in _ONLY_FOR_THE_PROGRAM if name in env]
+        prefix = ["env", *own] if own else []
         is_marked = programs.of(self.request.point).has_worker
         argv, variables = profilers.wrap(self.profiler, [*prefix, *launch.argv], out, is_marked)
         return replace(launch, argv=argv, env=env | variables, dumps_stack=False)
