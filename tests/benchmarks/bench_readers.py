@@ -1,5 +1,6 @@
 """Speed and memory of `stepbench kernels` on large traces, beside HolisticTraceAnalysis (HTA)."""
 
+import contextlib
 import gzip
 import json
 import math
@@ -12,6 +13,8 @@ import sys
 import time
 import zlib
 from pathlib import Path
+
+import psutil
 
 import trainers
 
@@ -37,11 +40,27 @@ CALLS_PER_STEP = 2000
 
 
 def measured(command):
-    """Seconds, the peak resident MiB, and the line that was printed last."""
+    """Seconds, the peak resident MiB of its largest process, and the line that was printed last."""
     done = subprocess.run([sys.executable, "-c", WATCH, *command], capture_output=True, text=True)
     assert not done.returncode, done.stderr
     *_, answer, figures = done.stdout.splitlines()
     return *map(float, figures.split()), answer
+
+
+def peak_of_all(command):
+    """The peak MiB of a command and its children together. Sampling takes time, so this run is not timed."""
+    process, peak = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(each.memory_full_info().pss for each in [process, *process.children(True)]))
+        time.sleep(0.01)
+    assert not process.returncode
+    return peak / 2**20
+
+
+def cost(command):
+    seconds, largest, _ = measured(command)
+    return seconds, max(largest, peak_of_all(command))
 
 
 def event(cat, name, pid, tid, ts, dur, args):
@@ -119,14 +138,15 @@ def repeat_real_trace(times):
 
 
 def bench_trace_reading_beside_hta():
-    """Times whole processes in turns. The trace is real, since a made-up one slows HTA more than us."""
+    """Times whole processes in turns, on a real trace, with the tables that a user gets."""
     python = os.environ.get("HTA_PYTHON", sys.executable)
     if "STEPBENCH_CORPUS" not in os.environ or subprocess.run([python, "-c", "import hta"]).returncode:
         yield f"needs {REAL_TRACE} in STEPBENCH_CORPUS, and HolisticTraceAnalysis 0.5 here or in HTA_PYTHON"
         return
     path = repeat_real_trace(10)
     timeline = json.loads(measured([*KERNELS, "--json", path])[2])["timeline"]
-    turns = [(measured([*KERNELS, path]), measured([python, "-c", HTA])) for _ in range(5)]
+    commands = [*KERNELS, path], [python, "-c", HTA]
+    turns = [[measured(command) for command in commands] for _ in range(5)]
     answer = json.loads(turns[0][1][2])
     # HTA rounds each kernel's times inwards, to whole microseconds.
     assert math.isclose(timeline["span_ns"], 1000 * answer["kernel_time(us)"], rel_tol=1e-4)
@@ -135,6 +155,7 @@ def bench_trace_reading_beside_hta():
         [statistics.median(run[figure] for run in runs) for figure in (0, 1)]
         for runs in zip(*turns, strict=True)
     )
+    peak, their_peak = max(peak, peak_of_all(commands[0])), max(their_peak, peak_of_all(commands[1]))
     ratios = sorted(theirs[0] / ours[0] for ours, theirs in turns)
     yield f"{path.stat().st_size / 1e6:.0f} MB in {seconds:.2f} s and {peak:.0f} MiB"
     yield f"HTA in {their_seconds:.1f} s and {their_peak:.0f} MiB"
@@ -144,12 +165,12 @@ def bench_trace_reading_beside_hta():
 
 def bench_trace_reading_by_size():
     for megabytes in (100, 300, 1000):
-        seconds, peak, _ = measured([*KERNELS, path := write_trace(megabytes)])
+        seconds, peak = cost([*KERNELS, path := write_trace(megabytes)])
         each = f"{100 * seconds / megabytes:.2f} s and {100 * peak / megabytes:.0f} MiB per 100 MB"
         yield f"{megabytes} MB in {seconds:.1f} s and {peak:.0f} MiB: {each} (target: no rise)"
     with path.open("rb") as plain, gzip.open("trace.json.gz", "wb", compresslevel=1) as packed:
         shutil.copyfileobj(plain, packed)
-    seconds, peak, _ = measured([*KERNELS, "trace.json.gz"])
+    seconds, peak = cost([*KERNELS, "trace.json.gz"])
     yield f"the last, gzipped, in {seconds:.1f} s and {peak:.0f} MiB"
 
 

@@ -2,17 +2,19 @@
 
 import gzip
 import json
+import os
 import re
+import threading
 import tracemalloc
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, given, reject, settings
 from hypothesis import strategies as st
 
 from stepbench.errors import InputError
 from stepbench.readers.files import Truncated
-from stepbench.readers.profiles import json_files
+from stepbench.readers.profiles import forked, json_files
 from traces import launching
 
 seeded = settings(
@@ -128,3 +130,55 @@ def test_a_trace_needs_less_memory_than_its_text(read, monkeypatch, pack):
         tracemalloc.stop()
     assert calls == 5000
     assert peak < len(text) / 2
+
+
+@seeded
+@given(st.lists(objects, min_size=4, max_size=9), objects, st.sampled_from(LAYOUTS), st.integers(2, 5))
+def test_shares_that_are_all_valid_add_up_to_the_file(monkeypatch, events, other, layout, count):
+    monkeypatch.setattr(json_files, "LEAST_SHARE_BYTES", 1)
+    document = {"before": other, "traceEvents": events, "after": [other] * 2}
+    Path("file").write_text(json.dumps(document, **layout), "utf-8-sig")
+    try:
+        *parts, last = (
+            piece
+            for share in json_files.divide(Path("file"), "traceEvents", count)
+            for piece in json_files.decode_in_pieces(Path("file"), list | dict, "traceEvents", share)
+        )
+    except InputError:
+        reject()
+    assert (
+        last | {"traceEvents": [event for part in parts for event in part] + last["traceEvents"]} == document
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize(
+    ("old", "new", "is_shared"),
+    [
+        ("", "", True),
+        ("sgemm", "}, {" * 300, False),
+        ('"ProfilerStep#2"', '"Profiler"Step#2"', False),
+        ('"ProfilerStep#0"', '"Profiler"Step#0"', False),
+        ("3}}", "", False),
+    ],
+    ids=["whole", "with wrong cuts", "damaged late", "damaged early", "truncated"],
+)
+def test_several_processes_give_what_one_gives(read, monkeypatch, capfd, old, new, is_shared):
+    later = launching([("aten::bmm", [[2, 8, 4], [2, 4, 2]], "new_kernel", 7)], steps=4, idle_us=900)
+    events = [event | {"pid": 1, "tid": 2} for event in later] + EVENTS
+    events = [event for event in events if event["name"] != "a}, {b"]
+    text = json.dumps({"traceEvents": events, "distributedInfo": {"rank": 3}}).replace(old, new)
+    alone, results, on_all = outcome(read, text), [], forked.on_all
+    monkeypatch.setattr(json_files, "LEAST_SHARE_BYTES", 1)
+    monkeypatch.setattr(forked, "usable_cores", lambda: 3)
+    monkeypatch.setattr(forked, "on_all", lambda *given: results.append(on_all(*given)) or results[0])
+    assert outcome(read, text) == alone
+    assert (results[0] is not None, capfd.readouterr().err) == (is_shared, "")
+
+
+@pytest.mark.parametrize(("allowed", "threads", "cores"), [("", 1, 4), ("1", 1, 1), ("64", 1, 4), ("", 2, 1)])
+def test_reading_keeps_to_the_cores_that_it_was_given(monkeypatch, allowed, threads, cores):
+    monkeypatch.setenv("OMP_NUM_THREADS", allowed)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(4))
+    monkeypatch.setattr(threading, "active_count", lambda: threads)
+    assert forked.usable_cores() == cores

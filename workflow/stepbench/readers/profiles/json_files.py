@@ -2,23 +2,39 @@
 
 import codecs
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from stepbench.errors import InputError
-from stepbench.readers.files import Truncated, open_unpacked
+from stepbench.readers.files import Truncated, is_gzip, open_unpacked
 
 PIECE_BYTES = 2**18
 """A piece of this size, and the objects made from it, stay in the processor's cache."""
+LEAST_SHARE_BYTES = 2**24
+"""A smaller share is not worth a process of its own."""
 
 _FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
-_LAST_COMMA = re.compile(rb".*\}(\s*,\s*)\{", re.DOTALL)
+_COMMA = re.compile(rb"\}(\s*,\s*)\{")
+_LAST_COMMA = re.compile(b".*" + _COMMA.pattern, re.DOTALL)
 _BAD_CUT = re.compile("truncated|trailing characters")
 _BYTE = re.compile(r"(?<=\(byte )\d+")
+
+
+class Share(NamedTuple):
+    """Is a range of a file's bytes, with the text around it that makes it a document."""
+
+    before: bytes
+    start: int
+    end: int
+    after: bytes
+
+
+WHOLE = Share(b"", 0, sys.maxsize, b"")
 
 
 def decode(path: Path, kind: Any) -> Any:
@@ -32,7 +48,29 @@ def decode(path: Path, kind: Any) -> Any:
         raise _explained(path, str(error), len(text)) from None
 
 
-def decode_in_pieces(path: Path, kind: Any, key: str) -> Iterator[Any]:
+def divide(path: Path, key: str, most: int) -> list[Share]:
+    """Divides a file's long list, so that several processes can decode it. A gzip stream cannot be divided.
+
+    The cuts are guesses. If every share is valid JSON, then all of them lay between the list's items.
+    """
+    size = path.stat().st_size
+    if (count := min(most, size // LEAST_SHARE_BYTES)) < 2 or is_gzip(path):
+        return [WHOLE]
+    with path.open("rb") as file:
+        text = file.read(4 * PIECE_BYTES)
+        unmarked = text.removeprefix(codecs.BOM_UTF8)
+        if not (head := unmarked[: _start_of_list(unmarked, key)]):
+            return [WHOLE]
+        shares, start = [], len(text) - len(unmarked) + len(head)
+        for number in range(1, count):
+            place = file.seek(max(start, number * size // count))
+            if comma := _COMMA.search(file.read(PIECE_BYTES)):
+                shares.append(Share(b"[", start, place + comma.start(1), b"]"))
+                start = place + comma.end(1)
+    return [*shares, Share(head, start, size, b"")]
+
+
+def decode_in_pieces(path: Path, kind: Any, key: str, share: Share = WHOLE) -> Iterator[Any]:
     """Decodes a file that is a long list of objects, or an object with such a list under `key`.
 
     It yields the list in parts, and at last the whole document with what is left of the list. So `kind` must
@@ -44,9 +82,11 @@ def decode_in_pieces(path: Path, kind: Any, key: str) -> Iterator[Any]:
     decoder = msgspec.json.Decoder(kind, strict=False)
     bytes_done = items_done = 0
     with open_unpacked(path) as file:
-        head, rest = b"", file.read(len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+        has_mark = file.read(len(codecs.BOM_UTF8)) == codecs.BOM_UTF8
+        file.seek(share.start or (len(codecs.BOM_UTF8) if has_mark else 0))
+        head, rest = b"", share.before
         # Reads grow while no cut succeeds, which keeps the work in proportion to the file's size.
-        while chunk := file.read(max(PIECE_BYTES, len(rest) // 4)):
+        while chunk := file.read(min(max(PIECE_BYTES, len(rest) // 4), share.end - file.tell())):
             rest += chunk
             if not head:
                 start = _start_of_list(rest, key)
@@ -64,7 +104,7 @@ def decode_in_pieces(path: Path, kind: Any, key: str) -> Iterator[Any]:
             bytes_done += comma.end(1)
             items_done += len(items)
     try:
-        document = decoder.decode(head + rest)
+        document = decoder.decode(head + rest + share.after)
     except _FAULTS as error:
         message = _shifted(_BYTE, str(error), bytes_done)
         message = _shifted(re.compile(rf"(?:(?<=\$\[)|(?<=\$\.{key}\[))\d+"), message, items_done)

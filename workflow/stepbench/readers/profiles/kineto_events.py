@@ -120,7 +120,7 @@ class Trace:
     device_name: str
 
     def on_host(self, *prefixes: str) -> Events:
-        """Gives the ranges with such names. Early traces file them with the operators."""
+        """Gives the ranges with such names. Early traces file most of them with the operators."""
         return self.operators.named(*prefixes) + self.annotations.named(*prefixes)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 
 from stepbench.errors import InputError
 from stepbench.readers.files import UnknownFormat
-from stepbench.readers.profiles import json_files
+from stepbench.readers.profiles import forked, json_files
 from stepbench.readers.profiles.kineto_events import Events, Inputs, Trace
 
+_KEY = "traceEvents"
 _KINDS = {
     **dict.fromkeys(("kernel", "Kernel"), "kernels"),
     **dict.fromkeys(("gpu_memcpy", "gpu_memset", "Memcpy", "Memset"), "copies"),
@@ -75,24 +76,51 @@ _NO_ARGUMENTS = _Arguments()
 
 
 def read_trace(path: Path) -> Trace:
-    columns, file = _ColumnBuilder(), _File()
-    for piece in json_files.decode_in_pieces(path, _File | list[_Event], "traceEvents"):
+    read_share = functools.partial(_read_share, path)
+    shares = json_files.divide(path, _KEY, forked.usable_cores())
+    # Where a share fails, reading the whole file shows whether a cut was wrong, or where the file is damaged.
+    first, *later = (len(shares) > 1 and forked.on_all(read_share, shares)) or [read_share(json_files.WHOLE)]
+    while later:
+        first.extend(later.pop(0))
+    if first.kinds == {"foreign"}:
+        raise UnknownFormat("is in no known format: a Chrome trace, but not from the PyTorch profiler")
+    return first.trace()
+
+
+def _read_share(path: Path, share: json_files.Share) -> "_TraceBuilder":
+    builder = _TraceBuilder()
+    for piece in json_files.decode_in_pieces(path, _File | list[_Event], _KEY, share):
         file = piece if isinstance(piece, _File) else _File(traceEvents=piece)
         if file.traceEvents is None:
             raise UnknownFormat("is in no known format: JSON without `traceEvents`")
-        columns.add(file.traceEvents)
-    if columns.kinds == {"foreign"}:
-        raise UnknownFormat("is in no known format: a Chrome trace, but not from the PyTorch profiler")
-    return columns.trace(file)
+        builder.add(file.traceEvents)
+        builder.file = msgspec.structs.replace(file, traceEvents=None)
+    return builder
 
 
-class _ColumnBuilder:
+class _TraceBuilder:
     def __init__(self) -> None:
         self.kinds: set[str] = set()
-        self._columns = defaultdict[str, defaultdict[str, bytearray]](lambda: defaultdict(bytearray))
+        self.file = _File()
+        self._columns = defaultdict[tuple[str, str], bytearray](bytearray)
         # Both give a new key the next number.
         self._texts = defaultdict[int | str, int](count().__next__)
         self._inputs = defaultdict[tuple[bytes, bytes], int](count(1).__next__, {(b"null", b"null"): 0})
+
+    def __getstate__(self) -> dict[str, object]:
+        """Pickles a finished share without the counters, which cannot be sent to another process."""
+        return vars(self) | {"_texts": list(self._texts), "_inputs": list(self._inputs)}
+
+    def extend(self, later: "_TraceBuilder") -> None:
+        """Appends the next share of the file, which has numbered its texts and inputs in its own way."""
+        self.kinds |= later.kinds
+        self.file = later.file
+        texts = np.array([self._texts[each] for each in later._texts], np.int32)
+        inputs = np.array([self._inputs[each] for each in later._inputs], np.int32)
+        renumbered = {"name": texts, "thread": texts, "device": texts, "inputs": inputs}
+        for (kind, key), column in later._columns.items():
+            values = np.frombuffer(column, _TYPES[key])
+            self._columns[kind, key] += (renumbered[key][values] if key in renumbered else values).data
 
     def add(self, events: list[_Event]) -> None:
         by_kind = {kind: list[_Event]() for kind in (*_KINDS.values(), "foreign")}
@@ -105,7 +133,7 @@ class _ColumnBuilder:
                 self.kinds.add(kind)
             if group and kind not in ("unused", "foreign"):
                 for key, values in self._values(kind, group).items():
-                    self._columns[kind][key] += np.fromiter(values, _TYPES[key], len(values)).data
+                    self._columns[kind, key] += np.fromiter(values, _TYPES[key], len(values)).data
 
     def _values(self, kind: str, events: list[_Event]) -> dict[str, list[Any]]:
         texts, arguments = self._texts, [event.args or _NO_ARGUMENTS for event in events]
@@ -136,19 +164,17 @@ class _ColumnBuilder:
         dims = arguments.early_dims if arguments.dims is _NULL else arguments.dims
         return self._inputs[bytes(dims), bytes(arguments.types)]
 
-    def trace(self, file: _File) -> Trace:
+    def trace(self) -> Trace:
         texts, inputs = [str(text) for text in self._texts], list(self._inputs)
         kernels, copies, launches, operators, annotations = (
             self._events(kind, texts)
             for kind in ("kernels", "copies", "launches", "operators", "annotations")
         )
         is_step = operators.has_name(lambda name: name.startswith("ProfilerStep#"))
-        if is_step.any():
+        if is_step.any():  # as in early traces
             operators, annotations = operators[~is_step], operators[is_step] + annotations
-        distributed, devices = (
-            file.distributedInfo or _Distributed(),
-            {each.name for each in file.deviceProperties},
-        )
+        distributed = self.file.distributedInfo or _Distributed()
+        devices = {each.name for each in self.file.deviceProperties}
         return Trace(
             kernels,
             copies,
@@ -162,9 +188,9 @@ class _ColumnBuilder:
         )
 
     def _events(self, kind: str, texts: list[str]) -> Events:
-        columns = self._columns[kind]
         events = Events(
-            {key: np.frombuffer(columns[key], _TYPES[key]) for key in self._values(kind, [])}, texts
+            {key: np.frombuffer(self._columns[kind, key], _TYPES[key]) for key in self._values(kind, [])},
+            texts,
         )
         # A range on the host that never ended may have any length, which does no harm.
         limit = _LATEST_US if kind in ("kernels", "copies") else 2**64
