@@ -94,6 +94,8 @@ def test_communication_need_not_be_nccls(name):
         ("triton_poi_fused_all_gather_into_tensor_0", "element-wise"),
         ("fsdp::all_gather_copy_in", "copy"),
         ("all_gather_matmul_kernel", "gemm"),
+        ("void vllm::rotary_embedding_kernel<c10::Half, true>(long const*)", "element-wise"),
+        ("aten::transpose", "other"),
         ("small_reduce_kernel", "reduction"),
         ("void route<ncclDevKernelArgs>(deep_ep::Config)", "other"),
         ("void pack(flash::AttentionParams, cutlass::gemm::GemmCoord)", "other"),

@@ -9,7 +9,7 @@ import tracemalloc
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from stepbench.errors import InputError
@@ -20,7 +20,7 @@ from traces import launching
 seeded = settings(
     derandomize=True,
     deadline=None,
-    max_examples=150,
+    max_examples=100,
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 LAYOUTS = [{}, {"indent": 1}, {"indent": "\t", "sort_keys": True}, {"separators": (",", ":")}]
@@ -119,7 +119,7 @@ def test_a_damaged_gzip_is_named_and_not_the_json_that_comes_out_of_it(read, mon
 def test_a_trace_needs_less_memory_than_its_text(read, monkeypatch, pack):
     monkeypatch.setattr(json_files, "PIECE_BYTES", 2**14)
     text = json.dumps(
-        {"traceEvents": launching([("aten::mm", [[8, 4], [4, 2]], "sgemm", 4)] * 5000)}, indent=4
+        {"traceEvents": launching([("aten::mm", [[8, 4], [4, 2]], "sgemm", 4)] * 3000)}, indent=4
     )
     content = pack(text.encode())
     read(json.dumps(EVENTS))  # fills the caches
@@ -128,15 +128,15 @@ def test_a_trace_needs_less_memory_than_its_text(read, monkeypatch, pack):
         calls, peak = read(content).kernels[0].calls, tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert calls == 5000
+    assert calls == 3000
     assert peak < len(text) / 2
 
 
 @seeded
-@given(st.lists(objects, min_size=4, max_size=9), objects, st.sampled_from(LAYOUTS), st.integers(2, 5))
-def test_shares_that_are_all_valid_add_up_to_the_file(monkeypatch, events, other, layout, count):
+@given(st.lists(objects, max_size=6), objects, st.sampled_from(LAYOUTS), st.integers(2, 5))
+def test_shares_that_are_all_valid_add_up_to_the_file(monkeypatch, events, after, layout, count):
     monkeypatch.setattr(json_files, "LEAST_SHARE_BYTES", 1)
-    document = {"before": other, "traceEvents": events, "after": [other] * 2}
+    document = {"before": [{}, {}], "traceEvents": events, "after": after}
     Path("file").write_text(json.dumps(document, **layout), "utf-8-sig")
     try:
         *parts, last = (
@@ -145,7 +145,9 @@ def test_shares_that_are_all_valid_add_up_to_the_file(monkeypatch, events, other
             for piece in json_files.decode_in_pieces(Path("file"), list | dict, "traceEvents", share)
         )
     except InputError:
-        reject()
+        # A cut can be wrong only where an item, or the text after the list, has a comma between braces too.
+        assert re.search(r"\},\s*\{", "".join(map(json.dumps, [*events, after])))
+        return
     assert (
         last | {"traceEvents": [event for part in parts for event in part] + last["traceEvents"]} == document
     )

@@ -42,7 +42,7 @@
     - '(?<!h)adam|lamb(?!da|ert)|sgd|adagrad|rmsprop|multi_tensor|_foreach_|optimizer'
 - softmax: ['soft_?max']
 - embedding:
-    - 'embedding|bounds_check_indices|index_?select|indexFunc|_embs_|compute_grad_weight|sum_and_scatter|krn_partial'
+    - '(?<!rotary_)embedding|bounds_check_indices|index_?select|indexFunc|_embs_|compute_grad_weight|sum_and_scatter|krn_partial'
 - copy:
     - 'copy|memcpy|memset|FillFunctor|SubTensorOpWith(Scalar|SubTensor|CastTensor)|transpose_?(readWrite|kernel)'
     - '^aten::(cat|stack|clone|contiguous|fill_|zero_|zeros(_like)?|new_zeros|constant_pad_nd|repeat|flip|roll)$'
