@@ -4,7 +4,7 @@ export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run setup test test-slow test-long test-install test-cluster test-torch test-oldest gpu-check lint format docs bench
+.PHONY: run setup test test-slow test-long test-install test-cluster test-torch test-oldest gpu-check offline-kit lint format docs bench
 
 run: $(READY)
 	$(BIN)/snakemake --cores all
@@ -48,9 +48,13 @@ $(VENV)/torch-%/.ready: | $(READY)
 	done
 	touch $@
 
-# `make gpu-check PART=scripts` runs one part. It leaves its results and figures in gpu-check*.xml.
+# `make gpu-check PART=scripts` runs the parts with that word in their name. It adds its results and figures to gpu-check.txt.
 gpu-check: $(READY)
-	$(BIN)/pytest -m gpu -rs --junitxml=gpu-check$(PART:%=-%).xml tests/integration/gpu/test_*$(PART).py
+	$(BIN)/python tests/integration/gpu/check.py $(PART)
+
+# `make offline-kit PY=3.12` builds dist/offline-kit, for a machine that has torch and no network.
+offline-kit: $(READY)
+	$(BIN)/python offline/build.py --python="$(PY)" $(MACHINE:%=--machine=%) --with $(WITH)
 
 # Needs root, and Debian's slurm-wlm, munge and openssh-server. It writes /etc/slurm/slurm.conf if there is none.
 test-cluster: $(READY)

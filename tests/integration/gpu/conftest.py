@@ -1,6 +1,7 @@
-"""`make gpu-check` runs this folder, one part to a file, in the order of their importance.
+"""check.py runs this folder, one part to a file, in the order of their importance.
 
-A test that takes `device` also runs on the CPU among the slow tests, at a small size.
+A test that takes `device` also runs on the CPU among the slow tests, at a small size. A part must end within
+8 minutes on a GPU, so a new test that takes minutes needs a file of its own.
 """
 
 import warnings

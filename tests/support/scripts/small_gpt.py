@@ -17,6 +17,8 @@ parser.add_argument("--width", type=int, default=768 if ON_GPU else 32)
 parser.add_argument("--length", type=int, default=512 if ON_GPU else 8)
 parser.add_argument("--batch", type=int, default=16)
 parser.add_argument("--accumulation", type=int, default=1)
+parser.add_argument("--lr", type=float, default=1e-4)
+parser.add_argument("--counting", action="store_true", help="its tokens count upwards, which can be learnt")
 parser.add_argument("--bf16", action="store_true")
 parser.add_argument("--unmasked", action="store_true", help="a fault: the model sees what it should predict")
 parser.add_argument("--wrap", choices=["ddp", "fsdp"])
@@ -69,7 +71,7 @@ elif args.wrap == "fsdp":
 
     for part in (*blocks, model):
         fully_shard(part)
-optimizer = torch.optim.AdamW(model.parameters(), 1e-4)
+optimizer = torch.optim.AdamW(model.parameters(), args.lr)
 time.sleep(args.start_up)
 
 for step in range(args.steps):
@@ -79,6 +81,8 @@ for step in range(args.steps):
         started = now()
     for _ in range(args.accumulation):
         tokens = torch.randint(256, (args.batch, args.length + 1), device=device)
+        if args.counting:
+            tokens = (tokens[:, :1] + torch.arange(args.length + 1, device=device)) % 256
         with torch.autocast(device.type, torch.bfloat16, enabled=args.bf16):
             logits = model(tokens[:, :-1])
         loss = F.cross_entropy(logits.float().flatten(0, 1), tokens[:, 1:].flatten())

@@ -1,4 +1,4 @@
-"""`profile`, `apply` and the switches of scripts, where only a GPU shows what they do."""
+"""`profile` and the switches of scripts."""
 
 import json
 import re
@@ -10,7 +10,6 @@ import pytest
 
 from sweeps import SUPPORT, plan_script, run_job, stepbench, sweep
 
-pytestmark = pytest.mark.gpu
 READS_BACK = """\
 import sys, time, torch
 model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096) for _ in range(4))).cuda()
@@ -29,17 +28,20 @@ SEES_IMAGES = """\
 import torch
 from torch import nn
 torch.manual_seed(0)
-layers = [nn.Sequential(nn.Conv2d(n, 64, 3, padding=1), nn.BatchNorm2d(64), nn.GELU()) for n in (3, 64, 64)]
-optimizer = torch.optim.SGD((model := nn.Sequential(*layers).cuda()).parameters())
-images = torch.randn(1024, 3, 64, 64)
+device, c = ("cuda", 64) if torch.cuda.is_available() else ("cpu", 8)
+layers = [nn.Sequential(nn.Conv2d(n, c, 3, padding=1), nn.BatchNorm2d(c), nn.GELU()) for n in (3, c, c)]
+optimizer = torch.optim.SGD((model := nn.Sequential(*layers).to(device)).parameters())
+images = torch.randn(1024, 3, c, c)
 for epoch in range(100):
     for batch in torch.utils.data.DataLoader(images, 32, num_workers=2):
-        model(batch.cuda()).square().mean().backward()
+        model(batch.to(device)).square().mean().backward()
         optimizer.step(), optimizer.zero_grad()
 """
 
 
+@pytest.mark.gpu
 def test_profile_names_the_line_that_waits_and_what_mending_it_gains(record_property):
+    """tests/integration/hardware/test_lagging_gpu.py has the same with a stand-in."""
     Path("train.py").write_text(READS_BACK)
     done = stepbench("profile", "--json", "--look-ahead=1", "--", "python", "train.py")
     assert done.returncode == 0, done.stdout
@@ -51,15 +53,11 @@ def test_profile_names_the_line_that_waits_and_what_mending_it_gains(record_prop
     assert findings["synchronisation"]["gain"] == pytest.approx(mended / plain, rel=0.15)
 
 
-def test_the_switches_for_images_act_and_hold_parity(here):
+def test_the_switches_for_images_act_and_hold_parity(device, here):
     Path("train.py").write_text(SEES_IMAGES)
-    names = (
-        "channels_last",
-        "cudnn_benchmark",
-        "pin_memory",
-        "persistent_workers",
-        "activation_checkpointing",
-    )
+    names = ["channels_last", "persistent_workers", "activation_checkpointing"]
+    if device == "cuda":
+        names += ["cudnn_benchmark", "pin_memory"]
     variants = {"plain": {}, "all": dict.fromkeys(names, True)}
     _, row = sweep(plan_script("python train.py", machine=here, variants=variants, parity=True)).values()
     assert row.status == "ok", row.reason
@@ -67,6 +65,7 @@ def test_the_switches_for_images_act_and_hold_parity(here):
     assert row.parity.state == "pass", row.parity.detail
 
 
+@pytest.mark.gpu
 def test_the_estimated_batch_fits_and_a_larger_one_says_what_filled_the_gpu(here, record_property):
     shutil.copy(SUPPORT / "scripts/small_gpt.py", ".")
     done = stepbench("profile", "--look-ahead=0", "--", "python", "small_gpt.py", "--bf16", "--steps=600")
