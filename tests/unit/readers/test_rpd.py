@@ -16,6 +16,7 @@ from stepbench.errors import InputError
 from stepbench.readers.files import NoTimes, Truncated
 from stepbench.readers.profiles import EMPTY, read_profile
 from stepbench.records import Kernel, Timeline
+from sweeps import plan_config, supervise
 
 seeded = settings(
     derandomize=True,
@@ -160,3 +161,10 @@ def test_two_of_them_can_be_compared():
     Path("new/trace.rpd").write_bytes(rpd([("KernelExecution", "Cijk_Ailk", 2, 0, 1_000_000)]))
     found = json.loads(CliRunner().invoke(app, ["diff", "--json", "old.rpd", "new"]).stdout)
     assert found["categories"] == [{"name": "gemm", "old_ns": 3_000_000, "new_ns": 1_000_000}]
+
+
+def test_one_can_be_imported():
+    Path("trace.rpd").write_bytes(rpd(STEP))
+    plan = plan_config({"imports": {"theirs": {"profile": "trace.rpd", "steps": 2}}})
+    (profile,) = supervise(plan, *plan.jobs.values()).result.profiles
+    assert (profile.steps, profile.devices, profile.timeline.exposed_comm_ns) == (2, 2, 25)
