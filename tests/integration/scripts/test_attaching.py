@@ -1,6 +1,7 @@
 """A plain script, as a user would have it measured: what it gets, what it is spared, and how it fails."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import torch
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.report.wording import remarks
-from stepbench.store import Store
+from stepbench.store import Store, log_path
 from sweeps import SUPPORT, plan_script, processes_here, run_job, stepbench, sweep, table
 
 SWITCH = {"roles": {"how": "switch"}}
@@ -243,3 +244,20 @@ def test_ab_gives_all_four_answers_with_no_config(monkeypatch):
     assert "'b' is `python plain.py math sleep=20`." in done.stdout
     assert "| b | ok |" in Path("results/summary.md").read_text() and Path("results/report.html").exists()
     assert "Nothing to be done" in stepbench("run", "results/ab.yaml").stdout
+
+
+@pytest.mark.slow
+def test_anomaly_detection_formats_as_many_frames_as_without_us():
+    Path("train.py").write_text(
+        "import torch\n"
+        "torch.autograd.set_detect_anomaly(True)\n"
+        "model = torch.nn.Sequential(torch.nn.Linear(2, 1))\n"
+        "optimizer = torch.optim.SGD(model.parameters())\n"
+        "for step in range(60):\n"
+        "    (output := model(torch.ones(3, 2))).sum().backward()\n"
+        "    print('frames:', len(output.grad_fn.metadata['traceback_']), flush=True)\n"
+        "    optimizer.step()\n"
+    )
+    plain = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True).stdout.splitlines()
+    ours = log_path(run_job(plan_script("python train.py", {})).folder, 0).read_text().splitlines()
+    assert [line for line in ours if line.startswith("frames")][:5] == plain[:5] != []

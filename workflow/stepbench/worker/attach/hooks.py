@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling as is_compiling
 from torch.optim import Optimizer
 
+from stepbench.worker.attach import own_frames
 from stepbench.worker.attach.imports import Imports, Run, replace
 
 
@@ -53,6 +54,7 @@ def install(listener: Listener, imports: Imports) -> None:
     _of_loaders(listener)
     _of_the_collector(listener)
     imports.around_savers(listener.save)
+    own_frames.hide()
 
 
 def hide_from_the_compiler() -> None:
