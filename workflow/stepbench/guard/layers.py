@@ -9,6 +9,7 @@ Every path given here is absolute and holds no symbolic link, except perhaps as 
 """
 
 import errno
+import functools
 import os
 import re
 import shutil
@@ -193,6 +194,7 @@ class NodeLayers(Layers):
     def __init__(self, shared: str, own: str, mounts: dict[str, bool]) -> None:
         super().__init__(shared)
         self.roots, self._mounts = [shared, own], mounts
+        self._is_shared = functools.lru_cache(4096)(lambda folder: mounts[mount_point(folder, mounts)])
 
     def roots_of(self, folder: str) -> list[str]:
         return self.roots[:1] if self._is_shared(folder) else self.roots[1:]
@@ -200,9 +202,6 @@ class NodeLayers(Layers):
     def may_change_elsewhere(self, folder: str) -> bool:
         """Installed packages are taken not to, or importing them would take several times as long."""
         return self._is_shared(folder) and not _OF_PYTHON.search(folder)
-
-    def _is_shared(self, folder: str) -> bool:
-        return self._mounts[mount_point(folder, self._mounts)]
 
     def is_untouched(self, folder: str) -> bool:
         shared = (point for point, is_shared in self._mounts.items() if is_shared)

@@ -34,7 +34,7 @@ def placed(launch: Launch, request: Request, node: int, meeting: dict[str, str],
         point.is_remote or slurm.is_the_jobs_only_node(),
     )
     env = launch.env | placement.variables()
-    if point.is_remote and (text.is_for_slurm or not point.ours("hosts")):
+    if slurm.runs(point) or (point.is_remote and text.is_for_slurm):
         env |= _of_slurm(placement, text)
     if point.nodes > 1 and not has_worker:
         env["PYTHONPATH"] = os.pathsep.join([str(_NODES_SITE), env["PYTHONPATH"]])

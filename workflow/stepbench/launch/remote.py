@@ -102,7 +102,7 @@ class Remote:
 
     def _brief(self) -> _Brief:
         env = {name: value for name, value in os.environ.items() if not _OF_THIS_HOST.fullmatch(name)}
-        if not self._points[0].ours("hosts"):  # srun passes the environment on itself.
+        if slurm.runs(self._points[0]):  # srun passes the environment on itself.
             env = slurm.job_variables()
         return _Brief(self._points, str(Path.cwd()), env, str(Store().root))
 
@@ -130,7 +130,7 @@ def _collect(node: int, agent: "_Agent", said: _Said) -> None:
 
 
 def _commands(point: Point) -> dict[str, list[str]]:
-    if point.ours("hosts"):
+    if not slurm.runs(point):
         return {host: [*_SSH, host, shlex.join(_AGENT)] for host in point.hosts}
     return {node: [*srun, *_AGENT] for node, srun in slurm.node_commands(point.nodes).items()}
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from stepbench.errors import InputError, Unsupported
-from stepbench.records import Allocation
+from stepbench.records import Allocation, Point
 
 RESOURCES = (
     *("slurm_partition", "slurm_account", "constraint", "slurm_extra", "nodes", "tasks", "tasks_per_gpu"),
@@ -120,6 +120,11 @@ def node_commands(count: int) -> dict[str, list[str]]:
     options = ["--nodes=1", "--ntasks=1", "--overlap", "--whole", "--cpu-bind=none", "--export=ALL"]
     unset = [f"--unset={name}" for name in os.environ if _OF_THE_JOBS_TASKS.fullmatch(name)]
     return {name: ["env", *unset, "srun", *options, f"--nodelist={name}"] for name in names[:count]}
+
+
+def runs(point: Point) -> bool:
+    """Says whether a point runs on Slurm's nodes, in a job of ours or of the user's."""
+    return point.is_remote and not point.ours("hosts")
 
 
 def is_in_a_job() -> bool:

@@ -128,7 +128,7 @@ class Runner:
         start, ended = _Start(), self.launcher.run(launch_group)
         if any(launched.outcome.failure for launched in ended):
             self.stored.store.check_room()
-            if launch_group.requests[0].point.is_remote and slurm.job_is_ending():
+            if slurm.runs(launch_group.requests[0].point) and slurm.job_is_ending():
                 raise InputError("Slurm ended the job; the same command measures it again")
         if not self.into:  # `stepbench repeat` takes files as they are now.
             store, earlier = self.stored.store, [last.result for last in self.stored.attempts.values()]

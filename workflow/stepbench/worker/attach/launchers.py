@@ -83,10 +83,11 @@ class LauncherHooks:
 
     def around_lightning(self, init: Run) -> Run:
         def placed(*args: Any, **kwargs: Any) -> None:
-            nodes = kwargs.setdefault("num_nodes", self._placement.nodes)
+            if self._placement.nodes > 1:
+                kwargs.setdefault("num_nodes", self._placement.nodes)
             if not self._has_a_trainer:  # A later one may be meant to test on one device.
                 self._has_a_trainer = True
-                self._placement.check("Lightning's `num_nodes`", int(nodes))
+                self._placement.check("Lightning's `num_nodes`", int(kwargs.get("num_nodes", 1)))
             init(*args, **kwargs)
 
         return placed
