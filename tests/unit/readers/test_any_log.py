@@ -284,3 +284,55 @@ def test_two_logs_are_compared_in_their_finest_unit_and_at_a_shared_loss():
     _, old, new = found.at_a_shared_loss
     assert (old.seconds, new.seconds) == approx((500, 250), rel=0.02)
     assert "4 times the samples" in found.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda n: f"step {n} loss 1 elapsed: {n / 120:.5f} mins",
+        lambda n: f"step {n} loss 1 elapsed {n / 7200:.7f} hours",
+        lambda n: f"step {n} loss 1 step time 500.0 msec",
+        lambda n: f"step {n}K loss 1 elapsed {500 * n}s",
+        lambda n: f"update {n / 77:.3f} num_updates {n} loss 1 elapsed {n / 2 if n > 1 else 'nan'}",
+    ],
+    ids=["minutes", "hours", "milliseconds", "thousands", "a fractional counter and a NaN"],
+)
+def test_units_and_multiples_count(line):
+    assert log_of(map(line, range(1, 200))).steps_per_s == approx(2, rel=0.001)
+
+
+def test_tokens_are_summed_over_the_stretches_that_count_and_a_constant_total_is_no_count():
+    steps = [(n, 50, 9000) if n < 3 else (n, 2, 100 + n % 2) for n in range(41)]
+    lines = [f"step:{n} loss:1 timing_s/step:{s} perf/total_num_tokens:{tokens}" for n, s, tokens in steps]
+    assert log_of(lines).tokens_per_s == 50.25
+    assert log_of(f"step {n} loss 1 dt 2s total_tokens 1B" for n in range(40)).tokens_per_s is None
+
+
+def test_stops_that_differ_do_not_recur_and_a_slower_phase_is_no_pause():
+    def stamped(times):
+        return log_of(f"step {step} loss 1 elapsed {seconds}s" for step, seconds in times)
+
+    resumed = [(n, n + 2000 * (n > 1000) + 50_000 * (n > 2000)) for n in range(0, 3000, 100)]
+    log = stamped([*resumed, (16_000, 80_000), (16_100, 80_100)])
+    assert (log.steps_per_s, log.whole_steps_per_s, log.pauses) == (1, 1, 3)
+    assert stamped((n, n + 4 * max(0, n - 600)) for n in range(0, 1001, 10)).steps_per_s == approx(
+        0.39, abs=0.01
+    )
+
+
+def test_a_bar_below_a_heading_of_epochs_counts_batches():
+    lines = [f"{title}: {trainers.bar(n, 90, n // 2)}]" for title in ["Epoch gpu_mem box"] for n in range(90)]
+    assert not log_of(lines).step_is_an_epoch
+    assert log_of(f"Epochs: {trainers.bar(n, 90, 2 * n)}]" for n in range(90)).step_is_an_epoch
+
+
+def test_a_shorter_twin_has_the_same_loss_and_a_run_that_diverged_is_named():
+    def run(steps, sound):
+        lines = (
+            f"step {n} loss {3 - n / 1000 if n <= sound else 'nan'} dt 1s" for n in range(0, steps + 1, 5)
+        )
+        return LoggedRun("b", log_of(lines, step_time="dt"))
+
+    _, old, new = LogDiff(run(2000, 2000), run(1000, 1000)).at_the_last_shared_step
+    assert old == new
+    assert "b logs no finite loss after step 600" in LogDiff(run(1000, 1000), run(1000, 600)).warnings[0]

@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-import statistics
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -54,12 +54,19 @@ class LoggedRun:
             if step.loss is not None
         ]
 
-    def smoothed(self, half_width: float) -> list[Reading]:
+    @property
+    def has_lost_its_loss(self) -> bool:
+        """Says whether its last steps have no loss, for far longer than it usually goes without one."""
+        has_one = [step.loss is not None for step in self.log.steps]
+        return any(has_one) and has_one[::-1].index(True) > 3 * len(has_one) / sum(has_one)
+
+    def smoothed(self, half_width: float, last_step: float = math.inf) -> list[Reading]:
         """Averages each loss over the steps that lie within `half_width` of it, or less near the start."""
-        steps = [each.step for each in self.readings]
-        sums = [0, *itertools.accumulate(each.loss for each in self.readings)]
+        readings = [each for each in self.readings if each.step <= last_step]
+        steps = [each.step for each in readings]
+        sums = [0, *itertools.accumulate(each.loss for each in readings)]
         found = []
-        for each in self.readings:
+        for each in readings:
             reach = min(half_width, each.step - steps[0])
             first, end = (
                 bisect.bisect_left(steps, each.step - reach),
@@ -105,8 +112,15 @@ class LogDiff:
         """Gives both runs' losses, smoothed over equally many steps. It is empty unless both have some."""
         if not all(len(run.readings) > 1 for run in self.runs):
             return []
-        shorter = min(run.readings[-1].step - run.readings[0].step for run in self.runs)
-        return [run.smoothed(_SMOOTHED_SHARE * shorter / 2) for run in self.runs]
+        return [run.smoothed(self._half_width) for run in self.runs]
+
+    @property
+    def _half_width(self) -> float:
+        return _SMOOTHED_SHARE / 2 * min(run.readings[-1].step - run.readings[0].step for run in self.runs)
+
+    @property
+    def step_name(self) -> str:
+        return "epoch" if all(run.log.step_is_an_epoch for run in self.runs) else "step"
 
     @property
     def at_the_last_shared_step(self) -> tuple[float, float, float] | None:
@@ -114,9 +128,12 @@ class LogDiff:
         if not self.curves:
             return None
         step = min(curve[-1].step for curve in self.curves)
-        if step < max(curve[0].step for curve in self.curves):
+        if (
+            step < max(curve[0].step for curve in self.curves)
+            or self.old.log.step_is_an_epoch != self.new.log.step_is_an_epoch
+        ):
             return None
-        old, new = (min(curve, key=lambda each: abs(each.step - step)).loss for curve in self.curves)
+        old, new = (run.smoothed(self._half_width, step)[-1].loss for run in self.runs)
         return step, old, new
 
     @property
@@ -124,14 +141,21 @@ class LogDiff:
         """Gives the higher of the two last losses, and where each run first reached it."""
         if not self.curves:
             return None
-        level = max(statistics.fmean(each.loss for each in curve[-2:]) for curve in self.curves)
+        level = max(curve[-1].loss for curve in self.curves)
         old, new = (next((each for each in curve if each.loss <= level), curve[0]) for curve in self.curves)
         return (level, old, new) if old.seconds and new.seconds else None
 
     @property
     def warnings(self) -> list[str]:
         found = [f"{run.name}: {note}." for run in self.runs for note in run.log.notes]
-        if self.unit == "steps":
+        for run in (each for each in self.runs if each.has_lost_its_loss):
+            last = run.readings[-1].step
+            found.append(
+                f"{run.name} logs no finite loss after {self.step_name} {last:,.0f}, and may have diverged."
+            )
+        if len(losses := {run.log.fields.get("loss") for run in self.runs} - {None}) > 1:
+            found.append(f"The losses have different names: {' and '.join(sorted(map(str, losses)))}.")
+        if self.unit == "steps" and self.step_name == "step":
             found.append(
                 "The logs do not both give their batch, so this holds only if a step does equal work in both."
             )

@@ -115,7 +115,7 @@ def _timed(time_ns: int, total_ns: int) -> tuple[str, str]:
 
 def pauses_of(log: TrainingLog) -> str:
     if log.paused_s is None or not log.training_share:
-        return "its clock does not show them all" if log.has_rate else ""
+        return "the log does not show how long they are" if log.has_rate else ""
     if not log.pauses:
         return "none"
     share = max(0, 1 - log.training_share)
@@ -134,6 +134,9 @@ def print_log(path: Path, log: TrainingLog) -> None:
         "tokens/s": rates(log.tokens_per_s),
         "pauses": pauses_of(log),
         "taken from": log.basis if log.has_rate else None,
+        "samples from": log.fields.get("samples"),
+        "tokens from": log.fields.get("tokens"),
+        "stated": log.fields.get("batch") if log.samples_per_s or log.tokens_per_s else None,
         "loss from": log.fields.get("loss"),
         "ranks": log.ranks,
         "logged steps": log.logged_steps,

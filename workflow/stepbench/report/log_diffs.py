@@ -13,23 +13,24 @@ _ONE_RUN_EACH = "Each log is one run, so these figures have no interval."
 
 def sentences(found: LogDiff) -> list[str]:
     """Gives the answer first."""
+    unit, step_name = f"{found.step_name}s" if found.unit == "steps" else found.unit, found.step_name
     if not found.speedup:
         said = ["The logs give no rates that can be compared."]
     else:
         whole = f", and {ratio(found.whole_speedup)}x with all pauses" if found.whole_speedup else ""
-        said = [
-            f"The new run trains {ratio(found.speedup)}x as many {found.unit} a second as the old one{whole}."
-        ]
+        said = [f"The new run trains {ratio(found.speedup)}x as many {unit} a second as the old one{whole}."]
     if at_a_step := found.at_the_last_shared_step:
         step, old, new = at_a_step
         said.append(
-            f"At step {step:,.0f}, the last that both have, its loss is {number(new)}, against {number(old)}."
+            f"At {step_name} {step:,.0f}, the last that both have, its loss is {number(new)}, "
+            f"against {number(old)}."
         )
     if at_a_loss := found.at_a_shared_loss:
         level, before, after = at_a_loss
         said.append(
             f"It reaches a loss of {number(level)} in {time_span(after.seconds or 0)} and "
-            f"{after.step:,.0f} steps, against {time_span(before.seconds or 0)} and {before.step:,.0f}."
+            f"{after.step:,.0f} {step_name}s, "
+            f"against {time_span(before.seconds or 0)} and {before.step:,.0f}."
         )
     if not found.curves:
         said.append("The logs do not both give a training loss.")
@@ -41,6 +42,7 @@ def rows(found: LogDiff) -> list[tuple[str, str, str]]:
         log, rates = run.log, {}
         for unit in ("steps", "samples", "tokens"):
             whose = " of one rank" if unit == "samples" and log.scope == "per_rank" else ""
+            whose = " epochs" if unit == "steps" and log.step_is_an_epoch else whose
             rates[f"{unit}/s"] = number(run.rate(unit)) + whose if run.rate(unit) else ""
         return {
             **rates,

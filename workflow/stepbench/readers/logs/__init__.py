@@ -19,6 +19,8 @@ from stepbench.records import MAX_UNPACKED_MB, LogFields, TrainingLog
 __all__ = ["ANY_FORMAT", "FORMATS", "read_log"]
 
 ANY_FORMAT = "auto"
+_HEAD_LINES = 5
+"""A table's header may follow a few lines of titles."""
 _UNKNOWN = (
     "is in no known format: stepbench found no rising step counter beside a loss, and no progress bar of "
     "training; `--step` and `--time` name the fields"
@@ -39,14 +41,18 @@ def read_log(
                 logs[paths[-1]] = _read(paths, format, limit_mb, named)
         if not logs:
             raise UnknownFormat("is a folder with no training log that can be read; name a file to learn why")
-        return folders.chosen(path, logs)
+        log = logs[fullest := folders.fullest(path, logs)]
+        folders.add_the_batch(log, path, fullest)
+        return log
 
 
 def _read(paths: list[Path], format: str | None, limit_mb: int, named: LogFields) -> TrainingLog:
-    for path in paths:
-        refuse_if_no_file(path, "the log")
-        refuse_if_utf16(path)
-        refuse_if_huge(path, limit_mb)
+    """Only event files come several at a time."""
+    for each in paths:
+        refuse_if_no_file(each, "the log")
+        refuse_if_utf16(each)
+        refuse_if_huge(each, limit_mb)
+    path = paths[-1]
     if format:
         if log := known.read(path, [format]):
             return log
@@ -65,14 +71,16 @@ def _read(paths: list[Path], format: str | None, limit_mb: int, named: LogFields
 
 def _as_a_table(path: Path, named: LogFields) -> TrainingLog | None:
     """Goes by the first lines. It gives None for any other file, and for a table without steps."""
-    head = list(itertools.islice(filter(str.strip, lines(path)), 3))
-    if len(head) > 1 and all(line.lstrip().startswith('{"') for line in head[-2:]):
+    head = list(itertools.islice(filter(str.strip, lines(path)), _HEAD_LINES))
+    if len(head) > 1 and all(line.lstrip().startswith('{"') for line in head[1:3]):
         return reading.read(lambda: tables.of_json_lines(lines(path)), "jsonl", named)
     if head and tables.MLFLOW_LINE.fullmatch(head[0]):
         return reading.read(lambda: tables.of_mlflow(_whole_lines(path), path.name), "mlflow", named)
-    if head and (delimiter := tables.delimiter_of(head[0], named.step)):
-        return reading.read(lambda: tables.of_csv(ended_lines(path), delimiter), "csv", named)
-    return None
+    delimiters = [tables.delimiter_of(line, named.step) for line in head]
+    if not (delimiter := next(filter(None, delimiters), None)):
+        return None
+    titles = delimiters.index(delimiter)
+    return reading.read(lambda: tables.of_csv(ended_lines(path), delimiter, titles), "csv", named)
 
 
 def _whole_lines(path: Path) -> Iterator[str]:

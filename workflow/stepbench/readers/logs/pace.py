@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ START_UP_STRETCHES, START_UP_FACTOR = 5, 2
 SLOW_FACTOR, SLOW_SHARE = 3, 0.1
 JUMP_FACTOR, JUMP_S = 10, 60
 """A counter has jumped where a stretch is so many times too fast, and by so many seconds."""
+GAP_LINES, GAP_FACTOR = 20, 1.25
+"""Where so many lines are missing, the trainer may have stopped. A slightly slow stretch is then a pause."""
+_ALIKE = 1.5
 _BINS_PER_OCTAVE = 8
 
 
@@ -35,6 +39,9 @@ class Stretch:
     count: int = 0
     sampled_s: float = 0
     """The part of `seconds` whose samples are known. A line that was cut short may lack them."""
+    tokens: float = 0
+    tokens_s: float = 0
+    """Is the same for its tokens."""
 
     def add(self, other: "Stretch") -> "Stretch":
         self.steps += other.steps
@@ -42,6 +49,8 @@ class Stretch:
         self.samples += other.samples
         self.count += other.count
         self.sampled_s += other.sampled_s
+        self.tokens += other.tokens
+        self.tokens_s += other.tokens_s
         return self
 
 
@@ -50,11 +59,19 @@ class Parts:
     """Divides the stretches after start-up."""
 
     training: Stretch = field(default_factory=Stretch)
-    pauses: Stretch = field(default_factory=Stretch)
-    longest_pause_s: float = 0
+    pauses: list[Stretch] = field(default_factory=list)
     lost_s: float = 0
     """Is the excess of the slow stretches that still count as training."""
     jumped_steps: float = 0
+
+    def recurring_pauses(self) -> list[Stretch]:
+        """Gives the pauses that came more than once, with about the same length."""
+        lengths = [(each.seconds / each.count, each.count) for each in self.pauses]
+        return [
+            each
+            for each in self.pauses
+            if sum(count for length, count in lengths if _are_alike(length, each.seconds / each.count)) > 1
+        ]
 
 
 class Pace:
@@ -63,29 +80,35 @@ class Pace:
     def __init__(self, pause: Pause = ONLY_LONG_PAUSES) -> None:
         self._pause = pause
         self._first: list[Stretch] = []
-        self._bins: dict[tuple[int, int], Stretch] = defaultdict(Stretch)
-        """The later stretches, added up where both their pace and their length are alike."""
+        self._bins: dict[tuple[int, int, bool], Stretch] = defaultdict(Stretch)
+        """The later stretches, added up where both their pace and their length are alike.
+
+        Those that keep the pace of the one before stay apart: they are a phase of the run, and no pause.
+        """
+        self._last_step_s = math.inf
         self._untimed = Stretch()
         """Holds the steps since a coarse clock last moved."""
 
-    def add(self, steps: float, seconds: float, samples: float = 0) -> None:
+    def add(self, steps: float, seconds: float, samples: float = 0, tokens: float = 0) -> None:
         """Records a stretch. One in which the clock was put back is left out."""
         if not (steps > 0 and 0 <= seconds < math.inf):
             return
-        steps, samples = steps + self._untimed.steps, samples + self._untimed.samples
-        self._untimed = Stretch() if seconds else Stretch(steps, 0, samples)
+        stretch = self._untimed.add(Stretch(steps, seconds, samples, tokens=tokens))
         if not seconds:
             return
-        stretch = Stretch(steps, seconds, samples, 1, (seconds if samples else 0))
+        stretch.count, self._untimed = 1, Stretch()
+        stretch.sampled_s, stretch.tokens_s = (seconds if each else 0 for each in (samples, tokens))
+        step_s, last_step_s = seconds / stretch.steps, self._last_step_s
+        self._last_step_s = step_s
         if len(self._first) < START_UP_STRETCHES:
             self._first.append(stretch)
         else:
-            self._bins[_bin(seconds / steps), _bin(seconds)].add(stretch)
+            self._bins[_bin(step_s), _bin(seconds), _are_alike(step_s, last_step_s)].add(stretch)
 
     def steady(self, notes: list[str]) -> Stretch | None:
         """Gives the sum of all stretches, without start-up and pauses."""
         parts = self.parts()
-        if longest := parts.longest_pause_s:
+        if longest := max((each.seconds / each.count for each in parts.pauses), default=0):
             length = f"{longest / 60:,.0f} minutes" if longest >= 120 else f"{longest:.0f} s"
             notes.append(f"pauses of up to {length} are left out")
         if parts.lost_s > SLOW_SHARE * parts.training.seconds:
@@ -98,36 +121,49 @@ class Pace:
         return parts.training if parts.training.seconds else None
 
     def parts(self) -> Parts:
-        found, parts = [*self._first, *self._bins.values()], Parts()
-        usual, count = _median_step_s(found), sum(each.count for each in found)
+        first, parts = list(self._first), Parts()
+        every = [*first, *self._bins.values()]
+        usual_step_s = _median(every, lambda each: each.seconds / each.steps)
+        usual_length_s = _median(every, lambda each: each.seconds / each.count)
 
         def slowness(each: Stretch) -> float:
-            return each.seconds / each.steps / usual
+            return each.seconds / each.steps / usual_step_s
 
-        for each in self._first if count > 2 else ():
-            if slowness(each) <= START_UP_FACTOR or each.seconds - usual * each.steps <= 1:
-                break
-            del found[0]
-        for each in found:
-            excess_s = each.seconds - usual * each.steps
-            if each.seconds / each.count > self._pause.seconds and slowness(each) > self._pause.factor:
-                parts.pauses.add(each)
-                parts.longest_pause_s = max(parts.longest_pause_s, each.seconds / each.count)
-            elif each.count == 1 and count > 4 and slowness(each) < 1 / JUMP_FACTOR and excess_s < -JUMP_S:
+        def excess_s(each: Stretch) -> float:
+            return each.seconds - usual_step_s * each.steps
+
+        def is_a_pause(each: Stretch) -> bool:
+            length_s = each.seconds / each.count
+            if length_s > max(ONLY_LONG_PAUSES.seconds, GAP_LINES * usual_length_s):
+                return slowness(each) > GAP_FACTOR
+            return length_s > self._pause.seconds and slowness(each) > self._pause.factor
+
+        while len(every) > 2 and first and slowness(first[0]) > START_UP_FACTOR and excess_s(first[0]) > 1:
+            del first[0]
+        later = [(each, is_a_phase) for (*_, is_a_phase), each in self._bins.items()]
+        for place, (each, is_a_phase) in enumerate([*((each, False) for each in first), *later]):
+            has_jumped = each.count == 1 and slowness(each) < 1 / JUMP_FACTOR and excess_s(each) < -JUMP_S
+            if is_a_pause(each) and not is_a_phase:
+                parts.pauses.append(each)
+            elif has_jumped and place >= len(first) and not is_a_phase:
                 parts.jumped_steps += each.steps
             else:
                 parts.training.add(each)
-                parts.lost_s += excess_s if slowness(each) > SLOW_FACTOR else 0
+                parts.lost_s += excess_s(each) if slowness(each) > SLOW_FACTOR else 0
         return parts
+
+
+def _are_alike(one: float, other: float) -> bool:
+    return other / _ALIKE < one < other * _ALIKE
 
 
 def _bin(seconds: float) -> int:
     return round(_BINS_PER_OCTAVE * math.log2(max(seconds, 1e-9)))
 
 
-def _median_step_s(found: list[Stretch]) -> float:
+def _median(found: list[Stretch], of: Callable[[Stretch], float]) -> float:
     left = sum(each.count for each in found) / 2
-    for each in sorted(found, key=lambda each: each.seconds / each.steps):
+    for each in sorted(found, key=of):
         if (left := left - each.count) <= 0:
-            return each.seconds / each.steps
+            return of(each)
     return 0

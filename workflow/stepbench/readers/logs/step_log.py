@@ -84,12 +84,14 @@ class StepLog:
         self._last: _Mark | None = None
         self.origin: float | None = None
         self.is_paused = self._is_skipped = False
-        self._by_the_clock, self._chores = Pace(), Stretch()
+        self._by_the_clock, self._shown_pauses = Pace(), Stretch()
         """These two divide the clock's stretches. The second has those with an evaluation or a save."""
         self._has_gaps = self._clock == "stopwatch"
         """Some of its time or its steps are not seen, so it has no whole rate."""
 
-    def add(self, step: LogStep, batch: float = 0, epoch: float = 0, done: float | None = None) -> None:
+    def add(
+        self, step: LogStep, batch: float = 0, epoch: float = 0, done: float | None = None, tokens: float = 0
+    ) -> None:
         """Records a step. `done` counts the steps within the epoch, where `step.step` does not."""
         mark = _Mark((epoch, step.step if done is None else done), step.seconds)
         content = step.loss, step.step_ms, step.seconds
@@ -98,7 +100,7 @@ class StepLog:
                 return
             self.restart()
         if self._last and self._last.place[0] == epoch:
-            self._add_a_stretch(self._last, mark, step.step_ms, batch)
+            self._add_a_stretch(self._last, mark, step.step_ms, batch, tokens)
         elif self._last:
             self._has_gaps = True
         self._seen[mark.place] = content
@@ -136,19 +138,29 @@ class StepLog:
             log.notes.append(f"it holds {self.runs} runs, and the last one counts{before}")
         self.steps.put_in(log)
         steady, whole = self._pace.steady(log.notes), self._whole()
-        if not steady and self._chores.seconds and (steady := whole):
+        if steady:
+            log.pauses = self._shown_pauses.count + sum(each.count for each in self._pace.parts().pauses)
+        if steady and whole:
+            # Its pauses may cost less than its steps vary, and then they are no loss.
+            log.whole_steps_per_s = min(each.steps / each.seconds for each in (whole, steady))
+            log.paused_s = max(0, whole.seconds - whole.steps * steady.seconds / steady.steps)
+        elif whole and self._shown_pauses.seconds:
+            steady, log.whole_steps_per_s, log.pauses = (
+                whole,
+                whole.steps / whole.seconds,
+                self._shown_pauses.count,
+            )
             log.notes.append("each of its logged stretches holds an evaluation or a save, and these count")
         if steady:
             log.steps_per_s = steady.steps / steady.seconds
-            log.pauses = self._chores.count + self._pace.parts().pauses.count
-            if whole:
-                log.whole_steps_per_s = whole.steps / whole.seconds
-                log.paused_s = max(0, whole.seconds - whole.steps / log.steps_per_s)
             log.samples_per_s = steady.samples / steady.sampled_s if steady.sampled_s else None
-            log.tokens_per_s = tokens_per_step * log.steps_per_s if tokens_per_step else None
+            counted = steady.tokens / steady.tokens_s if steady.tokens_s else None
+            log.tokens_per_s = tokens_per_step * log.steps_per_s if tokens_per_step else counted
         return steady
 
-    def _add_a_stretch(self, last: _Mark, mark: _Mark, step_ms: float | None, batch: float) -> None:
+    def _add_a_stretch(
+        self, last: _Mark, mark: _Mark, step_ms: float | None, batch: float, tokens: float
+    ) -> None:
         steps = mark.place[1] - last.place[1] or 1
         seconds = None if mark.clock is None or last.clock is None else mark.clock - last.clock
         if seconds is None or seconds < 0:
@@ -156,19 +168,20 @@ class StepLog:
             if seconds is not None and step_ms is None and self._clock == "stopwatch":
                 self._pace = Pace(self._pause)  # Its own warm-up has ended.
         elif self.is_paused:
-            self._chores.add(Stretch(steps, seconds, steps * batch, 1, seconds if batch else 0))
+            work = steps * batch, 1, seconds if batch else 0, steps * tokens, seconds if tokens else 0
+            self._shown_pauses.add(Stretch(steps, seconds, *work))
         else:
-            self._by_the_clock.add(steps, seconds, steps * batch)
+            self._by_the_clock.add(steps, seconds, steps * batch, steps * tokens)
         own_s = seconds if step_ms is None else steps * step_ms / 1000
         if own_s is not None and not (self.is_paused or self._is_skipped):
-            self._pace.add(steps, own_s, steps * batch)
+            self._pace.add(steps, own_s, steps * batch, steps * tokens)
 
     def _whole(self) -> Stretch | None:
         """Gives all that recurs. It leaves out a long stop that came once, with no sign of its cause."""
         parts = self._by_the_clock.parts()
-        whole = parts.training.add(self._chores)
-        if parts.pauses.count > 1:
-            whole.add(parts.pauses)
+        whole = parts.training.add(self._shown_pauses)
+        for each in parts.recurring_pauses():
+            whole.add(each)
         return whole if whole.seconds and not self._has_gaps else None
 
     def _stood_still(self, mark: _Mark) -> bool:

@@ -12,7 +12,7 @@ def images(found: LogDiff) -> list[tuple[str, str]]:
     if not found.curves:
         return []
     with style():
-        drawn = [("The loss against the step.", _draw(found, "step", 1, "step"))]
+        drawn = [(f"The loss against the {found.step_name}.", _draw(found, "step", 1, found.step_name))]
         if all(curve[-1].seconds for curve in found.curves):
             longest_s = max(curve[-1].seconds or 0 for curve in found.curves)
             unit, size = (

@@ -14,11 +14,14 @@ _NAMES = {
     "length": r"(?:train_)?seq(?:uence)?.len(?:gth)?",
 }
 """A bare `batch_size` is not among them, since it may be one device's or that of evaluation."""
+_SHOWN = {name: name for name in _NAMES} | {"global": "global batch", "per_device": "batch per device"}
 _SETTING = re.compile(
     rf"(?i)(?<![a-z_])(?<!max )(?:{'|'.join(f'(?P<{name}>{known})' for name, known in _NAMES.items())})"
     r"""['"]?[ .:=]{1,80}(?P<count>\d{1,3}(?:,\d{3})+|\d{1,12})(?![\w.]?\d|[a-z])"""
 )
 _HINT = re.compile(r"atch|ATCH|seq|okens|orld|ccum")
+
+_OF_EVALUATION, _NEARBY = re.compile(r"(?i)\b(eval|val|test)(uation|idation)?\b[^,]*$"), 20
 
 
 @dataclass
@@ -27,6 +30,8 @@ class Batch:
 
     def take(self, text: str) -> None:
         for found in _SETTING.finditer(text) if _HINT.search(text) else ():
+            if _OF_EVALUATION.search(text, max(0, found.start() - _NEARBY), found.start()):
+                continue
             name = next(name for name in _NAMES if found[name])
             self.stated = self.stated | {name: int(found["count"].replace(",", ""))}
 
@@ -36,6 +41,8 @@ class Batch:
         tokens, length, samples = stated.get("tokens"), stated.get("length"), stated.get("global")
         if not log.steps_per_s or log.step_is_an_epoch:
             return
+        if stated and not (log.samples_per_s and log.tokens_per_s):
+            log.fields["batch"] = ", ".join(f"{_SHOWN[name]} {count:,}" for name, count in stated.items())
         if not samples and tokens and length:
             samples = tokens // length
         if tokens := tokens or (samples and length and samples * length):

@@ -10,21 +10,38 @@ TIMESTAMP = "timestamp"
 TOTAL, MEAN = " (total)", " (mean)"
 """After a field's name, these name the 100 in `step 5/100`, and the 0.4 in `time 0.5 (0.4)`."""
 
-_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "secs": 1, "seconds": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_SECONDS = {
+    name: seconds
+    for seconds, names in (
+        (1e-6, "us µs"),
+        (0.001, "ms msec msecs millisecond milliseconds"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+    )
+    for name in names.split()
+}
+_MULTIPLES = {None: 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 _PLAIN = r"\d{1,3}(?:,\d{3})+(?![\d,])(?:\.\d+)?|(?:\d{1,20}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
 _UNIT = rf"(?:{'|'.join(_SECONDS)})"
 VALUE = (
     r"(?=[-+.\dnNiI])(?:(?P<clock>(?:\d{1,4} days?, )?\d{1,5}(?::\d\d){1,2}(?:\.\d+)?(?!\d))"
     rf"|(?P<span>(?:\d{{1,9}}[dhm] ?){{0,3}}(?:{_PLAIN}) ?{_UNIT}(?![\w/]))"
-    rf"|(?P<number>[-+]?(?:{_PLAIN}|(?i:nan|inf)\b))(?: ?/ *(?P<total>\d{{1,12}})(?![\d.]))?)"
+    rf"|(?P<number>[-+]?(?:{_PLAIN}|(?i:nan|inf)\b))(?P<multiple>[kKMBGT]\b)?"
+    r"(?: ?/ *(?P<total>\d{1,12})(?![\d.]))?)"
 )
 """Matches `1:02:03`, `1m 42s`, `0.5` and `5/100`."""
 _WHOLE_VALUE = re.compile(VALUE)
-_PART_OF_A_SPAN = re.compile(rf"({_PLAIN}) ?([a-z]+)")
+_PART_OF_A_SPAN = re.compile(rf"({_PLAIN}) ?([a-zµ]+)")
 
 
 class Seconds(float):
     """Is a value that came with a unit of time, so that a unit in its field's name does not apply."""
+
+
+class MinutesAndSeconds(Seconds):
+    """Was written as `1:20`, which a few programs mean as hours and minutes."""
 
 
 Fields = dict[str, float]
@@ -41,7 +58,7 @@ class Entry(NamedTuple):
 def put_match(fields: Fields, name: str, found: re.Match[str]) -> None:
     """Adds a match of `VALUE` to the fields."""
     if text := found["number"]:
-        fields[name] = float(text.replace(",", ""))
+        fields[name] = float(text.replace(",", "")) * _MULTIPLES[found["multiple"]]
         if found["total"]:
             fields[name + TOTAL] = float(found["total"])
     elif text := found["span"]:
@@ -50,7 +67,8 @@ def put_match(fields: Fields, name: str, found: re.Match[str]) -> None:
     else:
         days, _, clock = found["clock"].rpartition(", ")
         seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
-        fields[name] = Seconds(seconds + 86400 * int(days.partition(" ")[0] or 0))
+        kind = MinutesAndSeconds if clock.count(":") == 1 else Seconds
+        fields[name] = kind(seconds + 86400 * int(days.partition(" ")[0] or 0))
 
 
 def put(fields: Fields, name: str, value: object) -> None:

@@ -17,10 +17,10 @@ _GROUP = (
     r"(?:(?:train|training|trainer|perf|performance|time|timing|speed|throughput|metrics|charts|stats)_)?"
 )
 _ONE = "(?:step|it|iter|iteration|batch|update)"
-_UNIT = r"(?:_(?:in_)?(?:ms|s|secs?|seconds|min|mins|minutes|h|hours))?"
+_UNIT = r"(?:_(?:in_)?(?:ms|msec|s|secs?|seconds|min|mins|minutes|h|hours))?"
 _COUNTERS = {
     UPDATES: r"(?:global|current|optim|optimizer)_?steps?(?:_max_steps)?|(?:num_)?updates?",
-    STEPS: r"steps?|it|iters?|iterations?|batch(?:es|_idx|_index)?|n_total",
+    STEPS: r"steps?|it|iters?|iterations?|batch(?:es)?|(?:step|iter|batch)_(?:id|idx|index|num)|n_total",
     EPOCHS: r"epoch",
 }
 _TIMES: dict[TimeName, str] = {
@@ -32,7 +32,7 @@ _TIMES: dict[TimeName, str] = {
     "epoch": r"epoch_(?:time|duration)|time_per_epoch",
     "unclear": r"time|dt|duration|took",
 }
-_FACTORS = {"ms": 0.001, "min": 60, "mins": 60, "minutes": 60, "h": 3600, "hours": 3600}
+_FACTORS = {"ms": 0.001, "min": 60, "mins": 60, "msec": 0.001, "minutes": 60, "h": 3600, "hours": 3600}
 _EVALUATION = re.compile(r"(?:^|_)(?:val|valid|validation|eval|evaluation|test|testing|dev)(?:_|$)")
 _OF_TRAINING = re.compile(r"loss|(?:^|_)(?:lr|learning_rate|grad_norm|ppl)(?:_|$)|reward|^value$|^wall_time$")
 _WHOLE_LOSS = re.compile(rf"{_GROUP}(?:total_|lm_)?loss(?:_train|_total)?(?:_step)?")
@@ -100,8 +100,8 @@ def is_a_wait_for_data(name: str) -> bool:
 
 @_cached
 def only_measures(name: str) -> bool:
-    """Says whether a field tells nothing of evaluation, epochs, the learning rate or the work done."""
-    tells = is_of_evaluation(name) or is_a_learning_rate(name) or counts(name) or "per_second" in name
+    """Says whether a field tells nothing of evaluation, epochs, the learning rate or a closing summary."""
+    tells = is_of_evaluation(name) or is_a_learning_rate(name) or "per_second" in name
     return not (tells or counter_kind(name) == EPOCHS)
 
 
@@ -114,6 +114,11 @@ def counts(name: str) -> Literal["samples", "tokens"] | None:
         if _TOKENS.fullmatch(_words(name))
         else None
     )
+
+
+def may_count_one_step(name: str) -> bool:
+    """`num_tokens` may be a step's or the total. Other names of such counts are always totals."""
+    return _words(name).endswith("num_tokens")
 
 
 def _fits(pattern: str, name: str) -> bool:

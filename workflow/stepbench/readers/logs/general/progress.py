@@ -17,6 +17,7 @@ _OTHER_WORK = re.compile(
     r"|filter|captur|prompt|pack"
 )
 _OF_TRAINING = re.compile(r"(?i)train|epoch|step|iter|loss|\d/\d")
+_OF_EPOCHS = re.compile(r"(?i)\W*(training |train )?epochs?\W*")
 _EPOCH = re.compile(r"(?i)epoch\W{0,4}(\d{1,9})|(?<![\w.:/])(\d{1,9})/\d+ ")
 _LOSS = re.compile(rf"(?i)(?<![\w/])(?:train[_/]|total_|step_)?loss['\"]? ?[=:] ?({NUMBER})")
 _PREFIX = re.compile(r"^.*(?:pid=\d+[^)]*\)|\[rank\d+\]:|\d\d:\d\d:\d\d\S*)")
@@ -72,16 +73,16 @@ class Bars:
 
     def of_training(self) -> list[str]:
         """Names the bars that may be training's."""
-        bars = {total: each for total, each in self._bars.items() if each.is_of_training}
-        bars = bars or (self._bars if self._has_seen_a_loss else {})
-        inner = {total: each for total, each in self._bars.items() if not each.counts_epochs}
-        if all(each.counts_epochs for each in bars.values()) and bars:
-            longest_s = max(each.seconds for each in bars.values())
-            bars = {n: each for n, each in inner.items() if each.seconds >= _LEAST_SHARE * longest_s} or bars
-        else:
-            bars = {total: each for total, each in bars.items() if total in inner}
-        longest_s = max((each.seconds for each in bars.values()), default=0)
-        return [f"bar/{total}" for total, each in bars.items() if each.seconds >= _LEAST_SHARE * longest_s]
+        # Where no bar says that it is training's, any may be, if the log speaks of a loss at all.
+        titled = [total for total, each in self._bars.items() if each.is_of_training]
+        likely = titled or (list(self._bars) if self._has_seen_a_loss else [])
+        of_steps = [total for total in likely if not self._bars[total].counts_epochs]
+        # A bar of epochs may have an untitled one inside it, which then runs for most of its time.
+        candidates = of_steps or (list(self._bars) if likely else [])
+        longest_s = max((self._bars[total].seconds for total in of_steps or likely), default=0)
+        return [
+            f"bar/{total}" for total in candidates if self._bars[total].seconds >= _LEAST_SHARE * longest_s
+        ]
 
     def _draw(self, draw: Draw, title: str, rest: str) -> None:
         if draw.total not in self._bars and len(self._bars) >= _MOST_BARS:
@@ -96,9 +97,7 @@ class Bars:
             followed.earlier_s += last.elapsed_s
         followed.epoch = epoch
         followed.is_of_training |= bool(_OF_TRAINING.search(title) or "loss" in rest)
-        followed.counts_epochs |= (
-            (not named and "epoch" in title.lower()) or "epoch/s" in rest or "s/epoch" in rest
-        )
+        followed.counts_epochs |= bool(_OF_EPOCHS.fullmatch(title) or "epoch/s" in rest or "s/epoch" in rest)
         followed.bar.draw(draw, epoch)
         if loss := _LOSS.search(rest) or _LOSS.search(title):
             followed.bar.note(finite(loss[1]))

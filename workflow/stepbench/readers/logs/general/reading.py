@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from stepbench.errors import InputError, suggest
 from stepbench.readers.logs.general import names
 from stepbench.readers.logs.general.entries import Entry
 from stepbench.readers.logs.general.follower import Follower
-from stepbench.readers.logs.general.series import Series, Time, TimeKind
+from stepbench.readers.logs.general.series import Series, Time
 from stepbench.readers.logs.general.survey import Survey
 from stepbench.readers.logs.step_log import set_beside
 from stepbench.records import LogFields, TrainingLog
@@ -23,6 +23,17 @@ _OPTIONS = {
     "interval": "--interval-time",
 }
 _A_BAR = "bar/"
+_MOST_TRUSTED_FIRST = (
+    "timestamp",
+    "elapsed",
+    "bar",
+    "stopwatch",
+    "running mean",
+    "step",
+    "epoch",
+    "interval",
+)
+"""A bar has only whole seconds, but unlike a trainer's timer it misses nothing."""
 
 
 class _Reading(NamedTuple):
@@ -51,7 +62,7 @@ def read(entries: Callable[[], Iterator[Entry]], format: str, named: LogFields) 
     follower = Follower(series, lambda entry: anchor is None or anchor in entry.fields)
     follower.follow(entries())
 
-    readings = [_Reading(each.close(format), _kind_of(each, named), each.time) for each in series]
+    readings = [_Reading(each.close(format), _kind_of(each), each.time) for each in series]
     bars = follower.bars.logs(format)
     if is_by_bar and named.step not in bars:
         raise InputError(f"has no progress bar '{named.step}'; {suggest(str(named.step), bars)}")
@@ -79,11 +90,7 @@ def _check(named: LogFields, survey: Survey, is_by_bar: bool) -> None:
 
 
 def _possible_series(survey: Survey, named: LogFields) -> list[Series]:
-    counters = (
-        [named.step]
-        if named.step
-        else sorted(survey.counters(), key=lambda name: names.counter_kind(name) or 0)
-    )
+    counters = [named.step] if named.step else survey.counters()
     if named.time:
         times = [survey.clock(named.time)]
     elif named.step_time:
@@ -92,24 +99,27 @@ def _possible_series(survey: Survey, named: LogFields) -> list[Series]:
         times = [Time(named.interval_time, "interval")]
     else:
         times = sorted(survey.times(), key=_trust)[:_MOST_TIMES]
-    series, finer = [], [name for name in counters if names.counter_kind(name) != names.EPOCHS]
-    for counter in ([name for name in finer if survey.moves(name)] or counters)[:_MOST_COUNTERS]:
+    series = []
+    for counter in counters[:_MOST_COUNTERS]:
         # Beside a count of epochs, a step's time says nothing, and the reverse.
         unfit = ("step", "running mean") if names.counter_kind(counter) == names.EPOCHS else ("epoch",)
         fitting: list[Time | None] = [
             time for time in times if time.kind not in unfit or time.name == named.step_time
         ]
-        series += [Series(counter, time, named.loss or survey.loss()) for time in fitting or [None]]
+        series += [
+            Series(counter, time, named.loss or survey.loss(), survey.work()) for time in fitting or [None]
+        ]
     return series
 
 
-def _kind_of(series: Series, named: LogFields) -> int:
-    return names.UPDATES if named.step else names.counter_kind(series.counter) or names.UPDATES
+def _kind_of(series: Series) -> int:
+    """A counter whose name says nothing is one that the user has named."""
+    kind = names.counter_kind(series.counter)
+    return names.STEPS if kind is None else kind
 
 
-def _trust(time: Time | None) -> float:
-    """Ranks a time, the most trusted first. A bar has whole seconds, but misses nothing."""
-    return get_args(TimeKind).index(time.kind) if time else 1.5
+def _trust(time: Time | None) -> int:
+    return _MOST_TRUSTED_FIRST.index(time.kind if time else "bar")
 
 
 def _chosen(readings: list[_Reading]) -> TrainingLog | None:
@@ -122,7 +132,7 @@ def _chosen(readings: list[_Reading]) -> TrainingLog | None:
     rivals = [each for each in timed if not _agree(each, best) and not _is_explained(each, best, timed)]
     if rivals:
         log.notes.append(f"it gives no rate of training: it can be read as {best}, or as {rivals[0]}")
-        log.steps_per_s = log.whole_steps_per_s = log.paused_s = None
+        log.steps_per_s = log.whole_steps_per_s = log.samples_per_s = log.tokens_per_s = log.paused_s = None
         return log
     if not any(step.loss is not None for step in log.steps):
         with_losses = (
@@ -134,13 +144,31 @@ def _chosen(readings: list[_Reading]) -> TrainingLog | None:
     if (timer := next(timers, best)).time and _trust(timer.time) > _trust(best.time):
         why = "a trainer's timer may cover other work, or other steps, than the clock"
         set_beside(log, f"rate by `{timer.time.name}`", timer.rate, "steps_per_s", why)
-    if best_kind == names.CALLS:
+    _say_what_a_step_is(
+        log, best_kind, is_confirmed=timer is not best or not (best.time and best.time.is_a_clock)
+    )
+    return log
+
+
+def _say_what_a_step_is(log: TrainingLog, kind: int, is_confirmed: bool) -> None:
+    """`is_confirmed` says that the log also gives the time of one such step."""
+    counted = log.steps[-1].step - log.steps[0].step
+    is_always_evaluated = log.pauses == counted and log.paused_s is None
+    # A script gives TensorBoard any number as the step. Keras and ultralytics give it the epoch.
+    if log.format == "tensorboard" and (
+        is_always_evaluated or log.fields.get("loss", "").startswith("epoch_")
+    ):
+        log.step_is_an_epoch = True
+    if log.step_is_an_epoch:
+        log.notes.append("it counts only epochs, so a step here is an epoch")
+    elif kind == names.CALLS:
         log.notes.append(
             "W&B's `_step` counts the calls of its `log`, which may not be the steps of training"
         )
-    if log.step_is_an_epoch:
-        log.notes.append("it counts only epochs, so a step here is an epoch")
-    return log
+    elif log.fields["step"] == names.BRACKETS and not is_confirmed and counted >= log.logged_steps:
+        log.notes.append("its counter has no name, and is taken as steps; some scripts count samples there")
+    elif log.format == "tensorboard":
+        log.basis += "; a step is whatever the script counted as one"
 
 
 def _agree(one: _Reading, other: _Reading) -> bool:

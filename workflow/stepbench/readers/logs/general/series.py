@@ -5,13 +5,14 @@ from typing import Literal, NamedTuple
 
 from stepbench.readers.logs.fields import finite
 from stepbench.readers.logs.general import names
-from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Fields, Seconds
+from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Fields, MinutesAndSeconds, Seconds
+from stepbench.readers.logs.general.work import WorkField, WorkPerStep
 from stepbench.readers.logs.pace import ANY_PAUSE, ONLY_LONG_PAUSES
 from stepbench.readers.logs.step_log import Clock, Recent, StepLog
 from stepbench.records import LogStep, TrainingLog
 
 TimeKind = Literal["timestamp", "elapsed", "stopwatch", "running mean", "step", "epoch", "interval"]
-"""Lists the kinds of time, the most trusted first. A stopwatch stands still while the trainer evaluates."""
+"""Lists the kinds of time. A stopwatch stands still while the trainer evaluates."""
 
 _AS = {
     "timestamp": "a timestamp",
@@ -54,8 +55,13 @@ class Time(NamedTuple):
 
 
 class Series:
-    def __init__(self, counter: str, time: Time | None, loss: str | None) -> None:
+    def __init__(
+        self, counter: str, time: Time | None, loss: str | None, work: dict[str, WorkField] | None = None
+    ) -> None:
+        """`work` has the fields that count `samples` and `tokens`."""
         self.counter, self.time, self._loss = counter, time, loss
+        self._work = {unit: WorkPerStep((work or {}).get(unit), counter) for unit in ("samples", "tokens")}
+        self._has_two_parts = False
         kind = time.kind if time else "step"
         self._step_log = StepLog(
             _CLOCKS.get(kind, "stopwatch"), ANY_PAUSE if kind != "stopwatch" else ONLY_LONG_PAUSES
@@ -78,12 +84,17 @@ class Series:
                 sign, self.time.seconds(entry.fields) if self.time.kind == "timestamp" else None
             )
 
+    def count_work(self, fields: Fields) -> None:
+        for each in self._work.values():
+            each.look_at(fields)
+
     def add(self, fields: Fields, epoch: float | None, lr: float | None) -> None:
         count = fields.get(self.counter)
         seconds = self.time.seconds(fields) if self.time else None
         if count is None or not 0 <= count < _LARGEST_COUNT or (self.time and seconds is None):
             return
         self._entries += 1
+        self._has_two_parts |= bool(self.time and isinstance(fields.get(self.time.name), MinutesAndSeconds))
         place = count
         if epoch is not None and not self.counts_epochs:
             place += self._epochs.steps_before(
@@ -105,6 +116,9 @@ class Series:
         log.fields = {"step": self.counter}
         log.fields |= {"time": self.time.name} if self.time else {}
         log.fields |= {"loss": self._loss} if self._loss else {}
+        log.fields |= {unit: each.field.name for unit, each in self._work.items() if each.field}
+        if self._has_two_parts:
+            log.notes.append("a time such as 1:20 is read as minutes and seconds")
         log.basis = f"`{self.counter}`, and {self.time}" if self.time else ""
         tick_s = self._least_tick_s if self._has_stood_still else float(not self._has_fractions)
         if (
@@ -126,7 +140,7 @@ class Series:
                 self._held = step, place
                 return
             self._step_log.add(held[0], done=held[1])
-        self._step_log.add(step, done=place)
+        self._step_log.add(step, self._work["samples"].latest, done=place, tokens=self._work["tokens"].latest)
         self._last_count = place
 
     def _set_time(self, step: LogStep, time: Time, seconds: float, place: float) -> None:

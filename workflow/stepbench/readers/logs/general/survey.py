@@ -1,6 +1,7 @@
 """Looks at the start of a log, to learn which of its fields may count steps and which may give times."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from dataclasses import dataclass
 from stepbench.readers.logs.general import names
 from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry
 from stepbench.readers.logs.general.series import Time, TimeKind
+from stepbench.readers.logs.general.work import WorkField
 
 ENTRIES = 20_000
 """A survey ends after so many entries with a counter."""
 _MOST_NAMES = 4000
 _SINCE_1970 = 1e9
+_RISES_IF_NAMED, _RISES_IF_NOT, _GROWTH = 0.75, 0.9, 1.2
+"""A field is a total so far if this share of its changes are rises. Without a clear name it must grow too."""
 
 
 @dataclass
@@ -24,15 +28,21 @@ class _Trend:
     rises: int = 0
     falls: int = 0
     largest: float = 0
+    fractions: int = 0
 
     def add(self, value: float) -> None:
         self.rises += value > self.last
+        self.fractions += not float(value).is_integer()
         self.falls += value < self.last
         self.last, self.largest = value, max(self.largest, value)
 
     @property
     def rising_share(self) -> float:
         return self.rises / (self.rises + self.falls or 1)
+
+    @property
+    def is_a_total(self) -> bool:
+        return self.rises >= 3 and self.rising_share >= _RISES_IF_NOT and self.largest >= _GROWTH * self.first
 
 
 class Survey:
@@ -52,8 +62,10 @@ class Survey:
 
         for entry in itertools.islice(filter(has_a_counter, entries), ENTRIES):
             for name, value in entry.fields.items():
-                if name in self.seen or len(self.seen) < _MOST_NAMES:
-                    self.seen[name] += 1
+                if name not in self.seen and len(self.seen) >= _MOST_NAMES:
+                    continue
+                self.seen[name] += 1
+                if math.isfinite(value):
                     self._trends.setdefault(name, _Trend(value, value)).add(value)
 
     @property
@@ -69,17 +81,34 @@ class Survey:
         return self.loss() or self._commonest(self._metrics())
 
     def counters(self) -> list[str]:
-        return [
-            name for name, count in self.seen.items() if count > 1 and names.counter_kind(name) is not None
+        """Lists the counters of steps that rise, the best first. Without any, it lists those of epochs."""
+        kinds = {name: names.counter_kind(name) for name in self._trends if self.seen[name] > 1}
+        ranked = sorted((kind, name) for name, kind in kinds.items() if kind is not None)
+        of_steps = [
+            name
+            for kind, name in ranked
+            if kind != names.EPOCHS
+            and self._trends[name].rises
+            and self._trends[name].fractions < self.seen[name] / 2
         ]
+        return of_steps or [name for kind, name in ranked if kind == names.EPOCHS]
+
+    def work(self) -> dict[str, WorkField]:
+        """Gives the fields that count samples and tokens."""
+        found = {}
+        for name, trend in self._trends.items():
+            if not (unit := names.counts(name)):
+                continue
+            if trend.is_a_total if names.may_count_one_step(name) else trend.rising_share >= _RISES_IF_NAMED:
+                found[str(unit)] = WorkField(name, is_a_total=True)
+            elif names.may_count_one_step(name):
+                found[str(unit)] = WorkField(name, is_a_total=False)
+        return found
 
     def times(self) -> list[Time]:
         """Lists each way in which a field may give the time."""
-        found = (name for name, count in self.seen.items() if count > 1 and names.time_kind(name))
+        found = (name for name in self._trends if self.seen[name] > 1 and names.time_kind(name))
         return [Time(name, kind) for name in found for kind in self._kinds_of(name)]
-
-    def moves(self, name: str) -> bool:
-        return self._trends[name].rises > 0
 
     def clock(self, name: str) -> Time:
         """Takes a field that the user has named as a clock."""
@@ -96,9 +125,9 @@ class Survey:
             return [self.step_time(name).kind]
         if self._is_a_date(name):
             return ["timestamp"]
-        if by_name != "unclear" and trend.rising_share >= 0.75:
+        if by_name != "unclear" and trend.rising_share >= _RISES_IF_NAMED:
             return ["stopwatch" if by_name == "stopwatch" else "elapsed"]
-        if trend.rises >= 3 and trend.rising_share >= 0.9 and trend.largest >= 1.2 * trend.first:
+        if trend.is_a_total:
             return ["elapsed"]
         # Trainers that print a mean or their wait for data beside `time` give it for one step.
         if name + MEAN in self.seen or any(map(names.is_a_wait_for_data, self.seen)):
@@ -106,7 +135,7 @@ class Survey:
         return ["step", "interval"]
 
     def _is_a_date(self, name: str) -> bool:
-        return name == "timestamp" or self._trends[name].first > _SINCE_1970
+        return name == "timestamp" or (name in self._trends and self._trends[name].first > _SINCE_1970)
 
     def _metrics(self) -> list[str]:
         return [
@@ -118,7 +147,7 @@ class Survey:
 
     def _commonest(self, candidates: list[str]) -> str | None:
         most = max((self.seen[name] for name in candidates), default=0)
-        common = [name for name in candidates if self.seen[name] > max(1, most / 2)]
+        common = [name for name in sorted(candidates) if self.seen[name] > max(1, most / 2)]
         return max(
             common, key=lambda name: (names.is_the_whole_loss(name), names.shows_training(name)), default=None
         )

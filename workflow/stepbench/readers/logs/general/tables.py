@@ -1,6 +1,7 @@
 """Turns JSON Lines, CSV and MLflow's files of metrics into entries."""
 
 import csv
+import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -35,8 +36,9 @@ def delimiter_of(header: str, step: str | None) -> str | None:
     return delimiter if len(cells) > 1 and has_a_counter else None
 
 
-def of_csv(ended_lines: Iterable[str], delimiter: str) -> Iterator[Entry]:
-    rows = csv.reader((line for line in ended_lines if line.strip()), delimiter=delimiter)
+def of_csv(ended_lines: Iterable[str], delimiter: str, titles: int) -> Iterator[Entry]:
+    """`titles` counts the lines above the header."""
+    rows = csv.reader(itertools.islice(filter(str.strip, ended_lines), titles, None), delimiter=delimiter)
     try:
         header = [name.strip() for name in next(rows)]
         for row in rows:
