@@ -15,7 +15,9 @@ from stepbench.hardware.machine import probe
 @pytest.fixture(
     params=[pytest.param("cuda", marks=pytest.mark.gpu), pytest.param("cpu", marks=pytest.mark.slow)]
 )
-def device(request):
+def device(request, monkeypatch):
+    if request.param == "cpu":  # Small models gain nothing from threads, and other tests share the cores.
+        monkeypatch.setenv("OMP_NUM_THREADS", "1")
     return request.param
 
 
