@@ -16,6 +16,7 @@ from pathlib import Path
 
 import psutil
 
+import any_trainers
 import trainers
 
 KERNELS = [sys.executable, "-m", "stepbench", "kernels"]
@@ -193,6 +194,16 @@ def bench_reading_a_long_log():
     for megabytes in (100, 1000):
         with Path("train.log").open("w") as file:
             file.writelines(f"{line}\n" for line in trainers.megatron(trainers.steps(3900 * megabytes)))
+        seconds, peak, found = measured([*KERNELS[:3], "log", "--json", "train.log"])
+        assert abs(json.loads(found)["steps_per_s"] * trainers.STEP_S - 1) < 1e-6
+        yield f"{Path('train.log').stat().st_size / 1e6:.0f} MB in {seconds:.0f} s and {peak:.0f} MiB"
+
+
+def bench_reading_a_long_log_of_any_trainer():
+    for megabytes in (30, 300):
+        with Path("train.log").open("w") as file:
+            lines = any_trainers.detectron2(trainers.steps(5600 * megabytes, every=500))
+            file.writelines(f"{line}\n" for line in lines)
         seconds, peak, found = measured([*KERNELS[:3], "log", "--json", "train.log"])
         assert abs(json.loads(found)["steps_per_s"] * trainers.STEP_S - 1) < 1e-6
         yield f"{Path('train.log').stat().st_size / 1e6:.0f} MB in {seconds:.0f} s and {peak:.0f} MiB"
