@@ -7,6 +7,7 @@ as they come, so that a machine which is taken away loses none.
 import argparse
 import datetime
 import multiprocessing
+import re
 import signal
 import sys
 import warnings
@@ -132,6 +133,7 @@ def _name(nodeid):
 
 def _indented(text):
     """Keeps both ends of a long text: where a test failed, and the last that its program said."""
+    text = re.sub(r"(?m)^E +\+ +(where|and) .*\n?", "", text)  # These repeat a program's output.
     if len(text) > _ERROR_CHARACTERS:
         text = f"{text[: _ERROR_CHARACTERS // 4]}\n...\n{text[-3 * _ERROR_CHARACTERS // 4 :]}"
     return "\n".join(f"    {line}" for line in text.splitlines())

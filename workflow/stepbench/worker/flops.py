@@ -25,7 +25,7 @@ COUNTED_BATCHES = 4
 _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp64"}
 _ATTENTION_KERNELS = ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
 """Before torch 2.12, its own formula for the GPU's kernels refuses heads that share their keys."""
-_TORCHS_OWN = re.compile(r"aten|prims?|profiler|_?c10d.*|_dtensor|fsdp|mkldnn|inductor|symm_mem")
+_TORCHS_OWN = re.compile(r"aten|prims?|profiler|_?c10d.*|_dtensor|fsdp|mkldnn|inductor|symm_mem|stepbench")
 """Matches the namespaces whose products the counter knows, or which have none."""
 
 
