@@ -41,17 +41,18 @@ def test_chunks_fp8_and_variable_lengths_act_and_pass_parity(device, workload, s
 
 @pytest.mark.long
 def test_a_small_sweep_gives_verdicts_and_parity(device):
-    small = SMALL | {"device": device, "data": "sample"}
+    small = SMALL | {"device": device, "data": "sample"} | ({"batch": 2} if device == "cpu" else {})
     experiments = {
         "bert": {
             "workload": "bert",
             "settings": small | {"optimizer": "lamb"},
-            "ladder": [{"precision": "fp16", "unpad": True}],
+            "ladder": [{"precision": "fp16" if device == "cuda" else "bf16", "unpad": True}],
             "profile": ["torch"],
         },
         "speech": {"workload": "conformer", "settings": small},
     }
-    write_config({"repeats": 2, "experiments": experiments})
+    # On a shared CPU, a round in turns may be dropped, and two runs are needed for an interval.
+    write_config({"repeats": 2, "turns": device == "cuda", "experiments": experiments})
     done = stepbench("run", "sweep.yaml")
     assert done.returncode == 0, done.stdout
     baseline, fast, speech = table("summary")
