@@ -52,7 +52,7 @@ def slurm(daemons):
     options = [f"--{kind}-file={folder / name}" for kind, name in files.items()]
     start("/usr/sbin/munged", "--foreground", "--force", f"--socket={folder}/munge", *options)
     wait_until((folder / "munge").exists)
-    node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=1 RealMemory=4000"
+    node = f"NodeHostname={host} NodeAddr=127.0.0.1 CPUs=2 RealMemory=4000"
     SLURM_CONF.write_text(f"""{OURS}
 ClusterName=test
 DefMemPerNode=500

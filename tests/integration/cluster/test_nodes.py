@@ -13,6 +13,7 @@ import pytest
 from guarded import fingerprint
 from sweeps import (
     SUPPORT,
+    TINY_BERT,
     plan_experiment,
     plan_script,
     processes_here,
@@ -79,7 +80,10 @@ def test_ab_in_a_held_job_measures_an_sbatch_file_and_an_srun_under_the_guard(sl
 
 @pytest.mark.parametrize(
     ("command", "samples"),
-    [("accelerate launch --cpu with_accelerate.py", 2 * 2 * 20), ("python with_lightning.py", 2 * 3 * 24)],
+    [
+        ("accelerate launch --cpu with_accelerate.py", 2 * 2 * 20),
+        pytest.param("python with_lightning.py", 2 * 3 * 24, marks=pytest.mark.long),
+    ],
 )
 def test_a_command_for_one_node_trains_on_two(command, samples):
     result = run_job(plan_script(command, TWO_HOSTS)).result
@@ -97,6 +101,11 @@ def test_no_rank_unwinds_when_the_run_ends():
 def test_nodes_that_train_apart_are_refused():
     result = run_job(plan_script("python plain.py", TWO_HOSTS)).result
     assert result.status == "crashed" and result.reason.startswith("each of its nodes trains by itself")
+
+
+def test_a_node_that_does_not_train_is_named():
+    result = run_job(plan_script("sh -c '[ $NODE_RANK = 1 ] || sleep 600'", TWO_HOSTS)).result
+    assert result.reason.startswith("node 1: no optimiser step was seen on it")
 
 
 def test_a_commands_figure_may_come_from_any_node_and_each_has_its_own_disks():
@@ -154,9 +163,25 @@ def test_lightning_takes_its_ranks_from_the_held_jobs_tasks(slurm):
     write_config(
         {"repeats": 1, "experiments": {"e": {"workload": "script", "settings": settings, "parity": False}}}
     )
-    done = in_a_job("run", "sweep.yaml", asking=("--nodes=2", "--ntasks-per-node=2", "--overcommit"))
+    done = in_a_job("run", "sweep.yaml", asking=("--nodes=2", "--ntasks-per-node=2"))
     assert done.returncode == 0, done.stdout
     assert [row["samples_per_step"] for row in table("summary")] == [str(4.0 * 3 * 24)]
+
+
+@pytest.mark.long
+def test_a_held_job_also_serves_our_own_ranks_and_a_commands_tasks(slurm):
+    bert = TINY_BERT | {"data": "synthetic", "env": {"OMP_NUM_THREADS": "1"}}
+    tasks = shell("srun sh -c 'touch made; echo rank $SLURM_PROCID ips: 10'", metric_scope="rank", devices=4)
+    experiments = {
+        "bert": {"workload": "bert", "settings": bert, "matrix": {"nodes": [1, 2]}, "parity": False},
+        "tasks": {"workload": "command", "settings": tasks},
+    }
+    write_config({"repeats": 1, "machine_card": False, "experiments": experiments})
+    done = in_a_job("run", "sweep.yaml", asking=("--nodes=2", "--ntasks-per-node=2"))
+    assert done.returncode == 0, done.stdout
+    assert sorted(each["host"] for each in results()) == ["n1", "n1, n2", "n1, n2"]
+    (printed,) = (each["printed"] for each in results() if each["workload"] == "command")
+    assert printed["ranks"] == [0, 1, 2, 3] and not Path("made").exists()
 
 
 @pytest.mark.long

@@ -102,7 +102,7 @@ class AttachedRanks(Ranks):
         return self._is_done or super()._is_cut_short()
 
     def _end(self, ending: Ending) -> None:
-        is_over = ending == Ending() and (self._are_all_done or not self._running)
+        is_over = not self.ending and ending == Ending() and (self._are_all_done or not self._running)
         if is_over and self._peers.nodes > 1 and not self._has_begun:
             why = f"no optimiser step was seen on it, and with `nodes: {self._peers.nodes}` each must train"
             ending = Ending(self._node, cannot_start=why)
