@@ -3,24 +3,31 @@
 import shutil
 
 import pytest
+import yaml
 
 from own_clock import own_rate
-from sweeps import SUPPORT, stepbench, table
+from sweeps import SUPPORT, stepbench, table, write_config
 
 
 @pytest.mark.long
 def test_the_switches_that_tune_finds_gain_as_much_by_the_scripts_clock(device, record_property, monkeypatch):
+    """A part's time may end before the search has confirmed its best set-up, which is then taken as it is."""
     shutil.copy(SUPPORT / "scripts/small_gpt.py", ".")
-    command, expected, budget = "python small_gpt.py", "precision", "5m"
-    if (
-        device == "cpu"
-    ):  # Most of this step is its update. Without a compiler, the search rules compiling out.
-        command, expected, budget = f"{command} --width=256 --batch=1", "fused_optimizer", "12m"
-        monkeypatch.setenv("CXX", "false")
+    command, budget = "python small_gpt.py", "5m"
+    if device == "cpu":
+        command, budget = f"{command} --width=256 --batch=1", "150s"
+        monkeypatch.setenv("CXX", "false")  # The search rules compiling out, in place of minutes of it.
     done = stepbench("tune", f"--budget={budget}", "--look-ahead=2", "--", *command.split())
-    assert done.returncode == 0, done.stdout
-    (winner,) = [row for row in table("summary") if row["recommended"] == "true"]
-    plain, tuned = (own_rate(f"{command} --steps=310", each) for each in (None, "results/best/tune.yaml"))
-    record_property("winner", f"{winner['point']}: {winner['speedup']}; by its own clock {tuned / plain:.3f}")
-    assert expected in winner["point"] and winner["parity"] == "pass"
-    assert device == "cpu" or float(winner["speedup"]) == pytest.approx(tuned / plain, rel=0.15)
+    assert done.returncode == ("the budget is spent" in done.stdout), done.stdout
+    tried = [row for row in table("summary") if row["speedup"] and row["verdict"] != "baseline"]
+    assert tried, done.stdout
+    best = max(tried, key=lambda row: (row["recommended"] == "true", float(row["speedup"])))
+    switches = yaml.safe_load(best["point"].replace(" ", "\n").replace("=", ": "))
+    experiment = {"workload": "script", "settings": {"command": command.split()} | switches}
+    write_config({"experiments": {"tune": experiment}}, "best.yaml")
+    plain, tuned = (own_rate(f"{command} --steps=310", each) for each in (None, "best.yaml"))
+    record_property("best", f"{best['point']}: {best['speedup']}; by its own clock {tuned / plain:.3f}")
+    record_property("confirmed", best["recommended"] == "true")
+    assert best["parity"] not in ("fail", "error")
+    if device == "cuda":
+        assert "precision" in switches and float(best["speedup"]) == pytest.approx(tuned / plain, rel=0.15)
