@@ -1,6 +1,6 @@
 """Builds the folder that installs stepbench beside a PyTorch on a machine without a network.
 
-As wheels, the dependencies take over 100 MB. So each loses what we never use, and is packed with xz.
+As wheels, the dependencies take over 50 MB. So each loses what we never use, and is packed with xz.
 """
 
 import argparse
