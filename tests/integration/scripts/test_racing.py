@@ -34,6 +34,7 @@ random.seed(0)
 for step in range(1, 1000):
     time.sleep(0.02)
     print("accuracy", step * float(sys.argv[1]) + random.random() / 10)
+    assert step < 5 or float(sys.argv[1]), "the loss is nan"
 """
 
 
@@ -67,17 +68,18 @@ def test_a_logged_metric_agrees_with_the_log_and_a_run_that_diverges_is_a_result
 @pytest.mark.slow
 def test_commands_race_by_what_they_print_and_are_ended_in_time():
     Path("train.py").write_text(PRINTS)
-    variants = {"slow": {"gain": 1}, "fast": {"gain": 4}, "never": {"gain": 0.01}}
+    variants = {"slow": {"gain": 1}, "fast": {"gain": 4}, "never": {"gain": 0.01}, "wild": {"gain": 0}}
     settings = {"command": [sys.executable, "train.py", "{gain}"]}
     keys = dict(variants=variants, target=12, metric="accuracy", length="1s", repeats=3)
-    slow, fast, never = sweep(plan := plan_experiment("command", settings=settings, **keys)).values()
+    slow, fast, never, wild = sweep(plan := plan_experiment("command", settings=settings, **keys)).values()
     assert (
         fast.speedup.ratio > 1 and never.speedup.low == 0 and slow.curves[1].values != slow.curves[2].values
     )
+    assert (wild.status, wild.curves[1].ending) == ("ok", "diverged")
     write_report(plan, Store())
     assert "'never' does not reach the target accuracy of 12" in Store().summary.read_text()
-    assert [bool(row["speedup"]) for row in table("summary")] == [True, True, False]
-    assert [bool(row["time_to_target_s"]) for row in table("runs")] == [True] * 6 + [False] * 3
+    assert [bool(row["speedup"]) for row in table("summary")] == [True, True, False, False]
+    assert [bool(row["time_to_target_s"]) for row in table("runs")] == [True] * 6 + [False] * 6
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from races import curve, race
 from stepbench.analysis.race import crossing, objections
 from stepbench.analysis.race.crossing import Finish
 from stepbench.analysis.race.results import RaceResult, seed_pairs, speedup_of
-from stepbench.analysis.statistics import TestConfig
+from stepbench.analysis.statistics import ALPHA_OF_A_LOOK, TestConfig
 from stepbench.errors import InputError
 from stepbench.readers import race_metric
 from stepbench.records import Curve
@@ -163,6 +163,7 @@ def test_runs_are_reused_under_another_target_or_budget_and_never_for_a_plain_sw
 def test_a_point_that_diverges_is_slower_though_the_baseline_gets_there_only_at_its_end():
     lost = judged([None] * 3, [10, 10, 8], can_still_reach=False)
     assert (lost.verdict, lost.figure, lost.high) == ("slower", None, pytest.approx(1))
+    assert brief(lost) == "slower (under 1)"
     assert judged([None] * 3, [10, 10, 8]).verdict == "inconclusive"  # Those were only cut short.
 
 
@@ -182,3 +183,27 @@ def test_schedules_of_unlike_lengths_are_not_compared_half_way():
     assert not list(
         objections.to_its_schedule(*(replace(each, ending="finished") for each in (short, long)), "a")
     )
+
+
+def test_a_seed_in_which_neither_gets_there_tells_nothing():
+    assert judged([5, None, None], [5.02, None, None]).is_open
+    found = judged([2] * 8 + [None] * 12, [4] * 8 + [None] * 12)
+    assert (found.figure, found.low, found.high) == pytest.approx((2, 2, 2))
+
+
+def test_a_baseline_that_diverges_once_does_not_hide_a_clear_lead():
+    assert judged([2.5] * 5, [5, 5.1, 4.9, 5, None], can_still_reach=False).verdict == "faster"
+    assert judged([None] * 9 + [5], [5.1] * 10, can_still_reach=False).verdict == "slower"
+
+
+def test_equal_points_that_often_diverge_rarely_get_a_verdict():
+    random = np.random.default_rng(0)
+
+    def side():
+        finishes = (Finish(random.lognormal(1, 0.1), None, None, random.random() < 0.5) for _ in range(8))
+        return RaceResult(1, 0, dict(enumerate(finishes)))
+
+    races = [list(seed_pairs(side(), side()).values()) for _ in range(400)]
+    test = TestConfig(alpha=ALPHA_OF_A_LOOK)
+    verdicts = [{speedup_of(pairs[:look], test).verdict for look in (3, 5, 8)} for pairs in races]
+    assert sum(bool(each & {"faster", "slower"}) for each in verdicts) < 0.03 * len(races)

@@ -22,7 +22,7 @@ def test_a_trackers_values_are_printed_if_they_are_the_metric_and_still_reach_th
     run = wandb.init()
     wandb.log({"val": {"loss": 1.5}, "train_loss": 9}, step=3)
     run.log({"val_loss": sys})
-    mlflow.log_metric("val_loss", 0.5, step=4)
+    mlflow.log_metric(key="val_loss", step=4, value=0.5)
     mlflow.log_metrics(metrics={"val/loss": 0.25})
     assert capfd.readouterr().out.split("\n\n") == ["\nval/loss: 1.5", "val_loss: 0.5", "val/loss: 0.25\n"]
     assert len(got) == 4

@@ -37,6 +37,8 @@ class Speedup:
     """Is the part of its margin, as a logarithm, that no further round takes away."""
     is_measured: bool = True
     """Is false where too few runs of a race reached the target. `ratio` then serves only to rank points."""
+    is_out_of_reach: bool = False
+    """No run of either point has reached the target."""
 
     @property
     def figure(self) -> float | None:
@@ -64,8 +66,8 @@ class Speedup:
     @property
     def is_settled(self) -> bool:
         """Says whether the interval is narrow enough. Stopping once it left 1 overstates small effects."""
-        if self.is_open:  # A ratio of exactly 1 means that no run at all has got there.
-            return self.verdict != "inconclusive" or self.ratio == 1
+        if self.is_open:
+            return self.verdict != "inconclusive" or self.is_out_of_reach
         if not (self.low and self.high):
             return False
         margin = math.log(self.high / self.low) / 2

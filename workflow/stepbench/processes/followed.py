@@ -5,6 +5,8 @@ import time
 from pathlib import Path
 
 from stepbench.processes.ranks import Ending, Launch, Ranks
+from stepbench.records.race import CurveEnding
+from stepbench.worker.race.divergence import blames_its_loss
 
 _LOOK_EVERY_S = 0.02
 _GROWTH = "log-growth.json"
@@ -16,7 +18,7 @@ class FollowedCommand(Ranks):
         self._check_every_s, self._length_s, self._log = _LOOK_EVERY_S, length_s, launch.log
         self._started: float | None = None
         self._growth: list[tuple[float, int]] = []
-        self._was_cut = False
+        self._how = "finished"
 
     def _wait(self) -> None:
         self._started = time.monotonic()
@@ -24,15 +26,17 @@ class FollowedCommand(Ranks):
 
     def _check(self, deadline: float) -> None:
         if self._look() > self._length_s:
-            self._was_cut = True
+            self._how = "cut"
             self._end(Ending())
         else:
             super()._check(deadline)
 
     def _end(self, ending: Ending) -> None:
         if self._started and not self.ending:
+            if ending.code > 0 and blames_its_loss(self._log):
+                self._how, ending = "diverged", Ending()
             self._growth.append((self._look(), self._log.stat().st_size))
-            self._log.with_name(_GROWTH).write_text(json.dumps([self._growth, self._was_cut]))
+            self._log.with_name(_GROWTH).write_text(json.dumps([self._growth, self._how]))
         super()._end(ending)
 
     def _look(self) -> float:
@@ -43,8 +47,8 @@ class FollowedCommand(Ranks):
         return seconds
 
 
-def take_growth(folder: Path) -> tuple[list[tuple[float, int]], bool]:
-    """Gives the log's size whenever it grew and at the end, and whether the command was cut short."""
-    growth, was_cut = json.loads((path := folder / _GROWTH).read_bytes())
+def take_growth(folder: Path) -> tuple[list[tuple[float, int]], CurveEnding]:
+    """Gives the log's size whenever it grew and at the end, and how the command ended."""
+    growth, how = json.loads((path := folder / _GROWTH).read_bytes())
     path.unlink()
-    return growth, was_cut
+    return growth, how

@@ -9,6 +9,7 @@ from pathlib import Path
 from stepbench.errors import InputError
 from stepbench.readers import race_metric
 from stepbench.records import Curve, RankReport
+from stepbench.records.race import CurveEnding
 from stepbench.worker.protocol import WorkerReport
 
 MOST_READINGS = 2000
@@ -58,9 +59,9 @@ def of_workers(reports: list[WorkerReport], stored: list[RankReport], log: Path,
     return curve
 
 
-def of_a_command(log: Path, metric: str, growth: list[tuple[float, int]], was_cut: bool) -> Curve:
+def of_a_command(log: Path, metric: str, growth: list[tuple[float, int]], ending: CurveEnding) -> Curve:
     """`growth` has the seconds since the launch at which the log was seen to have each size."""
-    curve = Curve([], [], [], [], growth[-1][0], ending="cut" if was_cut else "finished")
+    curve = Curve([], [], [], [], growth[-1][0], ending=ending)
     for place, value in _finite_readings(log, metric, curve):
         if (seen := bisect.bisect_right(growth, place, key=lambda each: each[1])) < len(growth):
             curve.values.append(value)

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from stepbench.worker.race.protocol import LossForm
 
+CurveEnding = Literal["finished", "cut", "diverged"]
+
 
 class RaceSetup(Struct, frozen=True):
     """Says how a point is run in a race. Each of its runs has another seed."""
@@ -33,7 +35,7 @@ class Curve(Struct):
     """These two are empty for a command, whose steps are not seen."""
     end_s: float
     end_steps: int = 0
-    ending: Literal["finished", "cut", "diverged"] = "finished"
+    ending: CurveEnding = "finished"
     stopped_by: str = ""
     """Says why it was cut, if not for its length."""
     total_steps: int | None = None

@@ -36,6 +36,8 @@ def interval(speedup: Speedup | None) -> str:
         return ""
     if speedup.low is None or speedup.high is None:
         return "none from two rounds" if speedup.rounds == 2 else "none from one run"
+    if speedup.is_open and any(math.isclose(end, 1, rel_tol=1e-6) for end in (speedup.low, speedup.high)):
+        return "over 1" if speedup.low else "under 1"
     if speedup.high == math.inf:
         return f"{ratio(speedup.low)} or more" if speedup.low else "open at both ends"
     if not speedup.low:

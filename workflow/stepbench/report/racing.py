@@ -45,6 +45,9 @@ def sentence(row: Row, findings: Findings) -> str:
     elif not speedup.figure:
         counts = [f"{len(each.reached)} of {len(each.finishes)}" for each in (row.race, row.baseline.race)]
         said = f"{this} reaches {goal} in {counts[0]} seeds, and {other} in {counts[1]}"
+        said += {"faster": ", and it gets there sooner", "slower": ", and it gets there later"}.get(
+            speedup.verdict, ""
+        )
     else:
         times = "of" if speedup.figure > 1 else "times"
         share = f"{ratio(1 / speedup.figure)} {times} the time of {other}"
@@ -98,9 +101,9 @@ def remarks(findings: Findings) -> Iterator[str]:
 
 
 def how_far(row: Row) -> str:
-    curve = max(row.curves.values(), key=lambda each: each.end_s)
+    curve = max(row.curves.values(), key=lambda each: (each.end_steps, each.end_s))
     steps = f"{curve.end_steps:,} steps and " if curve.end_steps else ""
-    said = f"'{row.label}' was followed for {steps}{time_span(curve.end_s)}"
+    said = f"'{row.label}' was followed for up to {steps}{time_span(curve.end_s)}"
     if curve.ending != "cut":
         return f"{said}, to its end." if curve.ending == "finished" else f"{said}, until it diverged."
     total = row.point.ours("total_steps") or curve.total_steps

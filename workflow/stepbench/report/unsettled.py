@@ -62,8 +62,10 @@ def _cause(speedup: Speedup, row: Row, other: Row) -> str:
 
 
 def cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
-    if speedup.is_open:
-        return "Some runs never got there, so give an easier `target` or a longer `length`"
+    if speedup.is_open or (row.race and speedup.more_repeats is None):
+        misses = (each for side in (row, other) if side.race for each in side.race.finishes.values())
+        longer = ", a longer `length`" if any(each.can_still_reach for each in misses) else ""
+        return f"Some runs never got there, so give an easier `target`{longer} or more seeds"
     settles, more, plan = what_settles(speedup), speedup.more_repeats or 0, findings.plan
     if not 0 < more < MOST_REPEATS:
         return f"It {settles}"

@@ -1,6 +1,5 @@
 """Holds a point's result in a race, and compares two points seed by seed. No run is dropped for failing."""
 
-import itertools
 import math
 import statistics
 from dataclasses import dataclass, replace
@@ -24,7 +23,7 @@ class RaceResult:
         return [each for each in self.finishes.values() if each.has_reached]
 
     def median(self, figure: str) -> float | None:
-        """Gives the median of a field of `Finish`. It is None unless over half of the runs got there."""
+        """Gives the median of a field of `Finish`. It is None where censored runs leave that open."""
         return _median(list(self.finishes.values()), figure)
 
 
@@ -40,11 +39,19 @@ class SeedPair:
         return not (self.ours.has_reached or self.theirs.has_reached)
 
     @property
+    def is_measured(self) -> bool:
+        return self.ours.has_reached and self.theirs.has_reached
+
+    @property
     def ratio(self) -> float:
         """Gives their time over ours. Where one run is censored, it is only a bound."""
         if self.is_a_tie:
             return 1
         return _least_time_s(self.theirs, self.ours) / _least_time_s(self.ours, self.theirs)
+
+    @property
+    def least_ratio(self) -> float:
+        return self.ratio if self.ours.has_reached else 0
 
 
 def seed_pairs(ours: RaceResult, theirs: RaceResult) -> dict[int, SeedPair]:
@@ -53,44 +60,50 @@ def seed_pairs(ours: RaceResult, theirs: RaceResult) -> dict[int, SeedPair]:
 
 
 def speedup_of(pairs: list[SeedPair], test: TestConfig) -> Speedup:
-    """Gives the paired t interval. With censored runs, the figure is the ratio of the two median times."""
-    if len(pairs) > 1 and all(each.ours.has_reached and each.theirs.has_reached for each in pairs):
-        return paired([each.ratio for each in pairs], test)
+    """Gives the paired t interval, unless a run is censored. A seed in which both are tells nothing."""
+    telling = [each for each in pairs if not each.is_a_tie]
+    if len(telling) >= min(LOOKS[0], max(2, len(pairs))) and all(each.is_measured for each in telling):
+        return replace(paired([each.ratio for each in telling], test), rounds=len(pairs))
     ours_s = _median([each.ours for each in pairs], "seconds")
     theirs_s = _median([each.theirs for each in pairs], "seconds")
     if ours_s and theirs_s:
         speedup = Speedup(theirs_s / ours_s, resolution=test.resolution)
     else:
-        bound = statistics.geometric_mean([each.ratio for each in pairs] or [1])
-        speedup = Speedup(bound, resolution=test.resolution, is_measured=False)
+        bound = statistics.geometric_mean([each.ratio for each in telling] or [1])
+        speedup = Speedup(bound, resolution=test.resolution, is_measured=False, is_out_of_reach=not telling)
     if len(pairs) < LOOKS[0]:
         return speedup
     low = _low_end(pairs, test)
     mirrored = _low_end([SeedPair(each.theirs, each.ours) for each in pairs], test)
     high = 1 / mirrored if mirrored else math.inf
-    speedup = replace(speedup, low=min(low, speedup.ratio), high=max(high, speedup.ratio), rounds=len(pairs))
-    if speedup.is_open or speedup.verdict != "inconclusive":
-        return speedup
-    return replace(speedup, more_repeats=paired([each.ratio for each in pairs], test).more_repeats or 1)
+    return replace(speedup, low=min(low, speedup.ratio), high=max(high, speedup.ratio), rounds=len(pairs))
 
 
 def _low_end(pairs: list[SeedPair], test: TestConfig) -> float:
-    """Gives the low end of the interval, which is 0 where too few seeds bound it."""
-    alpha = min(test.alpha, ALPHA / test.rivals)
-    if all(each.is_a_tie for each in pairs):
-        return 0
-    if any(each.theirs.has_reached and not each.ours.has_reached for each in pairs):
-        # Our true times are longer than they show, by any amount. A sign test does not mind by how much.
-        least = sorted(each.ratio if each.ours.has_reached else 0 for each in pairs)
-        chances = itertools.accumulate(math.comb(len(least), n) / 2 ** len(least) for n in range(len(least)))
-        rare = sum(chance <= alpha / 2 for chance in chances)
-        return least[rare - 1] if rare else 0
-    low = paired([each.ratio for each in pairs], test).low or 0
-    only_ours_get_there = all(each.ratio > 1 and not each.theirs.has_reached for each in pairs)
+    """Gives the low end of the interval, or 0. It is the best of three bounds, and none invents a time."""
+    alpha = min(test.alpha, ALPHA / test.rivals) / 2
+    telling = [each for each in pairs if not each.is_a_tie]
+    bounds = [_by_a_sign_test(sorted(each.least_ratio for each in telling), alpha)]
+    # If each censored run is theirs and has lost already, the seeds that were measured understate our lead.
+    measured = [each.ratio for each in telling if each.is_measured]
+    has_won_the_rest = all(each.least_ratio > 1 for each in telling if not each.is_measured)
+    if has_won_the_rest and len(measured) >= LOOKS[0]:
+        bounds.append(paired(measured, test).low or 0)
     # Of two equal points, a given one alone gets there in at most a quarter of the seeds.
-    if only_ours_get_there and 4.0 ** -len(pairs) <= alpha / 2:
-        return max(low, _JUST_OVER_1)
-    return low
+    if has_won_the_rest and not measured and len(telling) == len(pairs) and 4.0 ** -len(pairs) <= alpha:
+        bounds += [_JUST_OVER_1, paired([each.ratio for each in telling], test).low or 0]
+    return max(bounds)
+
+
+def _by_a_sign_test(ratios: list[float], alpha: float) -> float:
+    """Gives the highest of the sorted ratios that lies above their true median with a chance of `alpha`."""
+    bound, chance = 0.0, 0.0
+    for below, ratio in enumerate(ratios):
+        chance += math.comb(len(ratios), below) / 2 ** len(ratios)
+        if chance > alpha:
+            break
+        bound = ratio
+    return bound
 
 
 def _least_time_s(run: Finish, other: Finish) -> float:
@@ -104,4 +117,6 @@ def _median(finishes: list[Finish], figure: str) -> float | None:
     values = [getattr(each, figure) if each.has_reached else math.inf for each in finishes]
     if not values or None in values:
         return None
-    return middle if math.isfinite(middle := statistics.median(values)) else None
+    middle = statistics.median(values)
+    cut_sooner = (each.can_still_reach and (getattr(each, figure) or 0) < middle for each in finishes)
+    return middle if math.isfinite(middle) and not any(cut_sooner) else None

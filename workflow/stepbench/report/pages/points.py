@@ -46,7 +46,7 @@ _LONGEST_NOTE = 160
 def judged(speedup: Speedup | None, verdict: str | None = None) -> Record:
     """Gives a speed-up's columns, as a page shows them."""
     cure = []
-    if speedup and speedup.low and not speedup.is_open and speedup.verdict == "inconclusive":
+    if speedup and speedup.low and speedup.more_repeats and speedup.verdict == "inconclusive":
         cure.append(unsettled.what_settles(speedup))
     return records.of_speedup(speedup) | {
         "speedup_low": Cell(speedup and speedup.low, phrases.interval(speedup)),

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
 import sys
 import time
 
 from stepbench.worker.attach.imports import Imports, Run, replace
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
-from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, LookAhead
+from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, LookAhead, rank_file
+from stepbench.worker.race.divergence import blames_its_loss
 from stepbench.worker.race.echoes import echo_the_metric
-from stepbench.worker.race.running import blames_its_loss
 from stepbench.worker.worker import Worker
 
 
@@ -49,13 +50,15 @@ class Ending:
     def _take_exit_statuses_as_errors(self) -> None:
         """Python tells an `atexit` handler of an exception, but not of `sys.exit(1)`."""
 
-        @replace(sys, "exit")
-        def _(exit: Run) -> Run:
+        def noting(exit: Run) -> Run:
             def noted(status: object = None) -> None:
                 self._exit_error = RuntimeError(status) if status else None
                 exit(status)
 
             return noted
+
+        for owner, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
+            replace(owner, name)(noting)
 
 
 class SurveyEnding(Ending):
@@ -101,8 +104,8 @@ class RaceEnding(Ending):
         super()._script_finished()
 
     def _script_failed(self, error: Exception) -> None:
-        steps = self._worker.recorder.count
-        if self._report.race and steps > 1 and blames_its_loss(self._worker.request.folder):
+        steps, log = self._worker.recorder.count, rank_file(self._worker.request.folder, 0, "log")
+        if self._report.race and steps > 1 and blames_its_loss(log):
             self._report.race.has_given_up = True
             self._report.warmup = min(self._report.warmup, steps - 1)
             self._end()

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from stepbench.worker.attach.imports import Imports, Run, replace
@@ -19,6 +20,8 @@ _LOGGERS = (
     ("mlflow", "", "log_metrics"),
 )
 """Lists functions, by module and class, that take a name and a value, or a mapping of names to values."""
+_ARGUMENTS = ("tag", "key", "metrics", "data", "scalar_value", "value")
+"""Lists their names for those arguments, in order."""
 
 
 def echo_the_metric(imports: Imports, pattern: str) -> None:
@@ -27,7 +30,8 @@ def echo_the_metric(imports: Imports, pattern: str) -> None:
 
     def echoing_values(log: Run, is_a_method: bool = False) -> Run:
         def logged(*args: Any, **kwargs: Any) -> Any:
-            for name, value in _named_values([*args[is_a_method:], *kwargs.values()]):
+            by_name = (kwargs[name] for name in _ARGUMENTS if name in kwargs)
+            for name, value in _named_values([*args[is_a_method:], *by_name]):
                 if metric.search(f"{name}: 0.5"):  # Reading any other value might wait for a GPU.
                     _echo_a_number(name, value)
             return log(*args, **kwargs)
@@ -37,8 +41,9 @@ def echo_the_metric(imports: Imports, pattern: str) -> None:
     def echoing_records(emit: Run) -> Run:
         def emitted(handler: logging.Handler, record: logging.LogRecord) -> None:
             emit(handler, record)
-            if metric.search(message := record.getMessage()):
-                _echo(message)
+            with suppress(Exception):  # Logging has reported a message that it cannot format, and goes on.
+                if metric.search(message := record.getMessage()):
+                    _echo(message)
 
         return emitted
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from typing import Any
 from unittest.mock import patch
 
@@ -49,14 +48,6 @@ def train_until_done(worker: Worker) -> Steps:
     found.declared_steps = worker.loop.declared_steps()
     found.has_finished = worker.loop.is_endless and recorder.count >= last_step
     worker.sum_up()
-
-
-def blames_its_loss(folder: str) -> bool:
-    """Says whether the last lines of a script that has failed speak of a loss that is not finite."""
-    with open(rank_file(folder, 0, "log"), "rb") as log:
-        log.seek(max(0, log.seek(0, os.SEEK_END) - 1000))
-        last_lines = log.read().splitlines()[-3:]
-    return any(re.search(rb"(?i)\b(nan|inf|(non-|not |is)finite|isnan)\b", line) for line in last_lines)
 
 
 def _first_step(found: RaceReport) -> Steps:
