@@ -113,7 +113,7 @@ def test_tf32_is_in_use_only_on_a_card_that_has_it(major, expected):
 @pytest.mark.parametrize(
     ("vendor", "expected"),
     [
-        ("nvidia", "start meet steps stop"),
+        ("nvidia", "start meet steps meet stop"),
         ("amd", "meet _sleep synchronize steps _sleep synchronize"),
         (None, "steps"),
     ],

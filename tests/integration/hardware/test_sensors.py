@@ -1,5 +1,7 @@
 import sys
+from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pynvml
 import pytest
@@ -9,6 +11,9 @@ from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.backends import cuda, sensors
 from stepbench.records import Machine
+from stepbench.report.console import console
+from stepbench.report.diagnosis import print_phases
+from stepbench.report.terminal import summary
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stored import rows, store_runs
@@ -86,6 +91,16 @@ def test_a_foreign_process_on_a_gpu_that_the_script_leaves_alone_is_no_news(gpu)
     assert not any("another process" in each for each in run_job(plan).result.warnings)
     first = conclusions(judge(StoredResults.read(plan, Store()))[0])[0]
     assert first.startswith("'baseline' ran on the CPU, and not on this machine's H100: its torch, ")
+
+
+def test_profile_tune_and_a_summary_say_first_that_the_gpu_was_idle(gpu, capsys):
+    plan = plan_script(machine=Machine("CPU", 1, ["H100"], "nvidia", gpu_ids=["GPU-1"]))
+    run_job(plan)
+    findings = judge(StoredResults.read(plan, Store()))
+    print_phases(console(), findings[0].rows[0], Mock(whole_ms=1, slow_rank=None, phases=[], chores=[]))
+    for said in (capsys.readouterr().out, summary(findings, Path("report.html"))):
+        assert "ran on the CPU, and not on this machine's H100: its torch" in said.strip().splitlines()[0]
+        assert said.count("ran on the CPU") == 1
 
 
 def test_joules_per_sample_are_all_ranks_power_over_their_throughput():

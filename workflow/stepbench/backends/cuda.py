@@ -182,6 +182,7 @@ class Cuda(TorchCuda):
         torch.cuda.profiler.start()
         meet()
         yield
+        meet()  # One nsys may record all ranks, and the first to stop it would cut off the others.
         torch.cuda.profiler.stop()
 
 

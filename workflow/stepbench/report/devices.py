@@ -17,11 +17,16 @@ def used(rows: Iterable[Row]) -> list[str]:
 
 def idle_gpus(rows: Iterable[Row]) -> list[str]:
     """Names the points that ran on the CPU of a machine that has a GPU, with the cause."""
-    on_cpus = [row for row in rows if row.device == "cpu" and row.results[0].hardware.gpus]
-    causes = {row: f"this machine's {row.results[0].hardware.gpus[0]}: {_cause(row)}" for row in on_cpus}
+    causes = {row: cause for row in rows if (cause := idle_gpu(row))}
     return [
         f"{labels} ran on the CPU, and not on {cause}." for cause, labels in labels_by_text(causes).items()
     ]
+
+
+def idle_gpu(row: Row) -> str:
+    """Names the GPU that a run on the CPU has left idle, and the cause. It is empty where there is none."""
+    gpus = row.results[0].hardware.gpus if row.device == "cpu" else []
+    return f"this machine's {gpus[0]}: {_cause(row)}" if gpus else ""
 
 
 def _name(row: Row) -> str:

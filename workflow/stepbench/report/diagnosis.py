@@ -12,6 +12,7 @@ from stepbench.analysis.causes import Cause, host_ms
 from stepbench.analysis.row import Row
 from stepbench.records import Values
 from stepbench.records.diagnosis import Diagnosis
+from stepbench.report import devices
 from stepbench.report.numbers import number, ratio, time_span
 from stepbench.report.whole_run import NAMES, how_far, how_often
 from stepbench.report.wording import shortened
@@ -52,6 +53,8 @@ _REAL_CURES = ("optimiser", "threads", "anomaly_detection")
 
 
 def print_phases(out: Console, row: Row, found: Diagnosis) -> None:
+    if cause := devices.idle_gpu(row):
+        out.print(f"It ran on the CPU, and not on {cause}.", soft_wrap=True)
     forecast = whole_run.forecast(row)
     run = ""
     if forecast and row.survey:

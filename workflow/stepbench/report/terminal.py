@@ -18,6 +18,7 @@ from stepbench.dependencies.changes import measured_again
 from stepbench.measure.work import all_left
 from stepbench.records import Job, Result
 from stepbench.report.console import console, table
+from stepbench.report.devices import idle_gpus
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, ratio, signed
 from stepbench.report.phrases import interval, speedup_cell
@@ -105,9 +106,11 @@ def summary(findings: list[Findings], report: Path) -> str:
             if len(each.rows) > len(shown):
                 verdicts.caption = f"and {len(each.rows) - len(shown)} more"
             out.print()
+            _print_sentences(out, first := idle_gpus(each.rows))
             out.print(verdicts)
             notes = [f"{row.label}: {'; '.join(row.notes)}" for row in shown if row.notes]
-            said, details = conclusions(each), [*remarks(each), *notes]
+            said = [sentence for sentence in conclusions(each) if sentence not in first]
+            details = [*remarks(each), *notes]
             # A search and a race are run for their conclusions, so those come last.
             concludes_last = bool(each.searches or each.experiment.target)
             _print_sentences(out, details if concludes_last else said + details)

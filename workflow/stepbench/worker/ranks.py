@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 
 import torch
@@ -9,6 +10,7 @@ import torch.distributed as dist
 
 _WATCHDOG_S = 0.3
 """NCCL's watchdog looks at the collectives every 0.1 s."""
+_meetings = itertools.count()
 
 
 def are_joined() -> bool:
@@ -44,6 +46,6 @@ def let_the_watchdog_catch_up(device: torch.device) -> None:
 def meet_on_the_host() -> None:
     """Is a barrier that launches no kernel, which NCCL's would, and so does not show in a profile."""
     if are_joined():
-        store = dist.distributed_c10d._get_default_store()
-        store.set(f"profiling {dist.get_rank()}", "")
-        store.wait([f"profiling {rank}" for rank in range(dist.get_world_size())])
+        store, number = dist.distributed_c10d._get_default_store(), next(_meetings)
+        store.set(f"profiling {number} {dist.get_rank()}", "")
+        store.wait([f"profiling {number} {rank}" for rank in range(dist.get_world_size())])

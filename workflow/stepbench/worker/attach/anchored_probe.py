@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
+from stepbench import backends
 from stepbench.errors import Unsupported
 from stepbench.switches.base import Run
 from stepbench.worker.attach.imports import replace
@@ -51,7 +52,7 @@ class AnchoredProbe(ScriptProbe):
 
     def _noting(self, callee: object, run: Run) -> Run:
         if self._parity.is_twin and torch.cuda.is_initialized():
-            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+            backends.of_device(torch, torch.device("cuda")).set_precision(torch, "fp32")
         return super()._noting(callee, run)
 
     def _before_the_first_call(self) -> None:

@@ -20,6 +20,7 @@ from stepbench.worker.protocol import BatchSource, Step
 from stepbench.worker.recorder import StepRecorder, read_update
 
 _REMEMBERED = 16
+_SURELY_A_MODEL_BYTES = 2**28
 _STEPS_LOOKED_AT = 2
 """The token ids of so many steps are searched for padding, which waits for the device."""
 _LEADER_PATIENCE = 64
@@ -248,8 +249,10 @@ def _counted(passes: list[_Pass]) -> list[_Pass]:
 
 def device_of(optimizer: torch.optim.Optimizer) -> torch.device:
     """Gives the device that trains. An optimiser on the host may serve a model on a GPU."""
-    devices = [each.device for group in optimizer.param_groups for each in group["params"]]
-    if gpu := next((device for device in devices if device.type != "cpu"), None):
+    weights = [each for group in optimizer.param_groups for each in group["params"]]
+    if gpu := next((each.device for each in weights if each.device.type != "cpu"), None):
         return gpu
-    is_in_use = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated()
+    # A model on the GPU takes a byte for each weight at least, and a stray tensor there takes less.
+    least_bytes = max(1, min(sum(each.numel() for each in weights), _SURELY_A_MODEL_BYTES))
+    is_in_use = torch.cuda.is_initialized() and torch.cuda.max_memory_allocated() >= least_bytes
     return torch.device("cuda", torch.cuda.current_device()) if is_in_use else torch.device("cpu")

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 import torch
 from torch.optim import SGD, Adam, AdamW
 
+from stepbench.backends import host
 from stepbench.switches.base import Run
 from stepbench.worker import ranks
 from stepbench.worker.attach.imports import replace
@@ -147,8 +148,9 @@ class FewerThreads(Cure):
 
     def prepare(self) -> bool:
         self._own = torch.get_num_threads()
-        peers = torch.distributed.get_world_size() if ranks.are_joined() else 1
-        share = max(1, len(os.sched_getaffinity(0)) // peers)
+        everywhere = torch.distributed.get_world_size() if ranks.are_joined() else 1
+        peers = int(os.environ.get("LOCAL_WORLD_SIZE") or everywhere)
+        share = max(1, host.cores() // peers)
         self._fewer = share if self._own > share else max(1, self._own // 2)
         self.setting = f"torch.set_num_threads({self._fewer})"
         return self._own > 1 and not self._watcher.recorder.is_on_gpu
