@@ -159,6 +159,22 @@ def test_any_sequence_of_changes_ends_as_it_would_alone(project, commands):
     check_against_running_alone("; ".join(["true", *lines]), takes_short_cuts=len(commands) % 2)
 
 
+def test_an_unchanged_file_beside_a_new_one_is_soon_reached_without_the_supervisor(project):
+    code = """
+import os, time
+from stepbench.worker import guard_client
+counters = guard_client.counters(os.environ[guard_client.GUARD])
+open("fresh", "w").close()
+size = os.stat("log").st_size
+time.sleep(0.2)
+before = counters[guard_client.BUSY_NS]
+same = all(os.stat("log").st_size == size for _ in range(50))
+print(size, same, counters[guard_client.BUSY_NS] - before)
+"""
+    _, printed, _ = run_guarded([sys.executable, "-c", code], project)
+    assert printed.split() == [str((project / "log").stat().st_size), "True", "0"]
+
+
 def test_a_program_that_bypasses_libc_is_redirected_too(project):
     numbers = {call.name: call.number for call in calls.CALLS}
     source = f"""import ctypes, os

@@ -150,6 +150,12 @@ static int is_a_true_file(const struct stat *status) {
     return S_ISREG(status->st_mode) && status->st_mode != FILE_STUB;
 }
 
+/* An unchanged file of a changed folder is an empty stub. This finds its original, and caches that as a folder's place. */
+static int follow_a_stub(const char *path, char *place, struct stat *status) {
+    if (status->st_mode != FILE_STUB || status->st_size) return 0;
+    return find_folder(path, strlen(path), place, 0) == READABLE && !raw_lstat(place, status) && is_a_true_file(status);
+}
+
 static int short_open(const char *path, int flags, mode_t mode) {
     char place[2 * LONGEST], kind = find(path, place);
     struct stat status;
@@ -162,7 +168,8 @@ static int short_open(const char *path, int flags, mode_t mode) {
     }
     if (kind != UNTOUCHED) {
         int is_missing = raw_lstat(place, &status);
-        if (is_missing ? !(flags & O_CREAT) : !is_a_true_file(&status)) return LONG_WAY;
+        int is_at_hand = !is_missing && (is_a_true_file(&status) || (!(flags & WRITING) && follow_a_stub(path, place, &status)));
+        if (is_missing ? !(flags & O_CREAT) : !is_at_hand) return LONG_WAY;
     }
     int file = raw_open(place, flags | O_NOFOLLOW, mode);
     return file >= 0 || (kind == UNTOUCHED && errno == ENOENT) ? file : LONG_WAY;
@@ -173,6 +180,7 @@ static int short_stat(const char *path, struct stat *status) {
     if (kind == UNKNOWN) return LONG_WAY;
     if (raw_lstat(place, status)) return kind == UNTOUCHED && errno == ENOENT ? -1 : LONG_WAY;
     if (kind == UNTOUCHED ? !S_ISLNK(status->st_mode) : is_a_true_file(status)) return 0;
+    if (follow_a_stub(path, place, status)) return 0;
     char folder[LONGEST + 1];
     if (!S_ISDIR(status->st_mode) || snprintf(folder, sizeof folder, "%s/", path) >= LONGEST) return LONG_WAY;
     return find_folder(folder, strlen(folder), place, 0) != UNKNOWN && !raw_lstat(place, status) ? 0 : LONG_WAY;

@@ -277,6 +277,8 @@ class Supervisor:
     def _where(self, folder: str, thread: int) -> str:
         """Tells the short cut where a folder really is, and what it may do there by itself."""
         view, entry = self._view, self._resolve_afresh(folder, True, thread)
+        if entry.status and not entry.is_folder and not folder.endswith("/"):  # It asks about a stub.
+            return f"{Kind.READABLE}{entry.place}"
         holds_no_files = entry.path == "/" or entry.path.split("/")[1] in ("proc", "sys", "dev")
         if not entry.is_folder or (holds_no_files and "/shm/" not in entry.path):
             return Kind.UNKNOWN
