@@ -9,6 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from stepbench.analysis.stragglers import Straggler, straggler
 from stepbench.readers.categories import COMMUNICATION, OTHER, Categories
 from stepbench.records import Profile, RankReport
 
@@ -33,6 +34,7 @@ class Breakdown:
     kernels: list[KernelTime]
     """The longest kernel comes first."""
     ranks: int
+    late: Straggler | None = None
 
     @property
     def on_cpu(self) -> bool:
@@ -95,7 +97,9 @@ class Breakdown:
 
     @property
     def slowest_rank(self) -> int | None:
-        """Gives the rank that computes longest. The others wait for it in their communication kernels."""
+        """Gives the place of the rank that the others wait for, or else of the one that computes longest."""
+        if self.late:
+            return [profile.rank or 0 for profile in self.profiles].index(self.late.rank)
         compute = [parts["compute"] for parts in self.timelines()]
         return compute.index(max(compute)) if len(compute) > 1 else None
 
@@ -140,7 +144,8 @@ def of_profiles(profiler: str, profiles: list[Profile], categories: Categories, 
             sums[kernel.name, kind][0] += share * kernel.calls
             sums[kernel.name, kind][1] += share * kernel.total_ns / 1e6
     kernels = [KernelTime(name, kind, calls, ms) for (name, kind), (calls, ms) in sums.items()]
-    return Breakdown(profiler, profiles, sorted(kernels, key=lambda kernel: -kernel.ms), max(devices, ranks))
+    kernels.sort(key=lambda kernel: -kernel.ms)
+    return Breakdown(profiler, profiles, kernels, max(devices, ranks), straggler(profiles, categories))
 
 
 def tuned_by_solution(ranks: list[RankReport]) -> dict[tuple[str, str, str], dict[int, float | None]]:

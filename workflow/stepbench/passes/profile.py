@@ -72,7 +72,7 @@ def read(job: Job, attempt: Attempt, plan: Plan) -> Reading:
     on_gpu = result.ranks[0].device != "cpu" if result.ranks else point.uses_gpus(result.hardware)
     read_rank = functools.partial(_read_rank, attempt, plan, is_whole, bool(job.steps), on_gpu)
     try:
-        ranks = range(1 if is_whole else len(result.ranks) or point.ranks)
+        ranks = range(point.nodes if is_whole else len(result.ranks) or point.ranks)
         profiles = [profile for rank in ranks for profile in read_rank(rank)]
     except (InputError, Unsupported) as error:
         if result.profiles:  # an earlier reading, which is better than none

@@ -66,5 +66,5 @@ def add_launches(launches: list[Launch], builder: ProfileBuilder) -> None:
         if times:
             builder.add(name, *min(times)[1:])
     builder.notes.append(
-        "ncu runs each kernel alone, with caches flushed and often clocks locked: these are not training times"
+        "ncu runs each kernel alone, with caches flushed and often clocks locked, unlike in training"
     )
