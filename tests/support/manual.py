@@ -37,7 +37,8 @@ READING = [words for words in COMMANDS if words[0] in ("log", "diff", "kernels")
 
 def lay_out():
     shutil.copy(ROOT / "examples/train.py", ".")
-    write_dllogger("train.log", 1, 50)
+    for name in ("train.log", "old.log", "new.log"):
+        write_dllogger(name, 1, 50)
     Path("new").mkdir()
     for length, name in enumerate(("old.json.gz", "new.json.gz", "trace.json.gz", "new/rank0.json.gz"), 50):
         Path(name).write_bytes(
