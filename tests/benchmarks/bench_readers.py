@@ -200,7 +200,7 @@ def bench_reading_a_long_log():
 
 
 def bench_reading_a_long_log_of_any_trainer():
-    for megabytes in (30, 300):
+    for megabytes in (15, 100):
         with Path("train.log").open("w") as file:
             lines = any_trainers.detectron2(trainers.steps(5600 * megabytes, every=500))
             file.writelines(f"{line}\n" for line in lines)
