@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from manual import COMMANDS, READING, briefly, lay_out
+from manual import COMMANDS, ON_A_CLUSTER, READING, briefly, lay_out
 from sweeps import ROOT, table
 
 pytestmark = pytest.mark.install
@@ -48,7 +48,8 @@ def test_the_manuals_commands_work(source, whole, venv, tmp_path, monkeypatch):
     monkeypatch.chdir("my first sweep")
     monkeypatch.setenv("PATH", f"{venv}/bin:/usr/bin:/bin")
     lay_out()
-    for words in [*READING, *(briefly(words) for words in COMMANDS if words[0] == "ab" and not whole)]:
+    local = [words for words in COMMANDS if words[0] == "ab" and not ON_A_CLUSTER.search(" ".join(words))]
+    for words in [*READING, *(briefly(words) for words in local if not whole)]:
         call("stepbench", *words)
     assert whole or [row["parity"] for row in table("summary")] == ["", "pass"]
     call("stepbench", "init")

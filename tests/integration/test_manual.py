@@ -7,7 +7,7 @@ import pytest
 import typer.main
 import yaml
 
-from manual import COMMANDS, CONFIGS, PAGES, READING, briefly, lay_out
+from manual import COMMANDS, CONFIGS, ON_A_CLUSTER, PAGES, READING, briefly, lay_out
 from repositories import commit, git
 from stepbench.cli import app
 from sweeps import plan_config, stepbench, table, write_config
@@ -41,7 +41,7 @@ def test_a_config_plans(example):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "example",
-    [each for each in CONFIGS if "train.py" in each],
+    [each for each in CONFIGS if "train.py" in each and not ON_A_CLUSTER.search(each)],
     ids=lambda each: next(iter(yaml.safe_load(each)["experiments"])),
 )
 def test_a_config_of_a_script_runs(example, monkeypatch):

@@ -32,6 +32,8 @@ COMMANDS = sorted(
     }
 )
 """Each is the arguments of `stepbench`."""
+ON_A_CLUSTER = re.compile(r"\b(srun|sbatch)\b|nodes: ")
+"""An example that matches needs Slurm. The cluster's tests run its like."""
 READING = [words for words in COMMANDS if words[0] in ("log", "diff", "kernels")]
 
 
