@@ -43,22 +43,24 @@ class TaskSettings(Schema):
         {}, "environment variables for the run"
     )
     sources: Annotated[list[Text], _ONE_OR_MANY] = setting(
-        "control", [], "globs of further files whose edit makes a new run"
+        "control", [], "globs of further files; editing one causes new runs"
     )
     timeout: Annotated[float, Field(gt=0, le=30 * 86400)] = setting(
-        "control", 3600.0, "seconds after which a run is ended"
+        "control", 3600.0, "seconds after which a run is killed"
     )
     memory_limit: Mebibytes | None = setting(
-        "work", None, "for each rank, as `6G` or in MiB: of its GPU, else of the host"
+        "work", None, "caps each rank's GPU memory, or else host memory; as `6G` or in MiB"
     )
     machine: Text | None = setting("work", None, "on Slurm: a name under `machines`")
     hosts: Annotated[list[Host], _ONE_OR_MANY] = setting(
-        "work", [], "without Slurm: where the ranks run, over ssh"
+        "work", [], "hosts to run on over ssh, without Slurm"
     )
     commit: Text | None = setting(
         "switch", None, "runs your code as it is at that git revision", shared=False
     )
-    python: Text | None = setting("switch", None, "the interpreter of another environment", shared=False)
+    python: Text | None = setting(
+        "switch", None, "the interpreter or folder of another Python environment", shared=False
+    )
     writes: Annotated[list[Text], _ONE_OR_MANY] = setting(
         "work", [], "folders that a run may really change; `/` is all", shared=False
     )

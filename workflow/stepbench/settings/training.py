@@ -27,7 +27,7 @@ class _Placement(TaskSettings):
     device: Device = setting("work", "auto", "`cuda` also means ROCm")
     devices: Annotated[int, Field(ge=1, le=256)] = setting("shape", 1, "ranks on each node")
     nodes: Annotated[int, Field(ge=1, le=4096)] = setting(
-        "shape", 1, "on Slurm, or the first so many of `hosts`; else all of them"
+        "shape", 1, "how many Slurm nodes or `hosts` to use; all `hosts` if unset"
     )
     warmup_steps: CountOrZero = setting("work", 5, "untimed steps")
     steps: StepCount = setting("work", 20, "timed steps; `auto` takes enough for a few seconds")
@@ -130,36 +130,46 @@ class _Recipe(DeviceSettings):
     global_batch: Count | None = setting("work", None, "samples per step over all ranks, in place of `batch`")
     accumulation: Count = setting("work", 1, "micro-batches per step")
 
-    optimizer: Optimizer = setting("work", "adamw", "`adam` adds the decay to the gradient")
+    optimizer: Optimizer = setting("work", "adamw", "the optimiser; `adam` adds weight decay to the gradient")
     lr: NonNegative = setting("work", 1e-3, "the peak learning rate")
-    betas: tuple[Fraction, Fraction] = setting("work", (0.9, 0.999), "decay of the two moments")
+    betas: tuple[Fraction, Fraction] = setting(
+        "work", (0.9, 0.999), "the decay rates of the optimiser's two moments"
+    )
     eps: Positive = setting("work", 1e-8, "added to the second moment's root")
     weight_decay: NonNegative = setting("work", 0.0, "for the parameters that the workload decays")
     clip_norm: NonNegative | None = setting("work", None, "the gradients' largest norm; 0 or null for none")
-    bias_correction: bool = setting("work", True, "of the moments, as in Adam")
-    trust_without_decay: bool = setting("work", False, "LAMB's trust ratio also where there is no decay")
+    bias_correction: bool = setting("work", True, "correct the moments' bias, as Adam does")
+    trust_without_decay: bool = setting(
+        "work", False, "apply LAMB's trust ratio to parameters without weight decay too"
+    )
     trust_bounds: tuple[NonNegative, Positive] | None = setting("work", None, "limits of LAMB's trust ratio")
 
-    lr_schedule: LrSchedule = setting("work", "none", "`none` has no warm-up either")
+    lr_schedule: LrSchedule = setting(
+        "work", "none", "the learning rate's schedule; `none` also has no warm-up"
+    )
     lr_warmup: Fraction | None = setting("work", None, "the warm-up's share of the schedule")
     lr_warmup_steps: CountOrZero | None = setting(
         "work", None, "the warm-up in steps, in place of `lr_warmup`"
     )
-    schedule_steps: Count | None = setting("work", None, "the schedule's length; else all of the run's steps")
+    schedule_steps: Count | None = setting(
+        "work", None, "the schedule's length; by default all of the run's steps"
+    )
     schedule_counts_skips: bool = setting("work", False, "an update that fp16 skips advances the schedule")
 
     phase: Count | None = setting("shape", None, "set by `phases`")
-    checkpoint_every: Count | None = setting("work", None, "steps between checkpoints, whose time counts")
+    checkpoint_every: Count | None = setting(
+        "work", None, "steps between checkpoints, which count in the throughput"
+    )
     leave_out: list[Literal["saving"]] = setting(
         "control", [], "`[saving]` takes checkpoints out of the rates"
     )
     parity_steps: Count | Literal["auto"] = setting(
-        "control", "auto", "steps that parity follows; `auto` is the run's, from 12 to 64"
+        "control", "auto", "steps that parity compares; `auto` is the run's length, from 12 to 64"
     )
     parity_map: dict[str, str] = setting(
         "control",
         {},
-        "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`",
+        "maps this model's layers to the baseline's, as in `qkv: q, k, v`",
         shared=False,
     )
 

@@ -39,7 +39,7 @@ class AllreduceDtype(BaseSwitch):
     choices = _GRADIENT_TYPES
     coarsens_rounding = True
     default = "fp32"
-    description = "the gradients' type on the wire"
+    description = "the gradients' type in the all-reduce"
     position = 50
 
     def worth_trying(self, place: Place) -> list[str]:

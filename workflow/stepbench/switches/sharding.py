@@ -56,7 +56,7 @@ class Replicas(BaseSwitch):
     choices = (None,)
     numbers = Numbers(int, ge=1)
     default = None
-    description = "for `hsdp`; else one on each node, or two on a single node of 4, 6, 8... ranks"
+    description = "for `hsdp`; by default one per node, or two on a single node of 4, 6, 8... ranks"
     position = 150
 
     def check(self, value: int | None, setup: Setup) -> None:

@@ -34,7 +34,10 @@ class CommandLineSettings(TaskSettings):
         min_length=1, description="the program and its arguments", json_schema_extra={"role": "work"}
     )
     nodes: Annotated[int, Field(ge=1, le=4096)] | None = setting(
-        "shape", None, "on each of which the command starts; else all `hosts`, or as it says", shared=False
+        "shape",
+        None,
+        "how many nodes start the command; by default all `hosts`, or what the command says",
+        shared=False,
     )
 
     @model_validator(mode="wrap")

@@ -20,14 +20,20 @@ class Settings(CommandLineSettings):
     metric_unit: Literal["samples/s", "steps/s", "s", "ms"] = setting(
         "work", "samples/s", "a rate, or the time of one step", shared=False
     )
-    samples_per_step: Positive | None = setting("work", None, "over all ranks; it turns steps into samples")
+    samples_per_step: Positive | None = setting(
+        "work", None, "samples in one step over all ranks, to turn steps into samples"
+    )
     metric_scope: Literal["global", "rank"] = setting(
         "work", "global", "`rank` where each of `devices` ranks prints its own rate", shared=False
     )
     devices: Count | None = setting("work", None, "the ranks that the command starts")
-    warmup_steps: CountOrZero = setting("work", 0, "matches to leave out")
-    log_format: LogFormat | None = setting("work", None, "without `metric`; else told from the output")
-    log_ranks: Count | None = setting("work", None, "for a log that counts one rank's samples")
+    warmup_steps: CountOrZero = setting("work", 0, "readings to leave out at the start")
+    log_format: LogFormat | None = setting(
+        "work", None, "the log's format, if there is no `metric`; detected by default"
+    )
+    log_ranks: Count | None = setting(
+        "work", None, "the number of ranks, for a log that counts one rank's samples"
+    )
     log_batch: Count | None = setting("work", None, "samples per step, for a log that counts steps")
 
     @field_validator("metric")

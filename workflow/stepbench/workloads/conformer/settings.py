@@ -37,7 +37,7 @@ class Settings(Workload.Settings):
     dropout: Fraction = setting("work", 0.1, "on hidden states; attention weights have none")
     spec_augment: bool = setting("work", True, "warp and mask the features")
     bucketing: bool = setting("work", True, "put utterances of like length in a batch")
-    loader_workers: Annotated[int, Field(ge=0, le=256)] = Switch(0, "processes that make each rank's batches")
+    loader_workers: Annotated[int, Field(ge=0, le=256)] = Switch(0, "loader processes for each rank")
 
     optimizer: Optimizer = "adam"
     lr: NonNegative = 0.002

@@ -33,7 +33,7 @@ class Settings(Workload.Settings):
     image_size: Literal[256, 512] = setting("shape", 256, "pixels; the latent has an eighth of that")
     dropout: Fraction = setting("work", 0.1, "of class labels; the blocks have none")
     ema: bool = setting("work", True, "update a moving average of the weights in every step")
-    residual_dtype: Literal["fp32", "bf16"] = setting("switch", "fp32", "of the stream between the blocks")
+    residual_dtype: Literal["fp32", "bf16"] = setting("switch", "fp32", "the type of the residual stream")
 
     lr: NonNegative = 1e-4
 

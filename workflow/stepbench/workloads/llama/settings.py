@@ -34,7 +34,7 @@ class Settings(Workload.Settings):
     data: str = setting("shape", "synthetic", "a dataset's name, `sample` or `synthetic`")
     seq_len: Annotated[int, Field(ge=2, le=131072)] = setting("shape", 2048, "tokens per row")
     vocabulary: Annotated[int, Field(ge=2)] | None = setting("shape", None, "in place of the model's")
-    loss_chunks: Count = Switch(1, "the logits are made, and freed, in this many parts")
+    loss_chunks: Count = Switch(1, "compute the logits in this many parts, to save memory")
 
     batch: Count | Literal["max"] = 1
     lr: NonNegative = 3e-4

@@ -19,13 +19,13 @@ from stepbench.workloads.command_line import CommandLineSettings, CommandLineSpe
 class _Window(CommandLineSettings):
     warmup_steps: Count = setting("work", 5, "untimed steps")
     steps: Count | Literal["auto"] = setting(
-        "work", "auto", "timed steps; `auto` takes a few seconds' worth, and looks at the whole run"
+        "work", "auto", "timed steps; `auto` takes a few seconds' worth, and also finds recurring work"
     )
     look_ahead: NonNegative = setting(
         "work", 30, "seconds for which the first run is fast-forwarded, under `steps: auto`"
     )
     samples_per_step: Positive | None = setting(
-        "work", None, "over all ranks, in place of the count that is inferred"
+        "work", None, "samples in one step over all ranks, in place of the inferred count"
     )
     seed: int = setting("work", 0, "for a script that does not seed itself")
 
@@ -41,21 +41,21 @@ class Settings(_WithSwitches):
         "control", None, "`[a, b]` records from the end of step a to the end of step b"
     )
     parity_steps: Count | Literal["auto"] = setting(
-        "control", "auto", "steps that parity follows; `auto` is the run's, up to 64"
+        "control", "auto", "steps that parity compares; `auto` is 25, or a fixed run's length up to 64"
     )
     parity_map: dict[str, str] = setting(
         "control",
         {},
-        "this model's layers and the baseline's that they stand for, as in `qkv: q, k, v`",
+        "maps this model's layers to the baseline's, as in `qkv: q, k, v`",
         shared=False,
     )
-    leave_out: list[ChoreKind] = setting("control", [], "chores that the rates and the verdict leave out")
+    leave_out: list[ChoreKind] = setting("control", [], "recurring work, such as `evaluation`, not to count")
     unit: Literal["auto", "samples", "tokens", "steps"] = setting("control", "auto", "what a speed-up counts")
     total_steps: Count | None = setting(
         "control", None, "the length of the real run, where the script does not show it"
     )
     startup_timeout: Annotated[float, Field(gt=0)] = setting(
-        "control", 300.0, "seconds within which training must begin, and for which it may later stand still"
+        "control", 300.0, "seconds to wait for the first step, or for a script that hangs later"
     )
 
 

@@ -25,19 +25,19 @@ SIZES = {
 
 
 class Settings(DeviceSettings):
-    model: Literal[tuple(SIZES)] = setting("work", "default", "gives the shape")  # type: ignore[valid-type]
+    model: Literal[tuple(SIZES)] = setting("work", "default", "a named set of sizes")  # type: ignore[valid-type]
     batch: Count | None = setting("shape", None, "sequences per step, in place of the model's")
     seq_len: Count | None = setting("shape", None, "in place of the model's")
     heads: Count | None = setting("shape", None, "in place of the model's")
     head_dim: Count | None = setting("shape", None, "in place of the model's")
     ffn: Count | None = setting("shape", None, "the feed-forward width; else 4 x heads x head_dim")
     collective: Literal["all_gather", "reduce_scatter"] = setting(
-        "shape", "all_gather", "what goes with the GEMM"
+        "shape", "all_gather", "the collective that is paired with the GEMM"
     )
     schedule: Literal["serial", "pipelined", "ring", "bulk", "bulk_serial"] = Switch(
         "serial", "how they overlap"
     )
-    chunks: Annotated[int, Field(ge=2)] = Switch(4, "the pieces of `pipelined`")
+    chunks: Annotated[int, Field(ge=2)] = Switch(4, "the number of pieces under `pipelined`")
     transport: Literal["collective", "peer_copy"] = Switch(
         "collective", "NCCL, RCCL or gloo; or direct copies"
     )
