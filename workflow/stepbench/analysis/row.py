@@ -117,7 +117,8 @@ class Row:
 
     @property
     def label(self) -> str:
-        return self.member.label
+        """Names it for people. Tables and JSON have `member.label`, which a program can rely on."""
+        return self.member.title or self.member.label
 
     @property
     def program(self) -> Program:

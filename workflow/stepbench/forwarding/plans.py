@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from stepbench import programs
 from stepbench.forwarding import failures
 from stepbench.forwarding.commands import Disclosure, Value, values_of
+from stepbench.forwarding.titles import add_titles
 from stepbench.records import Plan, Point, Result, Values
 from stepbench.store.masking import hiding
 
@@ -36,7 +37,10 @@ class Forwarding:
                 pair.change = self._label(pair.change)
             for axis in experiment.search.axes if experiment.search else ():
                 axis.labels = [self._label(each) for each in axis.labels]
-        return replace(plan, points={key: self._point(each) for key, each in plan.points.items()})
+        points = {key: self._point(each) for key, each in plan.points.items()}
+        for experiment in plan.experiments:
+            add_titles(experiment, points)
+        return replace(plan, points=points)
 
     def result(self, result: Result, point_id: str) -> Result:
         """Gives a masked copy of a result. Of the log, it keeps only the exception and its frames."""

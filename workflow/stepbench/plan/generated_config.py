@@ -10,6 +10,7 @@ import yaml
 
 from stepbench.errors import InputError
 from stepbench.forwarding.commands import shown_lines
+from stepbench.forwarding.titles import REPEATED_COMMAND
 from stepbench.records import Values, write_whole
 from stepbench.store import Store
 from stepbench.store.masking import masked
@@ -30,7 +31,7 @@ def of_commands(commands: list[str], settings: Values, keys: Values) -> Values:
     variants: dict[str, Values] = {}
     for name, text in zip(ascii_lowercase, commands, strict=False):
         if (own := of_a_command(text)) in variants.values():  # to see what noise alone does
-            own["env"] = own.get("env", {}) | {"STEPBENCH_POINT": name}
+            own["env"] = own.get("env", {}) | {REPEATED_COMMAND: name}
         variants[name] = own
     experiment = {"workload": "script", "settings": given(settings), "roles": {"command": "switch"}}
     experiment |= {"variants": variants, "profile": ["torch"]} | given(keys)

@@ -217,6 +217,8 @@ class Member(Struct):
     """Is like `work`, but stays equal on any number of devices."""
     choices: tuple[int, ...] = ()
     """In a search, gives the index of its value on each axis."""
+    title: str = ""
+    """Says what sets its command apart, where the label is only a letter. It is set for people alone."""
 
     @property
     def is_on_demand(self) -> bool:

@@ -9,7 +9,7 @@ from stepbench.analysis.statistics import Speedup
 
 
 def judge_imports(findings: list[Findings]) -> None:
-    by_name = {(each.experiment.name, row.label): row for each in findings for row in each.rows}
+    by_name = {(each.experiment.name, row.member.label): row for each in findings for row in each.rows}
     for row in by_name.values():
         if row.member.against and row.can_be_judged:
             _judge(row, by_name[row.member.against])

@@ -30,7 +30,11 @@ def tables(findings: list[Findings]) -> dict[str, Table]:
     return {
         name: _table(
             name,
-            [{"experiment": title, "point": row.label} | each for title, row in rows for each in source(row)],
+            [
+                {"experiment": title, "point": row.member.label} | each
+                for title, row in rows
+                for each in source(row)
+            ],
         )
         for name, source in sources.items()
     }

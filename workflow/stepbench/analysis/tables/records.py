@@ -48,7 +48,7 @@ def summary(row: Row) -> Iterator[Record]:
         "status": row.status,
         "samples_per_s": row.samples_per_s,
         "step_ms": row.step_ms,
-        "baseline": row.baseline and row.baseline.label,
+        "baseline": row.baseline and row.baseline.member.label,
         "speedup": 1.0 if row.baseline is row else row.speedup and row.speedup.figure,
         "speedup_low": row.speedup and row.speedup.low,
         "speedup_high": row.speedup and row.speedup.high,
@@ -69,7 +69,7 @@ def summary(row: Row) -> Iterator[Record]:
         "scaling_efficiency": row.scaling_efficiency,
         "recommended": "true" if row.recommended else None,
         "more_repeats": row.speedup and row.speedup.more_repeats,
-        "parity_against": row.parity_reference,
+        "parity_against": _parity_against(row),
         **{
             f"parity_{name}": row.parity and row.parity.errors.get(name)
             for name in ("loss", "gradients", "update")
@@ -208,7 +208,7 @@ def roof(product: Product | None) -> Record:
 
 def differences(row: Row) -> Iterator[Record]:
     if row.baseline and row.baseline is not row and isinstance(found := why(row, row.baseline), Why):
-        yield from ({"against": row.baseline.label} | each for each in terms(found))
+        yield from ({"against": row.baseline.member.label} | each for each in terms(found))
 
 
 def terms(found: Why) -> Iterator[Record]:
@@ -234,7 +234,12 @@ def of_gain(gain: Gain) -> Record:
     return {
         "kind": gain.pair.kind,
         "change": gain.pair.change,
-        "against": gain.without_it.label,
+        "against": gain.without_it.member.label,
         **of_speedup(gain.speedup),
         "more_repeats": gain.speedup and gain.speedup.more_repeats,
     }
+
+
+def _parity_against(row: Row) -> str | None:
+    other = row.parity_against
+    return other.member.label if other and other is not row else row.parity_reference
