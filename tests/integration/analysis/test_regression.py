@@ -43,6 +43,17 @@ def test_the_exit_status(old, new, status):
     assert compare(sweep("old", *old), sweep("new", *new), 0.03).outcome()[0] == status
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("oom", "oom", "it ran out of memory in both sweeps"),
+        (100, "timeout", "it worked in the old sweep, and timed out in the new one"),
+    ],
+)
+def test_a_status_is_put_into_a_sentence(old, new, said):
+    assert compare(sweep("old", old), sweep("new", new), 0.03).matches[0].notes == [said]
+
+
 def test_points_match_by_settings_and_not_by_name_control_or_device():
     old = sweep("old", 100, 101)
     assert compare(old, sweep("renamed", 100, 101, label="b", timeout=5, device="cuda"), 0.03).matches

@@ -91,7 +91,7 @@ def test_work_that_does_not_fit_without_its_switch_is_not_checked():
     variants = {"a": {}, "b": {"batch": 16, "activation_checkpointing": True}}
     plan = swept(variants=variants, fails=lambda job: job.stand_in)
     assert said(plan).startswith("'b' is faster than 'a', unverified") and not rows(plan)["b"].recommended
-    assert "not checked: its work under the baseline's switches is oom: planted" in said(plan)
+    assert "not checked: its work under the baseline's switches ran out of memory: planted" in said(plan)
     assert not problems_of(StoredResults.read(plan, Store()))
 
 
@@ -99,7 +99,7 @@ def test_a_twin_that_does_not_fit_leaves_fixed_limits_and_a_note():
     plan = swept(variants={"a": {}, "b": {"precision": "bf16"}}, fails=lambda job: job.kind == "twin")
     row = rows(plan)["b"]
     assert row.parity.detail == "5 steps within the fixed limits of bf16"
-    assert "its fp32 twin is oom, so parity has fixed limits" in row.notes
+    assert "its fp32 twin ran out of memory, so parity has fixed limits" in row.notes
 
 
 @pytest.mark.parametrize(("weighs", "state"), [("rows", "pass"), ("tokens", "fail")])

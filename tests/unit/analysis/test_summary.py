@@ -46,7 +46,7 @@ def test_the_first_sound_point_stands_in_for_a_failed_baseline(plan):
     found = rows(plan)
     assert [row.verdict for row in found.values()] == [None, "baseline", "faster"]
     assert found["c"].speedup.ratio == pytest.approx(2)
-    assert found["b"].notes == ["stands in as the baseline, since 'a' is oom"]
+    assert found["b"].notes == ["stands in as the baseline, since 'a' ran out of memory"]
 
 
 def test_a_point_that_crashes_once_is_not_ok_and_gets_no_verdict(plan):

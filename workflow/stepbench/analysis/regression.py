@@ -13,6 +13,7 @@ from stepbench.analysis.machines import merged_facts
 from stepbench.analysis.parity import across
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
+from stepbench.analysis.statuses import what_happened
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError
@@ -190,6 +191,14 @@ def _place(row: Row) -> list[object]:
     return [row.point.settings.get(name) for name in PLACE]
 
 
+def _how_it_ended(old: Row, new: Row) -> str:
+    before, after = what_happened(old.status), what_happened(new.status)
+    reason = f": {new.reason}" if new.reason else ""
+    if before == after:
+        return f"it {after} in both sweeps{reason}"
+    return f"it {before} in the old sweep, and {after} in the new one{reason}"
+
+
 def _judge(match: Match, tolerance: float) -> Match:
     old, new = match.old, match.new
     if "pending" in (old.status, new.status):
@@ -197,7 +206,7 @@ def _judge(match: Match, tolerance: float) -> Match:
         match.notes.append(f"the {'old' if old.status == 'pending' else 'new'} sweep has no run of it")
     elif old.status != "ok" or new.status != "ok":
         match.finding = "regression" if old.status == "ok" else "not_ok"
-        match.notes.append(f"it was {old.status} and is {new.status}{': ' if new.reason else ''}{new.reason}")
+        match.notes.append(_how_it_ended(old, new))
     elif not (old.can_be_judged and new.can_be_judged):
         match.finding = "unjudged"
         match.notes += dict.fromkeys(row.objection.why for row in (old, new) if row.objection)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from stepbench.analysis.findings import Findings
+from stepbench.analysis.statuses import what_happened
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, signed
 from stepbench.report.phrases import interval, speedup_cell
@@ -43,7 +44,7 @@ def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
     yield f"### {text(findings.experiment.name)}"
     if findings.experiment.fails_on_slower:
         yield _gate(findings, problems)
-    failures = [f"'{row.label}' is {row.status}: {row.reason}" for row in rows if row.reason]
+    failures = [f"'{row.label}' {what_happened(row.status)}: {row.reason}" for row in rows if row.reason]
     yield "\n".join(f"- {text(sentence)}" for sentence in (*conclusions(findings), *failures))
     for lines in filter(None, map(lines_to_keep, findings.searches)):
         yield "To keep it:"

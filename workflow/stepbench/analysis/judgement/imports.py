@@ -17,7 +17,7 @@ def judge_imports(findings: list[Findings]) -> None:
 
 def _judge(row: Row, other: Row) -> None:
     if not other.can_be_judged:
-        add_notes(row, "caveat", [f"not compared, since '{other.label}' is {why_unfit(other)}"])
+        add_notes(row, "caveat", [f"not compared, since '{other.label}' {why_unfit(other)}"])
         return
     settle(row, baseline=other)
     if other.point.source and not other.member.against:

@@ -45,7 +45,7 @@ def _add_speedups(rows: list[Row], first_listed: Row) -> None:
     baseline, *others = rows
     settle(baseline, baseline=baseline)
     if baseline is not first_listed:
-        why = f"'{first_listed.label}' is {notes.why_unfit(first_listed)}"
+        why = f"'{first_listed.label}' {notes.why_unfit(first_listed)}"
         add_notes(baseline, "stands_in", [f"stands in as the baseline, since {why}"])
     for row in others:
         settle(row, baseline=baseline, speedup=pairing.compare(row, baseline, rivals=len(others)))

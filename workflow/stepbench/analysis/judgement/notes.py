@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from stepbench.analysis import costs, pairing, readings, scripts, units, utilisation
 from stepbench.analysis.row import Note, Row
+from stepbench.analysis.statuses import what_happened
 from stepbench.readers.figures import DRIFTED
 from stepbench.switches.precision import EMULATED
 
@@ -52,7 +53,8 @@ def of_its_figure(row: Row) -> Iterator[Note]:
 
 
 def why_unfit(row: Row) -> str:
-    return "without a verdict" if row.objection else row.status
+    """Says why it cannot be judged, in words that follow its name."""
+    return "is without a verdict" if row.objection else what_happened(row.status)
 
 
 def is_unpaired(row: Row) -> bool:

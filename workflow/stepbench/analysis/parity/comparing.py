@@ -9,6 +9,7 @@ from stepbench.analysis.parity import buffers, layers, one_step, scripts, verdic
 from stepbench.analysis.parity.limits import ARITHMETIC, Side, arithmetic, coarsest
 from stepbench.analysis.parity.stored import Probed, Unreadable
 from stepbench.analysis.parity.trail_pair import TrailPair, places
+from stepbench.analysis.statuses import what_happened
 from stepbench.passes.parity import Probing, Trailing, Twin
 from stepbench.records import Job, Parity, Values
 from stepbench.records.probe import OneStep, Probe
@@ -54,7 +55,7 @@ def _of_anchored_passes(
 ) -> Parity | Waiting:
     for each in (point, reference):
         if failed := each.failed:
-            why = f"the parity pass of '{each.label}' is {failed.status}: {failed.reason}"
+            why = f"the parity pass of '{each.label}' {what_happened(failed.status)}: {failed.reason}"
             return Parity("not checked" if failed.status in ("oom", "unsupported") else "error", why)
     if (own := point.left(*ANCHORED)) and trails and trails.match:
         inputs = {"trail": point.jobs[Trailing.kind].id, "reference": reference.jobs[Trailing.kind].id}

@@ -10,6 +10,7 @@ from stepbench.analysis.parity.comparing import ANCHORED, Excuse, Waiting, compa
 from stepbench.analysis.parity.stored import Probed
 from stepbench.analysis.parity.verdict import why_splits_differ
 from stepbench.analysis.row import Row
+from stepbench.analysis.statuses import what_happened
 from stepbench.passes import of
 from stepbench.passes.parity import ParityPass, Trailing, Twin
 from stepbench.records import Experiment, Job, Parity, Plan, Values
@@ -133,9 +134,9 @@ class _Checker:
             return [_Check(row, self._compare(row, stand_in))]
         why = "has no parity pass"
         if stand_in and stand_in.failed:
-            why = f"is {stand_in.failed.status}: {stand_in.failed.reason}"
+            why = f"{what_happened(stand_in.failed.status)}: {stand_in.failed.reason}"
         elif plain:
-            why = f"is {plain[0].status}"
+            why = what_happened(plain[0].status)
         first = next(each for each in alike if each in self._baselines)
         self.found[row].changes = changes(row.point.settings, first.point.settings)
         among_them = [] if first is row else [self._against(row, first)]
@@ -199,4 +200,4 @@ def _failed_passes(row: Row) -> Iterator[str]:
             outcome = _WITHOUT.get(job.kind, "") + (
                 "" if job.kind == Twin.kind else f": {attempt.result.reason}"
             )
-            yield f"its {kind.title(job)} is {attempt.result.status}{outcome}"
+            yield f"its {kind.title(job)} {what_happened(attempt.result.status)}{outcome}"

@@ -19,6 +19,7 @@ from stepbench.analysis.statistics import (
     MOST_REPEATS,
     MOST_ROUNDS,
 )
+from stepbench.analysis.statuses import what_happened
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.passes.parity import ParityPass, Probing
 from stepbench.records import FAILURES, Experiment, Job, Member, Search
@@ -56,7 +57,9 @@ class SearchState:
         """Says why nothing can be set against the baseline, or gives an empty text."""
         probes = (last.result for job, last in self.baseline.passes if job.kind == Probing.kind)
         failed = (
-            f"its parity pass is {each.status}: {each.reason}" for each in probes if each.status in FAILURES
+            f"its parity pass {what_happened(each.status)}: {each.reason}"
+            for each in probes
+            if each.status in FAILURES
         )
         return self.baseline.flaw or next(failed, "")
 

@@ -1,6 +1,7 @@
 """Prepares what compare.html says of two sweeps."""
 
 from stepbench.analysis.regression import SAME_RUNS, Match, Regressions
+from stepbench.analysis.statuses import what_happened
 from stepbench.report import phrases
 from stepbench.report.numbers import number, ratio
 from stepbench.report.pages import bars, curves, failures, profiles
@@ -33,7 +34,7 @@ class Comparing:
             each for each in self.matches[::-1] if each.finding == "holds" and _verdict(each) == "faster"
         ]
         mended = [
-            f"'{each.name}' was {each.old.status}, and now works."
+            f"'{each.name}' {what_happened(each.old.status)} in the old sweep, and now works."
             for each in self.matches
             if _is_mended(each)
         ]
