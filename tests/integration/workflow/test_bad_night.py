@@ -14,9 +14,14 @@ import psutil
 import pytest
 
 from nights import kills, results
-from sweeps import TINY_BERT, processes_here, shell, stepbench, table, wait_until, write_config
+from sweeps import TINY_BERT, processes_here, shell, start_to_kill, stepbench, table, wait_until, write_config
 
 RUN = [sys.executable, "-m", "stepbench", "run", "sweep.yaml"]
+HOLD_THE_JOB = """
+import os, signal, sys
+if any(word.endswith("/measure.py") for word in sys.orig_argv):
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
 
 
 @pytest.mark.slow
@@ -33,6 +38,26 @@ RUN = [sys.executable, "-m", "stepbench", "run", "sweep.yaml"]
 )
 def test_random_interrupts_leave_the_report_of_an_undisturbed_sweep(scene, count):
     assert kills(scene, count, random.Random(scene)).total() == count
+
+
+@pytest.mark.slow
+def test_a_job_that_was_starting_when_its_sweep_was_killed_measures_nothing():
+    Path("sitecustomize.py").write_text(HOLD_THE_JOB)
+    experiment = {"workload": "command", "settings": shell("echo ips: 5")}
+    write_config({"repeats": 1, "machine_card": False, "experiments": {"e": experiment}})
+    sweep = start_to_kill(RUN, "sweep.log", PYTHONPATH=str(Path.cwd()))
+
+    def held():
+        with suppress(psutil.Error):
+            return [each for each in sweep.children() if each.status() == psutil.STATUS_STOPPED]
+
+    (job,) = wait_until(held)
+    sweep.kill()
+    sweep.wait()
+    job.resume()
+    wait_until(lambda: not job.is_running() or job.status() == psutil.STATUS_ZOMBIE)
+    assert not results()
+    assert "the sweep that started this job has ended" in Path("sweep.log").read_text()
 
 
 @pytest.mark.slow

@@ -97,11 +97,12 @@ def call(policy: Policy, function: Callable[[], T]) -> T:
 def _supervise_a_call(policy: Policy, function: Callable[[], object], outgoing: int, caller: int) -> NoReturn:
     try:
         die_with_parent(caller)
+        supervisor = os.getpid()
         try:
             if child := fork(policy):
                 wait(child)
                 os._exit(0)
-            die_with_parent()
+            die_with_parent(supervisor)
             outcome = False, function()
         except Exception as error:
             outcome = True, error

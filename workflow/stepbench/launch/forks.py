@@ -35,6 +35,8 @@ class ForkServerPool(Struct):
 
     folder: str
     mark: str
+    owner: int
+    """Is the id of the process that opened the pool. The servers end with that process."""
 
 
 @contextmanager
@@ -42,7 +44,7 @@ def fork_server_pool() -> Iterator[ForkServerPool]:
     """Opens a fork server pool that only this user can reach. It ends however this process ends."""
     folder = tempfile.TemporaryDirectory(prefix="stepbench-", ignore_cleanup_errors=True)
     with folder, lifetime.reaper() as mark:
-        yield ForkServerPool(folder.name, mark)
+        yield ForkServerPool(folder.name, mark, os.getpid())
 
 
 class Forks:

@@ -65,6 +65,9 @@ def running(rule: str) -> Iterator[WorkflowJob]:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, _leave)
     job = WorkflowJob(rule, *sys.argv[1:])
+    # If Snakemake was killed while this process was starting, another sweep may hold the results by now.
+    if job.frozen.servers and job.frozen.servers.owner != os.getppid():
+        sys.exit("stepbench: the sweep that started this job has ended")
     try:
         job.show(["starting"])
         yield job
