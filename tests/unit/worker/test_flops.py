@@ -51,10 +51,45 @@ def product(x: torch.Tensor) -> torch.Tensor:
     return x @ x
 
 
-@pytest.mark.parametrize(("kernel", "warnings"), [(product, 1), (torch.relu, 0)])
-def test_a_librarys_own_kernel_is_named_as_uncounted(kernel, warnings):
-    with (count := FlopCount()).forward_pass(layer := nn.Linear(2, 2)):
-        kernel(layer(torch.ones(2, 2)))
+@torch.library.custom_op("a_library::with_a_formula", mutates_args=())
+def with_a_formula(x: torch.Tensor, flops: int) -> torch.Tensor:
+    return x + 1
+
+
+flop_counter.register_flop_formula(torch.ops.a_library.with_a_formula)(lambda _, flops, **__: flops)
+
+
+def report_of(kernel, factor=1):
+    """The kernel follows a layer of 16 FLOPs."""
+    count, layer = FlopCount(), nn.Linear(2, 2)
+    with count.forward_pass(layer, factor=1):
+        output = layer(torch.ones(2, 2))
+    with count.forward_pass(layer, factor):
+        kernel(output)
     count.end_step(2)
     count.add_to(report := WorkerReport(), "")
-    assert report.warnings == ["FLOPs leave out the kernels of a_library, so the MFU may be low"] * warnings
+    return report
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [(product, "a_library::product"), (lambda x: torch.addbmm(x, x[None], x[None]), "aten::addbmm")],
+)
+def test_an_operator_that_cannot_be_counted_withholds_the_flops(kernel, name):
+    report = report_of(kernel)
+    assert report.flops_per_step is None
+    assert report.warnings[0].startswith(f"it has no MFU, since torch has no FLOP formula for {name};")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "factor", "flops"),
+    [
+        (torch.relu, 1, 16),
+        (lambda x: with_a_formula(x, 100), 1, 116),
+        (lambda x: with_a_formula(x, 0), 1, 16),
+        (product, 0, 16),
+    ],
+)
+def test_operators_with_a_formula_without_products_or_in_evaluation_keep_the_flops(kernel, factor, flops):
+    report = report_of(kernel, factor)
+    assert (report.flops_per_step, report.warnings) == (flops, [])

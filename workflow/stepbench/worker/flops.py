@@ -26,7 +26,10 @@ _PRECISIONS = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float64: "fp
 _ATTENTION_KERNELS = ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention")
 """Before torch 2.12, its own formula for the GPU's kernels refuses heads that share their keys."""
 _TORCHS_OWN = re.compile(r"aten|prims?|profiler|_?c10d.*|_dtensor|fsdp|mkldnn|inductor|symm_mem|stepbench")
-"""Matches the namespaces whose products the counter knows, or which have none."""
+"""Matches the namespaces in which an operator's name says whether it multiplies matrices."""
+_PRODUCT = re.compile(r"(^|_)(add)?b?mm($|_)|matmul|gemm|attention|convolution|linear$|rnn|_layer_fwd")
+"""Matches the names of those that do. Products with a vector are too small to matter."""
+_NAMED = 3
 
 
 @dataclass
@@ -40,7 +43,7 @@ class FlopCount:
     error: Exception | None = None
     by_precision: dict[str, float] = field(default_factory=dict)
     uncounted: set[str] = field(default_factory=set)
-    """Names the libraries whose own operators ran, and have no formula."""
+    """Names the operators that ran, have no formula, and may multiply matrices."""
     _of_this_step: float = 0
 
     @contextmanager
@@ -48,7 +51,8 @@ class FlopCount:
         with counting(model) as counter, _ByPrecision(counter) as found:
             yield
         self._of_this_step += factor * counter.get_total_flops()
-        self.uncounted |= found.uncounted
+        if factor:
+            self.uncounted |= found.uncounted
         for precision, flops in found.flops.items():
             self.by_precision[precision] = self.by_precision.get(precision, 0) + factor * flops
 
@@ -69,17 +73,18 @@ class FlopCount:
             return
         if not (steps := len(self.flops)):
             return
+        if self.uncounted:
+            names, more = sorted(self.uncounted)[:_NAMED], len(self.uncounted) - _NAMED
+            listed = ", ".join(names) + (f" and {more} more" if more > 0 else "")
+            remedy = advice or "; give one with `torch.utils.flop_counter.register_flop_formula`"
+            report.warnings.append(f"it has no MFU, since torch has no FLOP formula for {listed}{remedy}")
+            return
         report.flops_per_step = sum(self.flops) / steps or None
         report.samples_with_flops = sum(self.samples) / steps
         if len({flops / (samples or 1) for flops, samples in zip(self.flops, self.samples)}) > 1:
             report.warnings.append(f"FLOPs vary by batch, and are estimated from {steps} of them{advice}")
         if self.has_frozen_layers:
             report.warnings.append(f"FLOPs are counted as if frozen layers trained too{advice}")
-        if self.uncounted:
-            libraries = " and ".join(sorted(self.uncounted))
-            report.warnings.append(
-                f"FLOPs leave out the kernels of {libraries}, so the MFU may be low{advice}"
-            )
 
 
 class _ByPrecision(TorchDispatchMode):
@@ -97,9 +102,16 @@ class _ByPrecision(TorchDispatchMode):
         if added := self._counter.get_total_flops() - before:
             operand = next(each for each in args if isinstance(each, torch.Tensor))
             self.flops[precision_of(str(func), operand)] += added
-        elif not _TORCHS_OWN.fullmatch(func.namespace):
-            self.uncounted.add(func.namespace)
+        elif func.overloadpacket not in self._counter.flop_registry and _may_multiply(func):
+            self.uncounted.add(func.name().partition(".")[0])
         return output
+
+
+def _may_multiply(operator: Any) -> bool:
+    """Nothing tells what another library's operator does, so each of them may."""
+    if not _TORCHS_OWN.fullmatch(operator.namespace):
+        return True
+    return bool(_PRODUCT.search(operator.overloadpacket.__name__))
 
 
 def precision_of(operator: str, operand: torch.Tensor) -> str:
