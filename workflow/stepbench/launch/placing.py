@@ -14,9 +14,9 @@ from stepbench.launch.command_text import CommandText
 from stepbench.processes.ranks import Launch
 from stepbench.records import Point, Request
 from stepbench.store.installation import PACKAGE
+from stepbench.worker.attach.launchers import HOOKS_LAUNCHERS
 from stepbench.worker.placement import Placement
 
-_NODES_SITE = PACKAGE / "worker" / "attach" / "nodes_site"
 _STAND_IN = "import sys; sys.path.append(sys.argv.pop(1)); from stepbench.processes import srun; srun.main()"
 
 
@@ -37,7 +37,7 @@ def placed(launch: Launch, request: Request, node: int, meeting: dict[str, str],
     if slurm.runs(point) or (point.is_remote and text.is_for_slurm):
         env |= _of_slurm(placement, text)
     if point.nodes > 1 and not has_worker:
-        env["PYTHONPATH"] = os.pathsep.join([str(_NODES_SITE), env["PYTHONPATH"]])
+        env[HOOKS_LAUNCHERS] = "1"
     # Slurm's own may start the tasks of a command that needs nothing of ours in them.
     if request.layers or has_worker or point.nodes > 1:
         env["PATH"] = _with_the_stand_in(env.get("PATH", os.defpath), scratch, text.uses_srun)

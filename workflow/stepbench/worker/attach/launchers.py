@@ -16,6 +16,8 @@ from typing import Any
 from stepbench.worker.attach.imports import Imports, Run, replace
 from stepbench.worker.placement import Placement
 
+HOOKS_LAUNCHERS = "STEPBENCH_HOOKS_LAUNCHERS"
+"""Our `sitecustomize` calls `hook_a_command` where this variable is set."""
 _STANDALONE = "localhost:0"
 """torchrun's `--standalone` sets this endpoint."""
 _OF_LIGHTNING = {
@@ -24,6 +26,11 @@ _OF_LIGHTNING = {
     "lightning.fabric.fabric": "Fabric",
     "lightning_fabric.fabric": "Fabric",
 }
+
+
+def hook_a_command() -> None:
+    """Hooks the launchers in a `command` on several nodes, which has no worker to do that."""
+    LauncherHooks(Placement.from_environment()).install(Imports())
 
 
 class LauncherHooks:

@@ -38,6 +38,10 @@ def _attach() -> None:
         from stepbench.worker.attach.start import apply_switches
 
         apply_switches()
+    elif "STEPBENCH_HOOKS_LAUNCHERS" in os.environ:
+        from stepbench.worker.attach.launchers import hook_a_command
+
+        hook_a_command()
 
     ours = sys.modules.pop(__name__)
     try:
