@@ -3,13 +3,14 @@
 import math
 import os
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from stepbench import backends
 from stepbench.pipeline import deadline
 from stepbench.plan import leads
-from stepbench.records import Evidence, RankReport
+from stepbench.records import Evidence, Machine, RankReport
 from stepbench.switches.base import Place, ScriptFacts
 
 ADAM = "Optimizer.step#AdamW.step"
@@ -32,6 +33,13 @@ def axes(shares, operators=(), workers=None, in_use=(), vendor=None, precision="
 )
 def test_the_largest_cause_is_tried_first(shares, workers, first):
     assert dict(list(axes(shares, [ADAM], workers)[0].items())[:1]) == first
+
+
+def test_the_search_is_for_the_nodes_on_which_the_first_look_ran():
+    node = Machine(cpu="Of a compute node", threads=64, gpus=["MI300X"] * 8, gpu_vendor="amd")
+    look = SimpleNamespace(hardware=node, ranks=[RankReport(rank, device="MI300X") for rank in range(16)])
+    place = leads.place_of(look, SimpleNamespace(nodes=2))
+    assert (place.backends, place.threads // place.ranks) == ([backends.of_vendor("amd")], 8)
 
 
 def test_a_switch_with_nothing_to_act_on_or_that_the_script_has_already_is_left_out():

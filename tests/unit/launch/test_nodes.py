@@ -33,7 +33,7 @@ def point_of(command, machines=None, **settings):
 def hold(monkeypatch):
     def hold(*nodes):
         monkeypatch.setenv("SLURM_JOB_ID", "1")
-        monkeypatch.setattr(slurm, "held_job", lambda: slurm.HeldJob(list(nodes), "gpu", ["gpu", 8]))
+        monkeypatch.setattr(slurm, "held_job", lambda: slurm.HeldJob(list(nodes), "gpu", 8, ["gpu", 8]))
 
     return hold
 
@@ -106,6 +106,32 @@ def test_a_job_that_the_user_holds_is_used_where_the_command_would_use_it(comman
     hold("n1", "n2", "n3")
     point = point_of(command)
     assert (point.nodes, point.is_remote, point.allocation) == (nodes, is_remote, None)
+
+
+def test_one_node_that_is_asked_for_is_the_jobs_and_not_the_login_node(hold):
+    hold("n1", "n2")
+    point = point_of("python a.py", nodes=1)
+    assert (point.nodes, point.is_remote) == (1, True)
+
+
+def test_a_later_point_that_needs_the_job_takes_the_earlier_ones_there(hold):
+    hold("n1", "n2")
+    commands = {"one": "python a.py", "two": "torchrun --nnodes 2 a.py"}
+    experiments = {
+        name: {"workload": "script", "settings": of_a_command(text)} for name, text in commands.items()
+    }
+    points = plan_config({"machine_card": False, "experiments": experiments}).points.values()
+    assert [(point.nodes, point.is_remote) for point in points] == [(1, True), (2, True)]
+
+
+@pytest.mark.parametrize("gpus", [0, 8])
+def test_a_search_in_a_held_job_is_for_the_jobs_nodes(gpus, hold, monkeypatch):
+    hold("n1", "n2")
+    monkeypatch.setattr(slurm, "gpus_per_node", lambda partition: gpus)
+    experiment = {"workload": "script", "settings": of_a_command("srun python a.py"), "search": "auto"}
+    points = plan_config({"machine_card": False, "experiments": {"e": experiment}}).points.values()
+    assert any(point.settings["precision"] == "tf32" for point in points) == bool(gpus)
+    assert max(point.settings["loader_workers"] or 0 for point in points) == 8
 
 
 def test_another_job_of_the_same_shape_resumes_and_a_smaller_one_is_refused(hold):

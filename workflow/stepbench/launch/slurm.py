@@ -38,6 +38,8 @@ class HeldJob:
 
     nodes: list[str]
     partition: str
+    cores: int
+    """Counts the cores that it has on each node."""
     share: list[object]
     """Says what it has of each node, and how it divides that. Another job with the same can go on."""
 
@@ -139,7 +141,8 @@ def held_job() -> HeldJob:
     nodes = _nodes_of_this_job()
     partition, cpus, *more = _of_this_job("%P %C %b %f").split()
     gpus = (os.environ.get(f"SLURM_GPUS{name}") for name in ("", "_PER_NODE", "_PER_TASK"))
-    return HeldJob(nodes, partition, [partition, int(cpus) // len(nodes), *more, *gpus, tasks_per_node()])
+    cores = int(cpus) // len(nodes)
+    return HeldJob(nodes, partition, cores, [partition, cores, *more, *gpus, tasks_per_node()])
 
 
 def job_variables() -> dict[str, str]:

@@ -5,7 +5,6 @@ from typing import NoReturn
 
 from rich.console import Console
 
-from stepbench import backends
 from stepbench.analysis.stored_results import seconds_of
 from stepbench.errors import InputError
 from stepbench.passes.diagnosis import Sampling
@@ -17,7 +16,6 @@ from stepbench.plan.stopping_keys import StoppingKeys
 from stepbench.records import Values
 from stepbench.report import diagnosis as printing
 from stepbench.report.console import console
-from stepbench.switches.base import Place
 
 _LOOK_AHEAD_S = 5
 """The first look only has to rank the switches. Each set-up then gets a whole survey."""
@@ -57,11 +55,10 @@ def _first_look(config: Values, out: Console) -> tuple[Values | str, float]:
             soft_wrap=True,
         )
         return "auto", seconds_of(look.result)
-    found, report, machine = Sampling.read(look.folder), look.result.ranks[0], stored.plan.machine
+    found, report = Sampling.read(look.folder), look.result.ranks[0]
     printing.print_phases(out, row_of(stored.plan, job, look), found)
     seen = leads.facts_of(found, report)
-    backend = backends.of_vendor(machine.gpu_vendor if seen.on_gpu else None)
-    axes, left_out = leads.axes(seen, report, Place([backend], machine.threads, len(look.result.ranks), 1))
+    axes, left_out = leads.axes(seen, report, leads.place_of(look.result, stored.plan.points[job.point]))
     if not axes:
         out.print("\nNo switch stands out, so the search tries those of `search: auto`.")
         return "auto", seconds_of(look.result)

@@ -16,6 +16,11 @@ from stepbench.store import results_folder
 
 HARNESS_REVISION = 2
 """Raise it whenever a change to the loop, the switches or the launcher alters what is timed."""
+_ADDED_SINCE = {"nodes": None}
+"""Has the settings that are newer than that revision, each with the value that changes nothing.
+
+A setting with that value is left out of an id, so that the runs from before it are still used.
+"""
 
 
 def point_id(
@@ -30,7 +35,8 @@ def point_id(
     tag: str,
     race: list[Any] | None = None,
 ) -> str:
-    values = spec.of_roles("shape", "work", "switch")
+    given = spec.of_roles("shape", "work", "switch")
+    values = {name: value for name, value in given.items() if (name, value) not in _ADDED_SINCE.items()}
     if features:
         values["data"] = features.id
     return digest(

@@ -2,8 +2,8 @@
 
 import math
 
-from stepbench import switches
-from stepbench.records import RankReport, Values
+from stepbench import backends, switches
+from stepbench.records import Point, RankReport, Result, Values
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.switches.base import LEAST_PROMISE, Place, ScriptFacts
 
@@ -19,6 +19,13 @@ def facts_of(found: Diagnosis, report: RankReport) -> ScriptFacts:
     return ScriptFacts(
         shares, found.operators, report.precision, on_gpu, found.has_loader, found.loader_workers
     )
+
+
+def place_of(look: Result, point: Point) -> Place:
+    """Describes where the first look ran, which need not be the machine on which the command was given."""
+    node, on_gpu = look.hardware, look.ranks[0].device != "cpu"
+    backend = backends.of_vendor(node.gpu_vendor if on_gpu else None)
+    return Place([backend], node.threads * point.nodes, len(look.ranks), 1)
 
 
 def axes(seen: ScriptFacts, report: RankReport, place: Place) -> tuple[Values, list[str]]:

@@ -4,6 +4,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
+from stepbench import backends
 from stepbench.errors import InputError, suggest
 from stepbench.hardware.machine import automatic_device, torch_vendor
 from stepbench.launch import slurm
@@ -14,10 +15,27 @@ from stepbench.plan.nodes import node_count
 from stepbench.processes.srun import NEEDS_NODES
 from stepbench.records import Allocation, Machine, Values
 from stepbench.settings.spec import Spec
+from stepbench.switches.base import Place
 
 
-class NeedsTheHeldJob(Exception):
-    """A point needs the nodes of the Slurm job in which the sweep was started, so all are planned for it."""
+def needs_the_held_job(spec: Spec, folder: Path) -> bool:
+    """Says whether a point runs on the nodes of the Slurm job in which the sweep was started."""
+    if spec.ours.hosts:
+        return False
+    if not spec.argv():
+        return spec.node_count() > 1
+    if spec.ours.nodes:  # Even one node is one of the job's, and not the login node.
+        return True
+    text = CommandText(spec.argv(), folder)
+    if _keeps_slurms_srun(spec, text):
+        return False
+    return text.is_for_slurm or any(option.least > 1 for option in text.node_options())
+
+
+def _keeps_slurms_srun(spec: Spec, text: CommandText) -> bool:
+    """Slurm's own `srun` may start a command that needs nothing of ours in its tasks."""
+    is_unwatched = bool(spec.readout()) and EVERYTHING in spec.ours.writes
+    return is_unwatched and text.uses_srun and not (spec.ours.nodes or spec.ours.hosts)
 
 
 class Places:
@@ -51,10 +69,25 @@ class Places:
         if spec.get("device") == "auto":
             is_slurms = self._on_slurm or (self._job and not settings.hosts)
             update["device"] = self._device(name) if is_slurms else automatic_device(self._here)
-        resolved = spec.updated(update | (self._nodes_of_a_command(spec) if spec.argv() else {}))
-        if self.is_here(resolved) and resolved.node_count() > 1 and slurm.is_in_a_job():
-            raise NeedsTheHeldJob
-        return resolved
+        return spec.updated(update | (self._nodes_of_a_command(spec) if spec.argv() else {}))
+
+    def described(self, spec: Spec) -> Place:
+        """Describes to the switches where a resolved point runs, as far as that is known before it has."""
+        if device := spec.get("device"):
+            on_gpu = device != "cpu"
+        elif self.is_here(spec):
+            on_gpu = bool(self._here.gpus)
+        else:  # Hosts are not asked, and most have GPUs.
+            on_gpu = bool(spec.ours.hosts) or self._device(spec.ours.machine) != "cpu"
+        of_gpus = [each for each in backends.every() if each.vendor]
+        found = [each for each in of_gpus if self._here.gpu_vendor in (None, each.vendor)]
+        threads = self._job.cores if self._job and not spec.ours.hosts else self._here.threads
+        return Place(
+            found if on_gpu else [backends.of_vendor(None)],
+            threads * spec.node_count(),
+            spec.ranks(),
+            spec.get("accumulation") or 1,
+        )
 
     def is_here(self, spec: Spec) -> bool:
         return not (self._on_slurm or self.hosts(spec))
@@ -101,11 +134,8 @@ class Places:
 
     def _nodes_of_a_command(self, spec: Spec) -> Values:
         text, hosts = self._text(*spec.argv()), spec.ours.hosts
-        is_unwatched = spec.readout() and EVERYTHING in spec.ours.writes
-        if is_unwatched and text.uses_srun and not (spec.ours.nodes or hosts):
-            return {}  # Slurm's own `srun` may start it, since nothing of ours is needed in its tasks.
-        if self.is_here(spec) and text.is_for_slurm and slurm.is_in_a_job():
-            raise NeedsTheHeldJob
+        if _keeps_slurms_srun(spec, text):
+            return {}
         if self.is_here(spec) and text.leading_srun():
             raise InputError(NEEDS_NODES)
         in_the_job = len(self._job.nodes) if self._job else None

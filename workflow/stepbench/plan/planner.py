@@ -23,7 +23,7 @@ from stepbench.plan.comparisons import add_comparisons
 from stepbench.plan.config import BUILT_IN_DATA, Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, count_points, expand
 from stepbench.plan.imports import add_imports
-from stepbench.plan.places import NeedsTheHeldJob, Places
+from stepbench.plan.places import Places, needs_the_held_job
 from stepbench.records import (
     Experiment,
     FeatureSet,
@@ -64,16 +64,12 @@ def make_plan(config: Config, machine: Machine, tag: str = "", on_slurm: bool = 
 
 
 def _make_plan(config: Config, machine: Machine, tag: str, on_slurm: bool) -> Plan:
-    places = functools.partial(Places, machine, config.machines, on_slurm, config.folder.absolute())
+    folder = config.folder.absolute()
+    code = Code(folder)
     try:
-        return _plan_for(places(), config, machine, tag)
-    except NeedsTheHeldJob:
-        return _plan_for(places(slurm.held_job()), config, machine, tag)
-
-
-def _plan_for(places: Places, config: Config, machine: Machine, tag: str) -> Plan:
-    planner = _Planner(config, machine, places, tag)
-    try:
+        job = None if on_slurm or config.machines else _held_job(config, code)
+        places = Places(machine, config.machines, on_slurm, folder, job)
+        planner = _Planner(config, machine, places, code, tag)
         for name, experiment in config.experiments.items():
             planner.add(name, experiment)
         if config.machine_card:
@@ -84,6 +80,29 @@ def _plan_for(places: Places, config: Config, machine: Machine, tag: str) -> Pla
         raise InputError(f"{config.path}: {error}") from None
     add_comparisons(planner.plan)
     return planner.plan
+
+
+def _held_job(config: Config, code: Code) -> slurm.HeldJob | None:
+    """Gives the Slurm job in which the sweep was started, if any point needs that job's nodes."""
+    if not slurm.is_in_a_job():
+        return None
+    for name, experiment in config.experiments.items():
+        for candidate in _candidates(name, experiment, code):
+            if needs_the_held_job(candidate.spec, config.folder.absolute()):
+                return slurm.held_job()
+    return None
+
+
+def _candidates(name: str, experiment: ExperimentConfig, code: Code) -> list[Candidate]:
+    @functools.cache
+    def schema_at(commit: str | None) -> type[TaskSettings]:
+        try:
+            return with_roles(code.workload(experiment.workload, commit).schema, experiment.roles)
+        except InputError as error:
+            raise InputError(f"experiments.{name}: {error}") from None
+
+    count_points(name, experiment)
+    return expand(name, experiment, lambda commit: schema_at(commit if isinstance(commit, str) else None))
 
 
 def check_size(config: Config) -> None:
@@ -104,14 +123,14 @@ def _check_runs(count: int) -> None:
 
 
 class _Planner:
-    def __init__(self, config: Config, machine: Machine, places: Places, tag: str) -> None:
+    def __init__(self, config: Config, machine: Machine, places: Places, code: Code, tag: str) -> None:
         self._places = places
         self._config = config
         self._folder = config.folder.absolute()
         self._contents = identity.Contents(self._folder)
         self._dependencies = DependencyIndex(Store(), self._folder)
         self._answers: dict[str, object] = {}
-        self._code = Code(self._folder)
+        self._code = code
         self._surveys: dict[tuple[str, str], tuple[Values, int]] = {}
         self.plan = Plan(
             title=config.title,
@@ -130,26 +149,14 @@ class _Planner:
 
     def add(self, name: str, experiment: ExperimentConfig) -> None:
         where = f"experiments.{name}"
-
-        @functools.cache
-        def schema_at(commit: str | None) -> type[TaskSettings]:
-            try:
-                return with_roles(self._code.workload(experiment.workload, commit).schema, experiment.roles)
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
-
-        def expanded(given: ExperimentConfig) -> list[Candidate]:
-            count_points(name, given)
-            return expand(name, given, lambda commit: schema_at(commit if isinstance(commit, str) else None))
-
-        candidates = expanded(experiment)
+        candidates = _candidates(name, experiment, self._code)
         if experiment.skip_emulated and self._runs_on_this_cpu(candidates[0]):
             emulates = backends.of_vendor(None).emulates
             experiment = experiment.without_rungs(lambda rung: emulates(str(rung.get("precision"))))
-            candidates = expanded(experiment)
+            candidates = _candidates(name, experiment, self._code)
         if experiment.search == "auto":
             experiment = experiment.model_copy(update={"search": self._offers(where, experiment, candidates)})
-            candidates = expanded(experiment)
+            candidates = _candidates(name, experiment, self._code)
         known = {key for each in candidates for key in each.asked}
         for key in sorted(experiment.roles.keys() - known):
             raise InputError(
@@ -181,8 +188,7 @@ class _Planner:
 
     def _offers(self, where: str, experiment: ExperimentConfig, baselines: list[Candidate]) -> Values:
         try:
-            placed = [(each, self._places.resolved(each.spec)) for each in baselines]
-            return searches.offers(placed, self.plan.machine, experiment)
+            return searches.offers(baselines, self._places, experiment)
         except InputError as error:
             raise InputError(f"{where}: {error}") from None
 

@@ -2,13 +2,13 @@
 
 from pydantic import ValidationError
 
-from stepbench import backends, switches
+from stepbench import switches
 from stepbench.errors import InputError
 from stepbench.plan.config import Config, ExperimentConfig
 from stepbench.plan.expansion import Candidate, as_text, searched_axes
-from stepbench.records import Axis, Machine, Search, Values, digest
-from stepbench.settings.spec import Spec, TaskSettings
-from stepbench.switches.base import Place
+from stepbench.plan.places import Places
+from stepbench.records import Axis, Search, Values, digest
+from stepbench.settings.spec import TaskSettings
 
 
 def record(name: str, experiment: ExperimentConfig, config: Config) -> Search:
@@ -29,10 +29,10 @@ def record(name: str, experiment: ExperimentConfig, config: Config) -> Search:
     return Search(digest(name), axes, config.surroundings, dict(experiment.roles), repeats)
 
 
-def offers(baselines: list[tuple[Candidate, Spec]], machine: Machine, experiment: ExperimentConfig) -> Values:
+def offers(baselines: list[Candidate], places: Places, experiment: ExperimentConfig) -> Values:
     """Expands `search: auto` into axes of named bundles, whose first leaves the setting as it is.
 
-    Each cell's baseline comes with its settings as they are on its machine.
+    `baselines` has the baseline of each cell.
     """
     found: dict[str, Values] = {}
     bundles = (
@@ -42,8 +42,9 @@ def offers(baselines: list[tuple[Candidate, Spec]], machine: Machine, experiment
         for each in given.values()
     )
     crossed = set(experiment.matrix).union(*bundles)
-    for candidate, spec in baselines:
-        now, place = spec.values(), _place(spec, machine)
+    for candidate in baselines:
+        spec = places.resolved(candidate.spec)
+        now, place = spec.values(), places.described(spec)
         worthwhile = {name: spec.worth_trying(name, place) for name in spec.of_roles("switch")}
         halves: list[Values] = [{}]
         if "bf16" in worthwhile.get("precision", []) and "precision" not in crossed:
@@ -70,11 +71,3 @@ def _is_valid(schema: type[TaskSettings], asked: Values) -> bool:
     except ValidationError:
         return False
     return True
-
-
-def _place(spec: Spec, machine: Machine) -> Place:
-    is_here, device = not (spec.ours.machine or spec.ours.hosts), spec.get("device")
-    on_gpu = device != "cpu" if device else bool(machine.gpus) or not is_here
-    of_gpus = [each for each in backends.every() if each.vendor and machine.gpu_vendor in (None, each.vendor)]
-    found = of_gpus if on_gpu else [backends.of_vendor(None)]
-    return Place(found, machine.threads, spec.ranks(), spec.get("accumulation") or 1)

@@ -87,11 +87,6 @@ class CommandLineSpec(Spec):
         if len(set(self.ours.hosts)) < len(self.ours.hosts):
             raise ValueError("hosts: one is named twice; the command's launcher sets the ranks on each")
 
-    def of_roles(self, *roles: Role) -> Values:
-        """Leaves out a `nodes` that is not set, which then has no part in a run's id."""
-        found = super().of_roles(*roles)
-        return {name: value for name, value in found.items() if (name, value) != ("nodes", None)}
-
     def node_count(self) -> int:
         return self.ours.nodes or 1
 
