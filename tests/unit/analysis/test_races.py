@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 import torch
@@ -16,9 +17,11 @@ from stepbench.analysis.race.results import RaceResult, seed_pairs, speedup_of
 from stepbench.analysis.statistics import ALPHA_OF_A_LOOK, TestConfig
 from stepbench.errors import InputError
 from stepbench.readers import race_metric
-from stepbench.records import Curve
+from stepbench.records import Curve, Plan, RaceSetup, Result, load
 from stepbench.report.phrases import brief
 from stepbench.worker.race.loss_form import form_of
+from stepbench.store import Store
+from stored import store_runs
 from sweeps import plan_experiment
 
 
@@ -207,3 +210,23 @@ def test_equal_points_that_often_diverge_rarely_get_a_verdict():
     test = TestConfig(alpha=ALPHA_OF_A_LOOK)
     verdicts = [{speedup_of(pairs[:look], test).verdict for look in (3, 5, 8)} for pairs in races]
     assert sum(bool(each & {"faster", "slower"}) for each in verdicts) < 0.03 * len(races)
+
+
+def test_a_race_that_format_3_stored_with_a_course_opens_as_a_race():
+    plan = msgspec.to_builtins(plan_experiment(target=1)) | {"format_version": 3}
+    for point in plan["points"].values():
+        del point["race_setup"]
+        point["course"] = {"length_s": 60, "metric": ""}
+    Path("plan.json").write_bytes(msgspec.json.encode(plan))
+    assert {point.race_setup for point in load(Path("plan.json"), Plan).points.values()} == {RaceSetup(60)}
+
+
+def test_runs_that_format_3_stored_without_a_seed_keep_their_own_seeds():
+    store_runs(plan := plan_experiment(target=1, repeats=3), "baseline", 1, 2, 3)
+    seeds = []
+    for job in (each for each in plan.jobs.values() if each.kind == "run"):
+        result = msgspec.to_builtins(Store().latest(job).result)
+        result |= {"format_version": 3, "round": {"id": job.id}, "curve": Curve([], [], [], [], 1)}
+        Path("result.json").write_bytes(msgspec.json.encode(result))
+        seeds.append(load(Path("result.json"), Result).round.seed)
+    assert seeds == [1, 2, 3]

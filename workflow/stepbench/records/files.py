@@ -12,7 +12,7 @@ from msgspec import Struct
 from stepbench.errors import InputError
 from stepbench.records.migrations import migrated
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Values = dict[str, Any]
 """Holds settings by name, as JSON values."""

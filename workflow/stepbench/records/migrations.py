@@ -41,8 +41,7 @@ def _plan_of_format_2(plan: Json) -> None:
     """Splits up a point's `program`: a class's name, a command, or a command with an `attachment`."""
     for experiment in plan["experiments"]:
         experiment["stopping_rule"] = experiment.pop("effort", {})
-    stand_ins = [job["stand_in"] for job in plan["jobs"].values() if job.get("stand_in")]
-    for point in (*plan["points"].values(), *stand_ins):
+    for point in _points_of(plan):
         program = point.pop("program")
         if isinstance(program, str):
             point["task"] = program if program.startswith("stepbench.") else ""
@@ -55,6 +54,18 @@ def _plan_of_format_2(plan: Json) -> None:
         point["own_settings"] = {name: "switch" if name in switches else "work" for name in own}
         point["shadowed"] = {name: ours[name] for name in own if name in ours}
         point["readout"] = None if attachment else program
+
+
+def _plan_of_format_3(plan: Json) -> None:
+    """Renames a point's `course`, which the first plans with races had."""
+    for point in _points_of(plan):
+        if "course" in point:
+            point["race_setup"] = point.pop("course")
+
+
+def _points_of(plan: Json) -> list[Json]:
+    stand_ins = [job["stand_in"] for job in plan["jobs"].values() if job.get("stand_in")]
+    return [*plan["points"].values(), *stand_ins]
 
 
 def _attached_settings(attachment: Json) -> Json:
@@ -79,10 +90,18 @@ def _result_of_format_2(result: Json) -> None:
         result["warnings"] = [*result.get("warnings", []), f"it wrote {', '.join(wrote[:3])}"]
 
 
+def _result_of_format_3(result: Json) -> None:
+    """Numbers the seed of a race's run. In the first races that was the run's own number, and not stored."""
+    if result.get("curve") and result.get("round"):
+        result["round"].setdefault("seed", int(result["run_id"].rpartition("-r")[2]))
+
+
 _MIGRATIONS: dict[tuple[str, int], Callable[[Json], None]] = {
     ("Plan", 1): _plan_of_format_1,
     ("Plan", 2): _plan_of_format_2,
+    ("Plan", 3): _plan_of_format_3,
     ("Result", 1): _result_of_format_1,
     ("Result", 2): _result_of_format_2,
+    ("Result", 3): _result_of_format_3,
 }
 """Lists them by the record's class and the format that they start from, the oldest first."""
