@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import builtins
 import sys
 import time
 
-from stepbench.worker.attach.imports import Imports, Run, replace
+from stepbench.worker.attach.imports import Imports
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.protocol import DONE, FAILED, FEWEST_STEPS, SURVEYS, LookAhead, rank_file
@@ -15,23 +14,27 @@ from stepbench.worker.race.echoes import echo_the_metric
 from stepbench.worker.worker import Worker
 
 
-def ending_of(worker: Worker, watcher: Watcher, imports: Imports) -> Ending:
+def exit_handler_of(worker: Worker, watcher: Watcher, imports: Imports) -> ExitHandler:
     if worker.request.task == "race":
-        return RaceEnding(worker, watcher, imports)
-    return SurveyEnding(worker, watcher) if worker.request.task in SURVEYS else Ending(worker, watcher)
+        return RaceExitHandler(worker, watcher, imports)
+    return (
+        SurveyExitHandler(worker, watcher) if worker.request.task in SURVEYS else ExitHandler(worker, watcher)
+    )
 
 
-class Ending:
+class ExitHandler:
     """Serves a task of a fixed number of steps, whose report stands only if it was already whole."""
 
     def __init__(self, worker: Worker, watcher: Watcher) -> None:
         self._worker, self._watcher = worker, watcher
         self._channel, self._report = worker.channel, worker.report
-        self._exit_error: Exception | None = None
 
-    def script_exits(self) -> None:
-        """Ends the process at once. Our profiler may be running, and would crash."""
-        if error := getattr(sys, "last_value", None) or self._exit_error:
+    def script_exits(self, exit_error: Exception | None) -> None:
+        """Ends the process at once. Our profiler may be running, and would crash.
+
+        `exit_error` stands for an exit status other than 0.
+        """
+        if error := getattr(sys, "last_value", None) or exit_error:
             self._script_failed(error)
         else:
             self._script_finished()
@@ -47,26 +50,9 @@ class Ending:
         if self._report.is_whole and self._watcher.on_crash:
             self._watcher.on_crash(error)
 
-    def _take_exit_statuses_as_errors(self) -> None:
-        """Python tells an `atexit` handler of an exception, but not of `sys.exit(1)`."""
 
-        def noting(exit: Run) -> Run:
-            def noted(status: object = None) -> None:
-                self._exit_error = RuntimeError(status) if status else None
-                exit(status)
-
-            return noted
-
-        for owner, name in ((sys, "exit"), (builtins, "exit"), (builtins, "quit")):
-            replace(owner, name)(noting)
-
-
-class SurveyEnding(Ending):
+class SurveyExitHandler(ExitHandler):
     """A survey keeps whatever it has seen of the run."""
-
-    def __init__(self, worker: Worker, watcher: Watcher) -> None:
-        super().__init__(worker, watcher)
-        self._take_exit_statuses_as_errors()
 
     def stop_before(self, action: str) -> None:
         self._end(about_to=action)
@@ -86,12 +72,11 @@ class SurveyEnding(Ending):
             self._worker.loop.end_survey(has_ended, about_to and f"it was about to {about_to}")
 
 
-class RaceEnding(Ending):
+class RaceExitHandler(ExitHandler):
     """A race keeps the curve so far, even that of a script which gives up on its loss."""
 
     def __init__(self, worker: Worker, watcher: Watcher, imports: Imports) -> None:
         super().__init__(worker, watcher)
-        self._take_exit_statuses_as_errors()
         if worker.request.metric:
             echo_the_metric(imports, worker.request.metric)
 

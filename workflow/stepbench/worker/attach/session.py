@@ -14,7 +14,8 @@ import torch.distributed as dist
 from stepbench.switches.base import Run
 from stepbench.worker import guard_client, ranks, tasks
 from stepbench.worker.attach import hooks, outside
-from stepbench.worker.attach.endings import Ending, ending_of
+from stepbench.worker.attach.endings import ExitHandler, exit_handler_of
+from stepbench.worker.attach.exit_status import ExitStatus
 from stepbench.worker.attach.imports import Imports, replace
 from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
@@ -26,7 +27,7 @@ from stepbench.worker.worker import Worker
 
 
 class Session:
-    def __init__(self, channel: LauncherChannel, seed: int, imports: Imports) -> None:
+    def __init__(self, channel: LauncherChannel, seed: int, imports: Imports, status: ExitStatus) -> None:
         self._channel, self._rank_pid = channel, 0
         self._watcher = watcher = Watcher(channel, channel.request.startup_timeout_s)
         torch.manual_seed(seed)
@@ -41,17 +42,20 @@ class Session:
         self._injector = SwitchInjector(watcher, channel)
         watcher.on_first_optimizer, watcher.on_step = self._part_from_other_ranks, self._step_ended
         loop = ScriptLoop(
-            watcher, channel, self._injector.setup, lambda: outside.watch(imports, self._ending.stop_before)
+            watcher,
+            channel,
+            self._injector.setup,
+            lambda: outside.watch(imports, self._exit_handler.stop_before),
         )
         self._worker = Worker(channel, loop, watcher.recorder)
-        self._ending: Ending = ending_of(self._worker, watcher, imports)
+        self._exit_handler: ExitHandler = exit_handler_of(self._worker, watcher, imports)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
-        atexit.register(self._exits)
+        atexit.register(self._exits, status)
 
-    def _exits(self) -> None:
+    def _exits(self, status: ExitStatus) -> None:
         if self._rank_pid == os.getpid():
-            self._ending.script_exits()
+            self._exit_handler.script_exits(status.error)
 
     def _step_ended(self) -> None:
         if (steps := self._watcher.recorder.count) == 1:

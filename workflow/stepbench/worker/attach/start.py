@@ -7,6 +7,7 @@ import json
 import os
 from types import ModuleType
 
+from stepbench.worker.attach.exit_status import ExitStatus
 from stepbench.worker.attach.imports import Imports, Run, replace
 from stepbench.worker.attach.launchers import LauncherHooks
 from stepbench.worker.channel import LauncherChannel
@@ -21,6 +22,7 @@ _IS_SHARED = "STEPBENCH_CORES_ARE_SHARED"
 
 def start() -> None:
     channel, imports = LauncherChannel(WorkerRequest.from_environment()), Imports()
+    status = ExitStatus()  # A script may take `exit` from `sys` before it imports torch.
     _share_the_cores(channel.request)
     LauncherHooks(placement := Placement.from_environment()).install(imports)
     seed = (channel.request.seed + _SEED_OFFSET) % 2**31
@@ -31,7 +33,7 @@ def start() -> None:
         with channel.failing_on_error():
             if not hasattr(getattr(torch, "compiler", None), "is_compiling"):
                 channel.fail("unsupported", f"a script needs torch 2.3 or later, and has {torch.__version__}")
-            importlib.import_module(".session", __package__).Session(channel, seed, imports)
+            importlib.import_module(".session", __package__).Session(channel, seed, imports, status)
 
     def refuse(name: str, owner: object, *functions: str) -> None:
         """Importing another framework says nothing, since libraries look for them. Taking gradients does."""
