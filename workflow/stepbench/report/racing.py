@@ -1,6 +1,5 @@
 """Describes a race in words."""
 
-import math
 import statistics
 from collections import Counter
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from stepbench.analysis.row import Row, groups
 from stepbench.records import Target
 from stepbench.report import unsettled
 from stepbench.report.numbers import duration, number, ratio, time_span
-from stepbench.report.phrases import first_few
+from stepbench.report.phrases import first_few, interval
 
 _SAME_STEP = 1.05
 
@@ -49,10 +48,10 @@ def sentence(row: Row, findings: Findings) -> str:
             speedup.verdict, ""
         )
     else:
-        times = "of" if speedup.figure > 1 else "times"
-        share = f"{ratio(1 / speedup.figure)} {times} the time of {other}"
-        span = _shares(speedup.low, speedup.high)
-        said = f"{this} reaches {goal} in {share} (95% interval {span}), over {seeds}"
+        said = (
+            f"{this} reaches {goal} {ratio(speedup.figure)}x as fast as {other} "
+            f"(95% interval {interval(speedup)}), over {seeds}"
+        )
     said += f"{_its_step(row, row.baseline)}."
     if speedup.verdict == "inconclusive":
         said += f" That settles nothing. {unsettled.cure(speedup, row, row.baseline, findings)}."
@@ -94,7 +93,7 @@ def remarks(findings: Findings) -> Iterator[str]:
             f"{time_span(statistics.median(filter(None, times)))} for '{label}'"
             for label, times in startups.items()
         )
-        yield f"Time counts every step and chore. Start-up and the first compilation are left out: {each}."
+        yield f"Time counts evaluation and saving, but not start-up and the first compilation: {each}."
     else:
         yield "Time counts from the launch, so start-up counts."
     yield from first_few(timed, how_far)
@@ -141,18 +140,10 @@ def _target(findings: Findings) -> Target:
     return findings.experiment.target
 
 
-def _shares(low: float, high: float) -> str:
-    """Words an interval of speed-ups as shares of the time."""
-    least, most = ratio(1 / high), ratio(1 / low) if low else ""
-    if not low:
-        return "open at both ends" if math.isinf(high) else f"{least} or more"
-    return f"up to {most}" if math.isinf(high) else f"{least} to {most}"
-
-
 def _its_step(row: Row, baseline: Row) -> str:
     if not (row.whole_step_ms and baseline.whole_step_ms):
         return ""
     factor = row.whole_step_ms / baseline.whole_step_ms
     if 1 / _SAME_STEP < factor < _SAME_STEP:
         return "; its step takes about as long"
-    return f"; its step is {max(factor, 1 / factor):.2g} times as {'slow' if factor > 1 else 'fast'}"
+    return f"; its step is {ratio(1 / factor)}x as fast"
