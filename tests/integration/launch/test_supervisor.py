@@ -28,11 +28,11 @@ def test_a_scripts_figure_is_the_harmonic_mean_after_the_warm_up():
             "crashed",
             "status 3: ValueError: bad shape",
         ),
-        ("echo nothing", "crashed", "no match for `metric`"),
-        ("echo ips: 0", "crashed", "not a plain positive number"),
-        ("echo ips: 1,234.5", "crashed", "takes only '1'"),
-        ("echo ips: 1.2e3", "crashed", "takes only '1.2'"),
-        ("echo ips: 1.2k", "crashed", "takes only '1.2'"),
+        ("echo nothing", "no_metric", "no match for `metric`"),
+        ("echo ips: 0", "no_metric", "not a plain positive number"),
+        ("echo ips: 1,234.5", "no_metric", "takes only '1'"),
+        ("echo ips: 1.2e3", "no_metric", "takes only '1.2'"),
+        ("echo ips: 1.2k", "no_metric", "takes only '1.2'"),
         ("kill -SEGV $$", "crashed", "Segmentation fault"),
         ("echo 'torch.OutOfMemoryError: HIP out of memory.'; exit 1", "oom", "HIP out of memory"),
         ("echo 'out of memory, halving the batch'; echo 'KeyError: x'; exit 1", "crashed", "KeyError: x"),
@@ -47,7 +47,7 @@ def test_a_failure_is_recorded_with_its_cause(script, status, reason):
 @pytest.mark.parametrize("printed", ["1,234.5", "1.2e+03", "12,5"])
 def test_the_tail_of_a_number_is_not_taken_for_the_number(printed):
     result = run_script(f"echo {printed} img/s", metric="([0-9.]+) img/s").result
-    assert (result.status, "takes only" in result.reason) == ("crashed", True)
+    assert (result.status, "takes only" in result.reason) == ("no_metric", True)
 
 
 def test_a_missing_program_is_named():

@@ -44,7 +44,11 @@ def test_slower_steps_that_learn_fast_win_and_the_checkpoint_stays():
     Path("model.pt").write_text("mine")
     commands = ["python train.py 0.02 0.02", "python train.py 0.2 0.03"]
     done = stepbench("race", *commands, "--seeds=2", "--target=20")
-    assert done.returncode == 0 and "'b' reaches the target loss of 20 in 0." in done.stdout, done.stdout
+    said = re.search(
+        r"'b' reaches the target loss of 20 (\S+)x as fast as 'a' .95% interval (.*?)\)", done.stdout
+    )
+    assert done.returncode == 0 and said and float(said[1]) > 1, done.stdout
+    assert re.search(rf"b +ok .* {said[1]} +{said[2]} ", done.stdout), "the table has the same figures"
     # The loss is about 101 (1 - 2 rate) ** (2 (step - 1)).
     assert [round(float(row["steps_to_target"]) / 3) for row in table("summary")] == [7, 1]
     firsts = [
@@ -93,3 +97,16 @@ def test_a_matrix_of_a_built_in_model_names_the_cheapest_way_there():
     assert fast.race.median("steps") < slow.race.median("steps") and len(fast.race.finishes) == 2
     write_report(plan, Store())
     assert "The cheapest way there is 'lr=0.001'" in Store().summary.read_text()
+
+
+@pytest.mark.slow
+def test_a_script_that_ends_with_a_status_other_than_zero_has_not_finished():
+    Path("train.py").write_text(LEARNS + "raise SystemExit(1)")
+    (row,) = sweep(plan_script("python train.py 0.02 0", {"steps": "auto"}, target=10, repeats=1)).values()
+    assert row.status == "crashed" and row.reason.startswith("exit status 1")
+
+
+def test_a_metric_that_is_never_printed_is_no_crash():
+    settings = {"command": ["echo", "accuracy 3"]}
+    (row,) = sweep(plan_experiment("command", settings=settings, target=1, metric="wer", repeats=1)).values()
+    assert row.status == "no_metric" and "printed no value of `metric`" in row.reason

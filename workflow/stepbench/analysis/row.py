@@ -44,7 +44,7 @@ from stepbench.records import (
 from stepbench.store import Attempt
 from stepbench.worker.protocol import SAYS_NOTHING
 
-_WORST_FIRST = ("crashed", "timeout", "diverged", "oom", "unsupported", "no_effect", "ok")
+_WORST_FIRST = ("crashed", "timeout", "diverged", "no_metric", "oom", "unsupported", "no_effect", "ok")
 
 
 @dataclass(frozen=True)

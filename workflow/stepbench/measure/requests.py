@@ -91,7 +91,7 @@ def _earlier_survey(stored: StoredResults, job: Job) -> Survey | None:
 def _of_its_first_run(stored: StoredResults, job: Job) -> Failure | None:
     """Gives the failure of a script's first run, which each pass would repeat, perhaps after minutes."""
     first = None if job.stand_in else stored.result(Timing.job(job.point, 1, {}).id)
-    if not (first and first.status in ("crashed", "timeout")):
+    if not (first and first.status in ("crashed", "timeout", "no_metric")):
         return None
     return Failure(first.status, "not started, since its first run failed", blocked_by=first.run_id)
 

@@ -7,7 +7,8 @@ import msgspec
 from stepbench import programs
 from stepbench.passes.base import Pass, PlanContext, Rank
 from stepbench.programs.base import Outcome
-from stepbench.records import Job, Point, Request
+from stepbench.readers.metric import MetricError
+from stepbench.records import Failure, Job, Point, Request
 from stepbench.worker.protocol import PILOT_TURNS
 
 
@@ -30,6 +31,12 @@ class Timing(WithFigures):
         return f"repeat {job.repeat}"
 
     def conclude(self, request: Request, outcome: Outcome) -> None:
+        try:
+            self._add_its_measure(request, outcome)
+        except MetricError as error:
+            outcome.failure = Failure("no_metric", str(error))
+
+    def _add_its_measure(self, request: Request, outcome: Outcome) -> None:
         if request.point.race_setup:
             programs.of(request.point).add_curve(request, outcome)
             assert outcome.curve

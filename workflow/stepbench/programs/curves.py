@@ -8,6 +8,7 @@ from pathlib import Path
 
 from stepbench.errors import InputError
 from stepbench.readers import race_metric
+from stepbench.readers.metric import MetricError
 from stepbench.records import Curve, RankReport
 from stepbench.records.race import CurveEnding
 from stepbench.worker.protocol import WorkerReport
@@ -96,7 +97,7 @@ def _checked(curve: Curve) -> Curve:
     if curve.values or curve.ending == "diverged":
         return curve
     longer = ", or raise `length` until it has evaluated" if curve.ending == "cut" else ""
-    raise InputError(
+    raise MetricError(
         f"it printed no value of `metric` in {curve.end_s:.3g} s; give the words before the number "
         f"as it prints them{longer}"
     )

@@ -18,6 +18,22 @@ _RANK = re.compile(
 _CONTEXT_CHARS = 200
 
 
+class MetricError(InputError):
+    """The program ran well, and its output gives no usable value of `metric`."""
+
+
+def check_pattern(pattern: str) -> None:
+    """Raises a ValueError unless the text is a regular expression with one group."""
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"`metric` is not a regular expression: {error}") from None
+    if groups != 1:
+        raise ValueError(
+            f"`metric` needs one group around the number, as in 'ips: ([0-9.]+)', and has {groups}"
+        )
+
+
 @dataclass(frozen=True)
 class _Reading:
     text: str
@@ -50,13 +66,13 @@ def read(lines: Iterable[str], readout: Readout) -> tuple[Steps, Printed]:
         readings = _rank_by_rank(readings)
     for place, reading in enumerate(readings):
         if reading.problem:
-            raise InputError(reading.problem)
+            raise MetricError(reading.problem)
         if place >= warmup and not 0 < reading.value < math.inf:
-            raise InputError(f"`metric` found '{reading.text[:80]}', which is not a plain positive number")
+            raise MetricError(f"`metric` found '{reading.text[:80]}', which is not a plain positive number")
     if not readings:
-        raise InputError(f"the output has no match for `metric` ({readout.metric})")
+        raise MetricError(f"the output has no match for `metric` ({readout.metric})")
     if len(readings) <= warmup:
-        raise InputError(f"`metric` matched {len(readings)} times, and `warmup_steps` leaves out {warmup}")
+        raise MetricError(f"`metric` matched {len(readings)} times, and `warmup_steps` leaves out {warmup}")
     rates = [_samples_per_s(reading, readout) for reading in readings]
     return Steps(warmup, samples_per_s=rates), printed
 

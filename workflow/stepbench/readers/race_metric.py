@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from stepbench.errors import InputError
 from stepbench.readers.log_lines import without_colours
+from stepbench.readers.metric import MetricError, check_pattern
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|nan|inf"
 _SPLIT_BEFORE = r"\b(train(?:ing)?|val(?:id(?:ation)?)?|test|eval|dev)[ _/]$"
@@ -17,12 +17,7 @@ _HIGHER = "acc|accuracy|auc|auroc|f1|bleu|rouge|map|miou|iou|dice|reward|return|
 def pattern_of(metric: str) -> str:
     """Takes a text as the name before a number, unless it has a group with a class of characters in it."""
     if re.search(r"\([^)]*(\\[dSw]|\[|\.[*+])", metric):
-        try:
-            groups = re.compile(metric).groups
-        except re.error as error:
-            raise ValueError(f"`metric` is not a regular expression: {error}") from None
-        if groups != 1:
-            raise ValueError(f"`metric` needs one group, around the number, and has {groups}")
+        check_pattern(metric)
         return metric
     name = "[ _/-]".join(map(re.escape, re.split("[ _/-]", metric.rstrip(" :="))))
     return rf"""(?i)(?<![\w/.-]){name}(?!\w)['"]?\s*[:=]?\s*['"]?({_NUMBER})"""
@@ -48,12 +43,12 @@ def readings(log: Path, pattern: str) -> Iterator[tuple[int, float]]:
                 yield place - (len(line) - match.end(1)) - 1, _as_a_number(match[1])
     if len(words_before) > 1:
         listed = " and ".join(f"'{each}'" for each in sorted(words_before))
-        raise InputError(f"`metric` is printed after both {listed}; put the one that you want before it")
+        raise MetricError(f"`metric` is printed after both {listed}; put the one that you want before it")
 
 
 def _as_a_number(text: str) -> float:
     try:
         value = float(text.rstrip("."))
     except ValueError:
-        raise InputError(f"`metric` found '{text[:80]}', which is not a number") from None
+        raise MetricError(f"`metric` found '{text[:80]}', which is not a number") from None
     return value if math.isfinite(value) else math.nan

@@ -10,8 +10,8 @@ from stepbench.switches.trace import Evidence as Evidence
 from stepbench.worker.protocol import Footprint as Footprint
 from stepbench.worker.protocol import Leak as Leak
 
-Status = Literal["ok", "oom", "unsupported", "no_effect", "timeout", "diverged", "crashed"]
-FAILURES: tuple[Status, ...] = ("crashed", "timeout", "diverged")
+Status = Literal["ok", "oom", "unsupported", "no_effect", "timeout", "diverged", "crashed", "no_metric"]
+FAILURES: tuple[Status, ...] = ("crashed", "timeout", "diverged", "no_metric")
 """These statuses fail a sweep. The others are findings."""
 EXTRACTION = "extraction"
 

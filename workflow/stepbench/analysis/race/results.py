@@ -61,16 +61,16 @@ def seed_pairs(ours: RaceResult, theirs: RaceResult) -> dict[int, SeedPair]:
 
 def speedup_of(pairs: list[SeedPair], test: TestConfig) -> Speedup:
     """Gives the paired t interval, unless a run is censored. A seed in which both are tells nothing."""
-    telling = [each for each in pairs if not each.is_a_tie]
-    if len(telling) >= min(LOOKS[0], max(2, len(pairs))) and all(each.is_measured for each in telling):
-        return replace(paired([each.ratio for each in telling], test), rounds=len(pairs))
+    untied = [each for each in pairs if not each.is_a_tie]
+    if len(untied) >= min(LOOKS[0], max(2, len(pairs))) and all(each.is_measured for each in untied):
+        return replace(paired([each.ratio for each in untied], test), rounds=len(pairs))
     ours_s = _median([each.ours for each in pairs], "seconds")
     theirs_s = _median([each.theirs for each in pairs], "seconds")
     if ours_s and theirs_s:
         speedup = Speedup(theirs_s / ours_s, resolution=test.resolution)
     else:
-        bound = statistics.geometric_mean([each.ratio for each in telling] or [1])
-        speedup = Speedup(bound, resolution=test.resolution, is_measured=False, is_out_of_reach=not telling)
+        bound = statistics.geometric_mean([each.ratio for each in untied] or [1])
+        speedup = Speedup(bound, resolution=test.resolution, is_measured=False, is_out_of_reach=not untied)
     if len(pairs) < LOOKS[0]:
         return speedup
     low = _low_end(pairs, test)
@@ -82,16 +82,16 @@ def speedup_of(pairs: list[SeedPair], test: TestConfig) -> Speedup:
 def _low_end(pairs: list[SeedPair], test: TestConfig) -> float:
     """Gives the low end of the interval, or 0. It is the best of three bounds, and none invents a time."""
     alpha = min(test.alpha, ALPHA / test.rivals) / 2
-    telling = [each for each in pairs if not each.is_a_tie]
-    bounds = [_by_a_sign_test(sorted(each.least_ratio for each in telling), alpha)]
+    untied = [each for each in pairs if not each.is_a_tie]
+    bounds = [_by_a_sign_test(sorted(each.least_ratio for each in untied), alpha)]
     # If each censored run is theirs and has lost already, the seeds that were measured understate our lead.
-    measured = [each.ratio for each in telling if each.is_measured]
-    has_won_the_rest = all(each.least_ratio > 1 for each in telling if not each.is_measured)
+    measured = [each.ratio for each in untied if each.is_measured]
+    has_won_the_rest = all(each.least_ratio > 1 for each in untied if not each.is_measured)
     if has_won_the_rest and len(measured) >= LOOKS[0]:
         bounds.append(paired(measured, test).low or 0)
     # Of two equal points, a given one alone gets there in at most a quarter of the seeds.
-    if has_won_the_rest and not measured and len(telling) == len(pairs) and 4.0 ** -len(pairs) <= alpha:
-        bounds += [_JUST_OVER_1, paired([each.ratio for each in telling], test).low or 0]
+    if has_won_the_rest and not measured and len(untied) == len(pairs) and 4.0 ** -len(pairs) <= alpha:
+        bounds += [_JUST_OVER_1, paired([each.ratio for each in untied], test).low or 0]
     return max(bounds)
 
 

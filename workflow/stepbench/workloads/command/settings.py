@@ -1,9 +1,9 @@
-import re
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import field_validator
 
 from stepbench.readers.logs import ANY_FORMAT, FORMATS
+from stepbench.readers.metric import check_pattern
 from stepbench.records import Readout
 from stepbench.settings.base import Count, CountOrZero, Positive, choices, setting
 from stepbench.settings.spec import spec
@@ -39,14 +39,8 @@ class Settings(CommandLineSettings):
     @field_validator("metric")
     @classmethod
     def _one_group(cls, metric: str | None) -> str | None:
-        if metric is None:
-            return None
-        try:
-            groups = re.compile(metric).groups
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from None
-        if groups != 1:
-            raise ValueError(f"needs one group around the number, as in 'ips: ([0-9.]+)', and has {groups}")
+        if metric is not None:
+            check_pattern(metric)
         return metric
 
 
