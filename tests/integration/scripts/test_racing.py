@@ -45,7 +45,7 @@ def test_slower_steps_that_learn_fast_win_and_the_checkpoint_stays():
     commands = ["python train.py 0.02 0.02", "python train.py 0.2 0.03"]
     done = stepbench("race", *commands, "--seeds=2", "--target=20")
     said = re.search(
-        r"'b' reaches the target loss of 20 (\S+)x as fast as 'a' .95% interval (.*?)\)", done.stdout
+        r"'b' is (\S+)x as fast as 'a' in reaching the target loss of 20 .95% interval (.*?)\)", done.stdout
     )
     assert done.returncode == 0 and said and float(said[1]) > 1, done.stdout
     assert re.search(rf"b +ok .* {said[1]} +{said[2]} ", done.stdout), "the table has the same figures"

@@ -19,8 +19,8 @@ from stepbench.errors import InputError
 from stepbench.readers import race_metric
 from stepbench.records import Curve, Plan, RaceSetup, Result, load
 from stepbench.report.phrases import brief
-from stepbench.worker.race.loss_form import form_of
 from stepbench.store import Store
+from stepbench.worker.race.loss_form import form_of
 from stored import store_runs
 from sweeps import plan_experiment
 

@@ -49,7 +49,7 @@ def sentence(row: Row, findings: Findings) -> str:
         )
     else:
         said = (
-            f"{this} reaches {goal} {ratio(speedup.figure)}x as fast as {other} "
+            f"{this} is {ratio(speedup.figure)}x as fast as {other} in reaching {goal} "
             f"(95% interval {interval(speedup)}), over {seeds}"
         )
     said += f"{_its_step(row, row.baseline)}."
