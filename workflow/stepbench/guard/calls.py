@@ -42,6 +42,8 @@ class Call(NamedTuple):
 MACHINE = platform.machine()
 AUDIT_ARCHITECTURES = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 SECCOMP = 317 if MACHINE == "x86_64" else 277
+PIDFD_OPEN = 434
+"""Conda's Python is built for an old kernel, and has no `os.pidfd_open`."""
 _STAT = "out:144" if MACHINE == "x86_64" else "out:128"
 
 CALLS = [

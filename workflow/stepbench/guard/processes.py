@@ -16,9 +16,10 @@ import threading
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+from stepbench.guard.calls import PIDFD_OPEN
 from stepbench.guard.lifetime import die_with_parent
 from stepbench.guard.policy import Policy
-from stepbench.guard.seccomp import Listener, install_filter, libc
+from stepbench.guard.seccomp import Listener, install_filter, libc, syscall
 from stepbench.guard.supervisor import Supervisor
 
 _ADOPT_ORPHANS = 36
@@ -66,7 +67,7 @@ def wait(child: int) -> tuple[int, resource.struct_rusage]:
     """Returns the child's exit status, or minus the signal that killed it, and what it has used."""
     # Waiting at once could take a stop that the supervisor's use of ptrace is waiting for.
     if _supervisors:
-        select.select([os.pidfd_open(child)], [], [])
+        select.select([syscall(PIDFD_OPEN, child, 0)], [], [])
     _, status, usage = os.wait4(child, 0)
     return os.waitstatus_to_exitcode(status), usage
 
