@@ -21,14 +21,14 @@ class Straggler(NamedTuple):
 
 def straggler(profiles: list[Profile], categories: Categories) -> Straggler | None:
     """Finds the last rank to arrive. The others wait inside their collectives, so it spends least there."""
+    if len({profile.rank or 0 for profile in profiles}) < 2:
+        return None
     per_step, times = all(each.steps for each in profiles), defaultdict[int, list[tuple[float, float]]](list)
     for profile in profiles:
         kernels = [(each.total_ns, kind == COMMUNICATION) for each, kind in categories.of_all(profile)]
         share = 1e-6 / profile.devices / (profile.steps if profile.steps and per_step else 1)
         sending, everything = sum(ns for ns, sends in kernels if sends), sum(ns for ns, _ in kernels)
         times[profile.rank or 0].append((share * sending, share * (everything - sending)))
-    if len(times) < 2:
-        return None
     comm, compute = (
         {rank: statistics.fmean(each[n] for each in own) for rank, own in times.items()} for n in (0, 1)
     )

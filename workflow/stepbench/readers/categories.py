@@ -98,7 +98,7 @@ class Categories:
             category == OTHER or (category == "element-wise" and not _PLAIN.search(kernel))
         )
 
-    def telling_operators(self, launched: list[Launched]) -> dict[str, str]:
+    def informative_operators(self, launched: list[Launched]) -> dict[str, str]:
         """Gives each doubtful kernel the operator that launched most of it, if that may tell its category.
 
         One of torch's own operators does one thing. Any other, such as an autograd function named after its

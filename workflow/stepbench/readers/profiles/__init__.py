@@ -58,7 +58,7 @@ def _reader(path: Path) -> _Reader:
         start = file.read(4096)
     if not start:
         raise InputError("has 0 bytes; the profiler wrote nothing, or the copy failed")
-    if kineto.TELLING.match(start):
+    if kineto.SIGNATURE.match(start):
         return kineto.read
     return _reader_by_closer_look(path, start)
 
@@ -83,14 +83,14 @@ def _reader_by_closer_look(path: Path, start: bytes) -> _Reader:
         return reports.read_ncu
     if start.startswith(reports.NSYS_MAGIC):
         return reports.read_nsys
-    if rocprof_json.TELLING.match(start):
+    if rocprof_json.SIGNATURE.match(start):
         return rocprof_json.read
     if _JSON_OBJECT.match(start) and any('"traceEvents"' in line for line in lines(path)):
         return kineto.read
     says_empty = False
     for line in lines(path):
         for module in (nvprof, ncu, nsys, rocprof, ncu_text, key_averages):
-            if module.TELLING.search(line):
+            if module.SIGNATURE.search(line):
                 return module.read
         says_empty |= "No kernels were profiled" in line
     if says_empty:

@@ -75,7 +75,7 @@ class ProfileBuilder:
             self._launches[device].frombytes(rows[devices == device].tobytes())
 
     def profile(self, format: str, between: str | None = None) -> Profile:
-        operators = self.categories.telling_operators(self.launched)
+        operators = self.categories.informative_operators(self.launched)
         timelines = [
             found
             for launches in self._launches.values()

@@ -48,7 +48,7 @@ def _read_plain(path: Path, builder: ProfileBuilder) -> str:
             if "kernels" in tables:
                 _read_rocpd(database, tables, builder)
                 return "rocprofv3 sqlite"
-            if rpd.TELLING_TABLE in tables:
+            if rpd.SIGNATURE_TABLE in tables:
                 rpd.read(database, builder)
                 return "rpd"
     except (sqlite3.Error, TypeError, UnicodeDecodeError) as error:

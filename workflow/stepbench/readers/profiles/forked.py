@@ -10,6 +10,7 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
+from stepbench.backends import host
 from stepbench.errors import InputError
 
 Part = TypeVar("Part")
@@ -24,7 +25,7 @@ def usable_cores() -> int:
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     return max(
         1,
-        min(len(os.sched_getaffinity(0)), int(allowed) if allowed.isdecimal() else _MOST_CORES, _MOST_CORES),
+        min(host.cores(), int(allowed) if allowed.isdecimal() else _MOST_CORES, _MOST_CORES),
     )
 
 

@@ -14,7 +14,7 @@ from stepbench.readers.profiles import numbers
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import reading
 
-TELLING = re.compile(r"\bName\s+Self CPU (total )?%\s+Self CPU", re.IGNORECASE)
+SIGNATURE = re.compile(r"\bName\s+Self CPU (total )?%\s+Self CPU", re.IGNORECASE)
 
 _DEVICE = "(?:cpu|cuda|xpu|mtia|npu)"
 _COLUMN = re.compile(rf"(?:self )?{_DEVICE}(?: total| time avg| mem)?(?: %)?|(?:#|number) of calls")
@@ -96,7 +96,7 @@ def _tables(path: Path) -> list[_Table]:
     tables: list[_Table] = []
     for line, text in enumerate(ended_lines(path), 1):
         with reading(line, text.endswith("\n")):
-            if TELLING.search(text):
+            if SIGNATURE.search(text):
                 tables.append(_Table(_COLUMN.findall(text.lower())))
             elif tables and (footer := _FOOTER.search(text)):
                 tables[-1].totals_ns[footer[1].lower() == "cpu"] = numbers.time_ns(footer[2])

@@ -17,7 +17,7 @@ from stepbench.readers.profiles.kineto_self_times import self_times
 from stepbench.readers.profiles.kineto_stalls import stalls_on_cpu, stalls_on_gpu
 
 # An object with the events in it, or the bare list of them.
-TELLING = re.compile(
+SIGNATURE = re.compile(
     rb'(\xef\xbb\xbf)?\s*(\{\s*(?=").*"(traceEvents|schemaVersion|deviceProperties|distributedInfo)"'
     rb'|\[\s*\{.*"ph"\s*:)',
     re.DOTALL,

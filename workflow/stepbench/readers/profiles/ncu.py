@@ -8,7 +8,7 @@ from stepbench.readers.profiles import numbers
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import Row, header, read_csv
 
-TELLING = header(
+SIGNATURE = header(
     r"Process ID\W+Process Name\W|\bID\W.*(Kernel|Function) Name\W",
     ("ID|Process ID", "(Kernel|Function|Demangled) Name"),
 )
@@ -45,7 +45,7 @@ def read(path: Path, builder: ProfileBuilder) -> str:
             each = numbers.number(cell, numbers.NS_PER[unit] == 1, row.table.decimal_comma)
             times.append((TIMES.index(metric), round(each * numbers.NS_PER[unit] * calls), calls))
 
-    tables = read_csv(path, TELLING, take, builder.notes, ragged=True)
+    tables = read_csv(path, SIGNATURE, take, builder.notes, ragged=True)
     add_launches(list(launches.values()), builder)
     if tables and tables[0].has("invocations"):
         return "ncu summary"

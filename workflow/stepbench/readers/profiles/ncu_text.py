@@ -11,7 +11,7 @@ from stepbench.readers.profiles.tables import reading
 
 _SIZES = r" \(\d+, ?\d+, ?\d+\)x\(\d+, ?\d+, ?\d+\)"
 # Until 2022 a date stood in place of the sizes. A summary by kernel counts the launches.
-TELLING = re.compile(
+SIGNATURE = re.compile(
     rf"(?:{_SIZES}|, \d{{4}}-\w{{3}}-\d\d [\d:]{{8}}|, Block Size \d+, Grid Size \d+)"
     r"(?:, Context \d+, Stream \d+(?:, Device (?P<device>\d+))?"
     r"|, Device (?P<summed>\d+),(?: CC [\d.]+,)? "
@@ -30,7 +30,7 @@ def _launches(path: Path, builder: ProfileBuilder) -> Iterator[ncu.Launch]:
     times: list[tuple[int, int, int]] | None = None
     calls = 1
     for line, text in enumerate(ended_lines(path), 1):
-        if head := TELLING.search(text):
+        if head := SIGNATURE.search(text):
             times, calls = [], int(head["calls"] or head["early_calls"] or 1)
             builder.devices.add(head["device"] or head["summed"])
             yield text[: head.start()].strip(), times

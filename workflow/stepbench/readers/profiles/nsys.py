@@ -21,7 +21,7 @@ _HEADER = header(
     (r"Start \(\w+\)", r"Duration \(\w+\)", "CorrId"),
     (r"Total \([kMG]i?B\)", "Count|Operations"),
 )
-TELLING = re.compile(f"{_HEADER.pattern}|does not contain CUDA kernel data", re.IGNORECASE)
+SIGNATURE = re.compile(f"{_HEADER.pattern}|does not contain CUDA kernel data", re.IGNORECASE)
 
 _COPY = re.compile(r"\[CUDA (mem|Unified Memory mem)")
 _COLUMN = re.compile(r"Time ?\(%\)|(?:Total Time|Num Calls|\S+)(?: \(\S+\))?", re.IGNORECASE)

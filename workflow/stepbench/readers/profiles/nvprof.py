@@ -16,7 +16,7 @@ _HEADER = header(
     (r"Time\(%\)", "Time", "Calls"),
     ("Start", "Duration", "Device", "Context", "Stream"),
 )
-TELLING = re.compile(rf"{_HEADER.pattern}|^=+\d*=+ (Profiling|Metric|Event) result", re.IGNORECASE)
+SIGNATURE = re.compile(rf"{_HEADER.pattern}|^=+\d*=+ (Profiling|Metric|Event) result", re.IGNORECASE)
 
 _SECTION = re.compile(r"^(?:=+\d*=+ )?([\w ]+ result|API calls):[\s,;]*$")
 _KERNELS_SECTION = "Profiling result"

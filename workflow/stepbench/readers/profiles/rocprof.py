@@ -8,7 +8,7 @@ from stepbench.readers.profiles import numbers
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.tables import Row, header, read_csv
 
-TELLING = header(
+SIGNATURE = header(
     r"\bName\W+Calls\W+TotalDurationNs|\bIndex\W+KernelName|Dispatch_ID\W.*Kernel_Name|\bKind\W.*Start_Timestamp",
     ("Name", "Calls", "TotalDurationNs"),
     ("Index", "KernelName"),
@@ -36,7 +36,7 @@ def read(path: Path, builder: ProfileBuilder) -> str:
         elif name != BARRIER:
             _dispatch(row, name, builder, dispatches)
 
-    tables = read_csv(path, TELLING, take, builder.notes, loose_name=_NAMES)
+    tables = read_csv(path, SIGNATURE, take, builder.notes, loose_name=_NAMES)
     if tables and tables[0].has("totaldurationns"):
         _add_statistics(statistics, path, builder)
         return "rocprofv3 stats" if tables[0].has("minns") else "rocprof stats"

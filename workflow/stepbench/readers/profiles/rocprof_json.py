@@ -9,7 +9,7 @@ from stepbench.readers.profiles import json_files
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.rocprof import BARRIER
 
-TELLING = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"rocprofiler-sdk-tool"')
+SIGNATURE = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"rocprofiler-sdk-tool"')
 _COPIES = {1: "HOST_TO_HOST", 2: "HOST_TO_DEVICE", 3: "DEVICE_TO_HOST", 4: "DEVICE_TO_DEVICE"}
 
 

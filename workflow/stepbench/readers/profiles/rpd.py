@@ -8,7 +8,7 @@ from stepbench.readers.files import NoTimes
 from stepbench.readers.profiles.builder import ProfileBuilder
 from stepbench.readers.profiles.gaps import is_launch, lost_times
 
-TELLING_TABLE = "rocpd_op"
+SIGNATURE_TABLE = "rocpd_op"
 
 # The views drop a row whose strings were never written, and change between versions, so the tables are read.
 _OPERATIONS = """

@@ -120,7 +120,7 @@ def account_for(tables: list[Table], unread: list[int], is_ended: bool, notes: l
 
 def read_csv(
     path: Path,
-    telling: re.Pattern[str],
+    signature: re.Pattern[str],
     take: Callable[[Row], None],
     notes: list[str],
     *,
@@ -128,7 +128,7 @@ def read_csv(
     loose_name: tuple[str, ...] = (),
     ragged: bool = False,
 ) -> list[Table]:
-    """Hands over the rows of every table whose header `telling` matches, up to a line that `ends` matches.
+    """Hands over the rows of every table whose header `signature` matches, up to a line that `ends` matches.
 
     `loose_name` are columns that may hold unescaped quotes. `ragged` rows may lack their last cells, and
     a quoted cell in them may span lines.
@@ -139,7 +139,7 @@ def read_csv(
     source = enumerate(ended_lines(path), 1)
     for line, text in source:
         is_ended = text.endswith("\n")
-        if telling.search(text) and (found := max(",;\t|", key=text.count)) in text:
+        if signature.search(text) and (found := max(",;\t|", key=text.count)) in text:
             delimiter, after_row = found, False
             tables.append(table := Table.of(_cells(text, delimiter), delimiter == ";"))
             continue
