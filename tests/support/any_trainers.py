@@ -140,7 +140,7 @@ WITH_TOKENS = {verl, own_loop, llama_factory}
 WITHOUT_A_WHOLE_RATE = {verl, ultralytics, bare_tqdm}
 
 
-def event_file(taken):
+def event_file(taken, loss="train/loss", others=()):
     """Writes the bytes by hand, after TensorFlow's event.proto and its description of TFRecord."""
 
     def varint(number):
@@ -162,7 +162,8 @@ def event_file(taken):
     events = [event(0, 0, "args/text_summary", nested(0x42, b"\x08\x07" + nested(0x42, settings)))]
     for step in taken:
         as_a_tensor = nested(0x42, b"\x08\x01" + nested(0x2A, struct.pack("<f", step.loss)))
-        events.append(event(step.wall_s, step.number, "train/loss", as_a_tensor))
+        events.append(event(step.wall_s, step.number, loss, as_a_tensor))
+        events += [event(step.wall_s, step.number, tag, as_a_tensor) for tag in others]
         events.append(event(step.wall_s, step.number // EPOCH, "by_epoch", b"\x15" + struct.pack("<f", 1)))
         if step.is_evaluated:
             events.append(

@@ -46,7 +46,10 @@ def text_of(trainer):
 
 def test_output_in_a_known_format_needs_no_metric():
     figures = printing(text_of(trainers.megatron)).figures
-    assert (figures.samples_per_s, figures.step_ms, figures.rates) == (32, 2000, {"tokens": 4096})
+    steps_per_s = 39 / (39 * trainers.STEP_S + 2 * trainers.EVALUATION_S)  # Its two evaluations count.
+    assert (figures.samples_per_s, figures.step_ms, figures.rates["tokens"]) == pytest.approx(
+        (64 * steps_per_s, 2000, 8192 * steps_per_s)
+    )
     assert printing(text_of(trainers.nanogpt), log_batch=8).figures.samples_per_s == 4
     assert "`metric` reads any other output" in printing("ips: 5").reason
 
@@ -61,6 +64,18 @@ def test_logs_that_count_no_samples_are_compared_in_tokens_and_never_against_ste
     assert (base.samples_per_s, double.speedup.ratio, bare.speedup) == (4096, pytest.approx(2), None)
     assert any("a token counts as one" in note for note in double.notes)
     assert any("counts tokens, and the other steps; give `log_batch`" in note for note in bare.notes)
+
+
+def test_a_log_without_a_clock_gets_no_verdict_against_one_with_long_pauses():
+    for name, time in (
+        ("paused", lambda n: f"elapsed {n + 50 * (n // 10)}s"),
+        ("timed", lambda n: "step_time 1s"),
+    ):
+        Path(name).write_text("".join(f"step {n} loss 1 {time(n)}\n" for n in range(41)))
+    plan = plan_experiment(
+        "command", settings={"command": ["cat", "{log}"]}, matrix={"log": ["paused", "timed"]}, repeats=1
+    )
+    assert "83% of its time in pauses" in measure(plan).rows[1].objection.why
 
 
 def test_output_in_another_format_is_a_failure():

@@ -1,8 +1,13 @@
-"""What an import makes of a profile."""
+"""What an import makes of a profile or a log."""
 
 import json
 from pathlib import Path
 
+import pytest
+
+from stepbench.analysis.judgement import judge
+from stepbench.analysis.stored_results import StoredResults
+from stepbench.store import Store
 from sweeps import plan_config, supervise
 
 
@@ -33,3 +38,29 @@ def test_a_summary_is_divided_by_the_devices_given():
     )
     assert "give `devices`" in imported(profile="stats.csv").notes[-1]
     assert imported(profile="stats.csv", devices=2).devices == 2
+
+
+def compared(old, new, **given):
+    for name, line in (("old", old), ("new", new)):
+        Path(name).write_text("".join(f"step {n} loss 1 {line(n)}\n" for n in range(401)))
+    plan = plan_config(
+        {"imports": {"old": {"log": "old", **given}, "new": {"log": "new", "against": "old", **given}}}
+    )
+    for job in plan.jobs.values():
+        supervise(plan, job)
+    return judge(StoredResults.read(plan, Store()))[0].rows[1]
+
+
+def pausing(step):
+    """A step takes 0.5 s, and every 100th is followed by a pause of 150 s."""
+    return f"elapsed {step / 2 + 150 * (step // 100)}s"
+
+
+@pytest.mark.parametrize("given", [{}, {"global_batch": 8}])
+def test_faster_steps_that_pause_for_long_are_slower(given):
+    assert compared(lambda step: f"elapsed {step}s", pausing, **given).speedup.ratio == pytest.approx(0.5)
+
+
+def test_a_log_that_hides_its_pauses_is_not_set_against_one_that_has_long_ones():
+    row = compared(lambda step: "step_time 1s", pausing, global_batch=8)
+    assert row.speedup is None and any("75% of its time in pauses" in note for note in row.notes)

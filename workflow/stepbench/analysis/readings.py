@@ -6,7 +6,7 @@ import statistics
 from collections.abc import Iterator
 from contextlib import suppress
 
-from stepbench.analysis import settling
+from stepbench.analysis import log_pauses, settling
 from stepbench.analysis.row import Objection, Row
 from stepbench.analysis.statistics import LOOKS
 from stepbench.readers import imports, log_warnings, units
@@ -148,7 +148,20 @@ def _with_warm_up_left_in(rows: list[Row]) -> Found:
             yield row, Objection(_warm_up_advice(row, pulls[row]), voids_figure=True)
 
 
-AMONG_POINTS = (_resumed, _of_unlike_steps, _printed_by_each_rank, _ended_early, _with_warm_up_left_in)
+def _with_hidden_pauses(rows: list[Row]) -> Found:
+    for baseline, row in _against_the_first(rows):
+        if why := log_pauses.why_not_comparable(row, baseline):
+            yield row, Objection(why)
+
+
+AMONG_POINTS = (
+    _resumed,
+    _of_unlike_steps,
+    _with_hidden_pauses,
+    _printed_by_each_rank,
+    _ended_early,
+    _with_warm_up_left_in,
+)
 
 
 def _is_short(row: Row, other: Row) -> bool:

@@ -1,6 +1,9 @@
 """The commands that read other programs' files, with no config and no run."""
 
+import math
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +11,7 @@ import typer
 
 from stepbench.errors import InputError
 from stepbench.records import MAX_UNPACKED_MB, LogFields, TrainingLog
+from stepbench.records.log import TimeFormat
 from stepbench.store.masking import masked
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
@@ -62,6 +66,13 @@ def log(
         str | None, typer.Option(metavar="FIELD", help="The time since the line before.")
     ] = None,
     loss: Annotated[str | None, typer.Option(metavar="FIELD", help="The training loss.")] = None,
+    count_per_step: Annotated[
+        float | None,
+        typer.Option(
+            metavar="N", help="How far the counter rises in a step: 1, or the batch if it counts samples."
+        ),
+    ] = None,
+    time_format: Annotated[TimeFormat | None, typer.Option(help="What a time such as 1:20 means.")] = None,
     output: Annotated[
         Path | None,
         typer.Option(
@@ -79,9 +90,11 @@ def log(
 
     if sum(map(bool, (time, step_time, interval_time))) > 1:
         raise InputError("give only one of --time, --step-time and --interval-time")
+    if count_per_step is not None and not 1e-9 <= count_per_step < math.inf:
+        raise InputError("--count-per-step must be a positive number")
     if output and not newer:
         raise InputError("--output is for the page that compares two logs; name a second log")
-    named = LogFields(step, time, step_time, interval_time, loss)
+    named = LogFields(step, time, step_time, interval_time, loss, count_per_step, time_format)
     logs = {
         path: masked(read_log(path, None, max_unpacked_mb, named)) for path in filter(None, (file, newer))
     }
@@ -97,18 +110,17 @@ def log(
 
 def _compare_logs(*sides: tuple[str, TrainingLog], as_json: bool, output: Path | None) -> None:
     from stepbench.analysis.log_diff import LogDiff, LoggedRun
-    from stepbench.report import file_summaries, log_diffs
-    from stepbench.report.pages.page import check_is_replaceable
+    from stepbench.report import log_diffs
 
     found = LogDiff(*(LoggedRun(name, log) for name, log in sides))
-    if page := output or (None if as_json else Path("logs.html")):
-        check_is_replaceable(page)
-        log_diffs.write_diff(found, page)
-    if as_json:
-        file_summaries.print_json(log_diffs.as_json(found))
-    else:
-        log_diffs.print_diff(found)
-        print(f"Page: {page}")
+    as_data = log_diffs.as_json(found) if as_json else None
+    _show(
+        as_data,
+        output,
+        "logs.html",
+        partial(log_diffs.write_diff, found),
+        partial(log_diffs.print_diff, found),
+    )
 
 
 def diff(
@@ -131,8 +143,7 @@ def diff(
     from stepbench.analysis import profile_diff
     from stepbench.readers.categories import Categories, read_rules
     from stepbench.readers.profiles.folders import read_ranks
-    from stepbench.report import diffs, file_summaries
-    from stepbench.report.pages.page import check_is_replaceable
+    from stepbench.report import diffs
 
     sorter = Categories(read_rules(categories) if categories else None)
     before, after = (
@@ -140,13 +151,30 @@ def diff(
         for path, steps, devices in ((old, old_steps, old_devices), (new, new_steps, new_devices))
     )
     found = profile_diff.diff(before, after, sorter)
-    if page := output or (None if as_json else Path("diff.html")):
+    as_data = diffs.as_json(found) if as_json else None
+    _show(
+        as_data, output, "diff.html", partial(diffs.write_diff, found), partial(diffs.print_diff, found, top)
+    )
+
+
+def _show(
+    as_data: object,
+    output: Path | None,
+    usual_page: str,
+    write: Callable[[Path], None],
+    describe: Callable[[], None],
+) -> None:
+    """Prints a comparison as JSON, if `as_data` is given, or else in words. Words always come with a page."""
+    from stepbench.report import file_summaries
+    from stepbench.report.pages.page import check_is_replaceable
+
+    if page := output or (None if as_data else Path(usual_page)):
         check_is_replaceable(page)
-        diffs.write_diff(found, page)
-    if as_json:
-        file_summaries.print_json(diffs.as_json(found))
+        write(page)
+    if as_data:
+        file_summaries.print_json(as_data)
     else:
-        diffs.print_diff(found, top)
+        describe()
         print(f"Page: {page}")
 
 

@@ -111,7 +111,10 @@ class ExperimentConfig(RaceKeys):
 
 class ImportConfig(Schema):
     log: Text | None = None
-    fields: dict[Literal["step", "time", "step_time", "interval_time", "loss"], Text] = {}
+    fields: dict[
+        Literal["step", "time", "step_time", "interval_time", "loss", "count_per_step", "time_format"],
+        Text | float,
+    ] = {}
     profile: Annotated[
         list[Text], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
     ] = []

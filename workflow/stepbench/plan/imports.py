@@ -4,11 +4,13 @@ import glob
 import re
 from pathlib import Path
 
+import msgspec
+
 from stepbench.errors import InputError, suggest
 from stepbench.passes.imports import Importing
 from stepbench.plan.config import ImportConfig
 from stepbench.readers import REVISION
-from stepbench.readers.logs.folders import files_of
+from stepbench.readers.logs.folder_files import files_of
 from stepbench.records import Experiment, Import, Job, LogFields, Member, Plan, Point, digest, file_digest
 
 NAME = "imports"
@@ -39,7 +41,10 @@ def _point(plan: Plan, given: ImportConfig) -> Point:
     if given.log and not (folder / given.log).exists():
         raise InputError(f"log: there is no file {folder / given.log}")
     source = Import(given.log, profiles, given.steps, given.ranks, given.global_batch, given.devices)
-    source.fields = LogFields(**{str(role): name for role, name in given.fields.items()})
+    try:
+        source.fields = msgspec.convert(given.fields, LogFields)
+    except msgspec.ValidationError as error:
+        raise InputError(f"fields: {error}".replace("$.", "")) from None
     logs = files_of(folder / given.log) if given.log else []
     contents = [[*map(file_digest, logs)], [file_digest(folder / name) for name in profiles]]
     counts = [given.steps, given.ranks, given.global_batch, given.devices, given.fields]

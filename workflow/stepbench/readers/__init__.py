@@ -1,4 +1,4 @@
 """One file per profiler or log format."""
 
-REVISION = 5
+REVISION = 6
 """Raise it whenever a reader gives another result for the same file."""

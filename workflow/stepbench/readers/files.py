@@ -18,6 +18,10 @@ class UnknownFormat(InputError):
     pass
 
 
+class NoSuchField(InputError):
+    """A log lacks a field that the user has named."""
+
+
 class NoTimes(InputError):
     def __init__(self, cure: str) -> None:
         super().__init__(f"has no kernel times: {cure}")

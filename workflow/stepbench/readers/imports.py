@@ -5,7 +5,6 @@ from pathlib import Path
 from stepbench.errors import InputError
 from stepbench.readers.categories import Categories
 from stepbench.readers.logs import ANY_FORMAT, read_log
-from stepbench.readers.logs.step_log import CLAIM_TOLERANCE
 from stepbench.readers.profiles import read_profile
 from stepbench.records import Figures, Import, Plan, Profile, Readout, TrainingLog
 
@@ -38,10 +37,6 @@ def read(source: Import, plan: Plan) -> tuple[TrainingLog | None, list[Profile],
         return None, profiles, None
 
     log = read_log(Path(plan.folder, source.log), limit_mb=limit_mb, named=source.fields)
-    if (share := log.training_share) and share < 1 - CLAIM_TOLERANCE:
-        log.notes.append(
-            f"its figure is the steady rate; with all its pauses it trained at {share:.0%} of that"
-        )
     if not (figures := _figures(log, source.ranks, source.global_batch)):
         if log.samples_per_s:
             log.notes.append(
@@ -61,7 +56,7 @@ def of_command(log: TrainingLog, readout: Readout) -> Figures:
     if not figures and log.steps_per_s:
         raise InputError("the log counts steps and not samples; give `log_batch`, the samples in a step")
     if not figures:
-        raise InputError(f"the log: {'; '.join(log.notes)}")
+        raise InputError(f"the log: {'; '.join(log.notes)}. `metric` reads any other output")
     return figures
 
 
@@ -83,9 +78,14 @@ def _figures(log: TrainingLog, ranks: int | None, global_batch: int | None) -> F
     return _with_losses(log, samples_per_s)
 
 
-def _with_losses(log: TrainingLog, samples_per_s: float) -> Figures:
+def _with_losses(log: TrainingLog, steady_samples_per_s: float) -> Figures:
+    """Its rates count all pauses that recur, as those of our own runs do, wherever the log shows them."""
     losses = [step.loss for step in log.steps if step.loss is not None]
     first, final = (losses[0], losses[-1]) if losses else (None, None)
-    step_ms = 1000 / log.steps_per_s if log.steps_per_s else None
-    rates = {"tokens": log.tokens_per_s} if log.tokens_per_s else {}
-    return Figures(samples_per_s, step_ms, rates=rates, first_loss=first, final_loss=final)
+    step_ms, share = 1000 / log.steps_per_s if log.steps_per_s else None, log.training_share or 1
+    figures = Figures(share * steady_samples_per_s, step_ms, first_loss=first, final_loss=final)
+    if log.tokens_per_s:
+        figures.rates = {"tokens": share * log.tokens_per_s}
+    if step_ms and share < 1:
+        figures.chores_ms = {"pauses": step_ms / share - step_ms}
+    return figures

@@ -1,10 +1,13 @@
 """What another program's log says."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from stepbench.records.rank import Parity
+
+TimeFormat = Literal["m:ss", "h:mm"]
+WorkUnit = Literal["steps", "samples", "tokens"]
 
 
 class LogStep(Struct):
@@ -19,7 +22,7 @@ class LogStep(Struct):
 
 
 class LogFields(Struct, frozen=True):
-    """Holds the fields of a log that the user has named."""
+    """Holds the fields of a log that the user has named, and what the user has said of their units."""
 
     step: str | None = None
     time: str | None = None
@@ -28,6 +31,10 @@ class LogFields(Struct, frozen=True):
     interval_time: str | None = None
     """Is the time since the line before."""
     loss: str | None = None
+    count_per_step: Annotated[float, Meta(ge=1e-9, le=1e15)] | None = None
+    """Says how far the counter rises in one step. For one that counts samples, it is the batch."""
+    time_format: TimeFormat | None = None
+    """Says what a time such as 1:20 means."""
 
 
 class TrainingLog(Struct):
@@ -61,6 +68,19 @@ class TrainingLog(Struct):
         return (
             self.whole_steps_per_s / self.steps_per_s if self.whole_steps_per_s and self.steps_per_s else None
         )
+
+    def rate(self, unit: WorkUnit) -> float | None:
+        """Gives the steady rate, without pauses."""
+        return {"steps": self.steps_per_s, "samples": self.samples_per_s, "tokens": self.tokens_per_s}[unit]
+
+    def whole_rate(self, unit: WorkUnit) -> float | None:
+        """Gives the rate with all pauses, if the log shows them."""
+        rate, share = self.rate(unit), self.training_share
+        return rate * share if rate and share else None
+
+    def clear_rates(self) -> None:
+        self.steps_per_s = self.whole_steps_per_s = self.samples_per_s = self.tokens_per_s = None
+        self.paused_s = None
 
     @property
     def logged_steps(self) -> int:

@@ -11,6 +11,7 @@ from stepbench.analysis.advice.cures import Advice, of_a_file
 from stepbench.analysis.breakdown import of_profiles
 from stepbench.readers.categories import Categories
 from stepbench.records import Profile, TrainingLog
+from stepbench.records.log import WorkUnit
 from stepbench.report import advising
 from stepbench.report.console import console, table
 from stepbench.report.numbers import number, percent, time_span
@@ -40,10 +41,7 @@ def profile_json(profile: Profile, categories: Categories) -> dict[str, Any]:
 
 
 def log_json(log: TrainingLog) -> dict[str, Any]:
-    whole = {
-        f"whole_{unit}_per_s": rate and log.training_share and rate * log.training_share
-        for unit, rate in (("samples", log.samples_per_s), ("tokens", log.tokens_per_s))
-    }
+    whole = {f"whole_{unit}_per_s": log.whole_rate(unit) for unit in ("samples", "tokens")}
     return msgspec.to_builtins(log) | whole | {"warnings": log.notes}
 
 
@@ -123,15 +121,15 @@ def pauses_of(log: TrainingLog) -> str:
 
 
 def print_log(path: Path, log: TrainingLog) -> None:
-    def rates(steady: float | None, scope: str = "") -> str:
-        whole = steady and log.training_share and steady * log.training_share
-        return f"{number(steady)}{scope}" + (f"; {number(whole)} with all pauses" if whole else "")
+    def rates(unit: WorkUnit, scope: str = "") -> str:
+        whole = log.whole_rate(unit)
+        return f"{number(log.rate(unit))}{scope}" + (f"; {number(whole)} with all pauses" if whole else "")
 
     facts = {
         "samples/s": log.samples_per_s
-        and rates(log.samples_per_s, " over all ranks" if log.scope == "global" else " per rank"),
-        "epochs/s" if log.step_is_an_epoch else "steps/s": rates(log.steps_per_s),
-        "tokens/s": rates(log.tokens_per_s),
+        and rates("samples", " over all ranks" if log.scope == "global" else " per rank"),
+        "epochs/s" if log.step_is_an_epoch else "steps/s": rates("steps"),
+        "tokens/s": rates("tokens"),
         "pauses": pauses_of(log),
         "taken from": log.basis if log.has_rate else None,
         "samples from": log.fields.get("samples"),

@@ -29,8 +29,8 @@ def sentences(found: LogDiff) -> list[str]:
         level, before, after = at_a_loss
         said.append(
             f"It reaches a loss of {number(level)} in {time_span(after.seconds or 0)} and "
-            f"{after.step:,.0f} {step_name}s, "
-            f"against {time_span(before.seconds or 0)} and {before.step:,.0f}."
+            f"{after.step:,.0f} {found.new.step_name}s, "
+            f"against {time_span(before.seconds or 0)} and {before.step:,.0f} {found.old.step_name}s."
         )
     if not found.curves:
         said.append("The logs do not both give a training loss.")
@@ -39,21 +39,22 @@ def sentences(found: LogDiff) -> list[str]:
 
 def rows(found: LogDiff) -> list[tuple[str, str, str]]:
     def figures(run: LoggedRun) -> dict[str, str]:
-        log, rates = run.log, {}
-        for unit in ("steps", "samples", "tokens"):
-            whose = " of one rank" if unit == "samples" and log.scope == "per_rank" else ""
-            whose = " epochs" if unit == "steps" and log.step_is_an_epoch else whose
-            rates[f"{unit}/s"] = number(run.rate(unit)) + whose if run.rate(unit) else ""
+        log, unit = run.log, found.unit or "steps"
+        names = {"steps": f"{run.step_name}s/s", "samples": "samples/s", "tokens": "tokens/s"}
+        whose = " of one rank" if log.samples_per_s and log.scope == "per_rank" else ""
         return {
-            **rates,
-            f"{found.unit or 'steps'}/s with all pauses": number(run.whole_rate(found.unit or "steps")),
+            names["steps"]: number(log.steps_per_s),
+            names["samples"]: number(log.samples_per_s) + whose,
+            names["tokens"]: number(log.tokens_per_s),
+            f"{names[unit]} with all pauses": number(log.whole_rate(unit)),
             "pauses": pauses_of(log),
-            "logged steps": f"{log.logged_steps:,}",
+            f"logged {run.step_name}s": f"{log.logged_steps:,}",
             "taken from": log.basis.replace("`", "") if log.has_rate else "",
         }
 
     old, new = map(figures, found.runs)
-    return [(name, old[name], new[name]) for name in old if old[name] or new[name]]
+    names = dict.fromkeys(name for pair in zip(old, new, strict=True) for name in pair)
+    return [(name, old.get(name, ""), new.get(name, "")) for name in names if old.get(name) or new.get(name)]
 
 
 def as_json(found: LogDiff) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Sets each imported run against the point that it names, which may be in any experiment."""
 
-from stepbench.analysis import pairing
+from stepbench.analysis import log_pauses, pairing
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.judgement.notes import why_unfit
 from stepbench.analysis.judgement.steps import add_notes, settle
@@ -19,13 +19,16 @@ def _judge(row: Row, other: Row) -> None:
     if not other.can_be_judged:
         add_notes(row, "caveat", [f"not compared, since '{other.label}' {why_unfit(other)}"])
         return
+    if why := log_pauses.why_not_comparable(row, other):
+        add_notes(row, "caveat", [f"not compared, since {why}"])
+        return
     settle(row, baseline=other)
     if other.point.source and not other.member.against:
         settle(other, baseline=other)
     if row.rates and other.rates:
         settle(row, speedup=pairing.unpaired(row, other))
         add_notes(row, "caveat", ["a log is one run, and nothing checks that its samples are the same work"])
-    elif row.step_ms and other.step_ms:
-        settle(row, speedup=Speedup(other.step_ms / row.step_ms))
+    elif (ours_ms := log_pauses.whole_step_ms(row)) and (theirs_ms := log_pauses.whole_step_ms(other)):
+        settle(row, speedup=Speedup(theirs_ms / ours_ms))
         note = "its speed-up is in steps per second, and holds only if both steps do the same work"
         add_notes(row, "caveat", [note])

@@ -3,11 +3,21 @@
 import re
 from typing import NamedTuple
 
+from stepbench.readers.logs.fields import clock_seconds
 from stepbench.readers.logs.pace import ANY_PAUSE
 from stepbench.readers.logs.step_log import MOST_STEPS, Recent, StepLog
 from stepbench.records import LogStep, TrainingLog
 
-BAR = r"\d+%\|[^|\n]*\| *(?P<done>\d{1,12})/(?P<total>\d{1,12}) \[(?P<elapsed>(?:\d+:)?\d\d:\d\d)<"
+_DRAWING, _COUNTS = r"\|[^|\n]{0,400}\|", r" *(?P<done>\d{1,12})/(?P<total>\d{1,12}) +"
+_CLOCK = r"(?:\d{1,4}:)?\d\d?:\d\d"
+BAR = rf"\d+%{_DRAWING}{_COUNTS}\[(?P<elapsed>{_CLOCK})<"
+"""Matches tqdm's bar, up to its elapsed time."""
+ANY_BAR = re.compile(
+    rf"(?<!\d)\d{{1,3}}%(?:{_DRAWING}|[ ━╸─]{{0,80}}){_COUNTS}"
+    rf"(?:\[|(?:[\d.]+(?:it/s|s/it) )? ?)(?P<elapsed>{_CLOCK}|\d{{1,2}}\.\d(?=s(?!/)))"
+    r"(?P<rest>(?:[<,][^\]\n]{0,1000}\])?)"
+)
+"""Matches ultralytics' own bar too, and all that stands in a bar's brackets."""
 FROM_BARS = "its progress bar's counts and times, from the first step on"
 _REDRAW_S = 0.1
 _TOLERANCE = 0.02
@@ -21,9 +31,7 @@ class Draw(NamedTuple):
 
     @classmethod
     def of(cls, found: re.Match[str]) -> "Draw":
-        parts = reversed(found["elapsed"].split(":"))
-        elapsed_s = int(sum(float(part) * 60**place for place, part in enumerate(parts)))
-        return cls(int(found["done"]), int(found["total"]), elapsed_s)
+        return cls(int(found["done"]), int(found["total"]), int(clock_seconds(found["elapsed"])))
 
 
 class Bar:
@@ -70,7 +78,7 @@ class Bar:
         is_adrift = self._is_adrift
         self._is_adrift = self.step_log.is_paused or not 0 < gap_s <= ANY_PAUSE.seconds
         if gap_s == 1 and is_adrift:
-            self.step_log.skip_a_stretch()
+            self.step_log.skip_a_segment()
         self.step_log.add(LogStep(self._before + draw.done, draw.elapsed_s), epoch=epoch, done=draw.done)
 
     def note(self, loss: float | None, lr: float | None = None) -> None:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.pace import ANY_PAUSE
 from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog, set_beside
+from stepbench.readers.logs.timestamps import last_timestamp
 from stepbench.records import LogStep, TrainingLog
 
 # In 2022 it counted micro-batches, and knew nothing of accumulation.
-TELLING = re.compile(
+SIGNATURE = re.compile(
     r"(?:epoch=(?P<epoch>\d+)/micro_step=\d+/global_step=(?P<update>\d+)"
     r"|\] (?P<early_epoch>\d+)/(?P<micro>\d+)), "
     rf"(?:RunningAvg)?SamplesPerSec=(?P<mean>{NUMBER}),"
@@ -23,8 +24,8 @@ def read(lines: Iterable[str]) -> TrainingLog:
     log, step_log = TrainingLog("deepspeed", "global", basis=FROM_COUNTERS), StepLog(pause=ANY_PAUSE)
     settings, counts_updates = dict[str, int](), True
     for line in lines:
-        if found := "SamplesPerSec" in line and TELLING.search(line):
-            counts_updates, time = bool(found["update"]), stamp(line[: found.start()])
+        if found := "SamplesPerSec" in line and SIGNATURE.search(line):
+            counts_updates, time = bool(found["update"]), last_timestamp(line[: found.start()])
             step = LogStep(int(found["update"] or found["micro"]), time, logged_rate=finite(found["mean"]))
             step_log.add(step, epoch=int(found["epoch"] or found["early_epoch"]))
         elif found := "is about to be saved" in line and _SAVING.search(line):

@@ -9,7 +9,7 @@ from stepbench.readers.logs.pace import ANY_PAUSE, Pace
 from stepbench.readers.logs.step_log import FROM_COUNTERS, Recent, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = START
+SIGNATURE = START
 INSIDE_OTHERS = "that is its summary"
 _BERTS_RATE = "training_sequences_per_second"
 _RATES = ("train.total_ips", "train.ips", "throughput_train", "train_items_per_sec", "train_throughput")
@@ -95,7 +95,7 @@ class _Run:
 
     def _close_with_rates(self, log: TrainingLog) -> None:
         self._others.close(log)
-        summary, steady = _first(self.known, _RATES), self._samples.steady([])
+        summary, steady = _first(self.known, _RATES), self._samples.parts().steady([])
         if steady:
             log.samples_per_s = steady.steps / steady.seconds
             log.basis = "its steps' own rates and timestamps, after the first of each epoch"

@@ -4,23 +4,24 @@ import re
 from collections import deque
 from collections.abc import Iterable
 
-from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog
+from stepbench.readers.logs.timestamps import last_timestamp
 from stepbench.records import LogStep, TrainingLog
 
 NAME = "dit"
 _STEP = re.compile(rf"\(step=(\d+)\) Train Loss: ({NUMBER}), Train Steps/Sec: ({NUMBER})")
 _SUMMARY = re.compile(rf"(?:world_size:(\d+),batch_size:(\d+),)?(?<![\d.])({NUMBER}) samples/s \({NUMBER}s\)")
 _PARAMETERS = re.compile(r"DiT Parameters: ([\d,]+)")
-TELLING = re.compile(r"Train Steps/Sec: |\d samples/s \([\d.]+s\)|DiT Parameters: ")
+SIGNATURE = re.compile(r"Train Steps/Sec: |\d samples/s \([\d.]+s\)|DiT Parameters: ")
 
 
 def read(lines: Iterable[str]) -> TrainingLog:
     log, step_log = TrainingLog(NAME, "global", basis=FROM_COUNTERS), StepLog()
     summaries = deque[re.Match[str]](maxlen=64)
-    for line in filter(TELLING.search, lines):
+    for line in filter(SIGNATURE.search, lines):
         if found := _STEP.search(line):
-            time, rate = stamp(line[: found.start()]), finite(found[3])
+            time, rate = last_timestamp(line[: found.start()]), finite(found[3])
             step_log.add(LogStep(int(found[1]), time, finite(found[2]), logged_rate=rate))
         elif found := _SUMMARY.search(line):
             summaries.append(found)

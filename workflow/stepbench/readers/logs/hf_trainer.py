@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterable
 
 from stepbench.readers.logs.bars import BAR, Bar, Draw
-from stepbench.readers.logs.fields import COUNT, NUMBER, count, finite
+from stepbench.readers.logs.fields import COUNT, NUMBER, TRAINER_SUMMARY_COUNTS, count, finite
 from stepbench.readers.logs.step_log import Recent, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(
+SIGNATURE = re.compile(
     r"""\{'loss': [^{}\n]*'epoch': |train_samples_per_second['"]? *[:=]|"log_history" *:"""
     r"|'eval_runtime': |Total optimization steps = "
 )
@@ -21,7 +21,6 @@ _BAR = re.compile(rf"(?:Train(?:ing)?: +|(?P<title>[a-zA-Z)]: +))?(?<!\d){BAR}")
 _FIELD = re.compile(rf"""(?:(?P<quote>['"])|  )(\w+)(?:['"] *: *['"]?| += +)({NUMBER})(?=['",}}]|\s*$)""")
 _BATCH = re.compile(rf"Total train batch size \(.*\) = ({COUNT})\s*$")
 _SUMMARY = ("train_runtime", "train_samples_per_second", "train_steps_per_second", "global_step")
-_COUNTS_ALL = "that counts start-up, evaluation and saving, and a resumed run's earlier steps"
 _MOST_BARS = 64
 
 
@@ -44,8 +43,8 @@ def read(lines: Iterable[str]) -> TrainingLog:
     own_steps = steps / runtime if steps and runtime and own_samples else known.get("train_steps_per_second")
     if not log.has_rate and (own_samples or own_steps):
         log.samples_per_s, log.steps_per_s, log.basis = own_samples, own_steps, "its closing summary"
-        log.notes.append(f"only its summary has times, and {_COUNTS_ALL}")
-    set_beside(log, "train_steps_per_second", own_steps, "steps_per_s", _COUNTS_ALL)
+        log.notes.append(f"only its summary has times, and {TRAINER_SUMMARY_COUNTS}")
+    set_beside(log, "train_steps_per_second", own_steps, "steps_per_s", TRAINER_SUMMARY_COUNTS)
     log.facts |= {"train_samples_per_second": own_samples} if own_samples else {}
     return log
 

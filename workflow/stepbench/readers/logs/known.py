@@ -1,7 +1,7 @@
 """Reads the console logs of trainers whose lines need knowledge of their source.
 
-A format is a module of this folder with a `TELLING` pattern for lines that only it prints, and a `read` that
-takes all lines, or else an entry in `described.py`. Its name is the module's, or its `NAME`. Of two formats
+A format is a module of this folder with a `SIGNATURE` pattern for lines that only it prints, and a `read`
+that takes all lines, or else an entry in `specs.py`. Its name is the module's, or its `NAME`. Of two formats
 in one log, the first that gives a rate counts; one with `INSIDE_OTHERS` comes last, and that text says why
 its figure may differ.
 """
@@ -14,7 +14,7 @@ from typing import Any
 
 from stepbench.errors import InputError
 from stepbench.readers.log_lines import lines
-from stepbench.readers.logs.described import DESCRIBED
+from stepbench.readers.logs.specs import SPECS
 from stepbench.readers.logs.step_log import set_beside
 from stepbench.records import TrainingLog
 
@@ -25,9 +25,9 @@ _MODULES = [
 FORMATS: dict[str, Any] = {
     getattr(each, "NAME", None) or each.__name__.rpartition(".")[2]: each
     for each in _MODULES
-    if hasattr(each, "TELLING")
+    if hasattr(each, "SIGNATURE")
 }
-FORMATS = dict(sorted((FORMATS | {each.NAME: each for each in DESCRIBED}).items()))
+FORMATS = dict(sorted((FORMATS | {each.NAME: each for each in SPECS}).items()))
 _BLOCK_LINES = 1000
 _FURTHER_CHARS = 2**22
 """After the first line that identifies a format, this much more is searched for another format."""
@@ -59,7 +59,7 @@ def _formats_in(path: Path, candidates: list[str]) -> list[str]:
     found, further, source = list[str](), 0, lines(path)
     while further < _FURTHER_CHARS and (block := list(itertools.islice(source, _BLOCK_LINES))):
         text = "\n".join(block)
-        starts = {name: each.start() for name in candidates if (each := FORMATS[name].TELLING.search(text))}
+        starts = {name: each.start() for name in candidates if (each := FORMATS[name].SIGNATURE.search(text))}
         found += sorted(starts, key=starts.__getitem__)
         candidates = [name for name in candidates if name not in starts]
         further += len(text) if found else 0

@@ -7,7 +7,7 @@ from stepbench.readers.logs.bars import BAR, Bar, Draw
 from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.records import TrainingLog
 
-TELLING = re.compile(rf"Epoch (?P<epoch>\d+)(?:/\d+)?: (?:: )? *{BAR}")
+SIGNATURE = re.compile(rf"Epoch (?P<epoch>\d+)(?:/\d+)?: (?:: )? *{BAR}")
 INSIDE_OTHERS = "that comes from a progress bar, in whole seconds"
 _FIELD = re.compile(rf"(\w+)=({NUMBER})(?=[,\]])")
 _VALIDATION = re.compile(rf"(?:Validat|Testing|Sanity)[^:\n]*: (?:: )? *{BAR}")
@@ -19,7 +19,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
     for line in filter(lambda line: "%|" in line, lines):
         if _VALIDATION.search(line):
             bar.step_log.pause(place)
-        if not (found := TELLING.search(line)):
+        if not (found := SIGNATURE.search(line)):
             continue
         draw, fields = Draw.of(found), {name: finite(text) for name, text in _FIELD.findall(line)}
         bar.draw(draw, epoch := int(found["epoch"]))

@@ -7,7 +7,7 @@ from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.step_log import FROM_TIMES, StepLog
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(
+SIGNATURE = re.compile(
     rf"step +(\d+)/\d+ *\| (?:train )?loss ({NUMBER})[^|\n]*\| norm [^|\n]*\| "
     rf"lr ({NUMBER}) \| \(?(\d+\.?\d*) ms \|"
     r"(?:[^|\n]*MFU \|)? (\d+) tok/s"
@@ -19,7 +19,7 @@ def read(lines: Iterable[str]) -> TrainingLog:
     log, step_log = TrainingLog("llm_c", "global", basis=FROM_TIMES), StepLog()
     stated, implied = None, None
     for line in lines:
-        if found := TELLING.search(line):
+        if found := SIGNATURE.search(line):
             step_log.add(
                 LogStep(
                     int(found[1]), None, finite(found[2]), finite(found[3]), float(found[4]), int(found[5])

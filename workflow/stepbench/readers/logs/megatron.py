@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 
-from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.step_log import FROM_TIMES, StepLog
+from stepbench.readers.logs.timestamps import last_timestamp
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(r"\| elapsed time per iteration \((ms|s)\): ")
+SIGNATURE = re.compile(r"\| elapsed time per iteration \((ms|s)\): ")
 _HEAD = re.compile(r"iteration +(\d+)/ *\d+ \|")
 # Primus follows a value with its running mean.
 _FIELD = re.compile(rf"\| ([^|:]+): +({NUMBER})(?:/{NUMBER})? *(?=\|)")
@@ -31,7 +32,9 @@ def read(lines: Iterable[str]) -> TrainingLog:
             batch = round(float(own[1]) * step_ms / 1000)
         if not head or not step_ms:
             continue
-        step = LogStep(int(head[1]), stamp(line[: head.start()]), fields.get("lm loss"), None, step_ms)
+        step = LogStep(
+            int(head[1]), last_timestamp(line[: head.start()]), fields.get("lm loss"), None, step_ms
+        )
         step.lr = fields.get("learning rate")
         _without_the_first(step, step_log)
         step_log.add(step, batch or 0)

@@ -9,7 +9,7 @@ from stepbench.readers.logs.fields import finite
 from stepbench.readers.logs.step_log import Recent, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(r":::MLLOG (?=\{)")
+SIGNATURE = re.compile(r":::MLLOG (?=\{)")
 WITHOUT_A_RATE = "it has no block with both its times and its `samples_count` or `step`"
 _SAME_EVENT_MS = 1000
 """Ranks print one event within this time."""

@@ -7,7 +7,7 @@ from stepbench.readers.logs.fields import COUNT, NUMBER, count, finite
 from stepbench.readers.logs.step_log import FROM_TIMES, StepLog, set_beside
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(
+SIGNATURE = re.compile(
     rf"step (\d+)(?:/\d+)? \([\d.]+%\) \| loss: ({NUMBER}) \|(?: [\w ]+: {NUMBER} \|)*? "
     rf"dt: (\d+\.?\d*)ms \| tok/sec: ({COUNT}) \|"
 )
@@ -18,7 +18,7 @@ _TOO_LOW = "until late October 2025 that left out the gradient accumulation"
 def read(lines: Iterable[str]) -> TrainingLog:
     log, step_log, tokens = TrainingLog("nanochat", "global", basis=FROM_TIMES), StepLog(), None
     for line in lines:
-        if found := TELLING.search(line):
+        if found := SIGNATURE.search(line):
             step_log.add(
                 LogStep(int(found[1]), None, finite(found[2]), None, float(found[3]), count(found[4]))
             )

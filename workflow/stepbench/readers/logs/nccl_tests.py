@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from stepbench.records import Parity, TrainingLog
 
-TELLING = re.compile(r"algbw +busbw +(#wrong|error)")
+SIGNATURE = re.compile(r"algbw +busbw +(#wrong|error)")
 WITHOUT_A_RATE = "it measures a collective's bandwidth"
 _HALF = r" +[\d.e+]+ +\d+\.\d+ +(\d+\.\d+) +(?:N/A|[\d.e+-]+)"
 _ROW = re.compile(rf"(?<!\S)(\d+) +\d+ +[a-z]\w*(?: +[a-z]\w*)?(?: +-?\d+)?{_HALF}{_HALF}(?!\S)")

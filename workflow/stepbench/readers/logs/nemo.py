@@ -9,7 +9,7 @@ from stepbench.readers.logs.pace import ANY_PAUSE
 from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(r"""Training epoch \d+, iteration \d+/|consumed_samples(?: : |": )""")
+SIGNATURE = re.compile(r"""Training epoch \d+, iteration \d+/|consumed_samples(?: : |": )""")
 _HEAD = re.compile(r"Training epoch (\d+), iteration (\d+)/\d+ ")
 _FIELD = re.compile(rf"\| ([\w ]+): ({NUMBER})(?= \||\s*$)")
 _TIMING = "train_step_timing in s"

@@ -10,7 +10,7 @@ from stepbench.records import LogStep, TrainingLog
 _STEP = re.compile(rf"Step: ?(\d+) Average Loss = ({NUMBER}) Step Loss = {NUMBER} LR ({NUMBER})")
 _SUMMARY = re.compile(rf"training throughput phase([12]): ({NUMBER}) sequences/second")
 _FINAL = re.compile(rf"Total Steps: ?[\d.]+ Final Loss = ({NUMBER})")
-TELLING = re.compile("|".join(each.pattern for each in (_STEP, _SUMMARY, _FINAL)))
+SIGNATURE = re.compile("|".join(each.pattern for each in (_STEP, _SUMMARY, _FINAL)))
 
 
 def read(lines: Iterable[str]) -> TrainingLog:

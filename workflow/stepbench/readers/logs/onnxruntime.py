@@ -16,12 +16,12 @@ _SUMMARY = re.compile(
     r'(?<!Step )\b(Batch ?[sS]ize|(?:Stabilized ?|EndToEnd ?)?Throughput)(?:: |"\s*:\s*)'
     rf"({NUMBER})(?= Examples|\s*[,}}]|\s*$)"
 )
-TELLING = re.compile(
+SIGNATURE = re.compile(
     r'Round \d+, Step: \d+, epoch|Throughput: \S+ Examples / Second|"(Stabilized|EndToEnd)Throughput"\s*:'
 )
 # Other programs print these too.
 _WANTED = re.compile(
-    rf'{TELLING.pattern}|Training data range: |#examples: |Batch size: \d+\s*$|"(BatchSize|Throughput)"\s*:'
+    rf'{SIGNATURE.pattern}|Training data range: |#examples: |Batch size: \d+\s*$|"(BatchSize|Throughput)"\s*:'
 )
 
 

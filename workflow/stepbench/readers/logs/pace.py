@@ -1,4 +1,4 @@
-"""Stretches of training -> the steady rate, in constant memory."""
+"""Segments of training -> the steady rate, in constant memory."""
 
 import math
 from collections import defaultdict
@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-START_UP_STRETCHES, START_UP_FACTOR = 5, 2
-"""Up to this many first stretches count as start-up, while each is that many times slower than usual."""
+START_UP_SEGMENTS, START_UP_FACTOR = 5, 2
+"""Up to this many first segments count as start-up, while each is that many times slower than usual."""
 SLOW_FACTOR, SLOW_SHARE = 3, 0.1
 JUMP_FACTOR, JUMP_S = 10, 60
-"""A counter has jumped where a stretch is so many times too fast, and by so many seconds."""
+"""A counter has jumped where a segment is so many times too fast, and by so many seconds."""
 GAP_LINES, GAP_FACTOR = 20, 1.25
-"""Where so many lines are missing, the trainer may have stopped. A slightly slow stretch is then a pause."""
+"""Where so many lines are missing, the trainer may have stopped. A slightly slow segment is then a pause."""
 _ALIKE = 1.5
 _BINS_PER_OCTAVE = 8
 
 
 class Pause(NamedTuple):
-    """Defines a pause: a stretch that lasts over `seconds`, and is over `factor` times as slow as usual."""
+    """Defines a pause: a segment that lasts over `seconds`, and is over `factor` times as slow as usual."""
 
     seconds: float
     factor: float
@@ -30,8 +30,8 @@ ANY_PAUSE = Pause(3, 3)
 
 
 @dataclass
-class Stretch:
-    """Holds the steps, time and samples between two log lines, or the sum of `count` such stretches."""
+class Segment:
+    """Holds the steps, time and samples between two log lines, or the sum of `count` such segments."""
 
     steps: float = 0
     seconds: float = 0
@@ -43,7 +43,7 @@ class Stretch:
     tokens_s: float = 0
     """Is the same for its tokens."""
 
-    def add(self, other: "Stretch") -> "Stretch":
+    def add(self, other: "Segment") -> "Segment":
         self.steps += other.steps
         self.seconds += other.seconds
         self.samples += other.samples
@@ -56,15 +56,29 @@ class Stretch:
 
 @dataclass
 class Parts:
-    """Divides the stretches after start-up."""
+    """Divides the segments after start-up."""
 
-    training: Stretch = field(default_factory=Stretch)
-    pauses: list[Stretch] = field(default_factory=list)
+    training: Segment = field(default_factory=Segment)
+    pauses: list[Segment] = field(default_factory=list)
     lost_s: float = 0
-    """Is the excess of the slow stretches that still count as training."""
+    """Is the excess of the slow segments that still count as training."""
     jumped_steps: float = 0
 
-    def recurring_pauses(self) -> list[Stretch]:
+    def steady(self, notes: list[str]) -> Segment | None:
+        """Gives the sum of all segments, without start-up and pauses."""
+        if longest := max((each.seconds / each.count for each in self.pauses), default=0):
+            length = f"{longest / 60:,.0f} minutes" if longest >= 120 else f"{longest:.0f} s"
+            notes.append(f"pauses of up to {length} are left out")
+        if self.lost_s > SLOW_SHARE * self.training.seconds:
+            notes.append(
+                f"{self.lost_s / self.training.seconds:.0%} of its time went to steps that were over "
+                f"{SLOW_FACTOR} times as slow as usual, and these count"
+            )
+        if self.jumped_steps:
+            notes.append(f"its counter jumps by {self.jumped_steps:,.0f} steps, which are left out")
+        return self.training if self.training.seconds else None
+
+    def recurring_pauses(self) -> list[Segment]:
         """Gives the pauses that came more than once, with about the same length."""
         lengths = [(each.seconds / each.count, each.count) for each in self.pauses]
         return [
@@ -75,50 +89,35 @@ class Parts:
 
 
 class Pace:
-    """Collects stretches in a histogram with logarithmic bins, from which it finds the steady rate."""
+    """Collects segments in a histogram with logarithmic bins, from which it finds the steady rate."""
 
     def __init__(self, pause: Pause = ONLY_LONG_PAUSES) -> None:
         self._pause = pause
-        self._first: list[Stretch] = []
-        self._bins: dict[tuple[int, int, bool], Stretch] = defaultdict(Stretch)
-        """The later stretches, added up where both their pace and their length are alike.
+        self._first: list[Segment] = []
+        self._bins: dict[tuple[int, int, bool], Segment] = defaultdict(Segment)
+        """The later segments, added up where both their pace and their length are alike.
 
         Those that keep the pace of the one before stay apart: they are a phase of the run, and no pause.
         """
         self._last_step_s = math.inf
-        self._untimed = Stretch()
+        self._untimed = Segment()
         """Holds the steps since a coarse clock last moved."""
 
     def add(self, steps: float, seconds: float, samples: float = 0, tokens: float = 0) -> None:
-        """Records a stretch. One in which the clock was put back is left out."""
+        """Records a segment. One in which the clock was put back is left out."""
         if not (steps > 0 and 0 <= seconds < math.inf):
             return
-        stretch = self._untimed.add(Stretch(steps, seconds, samples, tokens=tokens))
+        segment = self._untimed.add(Segment(steps, seconds, samples, tokens=tokens))
         if not seconds:
             return
-        stretch.count, self._untimed = 1, Stretch()
-        stretch.sampled_s, stretch.tokens_s = (seconds if each else 0 for each in (samples, tokens))
-        step_s, last_step_s = seconds / stretch.steps, self._last_step_s
+        segment.count, self._untimed = 1, Segment()
+        segment.sampled_s, segment.tokens_s = (seconds if each else 0 for each in (samples, tokens))
+        step_s, last_step_s = seconds / segment.steps, self._last_step_s
         self._last_step_s = step_s
-        if len(self._first) < START_UP_STRETCHES:
-            self._first.append(stretch)
+        if len(self._first) < START_UP_SEGMENTS:
+            self._first.append(segment)
         else:
-            self._bins[_bin(step_s), _bin(seconds), _are_alike(step_s, last_step_s)].add(stretch)
-
-    def steady(self, notes: list[str]) -> Stretch | None:
-        """Gives the sum of all stretches, without start-up and pauses."""
-        parts = self.parts()
-        if longest := max((each.seconds / each.count for each in parts.pauses), default=0):
-            length = f"{longest / 60:,.0f} minutes" if longest >= 120 else f"{longest:.0f} s"
-            notes.append(f"pauses of up to {length} are left out")
-        if parts.lost_s > SLOW_SHARE * parts.training.seconds:
-            notes.append(
-                f"{parts.lost_s / parts.training.seconds:.0%} of its time went to steps that were over "
-                f"{SLOW_FACTOR} times as slow as usual, and these count"
-            )
-        if parts.jumped_steps:
-            notes.append(f"its counter jumps by {parts.jumped_steps:,.0f} steps, which are left out")
-        return parts.training if parts.training.seconds else None
+            self._bins[_bin(step_s), _bin(seconds), _are_alike(step_s, last_step_s)].add(segment)
 
     def parts(self) -> Parts:
         first, parts = list(self._first), Parts()
@@ -126,13 +125,13 @@ class Pace:
         usual_step_s = _median(every, lambda each: each.seconds / each.steps)
         usual_length_s = _median(every, lambda each: each.seconds / each.count)
 
-        def slowness(each: Stretch) -> float:
+        def slowness(each: Segment) -> float:
             return each.seconds / each.steps / usual_step_s
 
-        def excess_s(each: Stretch) -> float:
+        def excess_s(each: Segment) -> float:
             return each.seconds - usual_step_s * each.steps
 
-        def is_a_pause(each: Stretch) -> bool:
+        def is_a_pause(each: Segment) -> bool:
             length_s = each.seconds / each.count
             if length_s > max(ONLY_LONG_PAUSES.seconds, GAP_LINES * usual_length_s):
                 return slowness(each) > GAP_FACTOR
@@ -161,7 +160,7 @@ def _bin(seconds: float) -> int:
     return round(_BINS_PER_OCTAVE * math.log2(max(seconds, 1e-9)))
 
 
-def _median(found: list[Stretch], of: Callable[[Stretch], float]) -> float:
+def _median(found: list[Segment], of: Callable[[Segment], float]) -> float:
     left = sum(each.count for each in found) / 2
     for each in sorted(found, key=of):
         if (left := left - each.count) <= 0:

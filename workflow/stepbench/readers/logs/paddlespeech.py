@@ -9,11 +9,12 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable
 
-from stepbench.readers.logs.fields import NUMBER, finite, stamp
+from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.step_log import FROM_COUNTERS, StepLog
+from stepbench.readers.logs.timestamps import last_timestamp
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(r"Train: Rank: \d+, epoch: ")
+SIGNATURE = re.compile(r"Train: Rank: \d+, epoch: ")
 _FIELD = re.compile(rf"(\w+) ?: ({NUMBER})(?=[,/ ]|$)")
 _NEEDED = {"Rank", "epoch", "step", "batch_size", "accum", "step_cost"}
 """The fields that a line must have. A cut line may end inside any number, but these never come last."""
@@ -21,10 +22,10 @@ _NEEDED = {"Rank", "epoch", "step", "batch_size", "accum", "step_cost"}
 
 def read(lines: Iterable[str]) -> TrainingLog:
     by_rank, broken, counts_batches = defaultdict[float, StepLog](StepLog), 0, False
-    for line in filter(TELLING.search, lines):
-        *_, found = TELLING.finditer(line)
+    for line in filter(SIGNATURE.search, lines):
+        *_, found = SIGNATURE.finditer(line)
         fields = {key: float(value) for key, value in _FIELD.findall(line, found.start())}
-        if not (fields.keys() >= _NEEDED and (time := stamp(line[: found.start()]))):
+        if not (fields.keys() >= _NEEDED and (time := last_timestamp(line[: found.start()]))):
             broken += 1
             continue
         step = LogStep(int(fields["step"]), time, finite(fields.get("loss")), finite(fields.get("lr")))

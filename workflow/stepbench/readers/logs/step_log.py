@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any, Literal, NamedTuple
 
-from stepbench.readers.logs.pace import ONLY_LONG_PAUSES, Pace, Pause, Stretch
+from stepbench.readers.logs.pace import ONLY_LONG_PAUSES, Pace, Pause, Segment
 from stepbench.records import LogStep, TrainingLog
 
 FROM_COUNTERS = "step counters and timestamps, from the first logged step on"
@@ -84,8 +84,8 @@ class StepLog:
         self._last: _Mark | None = None
         self.origin: float | None = None
         self.is_paused = self._is_skipped = False
-        self._by_the_clock, self._shown_pauses = Pace(), Stretch()
-        """These two divide the clock's stretches. The second has those with an evaluation or a save."""
+        self._by_the_clock, self._shown_pauses = Pace(), Segment()
+        """These two divide the clock's segments. The second has those with an evaluation or a save."""
         self._has_gaps = self._clock == "stopwatch"
         """Some of its time or its steps are not seen, so it has no whole rate."""
 
@@ -100,7 +100,7 @@ class StepLog:
                 return
             self.restart()
         if self._last and self._last.place[0] == epoch:
-            self._add_a_stretch(self._last, mark, step.step_ms, batch, tokens)
+            self._add_a_segment(self._last, mark, step.step_ms, batch, tokens)
         elif self._last:
             self._has_gaps = True
         self._seen[mark.place] = content
@@ -111,7 +111,7 @@ class StepLog:
             step.seconds = round(step.seconds - self.origin, 6)
         self.steps.add(step)
 
-    def skip_a_stretch(self) -> None:
+    def skip_a_segment(self) -> None:
         """Leaves the next step's time out of the steady rate, though nothing has paused."""
         self._is_skipped = True
 
@@ -126,20 +126,21 @@ class StepLog:
 
     def restart(self) -> None:
         if self._last:
-            if before := self._pace.steady([]):
+            if before := self._pace.parts().steady([]):
                 self._earlier.append(f"{before.steps / before.seconds:.4g} steps/s")
             self.runs, self._signs = self.runs + 1, Recent()
             self._begin()
 
-    def close(self, log: TrainingLog, tokens_per_step: float | None = None) -> Stretch | None:
+    def close(self, log: TrainingLog, tokens_per_step: float | None = None) -> Segment | None:
         """Puts the last run's steps and rates into the log."""
         if self.runs > 1:
             before = f"; before it: {', '.join(self._earlier)}" if self._earlier else ""
             log.notes.append(f"it holds {self.runs} runs, and the last one counts{before}")
         self.steps.put_in(log)
-        steady, whole = self._pace.steady(log.notes), self._whole()
+        parts = self._pace.parts()
+        steady, whole = parts.steady(log.notes), self._whole()
         if steady:
-            log.pauses = self._shown_pauses.count + sum(each.count for each in self._pace.parts().pauses)
+            log.pauses = self._shown_pauses.count + sum(each.count for each in parts.pauses)
         if steady and whole:
             # Its pauses may cost less than its steps vary, and then they are no loss.
             log.whole_steps_per_s = min(each.steps / each.seconds for each in (whole, steady))
@@ -150,7 +151,7 @@ class StepLog:
                 whole.steps / whole.seconds,
                 self._shown_pauses.count,
             )
-            log.notes.append("each of its logged stretches holds an evaluation or a save, and these count")
+            log.notes.append("an evaluation or a save lies between every two logged steps, and these count")
         if steady:
             log.steps_per_s = steady.steps / steady.seconds
             log.samples_per_s = steady.samples / steady.sampled_s if steady.sampled_s else None
@@ -158,7 +159,7 @@ class StepLog:
             log.tokens_per_s = tokens_per_step * log.steps_per_s if tokens_per_step else counted
         return steady
 
-    def _add_a_stretch(
+    def _add_a_segment(
         self, last: _Mark, mark: _Mark, step_ms: float | None, batch: float, tokens: float
     ) -> None:
         steps = mark.place[1] - last.place[1] or 1
@@ -169,14 +170,14 @@ class StepLog:
                 self._pace = Pace(self._pause)  # Its own warm-up has ended.
         elif self.is_paused:
             work = steps * batch, 1, seconds if batch else 0, steps * tokens, seconds if tokens else 0
-            self._shown_pauses.add(Stretch(steps, seconds, *work))
+            self._shown_pauses.add(Segment(steps, seconds, *work))
         else:
             self._by_the_clock.add(steps, seconds, steps * batch, steps * tokens)
         own_s = seconds if step_ms is None else steps * step_ms / 1000
         if own_s is not None and not (self.is_paused or self._is_skipped):
             self._pace.add(steps, own_s, steps * batch, steps * tokens)
 
-    def _whole(self) -> Stretch | None:
+    def _whole(self) -> Segment | None:
         """Gives all that recurs. It leaves out a long stop that came once, with no sign of its cause."""
         parts = self._by_the_clock.parts()
         whole = parts.training.add(self._shown_pauses)

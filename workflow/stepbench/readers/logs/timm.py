@@ -7,7 +7,7 @@ from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.readers.logs.step_log import StepLog
 from stepbench.records import LogStep, TrainingLog
 
-TELLING = re.compile(
+SIGNATURE = re.compile(
     rf"Train: (?P<epoch>\d+) \[ *(?P<done>\d+)/(?P<total>\d+) \( *\d+%\)\] +"
     rf"Loss: +(?P<loss>{NUMBER}) \(\S+\) +"
     r"Time: [\d.]+s, +(?P<rate>\d+\.\d+)/s +\((?P<mean_s>\d+\.\d+)s, +(?P<mean_rate>\d+\.\d+)/s\) +"
@@ -19,7 +19,7 @@ _ROUNDING_S = 0.00051
 def read(lines: Iterable[str]) -> TrainingLog:
     log = TrainingLog("timm", "global", basis="its running means, without each epoch's first logged step")
     step_log, batch = StepLog("stopwatch"), 0
-    for found in filter(None, map(TELLING.search, lines)):
+    for found in filter(None, map(SIGNATURE.search, lines)):
         epoch, done, total = (int(found[name]) for name in ("epoch", "done", "total"))
         mean_s, mean_rate = float(found["mean_s"]), float(found["mean_rate"])
         if not mean_rate:

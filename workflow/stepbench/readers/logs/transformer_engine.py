@@ -16,7 +16,7 @@ _PARTS = {
     "comm_ms": re.compile(rf"Tcomm = ({NUMBER}) ms"),
 }
 _CHECK = re.compile(r"NUMERICAL CHECK (PASSED|FAILED):? *(.*)")
-TELLING = re.compile(r"(Avg\.|individual) GPU time for .+: |NUMERICAL CHECK (PASSED|FAILED)")
+SIGNATURE = re.compile(r"(Avg\.|individual) GPU time for .+: |NUMERICAL CHECK (PASSED|FAILED)")
 
 
 def read(lines: Iterable[str]) -> TrainingLog:

@@ -4,6 +4,8 @@ import base64
 import io
 
 from stepbench.analysis.log_diff import LogDiff
+from stepbench.readers.logs.general.entries import SECONDS_IN
+from stepbench.report.numbers import time_span
 from stepbench.report.plots.figure import COLOURS, Canvas, logarithmic_if_wide, style
 
 
@@ -12,20 +14,16 @@ def images(found: LogDiff) -> list[tuple[str, str]]:
     if not found.curves:
         return []
     with style():
-        drawn = [(f"The loss against the {found.step_name}.", _draw(found, "step", 1, found.step_name))]
+        drawn, name = [], found.step_name
+        if found.old.step_name == found.new.step_name:
+            drawn.append((f"The loss against the {name}.", _draw(found, "step", 1, name)))
         if all(curve[-1].seconds for curve in found.curves):
             longest_s = max(curve[-1].seconds or 0 for curve in found.curves)
-            unit, size = (
-                ("hours", 3600)
-                if longest_s > 7200
-                else ("minutes", 60)
-                if longest_s > 120
-                else ("seconds", 1)
-            )
+            unit = time_span(longest_s).split()[-1]
             drawn.append(
                 (
                     "The loss against the time since the first logged step.",
-                    _draw(found, "seconds", size, unit),
+                    _draw(found, "seconds", SECONDS_IN[unit], unit),
                 )
             )
     return [(f"{caption} The strong lines are smoothed.", address) for caption, address in drawn]
@@ -35,7 +33,7 @@ def _draw(found: LogDiff, axis: str, size: float, label: str) -> str:
     sheet, marks = Canvas(2.6, ["old", "new"], columns=2), []
     for run, curve, colour in zip(found.runs, found.curves, COLOURS, strict=False):
         places = [getattr(each, axis) / size for each in curve]
-        sheet.axes.plot(places, [each.loss for each in run.readings], color=colour, alpha=0.25, linewidth=0.8)
+        sheet.axes.plot(places, [each.loss for each in run.losses], color=colour, alpha=0.25, linewidth=0.8)
         marks += sheet.axes.plot(places, [each.loss for each in curve], color=colour)
     logarithmic_if_wide(sheet.axes)
     sheet.axes.set(xlabel=label, ylabel="loss")

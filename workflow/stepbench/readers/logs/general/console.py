@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from stepbench.readers.logs.bars import ANY_BAR
 from stepbench.readers.logs.general import names
 from stepbench.readers.logs.general.entries import (
     MEAN,
@@ -14,8 +15,7 @@ from stepbench.readers.logs.general.entries import (
     Seconds,
     put_match,
 )
-from stepbench.readers.logs.general.progress import ANY_BAR
-from stepbench.readers.logs.general.timestamps import Timestamps, stamps_in
+from stepbench.readers.logs.timestamps import Timestamps, stamps_in
 
 _FIRST_WORD = (
     "(?i:train|training|val|valid|validation|test|eval|total|global|data|step|batch|iter|epoch|elapsed|learning"
@@ -29,7 +29,7 @@ _FIELD = re.compile(
 )
 _BRACKETS = re.compile(
     r"(?:\[ *(?P<epoch>\d{1,9})(?:/\d+)?\] ?)?\[ *(?P<done>\d{1,12}) ?/ *(?P<total>\d{1,12})\]"
-    r"|(?<![\d.])(?P<count>\d{1,12})/ *(?P<of>\d{1,12}) (?:batches|steps|iters)\b"
+    r"|(?<![\d.])(?P<count>\d{1,12})/ *(?P<of>\d{1,12}) (?P<unit>batches|steps|iters)\b"
 )
 _PER_STEP = re.compile(r"(?<![\w.])(\d{1,9}(?:\.\d+)?) ?((?:ms|s|sec) ?/ ?(?:it|iter|step|batch))\b")
 _A_FRACTION, _A_UNIT_PER_STEP = re.compile(r"/ *\d+(?:\]| [bsi])"), re.compile(r"/ ?(?:it|step|batch)")
@@ -55,10 +55,10 @@ def entries(lines: Iterable[str]) -> Iterator[Entry]:
         # A launcher puts its own time before the program's, and a date after the counter is a forecast.
         if before := [stamp for stamp in stamps if stamp.start() < counter_at]:
             fields[TIMESTAMP] = Seconds(timestamps.seconds(before[-1]))
-        chore = _EVALUATING.search(text, 0, counter_at + len("Epoch(val)"))
-        if not (chore or any(map(names.is_a_loss, fields))):
-            chore = _SAVING.search(text)
-        yield Entry(fields, line, text[chore.start() :][:_LONGEST_SIGN] if chore else "")
+        pause_words = _EVALUATING.search(text, 0, counter_at + len("Epoch(val)"))
+        if not (pause_words or any(map(names.is_a_loss, fields))):
+            pause_words = _SAVING.search(text)
+        yield Entry(fields, line, text[pause_words.start() :][:_LONGEST_SIGN] if pause_words else "")
 
 
 def _add_fields(fields: Fields, text: str) -> int:
@@ -83,7 +83,8 @@ def _add_fields(fields: Fields, text: str) -> int:
         done, total = ("done", "total") if found["done"] else ("count", "of")
         if found.start(done) not in named_counts:
             counter_at = found.start() if counter_at is None else counter_at
-            fields[names.BRACKETS], fields[names.BRACKETS + TOTAL] = float(found[done]), float(found[total])
+            name = found["unit"] or names.BRACKETS
+            fields[name], fields[name + TOTAL] = float(found[done]), float(found[total])
             if found["epoch"] and found.start("epoch") not in named_counts:
                 fields["epoch"] = float(found["epoch"])
     for value, unit in _PER_STEP.findall(text) if _A_UNIT_PER_STEP.search(text) else ():

@@ -3,14 +3,16 @@
 import contextlib
 import re
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
+
+from stepbench.readers.logs.fields import clock_seconds
 
 TIMESTAMP = "timestamp"
 """Is the name under which a console line's date and time stand among its fields."""
 TOTAL, MEAN = " (total)", " (mean)"
 """After a field's name, these name the 100 in `step 5/100`, and the 0.4 in `time 0.5 (0.4)`."""
 
-_SECONDS = {
+SECONDS_IN = {
     name: seconds
     for seconds, names in (
         (1e-6, "us µs"),
@@ -24,7 +26,7 @@ _SECONDS = {
 }
 _MULTIPLES = {None: 1, "k": 1e3, "K": 1e3, "M": 1e6, "B": 1e9, "G": 1e9, "T": 1e12}
 _PLAIN = r"\d{1,3}(?:,\d{3})+(?![\d,])(?:\.\d+)?|(?:\d{1,20}(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d{1,3})?"
-_UNIT = rf"(?:{'|'.join(_SECONDS)})"
+_UNIT = rf"(?:{'|'.join(SECONDS_IN)})"
 VALUE = (
     r"(?=[-+.\dnNiI])(?:(?P<clock>(?:\d{1,4} days?, )?\d{1,5}(?::\d\d){1,2}(?:\.\d+)?(?!\d))"
     rf"|(?P<span>(?:\d{{1,9}}[dhm] ?){{0,3}}(?:{_PLAIN}) ?{_UNIT}(?![\w/]))"
@@ -40,19 +42,22 @@ class Seconds(float):
     """Is a value that came with a unit of time, so that a unit in its field's name does not apply."""
 
 
-class MinutesAndSeconds(Seconds):
-    """Was written as `1:20`, which a few programs mean as hours and minutes."""
+class TwoPartTime(Seconds):
+    """Was written as `1:20`, which may be m:ss or h:mm. It holds the seconds of m:ss."""
 
 
 Fields = dict[str, float]
+Tracker = Literal["TensorBoard", "MLflow", "W&B"]
 
 
 class Entry(NamedTuple):
     fields: Fields
     text: str = ""
     """Holds the record as it was written, since it may state the batch or draw a progress bar."""
-    chore: str = ""
+    pause_words: str = ""
     """Holds the words with which the record speaks of an evaluation or a save."""
+    tracker: Tracker | None = None
+    """Is set for a record of a tracker, whose step is any number that the script has handed it."""
 
 
 def put_match(fields: Fields, name: str, found: re.Match[str]) -> None:
@@ -63,12 +68,15 @@ def put_match(fields: Fields, name: str, found: re.Match[str]) -> None:
             fields[name + TOTAL] = float(found["total"])
     elif text := found["span"]:
         parts = _PART_OF_A_SPAN.findall(text)
-        fields[name] = Seconds(sum(float(count.replace(",", "")) * _SECONDS[unit] for count, unit in parts))
+        fields[name] = Seconds(sum(float(count.replace(",", "")) * SECONDS_IN[unit] for count, unit in parts))
     else:
         days, _, clock = found["clock"].rpartition(", ")
-        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(clock.split(":"))))
-        kind = MinutesAndSeconds if clock.count(":") == 1 else Seconds
-        fields[name] = kind(seconds + 86400 * int(days.partition(" ")[0] or 0))
+        seconds = clock_seconds(clock)
+        has_two_parts = clock.count(":") == 1 and "." not in clock  # Only seconds have a fraction.
+        if days:
+            fields[name] = Seconds(86400 * int(days.split()[0]) + seconds * (60 if has_two_parts else 1))
+        else:
+            fields[name] = TwoPartTime(seconds) if has_two_parts else Seconds(seconds)
 
 
 def put(fields: Fields, name: str, value: object) -> None:

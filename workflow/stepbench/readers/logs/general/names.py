@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Literal
 
-from stepbench.readers.logs.general.entries import MEAN, TOTAL
+from stepbench.readers.logs.general.entries import MEAN, SECONDS_IN, TOTAL
 
 TimeName = Literal["timestamp", "elapsed", "stopwatch", "step", "epoch", "unclear"]
 
@@ -17,7 +17,9 @@ _GROUP = (
     r"(?:(?:train|training|trainer|perf|performance|time|timing|speed|throughput|metrics|charts|stats)_)?"
 )
 _ONE = "(?:step|it|iter|iteration|batch|update)"
-_UNIT = r"(?:_(?:in_)?(?:ms|msec|s|secs?|seconds|min|mins|minutes|h|hours))?"
+_UNITS = {name: seconds for name, seconds in SECONDS_IN.items() if name not in ("m", "d")}
+"""In a name, as in `d_time`, those two letters are more often something else."""
+_UNIT = rf"(?:_(?:in_)?(?:{'|'.join(_UNITS)}))?"
 _COUNTERS = {
     UPDATES: r"(?:global|current|optim|optimizer)_?steps?(?:_max_steps)?|(?:num_)?updates?",
     STEPS: r"steps?|it|iters?|iterations?|batch(?:es)?|(?:step|iter|batch)_(?:id|idx|index|num)|n_total",
@@ -32,7 +34,6 @@ _TIMES: dict[TimeName, str] = {
     "epoch": r"epoch_(?:time|duration)|time_per_epoch",
     "unclear": r"time|dt|duration|took",
 }
-_FACTORS = {"ms": 0.001, "min": 60, "mins": 60, "msec": 0.001, "minutes": 60, "h": 3600, "hours": 3600}
 _EVALUATION = re.compile(r"(?:^|_)(?:val|valid|validation|eval|evaluation|test|testing|dev)(?:_|$)")
 _OF_TRAINING = re.compile(r"loss|(?:^|_)(?:lr|learning_rate|grad_norm|ppl)(?:_|$)|reward|^value$|^wall_time$")
 _WHOLE_LOSS = re.compile(rf"{_GROUP}(?:total_|lm_)?loss(?:_train|_total)?(?:_step)?")
@@ -66,7 +67,7 @@ def time_kind(name: str) -> TimeName | None:
 
 @_cached
 def seconds_in_its_unit(name: str) -> float:
-    return next((_FACTORS[word] for word in _words(name).split("_") if word in _FACTORS), 1)
+    return next((_UNITS[word] for word in _words(name).split("_") if word in _UNITS), 1)
 
 
 @_cached
@@ -99,10 +100,14 @@ def is_a_wait_for_data(name: str) -> bool:
 
 
 @_cached
-def only_measures(name: str) -> bool:
-    """Says whether a field tells nothing of evaluation, epochs, the learning rate or a closing summary."""
-    tells = is_of_evaluation(name) or is_a_learning_rate(name) or "per_second" in name
-    return not (tells or counter_kind(name) == EPOCHS)
+def is_context(name: str) -> bool:
+    """Says whether a field tells of evaluation, the epoch, the learning rate or a closing summary."""
+    return (
+        is_of_evaluation(name)
+        or is_a_learning_rate(name)
+        or "per_second" in name
+        or counter_kind(name) == EPOCHS
+    )
 
 
 @_cached

@@ -3,15 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from stepbench.readers.logs.bars import Bar, Draw
+from stepbench.readers.logs.bars import ANY_BAR, Bar, Draw
 from stepbench.readers.logs.fields import NUMBER, finite
 from stepbench.records import TrainingLog
 
-ANY_BAR = re.compile(
-    r"(?<!\d)\d{1,3}%(?:\|[^|\n]{0,400}\||[ ━╸─]{0,80}) *(?P<done>\d{1,12})/(?P<total>\d{1,12}) +"
-    r"(?:\[|(?:[\d.]+(?:it/s|s/it) )? ?)(?P<elapsed>(?:\d{1,4}:)?\d\d?:\d\d|\d{1,2}\.\d(?=s(?!/)))"
-    r"(?P<rest>(?:[<,][^\]\n]{0,1000}\])?)"
-)
 _OTHER_WORK = re.compile(
     r"(?i)val|test|predict|infer|sanity|load|fetch|\bmap|scan|token|sampl|generat|cach|sav|writ|process|extract"
     r"|filter|captur|prompt|pack"
@@ -27,7 +22,7 @@ _LEAST_SHARE = 0.5
 
 
 @dataclass
-class _Followed:
+class _TrackedBar:
     bar: Bar = field(default_factory=lambda: Bar(has_epochs=True))
     is_of_training: bool = False
     counts_epochs: bool = False
@@ -44,7 +39,7 @@ class Bars:
     """Follows each bar by its total. Bars whose titles speak of other work are pauses of the rest."""
 
     def __init__(self) -> None:
-        self._bars: dict[int, _Followed] = {}
+        self._bars: dict[int, _TrackedBar] = {}
         self._has_seen_a_loss = False
 
     def take(self, line: str) -> None:
@@ -87,17 +82,17 @@ class Bars:
     def _draw(self, draw: Draw, title: str, rest: str) -> None:
         if draw.total not in self._bars and len(self._bars) >= _MOST_BARS:
             del self._bars[min(self._bars, key=lambda total: self._bars[total].seconds)]
-        followed = self._bars[draw.total] = self._bars.get(draw.total) or _Followed()
-        last, epoch = followed.bar.last, followed.epoch
+        tracked = self._bars[draw.total] = self._bars.get(draw.total) or _TrackedBar()
+        last, epoch = tracked.bar.last, tracked.epoch
         if named := _EPOCH.search(title):
             epoch = int(named[1] or named[2])
         elif draw.done < last.done >= 0.9 * last.total and draw.elapsed_s < last.elapsed_s and draw.done:
             epoch += 1
-        if epoch > followed.epoch:
-            followed.earlier_s += last.elapsed_s
-        followed.epoch = epoch
-        followed.is_of_training |= bool(_OF_TRAINING.search(title) or "loss" in rest)
-        followed.counts_epochs |= bool(_OF_EPOCHS.fullmatch(title) or "epoch/s" in rest or "s/epoch" in rest)
-        followed.bar.draw(draw, epoch)
+        if epoch > tracked.epoch:
+            tracked.earlier_s += last.elapsed_s
+        tracked.epoch = epoch
+        tracked.is_of_training |= bool(_OF_TRAINING.search(title) or "loss" in rest)
+        tracked.counts_epochs |= bool(_OF_EPOCHS.fullmatch(title) or "epoch/s" in rest or "s/epoch" in rest)
+        tracked.bar.draw(draw, epoch)
         if loss := _LOSS.search(rest) or _LOSS.search(title):
-            followed.bar.note(finite(loss[1]))
+            tracked.bar.note(finite(loss[1]))

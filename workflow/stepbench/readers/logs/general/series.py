@@ -5,11 +5,13 @@ from typing import Literal, NamedTuple
 
 from stepbench.readers.logs.fields import finite
 from stepbench.readers.logs.general import names
-from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Fields, MinutesAndSeconds, Seconds
+from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Fields, Seconds, TwoPartTime
+from stepbench.readers.logs.general.strides import Strides
 from stepbench.readers.logs.general.work import WorkField, WorkPerStep
 from stepbench.readers.logs.pace import ANY_PAUSE, ONLY_LONG_PAUSES
 from stepbench.readers.logs.step_log import Clock, Recent, StepLog
 from stepbench.records import LogStep, TrainingLog
+from stepbench.records.log import TimeFormat
 
 TimeKind = Literal["timestamp", "elapsed", "stopwatch", "running mean", "step", "epoch", "interval"]
 """Lists the kinds of time. A stopwatch stands still while the trainer evaluates."""
@@ -33,9 +35,11 @@ _NOTED_DOUBT, _MOST_DOUBT = 0.02, 0.25
 class Time(NamedTuple):
     name: str
     kind: TimeKind
+    format: TimeFormat | None = None
+    """Is set for a field whose values have two parts, as 1:20 has."""
 
     def __str__(self) -> str:
-        return f"`{self.name}` as {_AS[self.kind]}"
+        return f"`{self.name}` as {_AS[self.kind]}" + (f", in {self.format}" if self.format else "")
 
     @property
     def is_a_clock(self) -> bool:
@@ -45,6 +49,8 @@ class Time(NamedTuple):
         value = fields.get(self.name + MEAN if self.kind == "running mean" else self.name)
         if value is None or not 0 <= value < math.inf:
             return None
+        if isinstance(value, TwoPartTime) and self.format == "h:mm":
+            return 60 * value
         if isinstance(value, Seconds):
             return float(value)
         if self.kind != "timestamp":
@@ -56,12 +62,21 @@ class Time(NamedTuple):
 
 class Series:
     def __init__(
-        self, counter: str, time: Time | None, loss: str | None, work: dict[str, WorkField] | None = None
+        self,
+        counter: str,
+        time: Time | None,
+        loss: str | None,
+        work: dict[str, WorkField] | None = None,
+        count_per_step: float = 1,
     ) -> None:
         """`work` has the fields that count `samples` and `tokens`."""
         self.counter, self.time, self._loss = counter, time, loss
-        self._work = {unit: WorkPerStep((work or {}).get(unit), counter) for unit in ("samples", "tokens")}
-        self._has_two_parts = False
+        self._work = {
+            unit: WorkPerStep((work or {}).get(unit), counter, count_per_step)
+            for unit in ("samples", "tokens")
+        }
+        self._count_per_step = count_per_step
+        self.strides = Strides()
         kind = time.kind if time else "step"
         self._step_log = StepLog(
             _CLOCKS.get(kind, "stopwatch"), ANY_PAUSE if kind != "stopwatch" else ONLY_LONG_PAUSES
@@ -94,12 +109,14 @@ class Series:
         if count is None or not 0 <= count < _LARGEST_COUNT or (self.time and seconds is None):
             return
         self._entries += 1
-        self._has_two_parts |= bool(self.time and isinstance(fields.get(self.time.name), MinutesAndSeconds))
         place = count
         if epoch is not None and not self.counts_epochs:
             place += self._epochs.steps_before(
                 int(epoch), count, fields.get(self.counter + TOTAL), self._step_log
             )
+        count, place = count / self._count_per_step, place / self._count_per_step
+        if self._last_count is not None:
+            self.strides.add(place - self._last_count, (seconds or 0) - (self._last_s or 0))
         step = LogStep(int(place), None, finite(fields.get(self._loss or "")), lr)
         if self.time and seconds is not None:
             if self.time.kind == "running mean":
@@ -109,7 +126,7 @@ class Series:
         self._add_unless_stray(step, place)
 
     def close(self, format: str) -> TrainingLog:
-        log = TrainingLog(format, "global", step_is_an_epoch=self.counts_epochs)
+        log = TrainingLog(format, "global", step_is_an_epoch=self.counts_epochs and self._count_per_step == 1)
         if self._step_log.runs > max(2, self._entries / 3):  # It does not rise, and so counts something else.
             return log
         steady = self._step_log.close(log)
@@ -117,10 +134,9 @@ class Series:
         log.fields |= {"time": self.time.name} if self.time else {}
         log.fields |= {"loss": self._loss} if self._loss else {}
         log.fields |= {unit: each.field.name for unit, each in self._work.items() if each.field}
-        if self._has_two_parts:
-            log.notes.append("a time such as 1:20 is read as minutes and seconds")
-        log.basis = f"`{self.counter}`, and {self.time}" if self.time else ""
-        tick_s = self._least_tick_s if self._has_stood_still else float(not self._has_fractions)
+        divided = "" if self._count_per_step == 1 else f" over {self._count_per_step:g}"
+        log.basis = f"`{self.counter}`{divided}, and {self.time}" if self.time else ""
+        tick_s = self._tick_s()
         if (
             steady
             and self.time
@@ -128,9 +144,17 @@ class Series:
             and (doubt := tick_s / steady.seconds) > _NOTED_DOUBT
         ):
             if doubt > _MOST_DOUBT:
-                log.steps_per_s = log.whole_steps_per_s = None
+                log.clear_rates()
             log.notes.append(f"its clock has steps of {tick_s:.3g} s, so a rate may be off by {doubt:.0%}")
         return log
+
+    def _tick_s(self) -> float:
+        """Gives the resolution of its clock, or 0 if that is finer than a second."""
+        if self._has_stood_still:
+            return self._least_tick_s
+        if self._has_fractions:
+            return 0
+        return 60 if self.time and self.time.format == "h:mm" else 1
 
     def _add_unless_stray(self, step: LogStep, place: float) -> None:
         """One count that falls may be a number that was cut short. Only a second shows a new run."""
@@ -154,7 +178,8 @@ class Series:
             self._has_stood_still |= seconds == self._last_s
             if seconds > self._last_s:
                 self._least_tick_s = min(self._least_tick_s, seconds - self._last_s)
-        self._last_s = seconds
+        if gap >= 0 or self._held:  # A stray count's time is left out with it.
+            self._last_s = seconds
 
     def _add_by_its_mean(self, step: LogStep, count: float, mean_s: float, epoch: float) -> None:
         """The mean starts afresh in each epoch. Times its count, it is that epoch's stopwatch."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from stepbench.errors import InputError
 from stepbench.readers.logs.general import names
-from stepbench.readers.logs.general.entries import Entry, Fields, put
+from stepbench.readers.logs.general.entries import Entry, Fields, Tracker, put
 
 MLFLOW_LINE = re.compile(r"(\d{13}) (\S+) (\d+)(?: .*)?")
 _DELIMITERS = ",;\t"
@@ -41,25 +41,30 @@ def of_csv(ended_lines: Iterable[str], delimiter: str, titles: int) -> Iterator[
     rows = csv.reader(itertools.islice(filter(str.strip, ended_lines), titles, None), delimiter=delimiter)
     try:
         header = [name.strip() for name in next(rows)]
+        tracker = _exporter_of(header)
         for row in rows:
             if len(row) == len(header):
                 # A spreadsheet separates with semicolons where it writes decimal commas.
                 cells = [cell.replace(",", ".") for cell in row] if delimiter == ";" else row
-                yield _entry(dict(zip(header, cells, strict=True)))
+                yield _entry(dict(zip(header, cells, strict=True)))._replace(tracker=tracker)
     except csv.Error as error:
         raise InputError(f"is not a sound CSV file: {error}, in line {rows.line_num}") from None
+
+
+def _exporter_of(header: list[str]) -> Tracker | None:
+    columns = {name.lower() for name in header}
+    if any(name.endswith("__MIN") for name in header):
+        return "W&B"
+    if {"wall time", "step", "value"} <= columns:
+        return "TensorBoard"
+    return "MLflow" if {"key", "step", "value"} <= columns else None
 
 
 def of_mlflow(lines: Iterable[str], metric: str) -> Iterator[Entry]:
     """MLflow keeps each metric in a file of that name, with a time, a value and a step on each line."""
     for found in filter(None, map(MLFLOW_LINE.fullmatch, lines)):
-        yield _entry(
-            {
-                "timestamp": found[1],
-                metric if names.is_a_loss(metric) else "value": found[2],
-                "step": found[3],
-            }
-        )
+        name = metric if names.is_a_loss(metric) else "value"
+        yield _entry({"timestamp": found[1], name: found[2], "step": found[3]})._replace(tracker="MLflow")
 
 
 def _entry(record: dict[str, object], text: str = "") -> Entry:

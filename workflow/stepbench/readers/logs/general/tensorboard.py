@@ -53,7 +53,8 @@ def entries(paths: Iterable[Path]) -> Iterator[Entry]:
             for value in event.summary.values:
                 if (number := _number(value)) is not None:
                     tag = value.tag.decode(errors="replace")
-                    yield Entry({tag: number, "step": event.step, "wall_time": event.wall_time})
+                    fields = {tag: number, "step": event.step, "wall_time": event.wall_time}
+                    yield Entry(fields, tracker="TensorBoard")
                 for text in value.tensor.texts:
                     yield Entry({}, text.decode(errors="replace"))
 

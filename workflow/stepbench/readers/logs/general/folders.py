@@ -1,50 +1,53 @@
-"""Finds the logs in a run's folder, and the settings that go with them."""
+"""Reads the logs in a run's folder, and the settings that go with them."""
 
-import itertools
 import math
-import re
+from collections.abc import Callable
 from pathlib import Path
 
 from stepbench.errors import InputError
+from stepbench.readers.files import NoSuchField, UnknownFormat, naming
 from stepbench.readers.log_lines import lines
+from stepbench.readers.logs.folder_files import EVENTS, SETTINGS, files_of
 from stepbench.readers.logs.general import names
 from stepbench.readers.logs.general.batch import Batch
 from stepbench.records import TrainingLog
 
-_EVENTS = "tfevents"
-_LOG = re.compile(
-    rf"{_EVENTS}|\.(jsonl|csv|log|out|err|txt)(\.gz)?$|(scalars|\.log|trainer_state)\.json$|metrics/.*loss"
-)
-_SETTINGS = re.compile(r"(args|config|hparams)\.(json|ya?ml)$")
-_MOST_LOGS = 200
 _ONE_RUN = 1.1
 """Files whose rates lie within this factor are taken as records of one run."""
 
 
-def files_of(path: Path) -> list[Path]:
-    """Lists all that reading a log, or a run's folder, may open."""
-    if not path.is_dir():
-        return [path]
-    named = ((each, each.relative_to(path).as_posix()) for each in path.rglob("*"))
-    fitting = (
-        each for each, name in named if (_LOG.search(name) or _SETTINGS.search(name)) and each.is_file()
-    )
-    if len(found := sorted(itertools.islice(fitting, _MOST_LOGS + 1))) > _MOST_LOGS:
-        raise InputError(f"holds over {_MOST_LOGS} files that may be logs; name one run's folder, or its log")
-    return found
+def read(folder: Path, read_one: Callable[[list[Path]], TrainingLog]) -> TrainingLog:
+    """A file that cannot be read may be the run's best log, or that of another run, so it is an error."""
+    files, logs, missing = files_of(folder), {}, []
+    for paths in _sources(folder, files):
+        try:
+            with naming((paths[0].parent if paths[1:] else paths[0]).relative_to(folder)):
+                logs[paths[-1]] = read_one(paths)
+        except UnknownFormat:
+            continue  # A folder holds many files that are no logs.
+        except NoSuchField as error:
+            missing.append(error)
+        except InputError as error:
+            raise InputError(f"holds a file that may be its log, and {error}. Or name another log") from None
+    if not logs:
+        why = missing[0] if missing else "name a file to learn why"
+        raise UnknownFormat(f"is a folder with no training log that can be read; {why}")
+    log = logs[fullest := _fullest(folder, logs)]
+    _add_the_batch(log, files, fullest)
+    return log
 
 
-def sources(folder: Path) -> list[list[Path]]:
+def _sources(folder: Path, files: list[Path]) -> list[list[Path]]:
     """Gives the files of each log. A resumed run leaves several event files in one folder."""
     found: dict[Path, list[Path]] = {}
-    for path in (each for each in files_of(folder) if not _SETTINGS.search(each.name)):
+    for path in (each for each in files if not SETTINGS.search(each.name)):
         if path.parent != folder and names.is_of_evaluation(path.parent.name) and "_" not in path.parent.name:
             continue  # Keras keeps its validation's events in a folder of that name.
-        found.setdefault(path.parent if _EVENTS in path.name else path, []).append(path)
+        found.setdefault(path.parent if EVENTS in path.name else path, []).append(path)
     return list(found.values())
 
 
-def fullest(folder: Path, logs: dict[Path, TrainingLog]) -> Path:
+def _fullest(folder: Path, logs: dict[Path, TrainingLog]) -> Path:
     """Gives the fullest of the folder's logs, provided that those with times agree."""
 
     def fullness(path: Path) -> tuple[bool, ...]:
@@ -69,17 +72,14 @@ def fullest(folder: Path, logs: dict[Path, TrainingLog]) -> Path:
     return best
 
 
-def add_the_batch(log: TrainingLog, folder: Path, best: Path) -> None:
+def _add_the_batch(log: TrainingLog, files: list[Path], best: Path) -> None:
     """Takes it from the files of settings that lie beside the log `best`, or above it."""
     batch = Batch()
-    for path in (
-        each for each in files_of(folder) if _SETTINGS.search(each.name) and each.parent in best.parents
-    ):
+    for path in (each for each in files if SETTINGS.search(each.name) and each.parent in best.parents):
         for line in lines(path):
             batch.take(line)
-    if (
-        "step" in log.fields
-    ):  # A known format may count something else than the updates that the settings describe.
+    # A known format may count something else than the updates that the settings describe.
+    if "step" in log.fields:
         batch.add_to(log)
 
 

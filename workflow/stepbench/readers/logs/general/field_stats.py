@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stepbench.readers.logs.general import names
-from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry
+from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Tracker, TwoPartTime
 from stepbench.readers.logs.general.series import Time, TimeKind
 from stepbench.readers.logs.general.work import WorkField
 
 ENTRIES = 20_000
-"""A survey ends after so many entries with a counter."""
+"""The statistics end after so many entries with a counter."""
 _MOST_NAMES = 4000
 _SINCE_1970 = 1e9
 _RISES_IF_NAMED, _RISES_IF_NOT, _GROWTH = 0.75, 0.9, 1.2
@@ -29,10 +29,13 @@ class _Trend:
     falls: int = 0
     largest: float = 0
     fractions: int = 0
+    has_only_two_parts: bool = True
+    """Every value was written as `1:20` is."""
 
     def add(self, value: float) -> None:
         self.rises += value > self.last
         self.fractions += not float(value).is_integer()
+        self.has_only_two_parts &= isinstance(value, TwoPartTime)
         self.falls += value < self.last
         self.last, self.largest = value, max(self.largest, value)
 
@@ -45,22 +48,26 @@ class _Trend:
         return self.rises >= 3 and self.rising_share >= _RISES_IF_NOT and self.largest >= _GROWTH * self.first
 
 
-class Survey:
+class FieldStats:
     def __init__(self, entries: Iterable[Entry], step: str | None) -> None:
         """`step` is the counter that the user has named, if any."""
         self.seen = Counter[str]()
         """Counts the entries that have each field, among those with a counter."""
         self._trends: dict[str, _Trend] = {}
         self.all_names = set[str]()
+        self.tracker: Tracker | None = None
 
         def has_a_counter(entry: Entry) -> bool:
             if len(self.all_names) < _MOST_NAMES:
                 self.all_names.update(entry.fields)
             if step:
-                return step in entry.fields and not entry.chore
-            return not entry.chore and any(names.counter_kind(name) is not None for name in entry.fields)
+                return step in entry.fields and not entry.pause_words
+            return not entry.pause_words and any(
+                names.counter_kind(name) is not None for name in entry.fields
+            )
 
         for entry in itertools.islice(filter(has_a_counter, entries), ENTRIES):
+            self.tracker = entry.tracker
             for name, value in entry.fields.items():
                 if name not in self.seen and len(self.seen) >= _MOST_NAMES:
                     continue
@@ -109,6 +116,10 @@ class Survey:
         """Lists each way in which a field may give the time."""
         found = (name for name in self._trends if self.seen[name] > 1 and names.time_kind(name))
         return [Time(name, kind) for name in found for kind in self._kinds_of(name)]
+
+    def has_only_two_parts(self, name: str) -> bool:
+        """Says whether a time may be m:ss or h:mm. One value such as 1:00:20 shows that 59:50 was m:ss."""
+        return name in self._trends and self._trends[name].has_only_two_parts
 
     def clock(self, name: str) -> Time:
         """Takes a field that the user has named as a clock."""

@@ -31,6 +31,25 @@ def stamps_in(line: str) -> list[re.Match[str]]:
     return list(filter(None, found))
 
 
+def last_timestamp(before: str) -> float | None:
+    """Gives the last full date and time in a line's start. A launcher puts its own before the program's."""
+    return next(filter(None, map(_since_1970, reversed(stamps_in(before)))), None)
+
+
+def _since_1970(found: re.Match[str]) -> float | None:
+    """Gives None unless the date begins with its year."""
+    if found["year"]:
+        with contextlib.suppress(ValueError):
+            day = date(int(found["year"]), int(found["month"]), int(found["day"])) - date(1970, 1, 1)
+            return day.days * _DAY_S + _in_the_day(found)
+    return None
+
+
+def _in_the_day(found: re.Match[str]) -> float:
+    hour = int(found["hour"]) % 12 + 12 * (found["half"] == "P") if found["half"] else int(found["hour"])
+    return 3600 * hour + 60 * int(found["minute"]) + float(found["second"].replace(",", "."))
+
+
 class Timestamps:
     """Gives seconds that keep rising through midnight.
 
@@ -42,12 +61,9 @@ class Timestamps:
         self._days, self._latest_day, self._latest_s = Recent(), 0, 0.0
 
     def seconds(self, found: re.Match[str]) -> float:
-        hour = int(found["hour"]) % 12 + 12 * (found["half"] == "P") if found["half"] else int(found["hour"])
-        in_the_day = 3600 * hour + 60 * int(found["minute"]) + float(found["second"].replace(",", "."))
-        if found["year"]:
-            with contextlib.suppress(ValueError):
-                day = date(int(found["year"]), int(found["month"]), int(found["day"])) - date(1970, 1, 1)
-                return day.days * _DAY_S + in_the_day
+        if (dated := _since_1970(found)) is not None:
+            return dated
+        in_the_day = _in_the_day(found)
         if text := (found["date"] or "").lstrip("IWE"):
             if text not in self._days:
                 self._days[text] = self._latest_day = self._latest_day + 1

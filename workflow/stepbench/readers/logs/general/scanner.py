@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 
-from stepbench.readers.logs.fields import finite
+from stepbench.readers.logs.fields import TRAINER_SUMMARY_COUNTS, finite
 from stepbench.readers.logs.general import names
 from stepbench.readers.logs.general.batch import Batch
 from stepbench.readers.logs.general.entries import TIMESTAMP, Entry, Fields
@@ -14,10 +14,9 @@ from stepbench.records import TrainingLog
 
 _SUMMARY = ("train_samples_per_second", "train_steps_per_second")
 """Hugging Face's Trainer, and all that is built on it, ends with these."""
-_COUNTS_ALL = "that counts start-up, evaluation and saving, and a resumed run's earlier steps"
 
 
-class Follower:
+class LogScanner:
     def __init__(self, series: list[Series], is_a_step: Callable[[Entry], bool]) -> None:
         self.series, self.bars, self._is_a_step = series, Bars(), is_a_step
         self._batch, self._batch_at_the_last_step = Batch(), Batch()
@@ -25,23 +24,23 @@ class Follower:
         self._lr: float | None = None
         self._summary, self._evaluation = Fields(), Fields()
 
-    def follow(self, entries: Iterable[Entry]) -> None:
+    def scan(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
-            if not entry.chore:
+            if not entry.pause_words:
                 self._batch.take(entry.text)
             self.bars.take(entry.text)
-            telling = {name: value for name, value in entry.fields.items() if not names.only_measures(name)}
-            self._remember(telling)
-            evaluation = [value for name, value in telling.items() if names.is_of_evaluation(name)]
+            context = {name: value for name, value in entry.fields.items() if names.is_context(name)}
+            self._remember(context)
+            evaluation = [value for name, value in context.items() if names.is_of_evaluation(name)]
             for each in self.series:
                 each.count_work(entry.fields)
-            if entry.chore or evaluation:
+            if entry.pause_words or evaluation:
                 # A value that stays on every line is the last evaluation's, and no new one.
-                sign = tuple(evaluation) or (entry.chore, entry.fields.get(TIMESTAMP))
+                sign = tuple(evaluation) or (entry.pause_words, entry.fields.get(TIMESTAMP))
                 self.bars.pause(sign)
                 for each in self.series:
                     each.pause(sign, entry)
-            if not entry.chore and self._is_a_step(entry):
+            if not entry.pause_words and self._is_a_step(entry):
                 self._batch_at_the_last_step.stated = self._batch.stated
                 for each in self.series:
                     each.add(entry.fields, self._epoch, self._lr)
@@ -55,12 +54,12 @@ class Follower:
         if len(self._summary) == len(_SUMMARY) and not log.step_is_an_epoch:
             self._set_beside_its_summary(log, *(self._summary[name] for name in _SUMMARY))
 
-    def _remember(self, telling: Fields) -> None:
+    def _remember(self, context: Fields) -> None:
         """Keeps what holds for later steps too, since it may stand on a line of its own."""
-        losses = [name for name in telling if names.is_of_evaluation(name) and names.is_a_loss(name)]
+        losses = [name for name in context if names.is_of_evaluation(name) and names.is_a_loss(name)]
         if losses:
-            self._evaluation = {min(losses): telling[min(losses)]}
-        for name, value in telling.items():
+            self._evaluation = {min(losses): context[min(losses)]}
+        for name, value in context.items():
             if names.counter_kind(name) == names.EPOCHS:
                 self._epoch = finite(value)
             elif names.is_a_learning_rate(name):
@@ -71,7 +70,7 @@ class Follower:
     @staticmethod
     def _set_beside_its_summary(log: TrainingLog, samples_per_s: float, steps_per_s: float) -> None:
         assert log.steps_per_s
-        set_beside(log, "train_steps_per_second", steps_per_s, "steps_per_s", _COUNTS_ALL)
+        set_beside(log, "train_steps_per_second", steps_per_s, "steps_per_s", TRAINER_SUMMARY_COUNTS)
         # The summary's rates have 3 decimals, and an epoch's last batch may be short.
         if min(samples_per_s, steps_per_s) >= 0.05 and (not log.samples_per_s or log.scope == "per_rank"):
             batch = samples_per_s / steps_per_s
