@@ -15,7 +15,7 @@ def why_not_comparable(row: Row, other: Row) -> str | None:
         if _hides_its_pauses(blind) and (share := _paused_share(paused)) > paused.stopping_rule.resolution:
             return (
                 f"'{paused.label}' spends {share:.0%} of its time in pauses, and '{blind.label}' does not "
-                "show its own; let it log timestamps, or compare the steady rates with `stepbench log OLD NEW`"
+                "show its own; let it log timestamps, or compare steady rates with `stepbench log OLD NEW`"
             )
     return None
 
