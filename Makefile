@@ -73,7 +73,7 @@ format: $(READY)
 	$(BIN)/ruff format .
 	$(BIN)/snakefmt Snakefile workflow
 
-# Rewrites the manual's tables of settings and of columns.
+# Rewrites the manual's tables of settings and of columns, and the schema of `--json`.
 docs: $(READY)
 	PYTHONPATH=tests/support $(BIN)/python tests/unit/test_docs.py
 

@@ -32,10 +32,15 @@ class LaggingGpu:
     def __init__(self, clock):
         self.clock, self.idle_from, self.waits = clock, clock.now, 0
         self.allocated, self._warns = 2**30, False
+        self._other_stream_ends = self.idle_from
 
     def launch(self, seconds):
         self.clock.now = max(self.clock.now, self.idle_from - _QUEUE_S)
         self.idle_from = max(self.idle_from, self.clock.now) + seconds
+
+    def launch_on_another_stream(self, seconds):
+        """No event waits for that stream, and `synchronize` does."""
+        self._other_stream_ends = max(self._other_stream_ends, self.clock.now) + seconds
 
     def read_back(self, runtime="CUDA"):
         """Does what `Tensor.item` does."""
@@ -44,7 +49,8 @@ class LaggingGpu:
         self.synchronize()
 
     def synchronize(self, device=None):
-        self.clock.now, self.waits = max(self.clock.now, self.idle_from), self.waits + 1
+        self.clock.now = max(self.clock.now, self.idle_from, self._other_stream_ends)
+        self.waits += 1
 
     def Event(self, enable_timing):
         def elapsed_time(other):

@@ -1,14 +1,20 @@
 """Checks the manual against the code. Run as a program, it rewrites the manual's settings and columns."""
 
+import json
+
+import msgspec
+
 from stepbench import workloads
 from stepbench.analysis.tables.columns import layouts
 from stepbench.plan.expansion import as_text
+from stepbench.records.answer import Answer
 from stepbench.settings.base import choices
 from stepbench.settings.spec import TaskSettings, role
 from stepbench.settings.training import DeviceSettings, TrainingSettings
 from sweeps import ROOT
 
 PAGE = ROOT / "docs/configuration.md"
+SCHEMA = ROOT / "docs/answer.schema.json"
 MARK = "<!-- settings: written by `make docs` -->\n"
 SHARED = {
     "Every workload": TaskSettings,
@@ -55,6 +61,19 @@ def settings_tables():
     return "\n".join(lines) + "\n"
 
 
+def schema_of_the_answer():
+    """Every field is always printed, also one that has a default."""
+    schema = {"$schema": "https://json-schema.org/draft/2020-12/schema"} | msgspec.json.schema(Answer)
+    for each in schema["$defs"].values():
+        if "properties" in each:
+            each["required"] = list(each["properties"])
+    return json.dumps(schema, indent=2) + "\n"
+
+
+def test_the_published_schema_is_that_of_the_answer():
+    assert SCHEMA.read_text() == schema_of_the_answer()
+
+
 def test_the_manual_lists_every_setting():
     assert PAGE.read_text().partition(MARK)[2] == settings_tables()
 
@@ -64,5 +83,6 @@ def test_the_manual_explains_every_column():
 
 
 if __name__ == "__main__":
+    SCHEMA.write_text(schema_of_the_answer())
     for page, mark, tables in ((PAGE, MARK, settings_tables), (TABLES, COLUMNS, column_tables)):
         page.write_text(page.read_text().partition(mark)[0] + mark + tables())

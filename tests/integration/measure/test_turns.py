@@ -90,7 +90,7 @@ def test_a_pilot_leaves_out_what_met_a_burst(monkeypatch, bursts, step_ms, trial
         return clock.turn - 1 in bursts
 
     monkeypatch.setattr(LauncherChannel, "wait_for_turn", wait_for_turn)
-    monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: float(clock.now)))
+    monkeypatch.setattr(recorder, "clock", SimpleNamespace(now=lambda: float(clock.now)))
     report = engines.run_task(Loop(), "pilot", steps=3, turns=PILOT_TURNS).report
     assert [step.ms for step in report.timed] == pytest.approx([step_ms] * 3)
     assert len(report.footprint.cold_ms) == trials

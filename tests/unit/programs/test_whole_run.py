@@ -29,13 +29,13 @@ def every(period, ms, **marks):
     return lambda number: Step(20 + ms, 4, shape=[4, 8], **marks) if number % period == 0 else plain(number)
 
 
-def surveyed(step_of, seen, has_ended=True, declared=None):
+def surveyed(step_of, seen, has_ended=True, declared=None, tail=None):
     """Fast-forward takes 19 ms off a step, but for a few after each doubling."""
     later = [step_of(number) for number in range(REAL, seen)]
     for number, step in enumerate(later, REAL):
         if (number // REAL).bit_count() > 1 or number % REAL > 9:
             step.ms, step.replayed_calls = step.ms - 19, 1
-    ahead = LookAhead(0, later, Step() if has_ended else None, declared)
+    ahead = LookAhead(0, later, (tail or Step()) if has_ended else None, declared)
     return report_of(step_of, WARMUP, REAL, began_s=10, ahead=ahead)
 
 
@@ -196,6 +196,19 @@ def judged(runs, bend=1, **settings):
             store_result(plan, job, ranks=ranks, figures=figures.of_ranks(ranks), round=round)
         plan.points[member.point].price_per_hour = 3600
     return findings_of(plan)
+
+
+@pytest.mark.parametrize(
+    ("tail", "is_left_over"),
+    [
+        (Step(60_000), True),
+        (Step(10_000), False),  # A thread with 16 ms of work for each step falls behind only in fast-forward.
+        (Step(60_000, evaluation_s=59.5), False),
+    ],
+)
+def test_work_that_piles_up_until_after_the_last_step_voids_the_verdict(tail, is_left_over):
+    row = judged({"a": (plain, 1000), "b": (plain, 1000, True, None, tail)}).rows[1]
+    assert ("after its last step" in " ".join(row.notes), row.speedup is None) == (is_left_over,) * 2
 
 
 def test_the_verdict_counts_evaluation_unless_it_is_left_out_and_forecasts_the_run():

@@ -27,7 +27,7 @@ def take(timer, clock, *seconds):
 @pytest.fixture
 def clock(monkeypatch):
     clock = SimpleNamespace(now=100.0)
-    monkeypatch.setattr(recorder, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    monkeypatch.setattr(recorder, "clock", SimpleNamespace(now=lambda: clock.now))
     return clock
 
 
@@ -65,6 +65,15 @@ def test_a_step_on_a_gpu_lasts_as_long_as_the_slower_side_and_waits_for_nothing(
         timer.end_step(SimpleNamespace(read=Step))
         waits.append(gpu.waits)
     assert [step.ms for step in timer.read()] == [500] * 3 and len(set(waits)) == 1
+
+
+def test_work_that_is_left_to_another_stream_counts(clock, gpu):
+    timer = recorder.StepRecorder(torch.device("cuda"))
+    for _ in timer.time(4):
+        gpu.launch(0.125)
+        gpu.launch_on_another_stream(0.5)
+        timer.end_step(SimpleNamespace(read=Step))
+    assert sum(step.ms for step in timer.read()) == 4 * 500
 
 
 def test_no_work_of_the_device_runs_into_another_points_turn(clock, gpu):

@@ -2,10 +2,16 @@
 
 from collections.abc import Iterator
 
-from stepbench.analysis import readings, scripts
+from stepbench.analysis import readings, scripts, shortcuts
 from stepbench.analysis.row import Objection, Row, groups
 
 SKIPPED_LIMIT = 0.05
+_AMONG_POINTS = (
+    scripts.of_unlike_samples,
+    scripts.of_unseen_actions,
+    shortcuts.of_left_over_work,
+    *readings.AMONG_POINTS,
+)
 
 
 def find(rows: list[Row]) -> dict[Row, Objection]:
@@ -13,7 +19,7 @@ def find(rows: list[Row]) -> dict[Row, Objection]:
     for group in groups(rows):
         ran = [row for row in group if row.status == "ok"]
         found |= {row: objection for row in ran if (objection := next(_to_itself(row), None))}
-        for check in (scripts.of_unlike_samples, scripts.of_unseen_actions, *readings.AMONG_POINTS):
+        for check in _AMONG_POINTS:
             for row, objection in list(check([row for row in ran if row not in found])):
                 found.setdefault(row, objection)
     return found

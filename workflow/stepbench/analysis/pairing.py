@@ -45,7 +45,7 @@ def is_confirmed(row: Row, baseline: Row) -> bool:
 
 def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -> Speedup:
     """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
-    alpha = ALPHA_OF_A_LOOK if row.stopping_rule.is_auto else ALPHA
+    alpha = ALPHA_OF_A_LOOK if _is_sequential(row) else ALPHA
     if not (row.race or row.rounds or other.rounds):
         return unpaired(row, other)
     test = TestConfig(row.stopping_rule.resolution, alpha, rivals)
@@ -70,6 +70,12 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
         return paired(found, test)
     unit = units.shared(row, other)
     return speedup(row.rates_in(unit), other.rates_in(unit), test)
+
+
+def _is_sequential(row: Row) -> bool:
+    """Says whether its rounds are judged more than once: under `auto`, or since `repeats` has changed."""
+    planned = {result.round.repeats for result in row.results if result.round}
+    return row.stopping_rule.is_auto or not planned <= {None, row.stopping_rule.repeats}
 
 
 def _seed_pairs(row: Row, other: Row, fresh: bool) -> list[SeedPair]:

@@ -1,51 +1,59 @@
-"""Finds the reasons why a sweep should exit non-zero."""
+"""Finds the reasons why a sweep should exit non-zero, and its exit status."""
 
 from stepbench import passes
+from stepbench.analysis.decisions import Decision, decisions_of
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.stored_results import StoredResults
+from stepbench.records.answer import ExitStatus
+
+
+def exit_status(stored: StoredResults, findings: list[Findings], is_finished: bool) -> ExitStatus:
+    choices = {decision.choice for each in findings for decision in held_back(each)}
+    if "reject" in choices or problems(stored, findings) or not is_finished:
+        return ExitStatus.FAILED
+    return ExitStatus.UNDECIDED if choices else ExitStatus.OK
+
+
+def held_back(findings: Findings) -> list[Decision]:
+    """Lists the points that the experiment's gate does not let through, if it is a gate."""
+    if not findings.experiment.fails_on_slower:
+        return []
+    return [decision for decision in decisions_of(findings) if decision.choice != "keep"]
 
 
 def problems(stored: StoredResults, findings: list[Findings]) -> list[str]:
-    found = [
-        f"{stored.describe(job)}: {last.result.status}: {last.result.reason} (see {last.folder})"
-        for job, last in stored.failures()
-        if passes.of(job).rule and not passes.of(job).is_optional
-    ]
-    found += [f"{each.experiment.name} / {why}" for each in findings for why in gate(each)]
+    """Lists what went wrong. A gate's parity check that could not be made leaves it undecided instead."""
+    gated = {row.point.id for each in findings if each.experiment.fails_on_slower for row in each.rows}
+    found = []
+    for job, last in stored.failures():
+        kind = passes.of(job)
+        if kind.rule and not kind.is_optional and not (kind.rule == "parity" and job.point in gated):
+            result = last.result
+            found.append(f"{stored.describe(job)}: {result.status}: {result.reason} (see {last.folder})")
+    found += [f"{each.experiment.name} / {why}" for each in findings for why in _of_an_experiment(each)]
     rows = [row for each in findings for row in each.rows if not row.point.source]
-    found += [f"{each.experiment.name} / {why}" for each in findings for why in parity_failures(each)]
-    found += [
-        f"{each.experiment.name} / {state.baseline.label}: the search needs its baseline: {why}"
-        for each in findings
-        for state in each.searches
-        if (why := state.obstacle)
-    ]
     if rows and not any(result.status == "ok" for row in rows for result in row.results):
         found.append("no run ended `ok`")
     return found
 
 
-def parity_failures(findings: Findings) -> list[str]:
+def _of_an_experiment(findings: Findings) -> list[str]:
+    found = [
+        f"{state.baseline.label}: the search needs its baseline: {state.obstacle}"
+        for state in findings.searches
+        if state.obstacle
+    ]
+    if not findings.experiment.fails_on_slower:
+        return _parity_failures(findings) + found
+    if len({row.member.group for row in findings.rows}) == len(findings.rows):
+        found.append("`fail_on: slower` has no point with a baseline to judge")
+    return found
+
+
+def _parity_failures(findings: Findings) -> list[str]:
     """Lists the points that failed parity. What a search has ruled out is a finding, and fails nothing."""
     return [
         f"{row.label}: parity: {row.parity.state}: {row.parity.detail}"
         for row in findings.rows
         if row.parity and row.is_wrong and not row.member.is_on_demand and not row.point.source
     ]
-
-
-def gate(findings: Findings) -> list[str]:
-    """Lists what `fail_on: slower` holds against an experiment. A point that cannot be judged fails it."""
-    found = []
-    for row in findings.rows if findings.experiment.fails_on_slower else ():
-        if row.verdict == "slower" and row.speedup and row.baseline:
-            speed = f", at {row.speedup.figure:.3f}x its speed" if row.speedup.figure else ""
-            found.append(f"{row.label}: slower than '{row.baseline.label}'{speed}")
-        elif row.runs and not row.can_be_judged:
-            why = row.objection.why if row.objection else f"{row.status}: {row.reason}"
-            found.append(f"{row.label}: `fail_on: slower` cannot judge it ({why})")
-        elif row.speedup and row.speedup.low is None:
-            found.append(f"{row.label}: `fail_on: slower` cannot judge it from one run; raise `repeats`")
-    if findings.experiment.fails_on_slower and not found and not any(row.speedup for row in findings.rows):
-        found.append("`fail_on: slower` has no point with a baseline to judge")
-    return found

@@ -1,6 +1,6 @@
 """Compares two sweeps point by point: did anything get slower, compute something else, or stop working?"""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,6 +19,7 @@ from stepbench.dependencies.index import DependencyIndex
 from stepbench.errors import InputError
 from stepbench.programs.matching import PLACE, key
 from stepbench.records import Parity, Plan
+from stepbench.records.answer import Choice, ExitStatus
 from stepbench.store import Store, results_folder
 
 SAME_RUNS = "both sides hold the same stored runs; `--config tag=NAME` measures afresh"
@@ -93,10 +94,16 @@ class Match:
     name: str
     old: Row
     new: Row
-    finding: Literal["regression", "holds", "unjudged", "not_ok"] = "holds"
+    finding: Literal["regression", "holds", "undecided", "unjudged", "not_ok"] = "holds"
     speedup: Speedup | None = None
     maths: Parity | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def choice(self) -> Choice:
+        if self.finding == "regression":
+            return "reject"
+        return "keep" if self.finding == "holds" else "undecided"
 
 
 @dataclass(frozen=True)
@@ -126,25 +133,26 @@ class Regressions:
         matched = {row for match in self.matches for row in (match.old, match.new)}
         return [name for row, name in sweep.names.items() if row not in matched]
 
-    def outcome(self) -> tuple[int, str]:
+    def outcome(self) -> tuple[ExitStatus, str]:
         """Gives the exit status, and a sentence that explains it."""
-        found = [match.finding for match in self.matches]
-        maths = [match.maths.state for match in self.matches if match.maths]
-        of_all = f"of {len(found)} matched point{'s' if len(found) > 1 else ''}"
-        if "regression" in found:
-            changed = f" The mathematics changed in {maths.count('fail')}." if "fail" in maths else ""
-            return 1, f"Regression in {found.count('regression')} {of_all}.{changed}"
+        found = Counter(match.finding for match in self.matches)
+        maths = Counter(match.maths.state for match in self.matches if match.maths)
+        of_all = f"of {len(self.matches)} matched point{'s' if len(self.matches) > 1 else ''}"
+        loss = f"loss of over {100 * self.tolerance:g}%"
+        if found["regression"]:
+            changed = f" The mathematics changed in {maths['fail']}." if maths["fail"] else ""
+            return ExitStatus.FAILED, f"Regression in {found['regression']} {of_all}.{changed}"
         if not found:
-            return 2, "Cannot judge: no point has the same workload and settings in both, imports aside."
-        if "unjudged" in found or "holds" not in found:
-            return 2, f"Cannot judge {len(found) - found.count('holds')} {of_all}."
-        doubtful = sum(
-            bool(m.speedup and m.speedup.low and m.speedup.low < 1 - self.tolerance) for m in self.matches
-        )
-        doubt = f" For {doubtful}, the interval is too wide to rule one out." if doubtful else ""
-        if unchecked := maths.count("not checked"):
-            doubt += f" For {unchecked}, the mathematics was not checked."
-        return 0, f"No loss of over {100 * self.tolerance:g}% is shown in any {of_all}.{doubt}"
+            why = "no point has the same workload and settings in both, imports aside"
+            return ExitStatus.BAD_INPUT, f"Cannot judge: {why}."
+        if found["unjudged"] or found["not_ok"] == len(self.matches):
+            return ExitStatus.BAD_INPUT, f"Cannot judge {found['unjudged'] + found['not_ok']} {of_all}."
+        if found["undecided"]:
+            why = f"the runs do not rule out a {loss}, or a change of the mathematics"
+            return ExitStatus.UNDECIDED, f"Undecided in {found['undecided']} {of_all}: {why}."
+        unchecked = maths["not checked"]
+        doubt = f" For {unchecked}, the mathematics was not checked." if unchecked else ""
+        return ExitStatus.OK, f"No {loss} is shown in any {of_all}.{doubt}"
 
 
 def compare(old: Sweep, new: Sweep, tolerance: float) -> Regressions:
@@ -170,6 +178,14 @@ def _judge_maths(match: Match, found: Parity) -> None:
         match.notes.insert(0, f"its mathematics changed: {found.detail}")
     elif found.state != "pass":
         match.notes.append(f"its mathematics was not checked: {found.detail}")
+        if found.is_unverified and match.finding == "holds" and not _has_the_same_runs(match):
+            match.finding = "undecided"
+
+
+def _has_the_same_runs(match: Match) -> bool:
+    """Says whether the new sweep has only reused the old runs, since nothing that they read has changed."""
+    old, new = ({(run.run_id, run.started) for run in row.results} for row in (match.old, match.new))
+    return old == new
 
 
 def _pairs(befores: list[Row], afters: list[Row], names: dict[Row, str]) -> list[tuple[Row, Row]]:
@@ -217,6 +233,9 @@ def _judge(match: Match, tolerance: float) -> Match:
             match.notes.append("one run gives no interval; raise `repeats`")
         elif match.speedup.high < 1 - tolerance:
             match.finding = "regression"
+        elif (match.speedup.low or 0) < 1 - tolerance and not _has_the_same_runs(match):
+            match.finding = "undecided"
+            match.notes.append(f"its interval is too wide to rule out a loss of over {100 * tolerance:g}%")
         if {(run.run_id, run.started) for run in old.results} & {
             (run.run_id, run.started) for run in new.results
         }:

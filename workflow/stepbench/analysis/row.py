@@ -57,18 +57,20 @@ class Objection:
 
 
 NoteKind = Literal[
-    "run",
-    "emulated",
-    "leak",
     "objection",
-    "counting",
-    "caveat",
-    "stands_in",
-    "parity",
+    "emulated",
     "learning",
-    "selection",
+    "leak",
+    "stands_in",
+    "caveat",
+    "doubted_switch",
+    "parity",
     "crash",
+    "counting",
+    "selection",
+    "run",
 ]
+"""The gravest kind comes first."""
 
 
 @dataclass(frozen=True)

@@ -4,23 +4,24 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from stepbench.cli import files, scripts
 from stepbench.cli.files import AsJson
-from stepbench.cli.options import Budget, Repeats, Results, Writes, joined, stopping_keys
+from stepbench.cli.options import AnswerAsJson, Budget, Repeats, Results, Writes, joined, stopping_keys
 from stepbench.errors import InputError, suggest
-from stepbench.forwarding.terminal import plain_errors
+from stepbench.forwarding.terminal import plain_errors, print_answer
 from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake
 from stepbench.records import Damaged
+from stepbench.records.answer import Answer
 from stepbench.store import Store, installation, results_folder
 
 STARTER = Path("stepbench.yaml")
 
 app = typer.Typer(
-    help="Benchmark GPUs and training switches: one YAML file in, one report out.",
+    help="Find out whether a change makes PyTorch training faster, whether the mathematics held, and why.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -33,6 +34,7 @@ def run(
     arguments: Annotated[
         list[str] | None, typer.Argument(metavar="[FILE or PRESET] [SNAKEMAKE ARGUMENTS]")
     ] = None,
+    as_json: AnswerAsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
@@ -40,7 +42,7 @@ def run(
 
     Without a file it takes ./stepbench.yaml, or else the default sweep. Further arguments go to Snakemake:
     -n, --cores 4, --verbose, --profile slurm, and --config with budget=10m, resolution=1%, repeats=5,
-    retry=failed or tag=NAME.
+    retry=failed, retry=undecided or tag=NAME.
     """
     rest = list(arguments or [])
     if any(argument.startswith("--configfile") for argument in rest):
@@ -66,6 +68,7 @@ def bisect(
     repeats: Repeats = None,
     budget: Budget = None,
     tag: Annotated[str, typer.Option(help="Measures afresh, beside the stored runs.")] = "",
+    as_json: AnswerAsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
@@ -76,7 +79,7 @@ def bisect(
     from stepbench.pipeline.bisect import bisect
 
     results_folder.choose(results)
-    raise typer.Exit(bisect(good, bad, config, stopping_keys(repeats, budget), tag, joined(writes)))
+    _end_with(bisect(good, bad, config, stopping_keys(repeats, budget), tag, joined(writes)))
 
 
 @app.command()
@@ -117,7 +120,8 @@ def plan(
     loaded = load_config(_config_file(config), given)
     on_slurm = bool(loaded.machines) or _plans_for_slurm(profile or os.environ.get("SNAKEMAKE_PROFILE"))
     print_plan(
-        StoredResults.read(make_plan(loaded, probe(cores), given.tag, on_slurm), Store()), bool(given.retry)
+        StoredResults.read(make_plan(loaded, probe(cores), given.tag, on_slurm), Store()),
+        given.retry == "failed",
     )
     if on_slurm:
         print(
@@ -161,8 +165,8 @@ def rehearse(
 def report(results: Results = None) -> None:
     """Write the tables and the report from the runs that have finished so far."""
     from stepbench.pipeline.indexes import outdate_products
-    from stepbench.report import terminal
     from stepbench.report.build import write_report
+    from stepbench.report.summary import summary
 
     results_folder.choose(results)
     os.nice(19)  # a run may be being timed
@@ -171,7 +175,7 @@ def report(results: Results = None) -> None:
     writer = write_report(plan, Store())
     for damage in writer.stored.damaged.values():
         print(f"stepbench: {damage.why}. The next sweep measures it again.", file=sys.stderr)
-    print(terminal.summary(writer.findings, Store().report))
+    print(summary(writer.findings, Store().report))
 
 
 @app.command()
@@ -180,12 +184,14 @@ def compare(
     new: Path,
     tolerance: Annotated[float, typer.Option(help="The share of throughput that a point may lose.")] = 0.03,
     output: Annotated[Path, typer.Option(help="Where to write the page.")] = Path("compare.html"),
+    as_json: AnswerAsJson = False,
 ) -> None:
     """Compare two sweeps, each a results folder or a saved plan.
 
-    It exits with 1 on a regression, and with 2 when it cannot judge.
+    It exits with 1 on a regression, with 3 if the runs do not rule one out, and with 2 when it cannot judge.
     """
     from stepbench.analysis import regression
+    from stepbench.report import answers
     from stepbench.report.pages.page import check_is_replaceable, write_page
     from stepbench.report.terminal import print_regressions
 
@@ -195,7 +201,7 @@ def compare(
     found = regression.compare(regression.Sweep.open(old), regression.Sweep.open(new), tolerance)
     write_page(output, "compare.html", found=found)
     print_regressions(found, output)
-    raise typer.Exit(found.outcome()[0])
+    _end_with(answers.of_two_sweeps(found))
 
 
 @app.command()
@@ -212,6 +218,11 @@ def repeat(run_id: str, results: Results = None) -> None:
 
 for command in (files.kernels, files.diff, files.log):
     app.command()(command)
+
+
+def _end_with(answer: Answer) -> NoReturn:
+    print_answer(answer)
+    raise typer.Exit(answer.exit_status)
 
 
 def _plans_for_slurm(profile: str | None) -> bool:

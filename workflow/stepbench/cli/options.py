@@ -6,6 +6,26 @@ from typing import Annotated
 
 import typer
 
+from stepbench.forwarding.terminal import reserve_stdout
+from stepbench.records import Values
+
+
+def _reserve_stdout(is_wanted: bool) -> bool:
+    if is_wanted:
+        reserve_stdout()
+    return is_wanted
+
+
+AnswerAsJson = Annotated[
+    bool,
+    typer.Option(
+        "--json",
+        callback=_reserve_stdout,
+        help="Print the answer as one JSON document. All text goes to standard error.",
+    ),
+]
+Nodes = Annotated[int | None, typer.Option(min=1, help="How many nodes start the command.")]
+Hosts = Annotated[str | None, typer.Option(metavar="A,B", help="The hosts to run on, over ssh.")]
 Repeats = Annotated[str | None, typer.Option(help="A number of rounds, in place of `auto`.")]
 Budget = Annotated[str | None, typer.Option(help="How long to measure at most, as in 90s or 10m.")]
 Steps = Annotated[str | None, typer.Option(help="Timed steps of each run, in place of `auto`.")]
@@ -32,13 +52,23 @@ Writes = Annotated[
 ]
 
 
-def stopping_keys(repeats: str | None, budget: str | None) -> dict[str, object]:
+def stopping_keys(
+    repeats: str | None, budget: str | None, resolution: str | None = None
+) -> dict[str, object]:
     from stepbench.plan.generated_config import given
     from stepbench.plan.stopping_keys import StoppingKeys
     from stepbench.plan.validation import validate
 
-    validate(StoppingKeys, keys := given({"repeats": repeats, "budget": budget}), "")
+    validate(
+        StoppingKeys, keys := given({"repeats": repeats, "budget": budget, "resolution": resolution}), ""
+    )
     return keys
+
+
+def where_it_runs(nodes: int | None, hosts: str | None, writes: list[str] | None) -> Values:
+    """Gives the settings that `--nodes`, `--hosts` and `--writes` stand for."""
+    names = None if hosts is None else [name.strip() for name in hosts.split(",")]
+    return {"nodes": nodes, "hosts": names, "writes": writes or None}
 
 
 def joined(writes: list[str] | None) -> str:

@@ -5,11 +5,13 @@ from typing import Annotated
 
 import typer
 
-from stepbench.cli.files import AsJson
 from stepbench.cli.options import (
+    AnswerAsJson,
     Budget,
+    Hosts,
     LeaveOut,
     LookAhead,
+    Nodes,
     Parity,
     Repeats,
     Results,
@@ -20,8 +22,10 @@ from stepbench.cli.options import (
     WarmupSteps,
     Writes,
     stopping_keys,
+    where_it_runs,
 )
 from stepbench.forwarding.commands import shown_lines
+from stepbench.forwarding.terminal import print_answer
 from stepbench.pipeline.starting import exec_snakemake, lock_for_snakemake
 from stepbench.records import Values
 from stepbench.store import results_folder
@@ -39,12 +43,22 @@ def ab(
     leave_out: LeaveOut = None,
     look_ahead: LookAhead = None,
     parity: Parity = True,
+    fail_on: Annotated[
+        str | None, typer.Option(metavar="slower", help="Make it a gate, which passes only on evidence.")
+    ] = None,
+    resolution: Annotated[
+        str | None, typer.Option(help="The difference that does not matter to you.  [default: 2%]")
+    ] = None,
+    nodes: Nodes = None,
+    hosts: Hosts = None,
+    as_json: AnswerAsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
     """Compare PyTorch training scripts as they are, with no config.
 
-    The first is the baseline, and the points are a, b and so on. The config is left in results/ab.yaml.
+    The first is the baseline. Tables and JSON call them a, b and so on. The same command resumes, and adds
+    rounds if the answer was not settled. The config is left in results/ab.yaml.
     """
     from stepbench.plan import generated_config
 
@@ -52,8 +66,9 @@ def ab(
     settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
     config = generated_config.of_commands(
         commands,
-        settings | {"writes": writes or None},
-        stopping_keys(repeats, budget) | {"parity": None if parity else False},
+        settings | where_it_runs(nodes, hosts, writes),
+        stopping_keys(repeats, budget, resolution)
+        | {"parity": None if parity else False, "fail_on": fail_on},
     )
     _run_commands("ab", commands, config, results)
 
@@ -75,6 +90,9 @@ def race(
     budget: Budget = None,
     length: Annotated[str | None, typer.Option(help="How long each run may train, as in 10m.")] = None,
     total_steps: TotalSteps = None,
+    nodes: Nodes = None,
+    hosts: Hosts = None,
+    as_json: AnswerAsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
@@ -89,7 +107,7 @@ def race(
     keys: Values = {"target": target, "metric": metric, "higher_is_better": higher, "length": length}
     config = generated_config.of_a_race(
         commands,
-        {"total_steps": total_steps, "writes": writes or None},
+        {"total_steps": total_steps} | where_it_runs(nodes, hosts, writes),
         keys | stopping_keys(str(repeats) if repeats else None, budget),
     )
     _run_commands("race", commands, config, results)
@@ -107,6 +125,9 @@ def tune(
     leave_out: LeaveOut = None,
     look_ahead: LookAhead = None,
     parity: Parity = True,
+    nodes: Nodes = None,
+    hosts: Hosts = None,
+    as_json: AnswerAsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
@@ -121,7 +142,7 @@ def tune(
     settings |= {"unit": unit, "total_steps": total_steps, "leave_out": leave_out, "look_ahead": look_ahead}
     keys = stopping_keys(repeats, budget) | {"parity": None if parity else False}
     results_folder.choose(results)
-    start_tuning(command, settings | {"writes": writes or None}, keys)
+    start_tuning(command, settings | where_it_runs(nodes, hosts, writes), keys)
 
 
 def apply(file: Path, command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...")]) -> None:
@@ -142,27 +163,23 @@ def profile(
     memory_limit: Annotated[
         str | None, typer.Option(help="The host memory that it may use, as in 6G.")
     ] = None,
-    as_json: AsJson = False,
+    nodes: Nodes = None,
+    hosts: Hosts = None,
+    as_json: AnswerAsJson = False,
     results: Results = None,
     writes: Writes = None,
 ) -> None:
-    """Show where a PyTorch training script's time and memory go, and measure what each fix would gain.
-
-    With --json the findings go to standard output, and the text to standard error.
-    """
+    """Show where a PyTorch training script's time and memory go, and measure what each fix would gain."""
     from stepbench.pipeline.diagnose import diagnose
     from stepbench.plan import generated_config
     from stepbench.report.console import console
-    from stepbench.report.file_summaries import print_json
 
     settings: Values = {"warmup_steps": warmup_steps, "total_steps": total_steps, "look_ahead": look_ahead}
     config = generated_config.of_a_profile(
-        command, settings | {"memory_limit": memory_limit, "writes": writes or None}
+        command, settings | {"memory_limit": memory_limit} | where_it_runs(nodes, hosts, writes)
     )
     results_folder.choose(results)
-    findings = diagnose(config, console(stderr=as_json))
-    if as_json:
-        print_json(findings)
+    print_answer(diagnose(config, console()))
 
 
 def _run_commands(name: str, commands: list[str], config: Values, results: Path | None) -> None:
@@ -173,4 +190,6 @@ def _run_commands(name: str, commands: list[str], config: Values, results: Path 
         print(f"{point}: {command}", flush=True)
     results_folder.choose(results)
     with lock_for_snakemake():
-        exec_snakemake(generated_config.save(f"{name}.yaml", config, Path.cwd()), [], "")
+        exec_snakemake(
+            generated_config.save(f"{name}.yaml", config, Path.cwd()), ["--config", "retry=undecided"], ""
+        )

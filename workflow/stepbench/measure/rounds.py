@@ -56,6 +56,7 @@ class RoundPlan:
             size=len(self.ended) + len(self.runs),
             is_split=bool(self.ended),
             seed=self._seed,
+            repeats=self.runs[0][0].stopping_rule.repeats if self.runs else None,
         )
 
     @property
@@ -125,16 +126,19 @@ def _new_round(stored: StoredResults, comparison: Comparison) -> list[RoundPlan]
 
 
 def budget_s(plan: Plan, comparison: Comparison) -> float:
-    return _share(plan, comparison, plan.experiment(comparison).stopping_rule.whole_budget_s)
+    rule = plan.experiment(comparison).stopping_rule
+    return _share(plan, comparison, rule.allotments * rule.whole_budget_s)
 
 
 def most_rounds(plan: Plan, comparison: Comparison, rows: list[Row]) -> int:
     """Gives how many rounds an undecided point may reach after the time spent so far; 0 past the budget."""
     if (seconds := spent_s(plan, comparison, rows)) >= budget_s(plan, comparison):
         return 0
-    if plan.experiment(comparison).stopping_rule.budget_s is not None:
+    rule = plan.experiment(comparison).stopping_rule
+    if rule.budget_s is not None:
         return MOST_REPEATS
-    return MOST_SHORT_ROUNDS if seconds < _share(plan, comparison, SHORT_S) else MOST_ROUNDS
+    is_short = seconds < _share(plan, comparison, rule.allotments * SHORT_S)
+    return min(MOST_REPEATS, rule.allotments * (MOST_SHORT_ROUNDS if is_short else MOST_ROUNDS))
 
 
 def _share(plan: Plan, comparison: Comparison, seconds: float) -> float:
@@ -143,14 +147,24 @@ def _share(plan: Plan, comparison: Comparison, seconds: float) -> float:
 
 
 def spent_s(plan: Plan, comparison: Comparison, rows: list[Row]) -> float:
-    """Gives the time spent on a comparison, without what another experiment spent on a shared point."""
+    """Gives the time spent on a comparison.
+
+    That leaves out what another experiment spent on a shared point, and a baseline's rounds with points of
+    earlier sweeps. In a loop over many edits, those would use up the budget of each later one.
+    """
     shared = {point for other in plan.comparisons if other.name != comparison.name for point in other.points}
     in_round = Counter(result.round.id for row in rows for result in row.results if result.round)
+
+    def counts(row: Row, round: Round | None) -> bool:
+        if round and in_round[round.id] > 1:
+            return True
+        return row.point.id not in shared and not (round and round.size > 1)
+
     return sum(
         seconds_of(result)
         for row in rows
         for result in (*row.results, *filter(None, [row.pilot]))
-        if row.point.id not in shared or (result.round and in_round[result.round.id] > 1)
+        if counts(row, result.round)
     )
 
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import TextIO
 
 from stepbench import programs
+from stepbench.analysis.decisions import decisions_of
+from stepbench.analysis.findings import Findings
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import Speedup
@@ -23,9 +25,11 @@ from stepbench.plan.overrides import Overrides
 from stepbench.plan.planner import make_plan
 from stepbench.plan.stopping_keys import StoppingKeys
 from stepbench.records import Values
+from stepbench.records.answer import Answer, ExitStatus, PointAnswer
+from stepbench.report import answers
 from stepbench.report.console import console
 from stepbench.report.phrases import brief
-from stepbench.report.terminal import print_kernels
+from stepbench.report.summary import print_kernels
 from stepbench.settings.yaml_file import read_yaml
 from stepbench.store import LOCK, Store
 from stepbench.store.masking import masked
@@ -87,7 +91,7 @@ class _Pairs:
             why = str(error).removeprefix(f"{file}: experiments.{_NAME}").lstrip(":. ")
             raise (InputError if before[:12] in why and "variants" not in why else _Broken)(why) from None
         _sweep(file, store.report if confirms else store.index("measure", _NAME), tag, self.lock)
-        earlier, row = judge(StoredResults.read(store.latest_plan(), store).for_people())[0].rows
+        earlier, row = _last_findings().rows
         if not earlier.can_be_judged:
             raise InputError(f"{earlier.label} cannot be measured: {_why_not(earlier)}")
         if not row.speedup:
@@ -95,8 +99,8 @@ class _Pairs:
         return row, row.speedup
 
 
-def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, writes: str) -> int:
-    """Finds the first slower commit by bisection, and gives the command's exit status."""
+def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, writes: str) -> Answer:
+    """Finds the first slower commit by bisection."""
     pairs, out = _Pairs.of(file, stopping_keys, tag, writes), console()
     good, bad = (git.find(pairs.folder, revision).commit for revision in (good, bad))
     listed = git.ask(
@@ -115,6 +119,10 @@ def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, wri
     def say(text: str) -> None:
         out.print(masked(text), soft_wrap=True)
 
+    def without_an_answer(why: str) -> Answer:
+        say(why)
+        return Answer(exit_status=ExitStatus.FAILED, problems=[why], points=_last_pair())
+
     def named(commit: str) -> str:
         subject = git.ask(pairs.folder, "show", "--no-patch", "--no-show-signature", "--format=%s", commit)
         return f"{commit[:12]} ({subject[:60]})"
@@ -129,11 +137,8 @@ def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, wri
         raise InputError(f"{bad[:12]} cannot be measured: {error}") from None
     say(f"{named(bad)}: {brief(whole)}")
     if whole.verdict != "slower":
-        say(
-            "It is not confirmed as slower, so there is nothing to find."
-            + (" A larger `--budget` may settle it." if whole.verdict == "inconclusive" else "")
-        )
-        return 1
+        more = " A larger `--budget` may settle it." if whole.verdict == "inconclusive" else ""
+        return without_an_answer(f"It is not confirmed as slower, so there is nothing to find.{more}")
     while commit := search.next():
         try:
             _, found = pairs.measure(good, commit, resolution=bisection.resolution(whole))
@@ -150,11 +155,10 @@ def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, wri
         f"{brief(found)}"
     )
     if found.verdict != "slower":
-        say(
+        return without_an_answer(
             "That does not confirm it: the loss may be spread over several commits. `--tag NAME` measures "
             "afresh."
         )
-        return 1
     print_kernels(out, row)
     if row.is_wrong and row.parity:
         say(f"It also changes the mathematics: {row.parity.detail}.")
@@ -167,7 +171,17 @@ def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, wri
         say(f"It explains only part of the loss; bisect again from it to {bad[:12]}, or up to {before[:12]}.")
     say(f"Report: {Store().report.absolute()}\nThe first commit that is slower, {named(first)}:")
     print(first)
-    return 0
+    return Answer(points=_last_pair(), first_slower_commit=first)
+
+
+def _last_pair() -> list[PointAnswer]:
+    findings = _last_findings()
+    return [answers.of_a_point(decision, findings) for decision in decisions_of(findings)]
+
+
+def _last_findings() -> Findings:
+    store = Store()
+    return judge(StoredResults.read(store.latest_plan(), store).for_people())[0]
 
 
 def _sweep(file: Path, target: Path, tag: str, lock: TextIO) -> None:

@@ -23,14 +23,15 @@ from stepbench.plan.config import load_config
 from stepbench.plan.planner import make_plan
 from stepbench.readers.categories import Categories
 from stepbench.records import Job, Plan, Values
+from stepbench.records.answer import Answer
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.report import diagnosis as printing
 from stepbench.store import Attempt, Store, log_path
 from stepbench.worker.diagnosis.protocol import Trials
 
 
-def diagnose(config: Values, out: Console) -> Values:
-    """Measures afresh, prints what it finds, and gives the findings as a JSON value."""
+def diagnose(config: Values, out: Console) -> Answer:
+    """Measures afresh, and prints what it finds."""
     with Store().exclusive(), runner_of(config) as runner:
         stored, plan = runner.stored, runner.stored.plan
         sampled = runner.run(sampling := Sampling.job(next(iter(plan.points))))
@@ -56,7 +57,7 @@ def diagnose(config: Values, out: Console) -> Values:
         if (captured := stored.attempts[capture.id]).result.status != "ok":
             out.print(f"\nIts kernels are not shown: {failure_of(captured)}.", soft_wrap=True)
         printing.print_kernels(out, replace(row, passes=[(capture, captured)]))
-    return printing.as_json(named, found, row)
+    return Answer(findings=printing.as_findings(named, found, row))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from stepbench.dependencies.changes import measured_again
 from stepbench.errors import InputError
 from stepbench.hardware.machine import probe
 from stepbench.launch.forks import fork_server_pool
-from stepbench.measure import work
+from stepbench.measure import retries, work
 from stepbench.pipeline import cluster, indexes
 from stepbench.pipeline.frozen import Frozen, frozen_path
 from stepbench.pipeline.scratch import make_scratch
@@ -23,11 +23,13 @@ from stepbench.plan.config import load_config
 from stepbench.plan.overrides import Overrides, parse_overrides
 from stepbench.plan.planner import make_plan
 from stepbench.records import Plan
+from stepbench.report.build import Writer
+from stepbench.report.summary import summary
 from stepbench.store import RESULT, Store, installation
 
 
-def start_sweep(snakemake: Snakemake) -> tuple[Frozen, list[Path]]:
-    """Gives what the jobs read, and the outputs that are due. A dry run changes nothing."""
+def start_sweep(snakemake: Snakemake) -> tuple[Frozen, list[Path], Watch | None]:
+    """Gives what the jobs read, the outputs that are due, and their watch. A dry run changes nothing."""
     overrides = parse_overrides({"writes": os.environ.get(WRITES, "")} | snakemake.overrides)
     plan, store, will_run = _plan(snakemake, overrides), Store(), snakemake.will_run_jobs
     at_exit = ExitStack()
@@ -35,14 +37,21 @@ def start_sweep(snakemake: Snakemake) -> tuple[Frozen, list[Path]]:
         atexit.register(at_exit.close)
         _take_over(Store(store.root.absolute()), plan, at_exit)
     stored = StoredResults.read(plan, store)
+    stored.plan = retries.with_further_rounds(stored, everywhere=overrides.retry == "undecided")
+    if will_run:
+        store.save_plan(stored.plan)
     _say_what_is_measured_again(stored, will_run)
-    frozen, due = _find_what_is_due(stored, snakemake, retry_failed=bool(overrides.retry))
+    frozen, due = _find_what_is_due(stored, snakemake, retry_failed=overrides.retry == "failed")
+    watch = None
     if will_run:
         if due and not snakemake.uses_slurm:
             frozen.servers = at_exit.enter_context(fork_server_pool())
         records.save(frozen_path(store), frozen)
-        at_exit.callback(Watch(Store(store.root.absolute()), snakemake, due).stop)
-    return frozen, due
+        watch = Watch(Store(store.root.absolute()), snakemake, due)
+        at_exit.callback(watch.stop)
+        if set(due) <= {store.index("check").absolute()}:  # No job will print the answer.
+            print(summary(Writer(stored).findings, store.report), flush=True)
+    return frozen, due, watch
 
 
 def _plan(snakemake: Snakemake, overrides: Overrides) -> Plan:
@@ -58,11 +67,10 @@ def _plan(snakemake: Snakemake, overrides: Overrides) -> Plan:
 
 
 def _take_over(store: Store, plan: Plan, at_exit: ExitStack) -> None:
-    """Locks the results folder, gives the sweep an empty scratch folder there, and saves the plan."""
+    """Locks the results folder, and gives the sweep an empty scratch folder there."""
     store.check_room()
     at_exit.enter_context(store.exclusive())
     make_scratch(store, plan, at_exit)
-    store.save_plan(plan)
 
 
 def _say_what_is_measured_again(stored: StoredResults, will_run: bool) -> None:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from stepbench import passes, records
-from stepbench.analysis.problems import problems
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.launch.launcher import Launcher
 from stepbench.measure import work
@@ -16,9 +15,10 @@ from stepbench.pipeline import deadline
 from stepbench.pipeline.indexes import Index, asked
 from stepbench.pipeline.job import WorkflowJob
 from stepbench.records import Job, Result
-from stepbench.report import terminal
+from stepbench.report import answers, terminal
 from stepbench.report.build import Writer
 from stepbench.report.standings import standings_of
+from stepbench.report.summary import summary
 
 _HEARTBEAT_S = 120
 """A log that is piped gets a line at least this often."""
@@ -66,22 +66,25 @@ def plots(job: WorkflowJob) -> None:
 
 
 def report(job: WorkflowJob) -> None:
-    with _writer(job, job.store.report.name, job.store.summary.name, "best/*.yaml") as writer:
+    store = job.store
+    files = (store.report, store.summary, store.answer, store.comment, store.benchmark)
+    with _writer(job, *(file.name for file in files), "best/*.yaml") as writer:
         writer.page()
-        job.say(terminal.summary(writer.findings, job.store.report))
+        job.say(summary(writer.findings, store.report))
 
 
 def check(job: WorkflowJob) -> None:
     with _writer(job) as writer:
-        found = problems(writer.stored, writer.findings)
-        if left := work.all_left(writer.stored.without(job.frozen.stale)):
-            why = "the budget is spent, and " if (deadline.seconds_left() or 0) < 0 else ""
-            found.append(f"{why}{len(left)} or more runs and passes are left; the same command goes on")
+        left = work.all_left(writer.stored.without(job.frozen.stale))
+        answer = answers.of_a_sweep(writer.stored, writer.findings, len(left))
+        found = answer.problems
+        if left and (deadline.seconds_left() or 0) < 0:
+            found[-1] = f"the budget is spent, and {found[-1]}"
         if any(last.result.status in ("crashed", "diverged") for _, last in writer.stored.failures()):
             found.append("`--config retry=failed` measures failed runs again")
-        if found:
+        if answer.exit_status:
             job.say("\n  ".join([f"stepbench: {job.store.report} is written, but:", *found]))
-            sys.exit(1)
+            sys.exit(answer.exit_status)
 
 
 @contextmanager

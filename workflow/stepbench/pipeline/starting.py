@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from stepbench.errors import InputError
+from stepbench.forwarding import terminal
 from stepbench.store import LOCK, Store, installation, results_folder
 
 CONFIG_KEYS = ("retry=", "tag=", "budget=", "resolution=", "repeats=", "turns=")
@@ -52,6 +53,8 @@ def exec_snakemake(config: Path, arguments: list[str], writes: str) -> NoReturn:
     store = Store()
     if not any(re.match(r"--dry|-[a-zA-Z]*n$", word) for word in words):
         store.check_room()
+    elif terminal.is_stdout_reserved():
+        raise InputError("a dry run has no answer for --json; leave out one of the two")
     results_folder.claim(store.root)
     os.environ.update({FOLDER: str(Path.cwd()), WRITES: writes})
     own = {
@@ -60,7 +63,8 @@ def exec_snakemake(config: Path, arguments: list[str], writes: str) -> NoReturn:
         "directory": store.root.resolve(),
     }
     words += [word for option, path in own.items() for word in (f"--{option}", str(path))]
-    os.execv(sys.executable, [sys.executable, "-P", "-m", "snakemake", *words])
+    terminal.hand_over_reserved_stdout()
+    os.execv(sys.executable, [sys.executable, "-P", "-m", "stepbench.pipeline.main", *words])
 
 
 def as_target(argument: str) -> str | None:

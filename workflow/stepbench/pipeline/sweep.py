@@ -5,9 +5,12 @@ import sys
 from collections.abc import Callable
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
+
+import msgspec
 
 from stepbench import records
+from stepbench.analysis.stored_results import StoredResults
 from stepbench.forwarding.terminal import plain_errors
 from stepbench.launch import slurm
 from stepbench.passes.base import Rule
@@ -16,7 +19,9 @@ from stepbench.pipeline.frozen import Frozen, frozen_path
 from stepbench.pipeline.planning import start_sweep
 from stepbench.pipeline.snakemake_internals import Snakemake
 from stepbench.pipeline.starting import FOLDER
+from stepbench.pipeline.watch import Watch
 from stepbench.records import Comparison, Plan
+from stepbench.records.answer import Answer
 from stepbench.store import Store, installation, results_folder
 
 Inputs = Callable[[Any], list[str]]
@@ -27,6 +32,8 @@ class Sweep:
     """Serves the Snakefile. It plans just before the graph is built, as only then can it tell a dry run."""
 
     tables = indexes.TABLES
+    started: "ClassVar[Sweep | None]" = None
+    """Is the sweep that this process has planned. Snakemake makes it, and gives no way to it."""
 
     def __init__(self, workflow: Any) -> None:
         self._snakemake = Snakemake(workflow)
@@ -38,7 +45,20 @@ class Sweep:
         if not self._snakemake.is_verbose:
             self._snakemake.hide_banner()
         self._frozen: Frozen
+        self._watch: Watch | None = None
         self._snakemake.before_the_graph_is_built(self._start)
+
+    @property
+    def was_interrupted(self) -> bool:
+        return bool(self._watch and self._watch.was_interrupted)
+
+    def answer(self) -> Answer | None:
+        """Gives the answer that was written with the report, unless that is missing or out of date."""
+        with chdir(self._folder):
+            manifest = StoredResults.read(self._plan, self._store).manifest()
+            if not indexes.stands(self._store.index("report"), manifest):
+                return None
+        return msgspec.json.decode(self._store.answer.read_bytes(), type=Answer)
 
     def result(self, name: str) -> str:
         """Gives the path of a file in the results, relative to Snakemake's working folder."""
@@ -120,5 +140,6 @@ class Sweep:
                 self._frozen = records.load(frozen_path(self._store), Frozen)
                 return
             with chdir(self._folder):
-                self._frozen, due = start_sweep(self._snakemake)
+                self._frozen, due, self._watch = start_sweep(self._snakemake)
+            Sweep.started = self
             self._snakemake.force(map(self._named, due))

@@ -19,7 +19,7 @@ _EVERY_S = 1
 _LOGS = ".snakemake/log"
 _WORTH_SAYING = re.compile("Nothing to be done|has been submitted with SLURM")
 _CTRL_C = "Terminating processes on user request"
-_STOPPING = "stepbench: stopping; finished runs are kept, and the same command resumes"
+STOPPING = "stepbench: stopping; finished runs are kept, and the same command resumes"
 _SAID_BY_THE_JOB = re.compile(
     r"RuleException:\s+CalledProcessError|Exiting because a job execution failed|Shutting down, this might"
     r"|WorkflowError:\s+At least one job did not complete|Removing output files of failed job"
@@ -40,6 +40,10 @@ class Watch:
         snakemake.divert_terminal(self._from_snakemake)
         threading.Thread(target=self._watch, daemon=True).start()
 
+    @property
+    def was_interrupted(self) -> bool:
+        return STOPPING in self._said
+
     def stop(self) -> None:
         self._done.set()
         self._catch_up()
@@ -51,7 +55,7 @@ class Watch:
             if not self._done.is_set():
                 self._display.draw()
             if self._snakemake.is_told_to_stop:
-                self._once(_STOPPING)
+                self._once(STOPPING)
                 for job in psutil.Process().children():
                     with suppress(psutil.Error):
                         job.terminate()
@@ -75,17 +79,17 @@ class Watch:
         elif self._snakemake.is_verbose:
             self._display.say(text, is_error=True)
         elif _CTRL_C in text:
-            self._once(_STOPPING)
+            self._once(STOPPING)
         elif str(getattr(record, "event", "")) == "job_error":
-            if (rule := getattr(record, "rule_name", "")) != "check" and _STOPPING not in self._said:
+            if (rule := getattr(record, "rule_name", "")) != "check" and STOPPING not in self._said:
                 logs = ", ".join(str(Path(each).absolute()) for each in [*getattr(record, "log", []), _LOGS])
                 self._once(f"stepbench: a job of the rule {rule} did not finish; see {logs}")
+        elif self.was_interrupted:
+            return  # Snakemake takes the end of its jobs for errors, with tracebacks. Its log keeps them.
         elif _WORTH_SAYING.search(text) or (
             record.levelno >= logging.WARNING and not _SAID_BY_THE_JOB.search(text)
         ):
             self._display.say(text, is_error=True)
-        if text.startswith("Nothing to be done") and self._store.report.exists():
-            self._display.say(f"Report: {self._store.report.absolute()}")
 
     def _once(self, text: str) -> None:
         if text not in self._said:

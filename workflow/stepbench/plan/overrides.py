@@ -12,7 +12,7 @@ class Overrides(StoppingKeys):
     results: str = ""
     writes: str = ""
     """Holds further folders that every point may change, separated as in PATH."""
-    retry: Literal["failed"] | None = None
+    retry: Literal["failed", "undecided"] | None = None
 
 
 def parse_overrides(given: dict[str, Any]) -> Overrides:
@@ -20,6 +20,6 @@ def parse_overrides(given: dict[str, Any]) -> Overrides:
         raise InputError(
             f"--config {key}: put it in the config file, or {suggest(key, Overrides.model_fields)}"
         )
-    if given.get("retry", "failed") != "failed":
-        raise InputError(f"--config retry={given['retry']}: the only value is `failed`")
+    if given.get("retry", "failed") not in ("failed", "undecided"):
+        raise InputError(f"--config retry={given['retry']}: the values are `failed` and `undecided`")
     return validate(Overrides, {key: str(value) for key, value in given.items()}, "--config")

@@ -44,7 +44,6 @@ class StoppingKeys(Schema):
         return self.repeats if isinstance(self.repeats, int) else 1
 
     def stopping_rule(self) -> StoppingRule:
-        is_auto = not isinstance(self.repeats, int)
-        return StoppingRule(
-            is_auto, self.resolution or StoppingRule().resolution, self.budget, self.turns is not False
-        )
+        repeats = self.repeats if isinstance(self.repeats, int) else 0
+        resolution = self.resolution or StoppingRule().resolution
+        return StoppingRule(not repeats, resolution, self.budget, self.turns is not False, repeats)

@@ -41,7 +41,12 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
 
     found = _occurrences({place: own for place, own in by_place.items() if place >= warmup}, observed)
     once_ms = 1000 * first.began_s + sum(step.ms for step in first.steps[1:warmup])
-    once_ms += _after_the_last_step(ahead.tail, found, seen) if ahead.tail else 0
+    elapsed_ms = left_over_ms = 0.0
+    if tail := ahead.tail:
+        after_ms = _after_the_last_step(tail, found, seen)
+        once_ms += after_ms
+        elapsed_ms = tail.ms + sum(step.ms for place, step in steps.items() if place >= warmup)
+        left_over_ms = max(0, min(after_ms, tail.ms - 1000 * (tail.evaluation_s + sum(tail.saves_s))))
     recurring = []
     for kind, occurrences in found.items():
         is_a_late_start = kind == "compiling" and len(occurrences) == 1
@@ -66,6 +71,8 @@ def survey_of(reports: list[WorkerReport]) -> Survey:
         stopped_by=ahead.stopped_by,
         was_kept_inside=ahead.was_kept_inside,
         is_real=ahead.is_real,
+        elapsed_s=elapsed_ms / 1000,
+        left_over_s=left_over_ms / 1000,
     )
 
 

@@ -243,6 +243,12 @@ class StoppingRule(Struct, frozen=True):
     resolution: float = 0.02
     budget_s: float | None = None
     turns: bool = True
+    repeats: int = 0
+    """Is the fixed number of rounds, where there is one."""
+    goes_on: bool = False
+    """Says whether the same command measures on once it has ended unsettled."""
+    allotments: int = 1
+    """Multiplies the budget and the limit on rounds. Each time that it measures on adds one or more."""
 
     @property
     def whole_budget_s(self) -> float:

@@ -117,6 +117,8 @@ class Round(Struct, frozen=True):
     """This run was made after an interrupt, apart from others of the round."""
     seed: int = 0
     """Numbers the seed that its runs have, if they are those of a race."""
+    repeats: int | None = None
+    """Is the number of rounds that its sweep was to run, or 0 under `repeats: auto`."""
 
 
 class Reading(Stored):

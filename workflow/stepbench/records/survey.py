@@ -51,6 +51,10 @@ class Survey(Struct):
     """It was stopped before it used the network or started a program."""
     is_real: bool = False
     """No step was fast-forwarded, since the script's files are really written."""
+    elapsed_s: float = 0
+    """If it reached the script's end, gives the time from the warm-up to there, with fast-forward."""
+    left_over_s: float = 0
+    """Is the part of that which followed the last step, and was neither evaluation nor saving."""
 
     def periods(self) -> dict[str, float]:
         """Gives for each kind of chore the number of steps that the script itself would name."""

@@ -9,13 +9,12 @@ import msgspec
 
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.judgement import judge, storage
-from stepbench.analysis.problems import problems
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.tables.build import tables
 from stepbench.backends import host
 from stepbench.measure.work import all_left
 from stepbench.records import Plan, write_whole
-from stepbench.report import keeping, markdown
+from stepbench.report import answers, keeping, markdown
 from stepbench.report.spreadsheet import as_csv
 from stepbench.store import Store, results_folder
 from stepbench.store.masking import masked
@@ -88,12 +87,12 @@ class Writer:
 
         stored, pending = self.stored, len(all_left(self._unmasked))
         keeping.write_configs(self.findings, masked(self._unmasked.plan), stored.store)
-        write_whole(
-            stored.store.summary,
-            markdown.summary(
-                stored.plan.title, self.findings, pending, problems(stored, self.findings)
-            ).encode(errors="replace"),
-        )
+        answer = answers.of_a_sweep(stored, self.findings, pending)
+        whole = markdown.summary(stored.plan.title, self.findings, pending, answer)
+        write_whole(stored.store.summary, whole.encode(errors="replace"))
+        write_whole(stored.store.comment, markdown.comment(self.findings, answer).encode(errors="replace"))
+        write_whole(stored.store.answer, msgspec.json.encode(answer))
+        write_whole(stored.store.benchmark, msgspec.json.encode(answers.benchmark_entries(self.findings)))
         plots = [{self._plots / name: caption for name, caption in each.items()} for each in self._captions()]
         report.write(stored, self.findings, plots, self._detailed, pending)
 

@@ -5,9 +5,9 @@ from rich.console import Console
 from rich.table import Column, Table
 
 
-def console(stderr: bool = False) -> Console:
+def console() -> Console:
     """Gives a console that prints users' text as it is, and wraps nothing in a file or a pipe."""
-    plain = Console(markup=False, highlight=False, emoji=False, stderr=stderr)
+    plain = Console(markup=False, highlight=False, emoji=False)
     if not plain.is_terminal:
         plain.width = 200
     return plain

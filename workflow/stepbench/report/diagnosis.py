@@ -10,7 +10,7 @@ from stepbench.analysis import whole_run
 from stepbench.analysis.breakdown import breakdown
 from stepbench.analysis.causes import Cause, host_ms
 from stepbench.analysis.row import Row
-from stepbench.records import Values
+from stepbench.records.answer import Finding
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.report import devices
 from stepbench.report.numbers import number, ratio, time_span
@@ -135,22 +135,21 @@ def print_kernels(out: Console, row: Row) -> None:
         _print_shares(out, "Kernels, as shares of all kernels' time:", rows, kernels.total_ms)
 
 
-def as_json(causes: list[Cause], found: Diagnosis, row: Row) -> Values:
-    findings = [
-        {
-            "point": row.label,
-            "cause": cause.name,
-            "file": cause.line and cause.line.file,
-            "line": cause.line and cause.line.number,
-            "share": cause.share,
-            "gain": cause.gain and cause.gain.ratio,
-            "gain_low": cause.gain and cause.gain.low,
-            "gain_high": cause.gain and cause.gain.high,
-            "fix": _fix(cause, found, row),
-        }
+def as_findings(causes: list[Cause], found: Diagnosis, row: Row) -> list[Finding]:
+    return [
+        Finding(
+            point=row.label,
+            cause=cause.name,
+            file=cause.line.file if cause.line else None,
+            line=cause.line.number if cause.line else None,
+            share=cause.share,
+            gain=cause.gain.ratio if cause.gain else None,
+            gain_low=cause.gain.low if cause.gain else None,
+            gain_high=cause.gain.high if cause.gain else None,
+            fix=_fix(cause, found, row),
+        )
         for cause in causes
     ]
-    return {"format": 1, "points": [], "findings": findings}
 
 
 def _print_shares(

@@ -1,32 +1,55 @@
-"""Writes the conclusions as Markdown, for a pull request's comment."""
+"""Writes the conclusions as Markdown: in full for a job's summary, and briefly for a comment."""
 
 import re
 from collections.abc import Iterable, Iterator
 
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.statuses import what_happened
+from stepbench.records.answer import Answer, ExitStatus
+from stepbench.report import reasons
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, signed
 from stepbench.report.phrases import interval, speedup_cell
+from stepbench.report.summary import in_order
 from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
 
 _ROWS, _DIFFS = 30, 4
+_COMMENT_LINES, _COMMENT_DOUBTS = 4, 2
+_GATE = {ExitStatus.OK: "passes", ExitStatus.FAILED: "fails", ExitStatus.UNDECIDED: "is undecided"}
 _MOST_CHARACTERS = 60_000
 """GitHub takes 65,536 characters in a comment."""
 
 
-def summary(title: str, findings: list[Findings], pending: int, problems: list[str]) -> str:
-    """Gives the whole comment. `problems` are all that makes the sweep exit non-zero."""
+def summary(title: str, findings: list[Findings], pending: int, answer: Answer) -> str:
+    """Gives the conclusions and the tables of all experiments."""
     blocks = [f"## {text(title)}"]
     if pending:
-        problems = [*problems, "the sweep is unfinished"]
         blocks.append(f"This sweep is unfinished: {pending} or more runs and passes are missing.")
     for each in findings:
-        if len("\n\n".join([*blocks, *(further := list(_experiment(each, problems)))])) > _MOST_CHARACTERS:
+        if len("\n\n".join([*blocks, *(further := list(_experiment(each, answer)))])) > _MOST_CHARACTERS:
             blocks.append("The report has the other experiments.")
             break
         blocks += further
     return "\n\n".join(blocks) + "\n"
+
+
+def comment(findings: list[Findings], answer: Answer) -> str:
+    """Gives a few lines for a pull request: the gate's result, the reasons, the doubts and one next step."""
+    decisions = [(decision, each) for each in findings for decision in in_order(each)]
+    decisions.sort(key=lambda pair: pair[0].choice == "keep")
+    lines = []
+    for decision, each in decisions[:_COMMENT_LINES]:
+        where = f"{each.experiment.name}: " if len(findings) > 1 else ""
+        lines.append(f"- {text(where + reasons.reason(decision, each))}")
+        lines += [f"  - {text(doubt)}" for doubt in reasons.doubts(decision.row)[:_COMMENT_DOUBTS]]
+    if len(decisions) > _COMMENT_LINES:
+        lines.append(f"- The report has {len(decisions) - _COMMENT_LINES} more points.")
+    is_a_gate = any(each.experiment.fails_on_slower for each in findings)
+    heading = f"**stepbench: the gate {_GATE[answer.exit_status]}.**" if is_a_gate else "**stepbench**"
+    next_steps = [f"Next: {text(reasons.next_step(*first))}" for first in decisions[:1]]
+    if answer.exit_status and all(decision.choice == "keep" for decision, _ in decisions):
+        next_steps = [f"But: {text(answer.problems[0])}."]
+    return "\n\n".join([heading, "\n".join(lines), *next_steps]) + "\n"
 
 
 def text(words: object) -> str:
@@ -39,11 +62,11 @@ def text(words: object) -> str:
     return re.sub(r"(@|#(?=\d)|:(?=//)|www(?=\.))", r"\1&#8203;", escaped)
 
 
-def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
+def _experiment(findings: Findings, answer: Answer) -> Iterator[str]:
     rows = findings.main_rows[:_ROWS]
     yield f"### {text(findings.experiment.name)}"
     if findings.experiment.fails_on_slower:
-        yield _gate(findings, problems)
+        yield _gate(answer)
     failures = [f"'{row.label}' {what_happened(row.status)}: {row.reason}" for row in rows if row.reason]
     yield "\n".join(f"- {text(sentence)}" for sentence in (*conclusions(findings), *failures))
     for lines in filter(None, map(lines_to_keep, findings.searches)):
@@ -80,14 +103,10 @@ def _experiment(findings: Findings, problems: list[str]) -> Iterator[str]:
     yield from (text(f"{row.label}: {'; '.join(row.notes)}.") for row in rows if row.notes)
 
 
-def _gate(findings: Findings, problems: list[str]) -> str:
+def _gate(answer: Answer) -> str:
     """Words the gate's result. It passes only if the sweep exits with 0, since that gates a pull request."""
-    if problems:
-        own = [each.removeprefix(f"{findings.experiment.name} / ") for each in problems]
-        return f"**The gate fails**: {text('; '.join(own[:_ROWS]))}."
-    if any(row.verdict == "inconclusive" for row in findings.rows):
-        return "**The gate passes**: no point is confirmed as slower, but not all are settled."
-    return "**The gate passes**: no point is confirmed as slower."
+    why = "; ".join(each.rstrip(".") for each in answer.problems[:_ROWS])
+    return f"**The gate {_GATE[answer.exit_status]}**: {text(why or 'the runs rule out a slow-down')}."
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

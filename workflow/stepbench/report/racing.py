@@ -24,9 +24,14 @@ def conclusions(findings: Findings) -> list[str]:
         *first_few(findings.ranked, lambda row: sentence(row, findings)),
         *first_few(unjudged, str),
     ]
-    timed = [row for row in rows if row.race and not row.is_wrong]
+    return [*said, *ways_there(findings)] or ["No point has a usable run."]
+
+
+def ways_there(findings: Findings) -> list[str]:
+    """Says what each point needs to reach the target, and which way is the cheapest."""
+    timed = [row for row in findings.rows if row.race and not row.is_wrong]
     cheapest = [text for group in groups(timed) for text in _cheapest(group)]
-    return [*said, *first_few(timed, way_there, most=8), *cheapest] or ["No point has a usable run."]
+    return [*first_few(timed, way_there, most=8), *cheapest]
 
 
 def sentence(row: Row, findings: Findings) -> str:

@@ -39,6 +39,21 @@ def conclusions(findings: Findings) -> list[str]:
     return said + [phrases.cost(each) for each in costs.cheapest(ends)]
 
 
+def next_step(findings: Findings) -> str:
+    first, config = findings.searches[0], config_path(findings, Store())
+    if any(state.decision.step for state in findings.searches):
+        return "Run the same command again, which goes on from here."
+    if len(findings.searches) == 1 and _can_be_applied(first):
+        return f"`stepbench apply {config} -- COMMAND` trains with it for real."
+    if any(state.winner for state in findings.searches):
+        return f"`stepbench run {config}` runs the winner."
+    if first.obstacle:
+        return "Mend the baseline, and search again."
+    if first.decision.needs_s or (first.finalist and first.finalist.verdict == "inconclusive"):
+        return f"Give it more time: {_more(first, findings)}."
+    return "Keep the baseline."
+
+
 def _can_be_applied(state: SearchState) -> bool:
     """Says whether a script's winner has one of our switches."""
     if not (state.winner and state.winner.program.starts_own_ranks):

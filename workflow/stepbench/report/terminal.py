@@ -1,31 +1,22 @@
-"""Shows a plan and its outcome in the terminal."""
+"""Shows a plan, the end of a run, and the comparison of two sweeps in the terminal."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.padding import Padding
-
 from stepbench import passes
-from stepbench.analysis import units
-from stepbench.analysis.findings import Findings
 from stepbench.analysis.regression import Regressions
-from stepbench.analysis.row import Row
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.dependencies.changes import measured_again
 from stepbench.measure.work import all_left
 from stepbench.records import Job, Result
 from stepbench.report.console import console, table
-from stepbench.report.devices import idle_gpus
-from stepbench.report.keeping import lines_to_keep
-from stepbench.report.numbers import number, ratio, signed
-from stepbench.report.phrases import interval, speedup_cell
-from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
+from stepbench.report.numbers import ratio
+from stepbench.report.phrases import interval
 from stepbench.store.masking import masked
 
-_ROWS, _DIFFS = 30, 4
+_ROWS = 30
 
 
 def print_plan(stored: StoredResults, retry_failed: bool = False) -> None:
@@ -83,82 +74,9 @@ def _counted(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count} x {name}" for name, count in counts.items()) or "-"
 
 
-def summary(findings: list[Findings], report: Path) -> str:
-    """Gives the summary of a sweep, laid out for this terminal."""
-    out = console()
-    with out.capture() as text:
-        for each in findings:
-            unit = units.of_all(each.rows)
-            columns = ("point", "status", f"{unit}/s", "speed-up", "95% interval", "verdict", "parity")
-            verdicts = table(each.experiment.name, *columns, numeric=(f"{unit}/s", "speed-up"))
-            verdicts.show_edge = False
-            for row in (shown := each.main_rows[:_ROWS]):
-                parity = row.parity.state if row.parity else ""
-                verdicts.add_row(
-                    row.label,
-                    row.status,
-                    number(row.samples_per_s and row.rate(unit)),
-                    speedup_cell(row.speedup),
-                    interval(row.speedup),
-                    row.verdict,
-                    parity,
-                )
-            if len(each.rows) > len(shown):
-                verdicts.caption = f"and {len(each.rows) - len(shown)} more"
-            out.print()
-            _print_sentences(out, first := idle_gpus(each.rows))
-            out.print(verdicts)
-            notes = [f"{row.label}: {'; '.join(row.notes)}" for row in shown if row.notes]
-            said = [sentence for sentence in conclusions(each) if sentence not in first]
-            details = [*remarks(each), *notes]
-            # A search and a race are run for their conclusions, so those come last.
-            concludes_last = bool(each.searches or each.experiment.target)
-            _print_sentences(out, details if concludes_last else said + details)
-            for row in shown[: 2 if each.searches else _DIFFS + 1] if len(findings) == 1 else ():
-                print_kernels(out, row)
-            if concludes_last:
-                out.print()
-                _print_sentences(out, said)
-            for lines in filter(None, map(lines_to_keep, each.searches)):
-                out.print("\n    ".join(["\n  To keep it:", *lines]), soft_wrap=True)
-        out.print(f"\nReport: {report.absolute()}", soft_wrap=True)
-    return text.get().rstrip("\n")
-
-
-def _print_sentences(out: Console, sentences: list[str]) -> None:
-    for line in sentences:
-        out.print(
-            Padding(line, (0, 0, 0, 2), expand=False) if out.is_terminal else f"  {line}",
-            soft_wrap=not out.is_terminal,
-        )
-
-
-def print_kernels(out: Console, row: Row) -> None:
-    moved, caveat = kernels_moved(row)
-    if not (moved and row.baseline):
-        return
-    columns = ("before, ms", "after, ms", "change, ms")
-    title = f"Kernels per step, from '{row.baseline.label}' to '{row.label}'"
-    kernels = table(title, "kernel", "category", *columns, numeric=columns)
-    kernels.show_edge, kernels.min_width = False, len(title)
-    for term in moved:
-        kernels.add_row(
-            shortened(term.name),
-            term.category,
-            number(term.before_ms),
-            number(term.after_ms),
-            signed(term.change_ms),
-        )
-    out.print()
-    out.print(kernels)
-    if caveat:
-        out.print(f"  {caveat}", soft_wrap=True)
-
-
 def print_regressions(found: Regressions, page: Path) -> None:
     out = console()
-    for name, (old, new) in found.changes().items():
-        out.print(f"{name}: {old} -> {new}")
+    out.print(found.outcome()[1], style="bold", soft_wrap=True)
     points = table("", "point", "speed-up", "95% interval", "verdict", "finding", numeric=("speed-up",))
     for match in found.matches:
         notes = ([match.finding.replace("_", " ")] if match.finding != "holds" else []) + match.notes
@@ -166,6 +84,8 @@ def print_regressions(found: Regressions, page: Path) -> None:
         points.add_row(match.name, gain, interval(match.speedup), verdict, "; ".join(notes))
     if found.matches:
         out.print(points)
+    for name, (old, new) in found.changes().items():
+        out.print(f"{name}: {old} -> {new}")
     for side, sweep in (("old", found.old), ("new", found.new)):
         for why in sweep.damaged:
             out.print(f"Left out of the {side} sweep: {why}", soft_wrap=True)
@@ -173,4 +93,4 @@ def print_regressions(found: Regressions, page: Path) -> None:
             out.print(
                 f"Only in the {side} sweep: {', '.join(names[:_ROWS])}{', ...' if len(names) > _ROWS else ''}"
             )
-    out.print(f"{found.outcome()[1]}\nPage: {page.absolute()}", soft_wrap=True)
+    out.print(f"Page: {page.absolute()}", soft_wrap=True)

@@ -32,17 +32,18 @@ def known(speedup: Speedup) -> str:
 
 
 def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
-    """Explains an inconclusive speed-up, in words that follow "It is"."""
+    """Says why a speed-up is inconclusive, and what may settle it."""
+    return f"{cause(speedup, row, other)}. {next_step(speedup, row, other, findings)}"
+
+
+def next_step(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     wider = math.ceil(100 * min(1, max(1 - (speedup.low or 0), (speedup.high or 0) - 1)))
     coarser = f" With `resolution={wider}%` it is `same`." if wider <= 10 else ""
     if row.rounding and other.rounding:
-        return f"{known(speedup)}. Its script prints too few digits, which no further round cures.{coarser}"
+        return f"Make the script print more digits.{coarser}"
     if speedup.is_as_sure_as_it_gets:
-        return (
-            f"{known(speedup)}. Its rare chores were measured in one launch, which no further round cures; "
-            f"`leave_out` takes them out.{coarser}"
-        )
-    return f"{known(speedup)}. {_cause(speedup, row, other)}. {cure(speedup, row, other, findings)}.{coarser}"
+        return f"`leave_out` takes that work out of the verdict.{coarser}"
+    return f"{cure(speedup, row, other, findings)}.{coarser}"
 
 
 def _change(ratio: float) -> str:
@@ -52,7 +53,11 @@ def _change(ratio: float) -> str:
     return f"{share:.{int(share < 0.01)}%} {'faster' if ratio >= 1 else 'slower'}"
 
 
-def _cause(speedup: Speedup, row: Row, other: Row) -> str:
+def cause(speedup: Speedup, row: Row, other: Row) -> str:
+    if row.rounding and other.rounding:
+        return "Its script prints too few digits, which no further round cures"
+    if speedup.is_as_sure_as_it_gets:
+        return "Its rare work, such as evaluation, was measured in one launch, which no further round cures"
     if (share := row.others_share or 0) >= BUSY:
         return f"Other processes took {share:.0%} of the cores"
     if not speedup.rounds:
@@ -71,6 +76,8 @@ def cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
         return f"It {settles}"
     if not row.stopping_rule.is_auto:
         return f"{settles.capitalize()}: raise `repeats`{' (--seeds)' if row.race else ''}, or make it `auto`"
+    if row.stopping_rule.goes_on:
+        return f"{settles.capitalize()}: run the same command again, which adds to the rounds so far"
     own = [each for each in plan.comparisons if each.experiment == findings.experiment.name]
     comparison = next(each for each in own if row.point.id in each.points)
     rows = [each for each in findings.rows if each.point.id in comparison.points]

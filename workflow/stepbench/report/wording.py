@@ -11,10 +11,11 @@ from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.scaling import Series, scaling_series
 from stepbench.analysis.scripts import caveats
 from stepbench.analysis.why import Why, why
+from stepbench.forwarding.titles import BASELINE
 from stepbench.report import advising, devices, phrases, racing, searching, whole_run
 from stepbench.report.numbers import number, ratio
 from stepbench.report.phrases import first_few, interval
-from stepbench.report.unsettled import BUSY, explained
+from stepbench.report.unsettled import BUSY, explained, known
 
 _NAMES, _KERNELS = 8, 6
 _RACE = "If the change is meant to alter the mathematics, `stepbench race` or a `target` can judge it."
@@ -59,7 +60,8 @@ def remarks(findings: Findings) -> list[str]:
     if not findings.experiment.target and any(units.of(row) == "tokens" for row in findings.rows):
         said.append("Tokens are counted as the ids that go into the model, less any that its mask hides.")
     if "command" in varying_settings(findings.rows):
-        counted_rows = (row for row in findings.rows[:_NAMES] if row.point.argv and row.program.has_worker)
+        untitled = (row for row in findings.rows[:_NAMES] if not row.member.title)
+        counted_rows = (row for row in untitled if row.point.argv and row.program.has_worker)
         said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said
     searched = searching.remarks(findings) if findings.searches else ()
     shown = findings.main_rows[: 2 if findings.searches else _NAMES]
@@ -78,37 +80,44 @@ def conclusions(comparison: Findings) -> list[str]:
 
 def _of_listed_points(comparison: Findings) -> list[str]:
     rows = comparison.rows
-    wrong = [f"Do not use '{row.label}': {_wrong(row)}." for row in rows if row.is_wrong]
     recommended = [each.row for each in comparison.conclusions if each.row and each.kind == "recommended"]
     best = [f"Recommended: {_sentence(row, comparison)}{_leak(row)}" for row in recommended]
-    compared = [each for row in rows if row.speedup for each in (row, row.baseline)]
-    alone = [row for row in rows if row.status == "ok" and row not in compared and not row.is_wrong]
-    figures = first_few(alone, figure)
-    if len({row.member.group for row in alone}) > 1 and comparison.experiment.layout != "imports":
-        figures.append("These points do unlike work, so they get no verdict.")
-    gains = [
-        gain for gain in comparison.gains if gain.speedup and gain.without_it is not gain.with_it.baseline
-    ]
     return [
-        *first_few(wrong, str),
+        *first_few([row for row in rows if row.is_wrong], do_not_use),
         *([_RACE] if any(row.parity and row.parity.state == "fail" for row in rows) else []),
         *first_few(best, str),
         *first_few(comparison.ranked, lambda row: _sentence(row, comparison)),
-        *first_few(gains, lambda gain: _worth(gain, comparison)),
-        *figures,
-        *first_few(scaling_series(rows), _scaling),
-        *first_few(costs.cheapest(rows), phrases.cost),
+        *first_few(_without_a_rival(rows), figure),
+        *across_points(comparison),
     ] or ["No point has a usable run."]
+
+
+def across_points(comparison: Findings) -> list[str]:
+    """Says what is about several points at once: a ladder's gains, scaling and costs."""
+    rows = comparison.rows
+    gains = [
+        gain for gain in comparison.gains if gain.speedup and gain.without_it is not gain.with_it.baseline
+    ]
+    said = first_few(gains, lambda gain: _worth(gain, comparison))
+    groups = {row.member.group for row in _without_a_rival(rows)}
+    if len(groups) > 1 and comparison.experiment.layout != "imports":
+        said.append("These points do unlike work, so they get no verdict.")
+    return said + first_few(scaling_series(rows), _scaling) + first_few(costs.cheapest(rows), phrases.cost)
+
+
+def _without_a_rival(rows: list[Row]) -> list[Row]:
+    compared = {each for row in rows if row.speedup for each in (row, row.baseline)}
+    return [row for row in rows if row.status == "ok" and row not in compared and not row.is_wrong]
 
 
 def _leak(row: Row) -> str:
     return f" But {row.leak}." if row.leak else ""
 
 
-def _wrong(row: Row) -> str:
+def do_not_use(row: Row) -> str:
     assert row.parity
     verb = "did not hold" if row.parity.state == "fail" else "could not be checked"
-    return f"its mathematics {verb} ({row.parity.detail})"
+    return f"Do not use '{row.label}': its mathematics {verb} ({row.parity.detail})."
 
 
 def figure(row: Row) -> str:
@@ -129,7 +138,8 @@ def _worth(gain: Gain, findings: Findings) -> str:
     worth = f"{ratio(gain.speedup.ratio)}x ({interval(gain.speedup)})"
     said = f"{where}{cell}, {gain.pair.change} gives {worth}: {gain.speedup.verdict}{doubt}."
     if gain.speedup.verdict == "inconclusive" and gain.speedup.low:
-        said += f" It is {explained(gain.speedup, gain.with_it, gain.without_it, findings)}"
+        why_open = explained(gain.speedup, gain.with_it, gain.without_it, findings)
+        said += f" It is {known(gain.speedup)}. {why_open}"
     return said
 
 
@@ -138,38 +148,51 @@ def _scaling(series: Series) -> str:
     return f"'{most.label}' reaches {most.scaling_efficiency:.0%} of ideal scaling from '{few.label}'."
 
 
-def _sentence(row: Row, findings: Findings) -> str:
+def speed(row: Row) -> str:
+    """Gives the verdict on a point's speed as one sentence."""
     assert row.speedup and row.baseline
-    this, other = f"'{row.label}'", f"'{row.baseline.label}'"
-    span = f"95% interval {interval(row.speedup)}" if row.speedup.low else "one run gives no interval"
-    speed = f"{ratio(row.speedup.ratio)}x its speed ({span})"
-    is_attached = row.program.has_worker and row.program.starts_own_ranks
-    unsure = phrases.held(row) if is_attached and row.parity and row.parity.state == "not checked" else ""
+    this = f"'{row.label}'"
+    other = "the baseline" if row.baseline.label == BASELINE else f"'{row.baseline.label}'"
+    times, span = f"{ratio(row.speedup.ratio)}x", f"95% interval {interval(row.speedup)}"
+    if row.speedup.low is None:
+        return f"{this} ran at {times} the speed of {other}; one run gives no interval, and no verdict."
+    if row.verdict == "same":
+        return f"{this} is as fast as {other}, within {100 * row.speedup.resolution:g}% ({span})."
+    if row.verdict == "inconclusive":
+        return f"{this} cannot be told from {other}: it is {known(row.speedup)}."
+    if row.verdict == "faster":
+        return f"{this} is {times} faster than {other} ({span})."
+    return f"{this} is slower than {other}, at {times} its speed ({span})."
+
+
+def explanation(row: Row) -> str:
+    """Says what acted, what changed in a step, and what that means for a run. It starts with a blank."""
+    assert row.baseline
     idle = "".join(
         f" No effect of `{name}` was seen: {seen.seen}."
         for name, seen in row.changes_seen.items()
         if seen.state == "no_effect"
     )
-    unsure += phrases.emulated(row)
-    if row.verdict == "same":
-        return (
-            f"{this} is as fast as {other}, within {100 * row.speedup.resolution:g}% ({span}).{unsure}{idle}"
-        )
-    if row.verdict == "inconclusive":
-        if row.speedup.low is None:
-            said = f"{this} ran at {ratio(row.speedup.ratio)}x the speed of {other}; {span}, and no verdict."
-        else:
-            known = explained(row.speedup, row, row.baseline, findings)
-            said = f"{this} cannot be told from {other}: it is {known}"
-        return said + unsure + idle
-    doubts = [UNPAIRED] if is_unpaired(row) and not row.point.source else []
-    doubts += caveats(row, row.baseline)
-    doubt = (f" But {', and '.join(doubts)}." if doubts else "") + phrases.emulated(row)
-    held, cause = phrases.held(row), whole_run.cause(row, row.baseline) or phrases.cause(row, row.baseline)
-    unit, forecast = whole_run.unit(row, row.baseline), whole_run.forecast(row, row.baseline)
-    unverified = ", unverified" if row.parity and row.parity.is_unverified else ""
-    opening = f"{this} is {row.verdict} than {other}{unverified}: {speed}"
-    return f"{opening}.{unit}{doubt}{held}{idle}{cause}{forecast}"
+    if row.verdict not in ("faster", "slower"):
+        return idle
+    cause = whole_run.cause(row, row.baseline) or phrases.cause(row, row.baseline)
+    return f"{whole_run.unit(row, row.baseline)}{idle}{cause}{whole_run.forecast(row, row.baseline)}"
+
+
+def _sentence(row: Row, findings: Findings) -> str:
+    assert row.speedup and row.baseline
+    said = speed(row)
+    if row.verdict in ("faster", "slower"):
+        doubts = [UNPAIRED] if is_unpaired(row) and not row.point.source else []
+        if doubts := [*doubts, *caveats(row, row.baseline)]:
+            said += f" But {', and '.join(doubts)}."
+        return said + phrases.emulated(row) + phrases.held(row) + explanation(row)
+    if row.verdict == "inconclusive" and row.speedup.low is not None:
+        said += f" {explained(row.speedup, row, row.baseline, findings)}"
+    is_attached = row.program.has_worker and row.program.starts_own_ranks
+    if is_attached and row.parity and row.parity.state == "not checked":
+        said += phrases.held(row)
+    return said + phrases.emulated(row) + explanation(row)
 
 
 def kernels_moved(row: Row) -> tuple[list[Change], str]:

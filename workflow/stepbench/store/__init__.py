@@ -32,6 +32,7 @@ _OWN_NAMES = (
     *(".sweep", ".lock", ".snakemake", results_folder.MARK, "ab.yaml", "tune.yaml", "bisect.yaml"),
     *("sweeps", "index", "logs", "dependencies", "runs", "repeats", "pilot", "parity", "profiles", "tuning"),
     *("imports", "machine", "batch", "tables", "plots", "best", "report.html", "summary.md", "profile.yaml"),
+    *("summary.json", "comment.md", "benchmark.json", "race.yaml"),
 )
 RESULT, SET_ASIDE, READING = "result.json", "result.json.damaged", "reading.json"
 LOCK = "STEPBENCH_LOCK"
@@ -69,6 +70,21 @@ class Store:
     @property
     def summary(self) -> Path:
         return self.root / "summary.md"
+
+    @property
+    def answer(self) -> Path:
+        """Holds what `--json` prints."""
+        return self.root / "summary.json"
+
+    @property
+    def comment(self) -> Path:
+        """Holds a few lines for a pull request."""
+        return self.root / "comment.md"
+
+    @property
+    def benchmark(self) -> Path:
+        """Holds the figures for github-action-benchmark."""
+        return self.root / "benchmark.json"
 
     @property
     def findings(self) -> Path:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import os
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -28,7 +27,7 @@ from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
 from stepbench.training.workload import Batch, Workload
-from stepbench.worker import flops, guard_client
+from stepbench.worker import clock, flops, guard_client
 from stepbench.worker.compiling import compiled_graphs
 from stepbench.worker.protocol import WorkerReport
 from stepbench.worker.recorder import Steps
@@ -83,9 +82,9 @@ class Trainer(Engine):
         """Leaves the gradients of the mean loss, averaged over ranks, in the parameters."""
         work, losses, data_wait_s = Counter[str](), [], 0.0
         for number in range(1, micro_batches + 1):
-            started = time.perf_counter()
+            started = clock.now()
             batch = next(self.batches)
-            data_wait_s += time.perf_counter() - started
+            data_wait_s += clock.now() - started
             if self._is_preparing:
                 self._end_preparation()
             work.update(contract.work(self.workload, batch))

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from stepbench.errors import Unsupported
+from stepbench.worker import clock
 from stepbench.worker.placement import Placement
 from stepbench.worker.protocol import (
     DONE,
@@ -76,7 +77,7 @@ class LauncherChannel:
 
     def beat(self) -> None:
         """Shows the launcher that a script is at work between two steps, as it is while it evaluates."""
-        self._count[8:] = time.monotonic_ns().to_bytes(8, "little")
+        self._count[8:] = int(1e9 * clock.now()).to_bytes(8, "little")
 
     def wait_for_turn(self) -> bool:
         """Gives whether the last turn was disturbed. All of the run's processes are stopped meanwhile."""
@@ -93,7 +94,7 @@ class LauncherChannel:
         os.replace(draft, self.path(suffix))
 
     def note_failure(self, status: str, reason: str) -> None:
-        self.report.status, self.report.failed_at = status, time.time()
+        self.report.status, self.report.failed_at = status, clock.wall_time()
         self.report.reason = reason.strip().splitlines()[0][:500]
 
     # A script must never unwind, or it would save. So it stands still until the launcher ends it.

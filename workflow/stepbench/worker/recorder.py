@@ -7,7 +7,6 @@ value from it, until the window has closed.
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
@@ -16,7 +15,7 @@ import torch
 from stepbench import backends
 from stepbench.backends.base import or_none
 from stepbench.backends.sensors import Meter
-from stepbench.worker import ranks
+from stepbench.worker import clock, ranks
 from stepbench.worker.guard_client import Delay
 from stepbench.worker.protocol import Step
 
@@ -52,7 +51,7 @@ class StepRecorder:
     def begin(self) -> None:
         """Starts the clock for a script's first step, unless it is running."""
         if self._start is None:
-            self._start = time.perf_counter()
+            self._start = clock.now()
 
     def end_step(self, taken: TakenStep) -> None:
         if not self.count:
@@ -86,7 +85,7 @@ class StepRecorder:
         """Gives the host's time, once the device has caught up."""
         if self.is_on_gpu:
             getattr(torch, self.device.type).synchronize(self.device)
-        return time.perf_counter()
+        return clock.now()
 
     def time(self, count: int, seconds: float | None = None) -> Steps:
         """Takes one stretch of timed steps, between two synchronisations. `seconds` ends it early."""
@@ -95,13 +94,16 @@ class StepRecorder:
             meter.start()
         self.restart_together()
         self._guard_delay.start()
-        deadline = time.perf_counter() + (seconds or 0)
+        first = self.count
+        deadline = clock.now() + (seconds or 0)
         asks_every = _STEPS_BETWEEN_VOTES if ranks.have_peers() else 1
         for number in range(1, count + 1):
             yield
             if seconds is not None and number % asks_every == 0 and self._has_passed(deadline):
                 break
         self.now()
+        if self.count > first:
+            self._count_other_streams()
         self._guard_delay.stop()
         if meter:
             meter.stop()
@@ -126,13 +128,20 @@ class StepRecorder:
         """Says what else than the training may have slowed the timed steps."""
         return [*self._guard_delay.warnings(timed_s), *(self._meter.warnings() if self._meter else [])]
 
+    def _count_other_streams(self) -> None:
+        """Ends the last step now that the device is idle. Its event has waited only for its own stream."""
+        if self.is_on_gpu and self._unread and not isinstance(self._unread[-1][1], float):
+            taken, start, _ = self._unread[-1]
+            self._start = self._last_end = self._mark()
+            self._unread[-1] = taken, start, self._last_end
+
     def _has_passed(self, deadline: float) -> bool:
-        is_late = time.perf_counter() > deadline
+        is_late = clock.now() > deadline
         return ranks.on_any_rank(is_late, self.device) if ranks.have_peers() else is_late
 
     def _mark(self) -> Any:
         if not self.is_on_gpu:
-            return time.perf_counter()
+            return clock.now()
         gpu = getattr(torch, self.device.type)
         (event := gpu.Event(enable_timing=True)).record(gpu.current_stream(self.device))
         return event

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 
 import torch
 
 from stepbench import backends
 from stepbench.errors import Unsupported
-from stepbench.worker import evidence, flops, memory, ranks
+from stepbench.worker import clock, evidence, flops, memory, ranks
 from stepbench.worker.diagnosis import sampler
 from stepbench.worker.diagnosis.graph_breaks import graph_breaks
 from stepbench.worker.diagnosis.protocol import GRAPH_BREAKS_SUFFIX
@@ -62,12 +61,12 @@ def survey(worker: Worker) -> Steps:
     """Makes a script's first run, undisturbed. It is timed by the clock, and then followed further."""
     report, recorder = worker.report, worker.recorder
     yield from _warm_up(worker, worker.request.warmup_steps)
-    started = time.monotonic()
+    started = clock.now()
     yield from recorder.time(SURVEY_STEPS)
     worker.sum_up()
     worker.loop.stop_before_side_effects()
     seconds = min(MOST_SURVEY_S, max(SURVEY_S, report.began_s / 2))
-    yield from recorder.time(MOST_SURVEY_STEPS, started + seconds - time.monotonic())
+    yield from recorder.time(MOST_SURVEY_STEPS, started + seconds - clock.now())
     if ranks.on_any_rank(_has_shifted(recorder.read(report.warmup)), worker.device):
         yield from recorder.time(MOST_SURVEY_STEPS, 2 * seconds)
     worker.sum_up()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from stepbench.analysis import attribution, objections, scripts
+from stepbench.analysis import attribution, objections, scripts, shortcuts
 from stepbench.analysis.judgement import notes
 from stepbench.analysis.parity import references
 from stepbench.analysis.row import Note, NoteKind, Row, row_of
@@ -48,7 +48,10 @@ def check_parity(
     """Checks parity, and gives the switches each check is about. A passed check may reveal a miscount."""
     checked = references.check(plan, experiment, rows, baselines)
     for row, found in checked.items():
-        settle(row, parity=found.parity, parity_against=found.against, awaits_parity=bool(found.awaited))
+        parity = found.parity
+        if found.against is baselines[row]:
+            parity = shortcuts.with_the_length_checked(parity, row, baselines[row])
+        settle(row, parity=parity, parity_against=found.against, awaits_parity=bool(found.awaited))
         add_notes(row, "parity", found.notes)
         if objection := scripts.miscounted(row, baselines[row]):
             settle(row, objection=objection)

@@ -19,13 +19,14 @@ def check(new: Row, new_plan: Plan, old: Row, old_plan: Plan) -> Parity:
         return Parity("fail", "it passed parity in the old sweep, and fails it in the new one")
     if new.parity and new.parity.state == "pass" and not ours:
         return Parity("pass", "it checks its own result")
+    was_asked_for = bool(ours and theirs)
     data = [plan.features.get(row.point.features or "") for row, plan in ((new, new_plan), (old, old_plan))]
     if len({each and each.id for each in data}) > 1:
-        return Parity("not checked", "its dataset has changed")
+        return Parity("not checked", "its dataset has changed", is_unverified=was_asked_for)
     found = _of_probes(ours, theirs)
     if found.state in ("pass", "fail"):
         return found
-    return _of_timed_losses(new, old) or Parity("not checked", found.detail)
+    return _of_timed_losses(new, old) or Parity("not checked", found.detail, is_unverified=was_asked_for)
 
 
 def _of_probes(new: Probed | None, old: Probed | None) -> Parity:

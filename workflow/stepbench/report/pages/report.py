@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.machines import machines
-from stepbench.analysis.problems import gate
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.tables.columns import layouts
 from stepbench.data.shards import part_folder, whole_shard
@@ -19,6 +18,7 @@ from stepbench.report.pages import decisions, failures, profiles
 from stepbench.report.pages.page import write_page
 from stepbench.report.pages.points import Points
 from stepbench.report.pages.table import Cell, Download, Table
+from stepbench.report.reasons import gate
 from stepbench.report.spreadsheet import as_csv
 from stepbench.store import Attempt, Store
 from stepbench.store.masking import masked

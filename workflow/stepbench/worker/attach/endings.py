@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-import time
 
+from stepbench.worker import clock
 from stepbench.worker.attach.imports import Imports
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
@@ -100,7 +100,7 @@ class RaceExitHandler(ExitHandler):
         race = self._report.race
         assert race
         with self._channel.failing_on_error():
-            race.tail_s = max(0, time.perf_counter() - self._worker.recorder.last_ended)
+            race.tail_s = max(0, clock.now() - self._worker.recorder.last_ended)
             race.has_finished = not (about_to or race.has_given_up)
             race.stopped_by = about_to and f"it was about to {about_to}"
             self._worker.sum_up()

@@ -11,7 +11,6 @@ import functools
 import gc
 import sys
 import threading
-import time
 from types import CodeType
 from typing import Any, Protocol
 
@@ -20,6 +19,7 @@ from torch import Tensor, nn
 from torch.compiler import is_dynamo_compiling as is_compiling
 from torch.optim import Optimizer
 
+from stepbench.worker import clock
 from stepbench.worker.attach import own_frames
 from stepbench.worker.attach.imports import Imports, Run, replace
 
@@ -180,11 +180,11 @@ def _of_loaders(listener: Listener) -> None:
     def timed(run: Run, loader: Any) -> Any:
         if threading.get_ident() != main:
             return run(loader)
-        started = time.perf_counter()
+        started = clock.now()
         try:
             return run(loader)
         finally:
-            listener.waited(time.perf_counter() - started, loader)
+            listener.waited(clock.now() - started, loader)
 
     def sizes_of(iterator: Any) -> collections.deque[int]:
         """Gives the sizes of the batches that were asked for, and that workers may still be making."""
@@ -233,7 +233,7 @@ def _of_the_collector(listener: Listener) -> None:
         nonlocal started
         if details["generation"] == 2:
             if phase == "stop":
-                listener.collected(time.perf_counter() - started)
-            started = time.perf_counter()
+                listener.collected(clock.now() - started)
+            started = clock.now()
 
     gc.callbacks.append(time_a_collection)

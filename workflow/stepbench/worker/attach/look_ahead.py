@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import sys
-import time
 
-from stepbench.worker import ranks
+from stepbench.worker import clock, ranks
 from stepbench.worker.attach.fast_forward import FastForward
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.protocol import WorkerReport, WorkerRequest
@@ -27,11 +26,11 @@ def look_ahead(watcher: Watcher, report: WorkerReport, request: WorkerRequest) -
     report.ahead.slowed = recorder.count - len(report.steps)
     report.ahead.declared_steps = length_of_its_bar(watcher)
     report.ahead.is_real = not request.may_fast_forward
-    deadline = time.monotonic() + seconds
-    while recorder.count < MOST_STEPS and not ranks.on_any_rank(time.monotonic() > deadline, recorder.device):
+    deadline = clock.now() + seconds
+    while recorder.count < MOST_STEPS and not ranks.on_any_rank(clock.now() > deadline, recorder.device):
         fast_forward.is_on = request.may_fast_forward
         most = min(max(recorder.count, _PROBE_STEPS), MOST_STEPS - recorder.count)
-        yield from recorder.time(most, deadline - time.monotonic())
+        yield from recorder.time(most, deadline - clock.now())
         fast_forward.is_on = False
         if has_probes:
             yield from recorder.time(_PROBE_STEPS)
@@ -48,7 +47,7 @@ def sum_up(watcher: Watcher, report: WorkerReport, has_ended: bool, stopped_by: 
     found.declared_steps = found.declared_steps or length_of_its_bar(watcher)
     if has_ended:
         found.tail = watcher.finder.step
-        found.tail.ms = 1000 * (time.perf_counter() - watcher.recorder.last_ended)
+        found.tail.ms = 1000 * (clock.now() - watcher.recorder.last_ended)
 
 
 def length_of_its_bar(watcher: Watcher) -> int | None:

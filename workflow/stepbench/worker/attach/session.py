@@ -5,14 +5,13 @@ from __future__ import annotations
 import atexit
 import os
 import sys
-import time
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
 from stepbench.switches.base import Run
-from stepbench.worker import guard_client, ranks, tasks
+from stepbench.worker import clock, guard_client, ranks, tasks
 from stepbench.worker.attach import hooks, outside
 from stepbench.worker.attach.endings import ExitHandler, exit_handler_of
 from stepbench.worker.attach.exit_status import ExitStatus
@@ -83,7 +82,7 @@ class Session:
         ):
             channel.fail("unsupported", f"its {count} ranks span several hosts, and `nodes` is 1; set that")
         self._rank_pid = os.getpid()
-        channel.report.began_s = time.time() - channel.request.launched_at
+        channel.report.began_s = clock.wall_time() - channel.request.launched_at
         guard_client.ask(guard_client.TRAINING_BEGINS)
         if channel.request.task == "trial" and (device := self._watcher.recorder.device).type == "cuda":
             torch.cuda.empty_cache()  # The limit holds only for blocks that are not cached yet.

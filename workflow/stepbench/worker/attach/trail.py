@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import array
-import time
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from stepbench.switches.base import Run
-from stepbench.worker import ranks
+from stepbench.worker import clock, ranks
 from stepbench.worker.attach import batches
 from stepbench.worker.attach.fast_forward import FastForward
 from stepbench.worker.attach.imports import replace
@@ -54,11 +53,11 @@ class ScriptTrail(ScriptProbe):
         self._stop_sketching()
         request, recorder = self._channel.request, self._watcher.recorder
         FastForward(self._watcher).is_on = request.may_fast_forward
-        deadline = time.monotonic() + request.look_ahead_s
+        deadline = clock.now() + request.look_ahead_s
         while (left := request.steps_ahead - recorder.count) > 0:
-            if ranks.on_any_rank(time.monotonic() > deadline, recorder.device):
+            if ranks.on_any_rank(clock.now() > deadline, recorder.device):
                 return
-            yield from self._noted(recorder.time(min(left, _STEPS_AT_ONCE), deadline - time.monotonic()))
+            yield from self._noted(recorder.time(min(left, _STEPS_AT_ONCE), deadline - clock.now()))
             recorder.read()  # It lets go of the steps' tensors.
 
     def _noted(self, steps: Steps) -> Steps:

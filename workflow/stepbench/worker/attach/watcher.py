@@ -6,7 +6,6 @@ import functools
 import itertools
 import os
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
@@ -17,6 +16,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from stepbench.switches.trace import Loader
+from stepbench.worker import clock
 from stepbench.worker.attach.by_hand import HandWrittenUpdate
 from stepbench.worker.attach.hooks import hide_from_the_compiler
 from stepbench.worker.attach.imports import Run
@@ -336,13 +336,13 @@ class Watcher:
         if self.recorder.count:
             return
         if self._began is None:
-            self._began = time.monotonic()
+            self._began = clock.now()
             self._channel.say(BEGAN)
         most = _MOST_PASSES if self.optimizers else _MOST_UNAIDED
         patience_s = self._patience_s if self.optimizers else self._patience_s / 10
         if passes >= most:
             self._channel.fail("crashed", f"no optimiser step was seen in {passes} backward passes. {_HOW}")
-        if time.monotonic() - self._began - (compile_seconds() or 0) > patience_s:
+        if clock.now() - self._began - (compile_seconds() or 0) > patience_s:
             why = f"no optimiser step was seen in {patience_s:g} s of training"
             self._channel.fail("timeout", f"{why}; raise `startup_timeout` if one takes longer. {_HOW}")
 

@@ -21,6 +21,7 @@ import torch
 
 from stepbench.errors import Unsupported
 from stepbench.switches.base import Run
+from stepbench.worker import clock
 from stepbench.worker.diagnosis.protocol import HELPERS, SAMPLES_SUFFIX, Line, Sample
 from stepbench.worker.diagnosis.stacks import Stack
 from stepbench.worker.protocol import rank_file
@@ -81,11 +82,11 @@ def sample_loaders_workers(folder: str) -> None:
 def _start(path: str, sample_of: Callable[[Stack, float], Sample | None]) -> None:
     if threading.current_thread() is not threading.main_thread():
         raise Unsupported("it trains in another thread than Python's main one, which alone can be sampled")
-    write, last = _writer(path), time.perf_counter()
+    write, last = _writer(path), clock.now()
 
     def note(number: int, frame: FrameType | None) -> None:
         nonlocal last
-        before, last = last, time.perf_counter()
+        before, last = last, clock.now()
         if frame and (sample := sample_of(Stack(frame), 1000 * (last - before))):
             write(sample)
 

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 import statistics
-import time
 
-from stepbench.worker import ranks
+from stepbench.worker import clock, ranks
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
 from stepbench.worker.compiling import compiled_graphs
@@ -58,10 +57,10 @@ class ScriptTrials:
         if rounds < _LEAST_ROUNDS:
             self._found.left_out.append(f"The script has too few steps to try {cure.doing}.")
             return
-        trial, deadline = Trial(cure.name, line=cure.line, setting=cure.setting), time.monotonic() + _CURE_S
+        trial, deadline = Trial(cure.name, line=cure.line, setting=cure.setting), clock.now() + _CURE_S
         self._found.trials.append(trial)
         for number in range(rounds):
-            if number >= _LEAST_ROUNDS and ranks.on_any_rank(time.monotonic() > deadline, device):
+            if number >= _LEAST_ROUNDS and ranks.on_any_rank(clock.now() > deadline, device):
                 break
             times = {}
             for is_on in (True, False) if number % 2 else (False, True):
