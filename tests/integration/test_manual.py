@@ -57,7 +57,7 @@ def test_a_config_of_a_script_runs(example, monkeypatch):
     assert {(row["status"], row["parity"] in ("fail", "error")) for row in table("summary")} == {
         ("ok", False)
     }, done.stdout
-    assert done.returncode == ("cannot judge it from one run" in done.stdout)
+    assert done.returncode == (3 if "fail_on" in example else 0)
 
 
 @pytest.mark.slow

@@ -1,4 +1,5 @@
 import contextlib
+import json
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,10 @@ def sweep(folder, *outcomes, label="a", machine=None, kernel_ns=None, **settings
     Path(folder).mkdir()
     with contextlib.chdir(folder):
         plan = plan_experiment(
-            machine=machine or Machine("CPU", 1), variants={label: settings}, profile="torch"
+            machine=machine or Machine("CPU", 1),
+            variants={label: settings},
+            profile="torch",
+            parity=False,
         )
         Store().save_plan(plan)
         store_runs(plan, label, *outcomes)
@@ -30,7 +34,7 @@ def sweep(folder, *outcomes, label="a", machine=None, kernel_ns=None, **settings
         ([100, 101, 99], [100, 101, 99], 0),
         ([100, 101, 99], [90, 91, 89], 1),
         ([100, 100.1, 99.9], [98, 98.1, 97.9], 0),
-        ([100, 101, 99], [70, 90, 110], 0),
+        ([100, 101, 99], [70, 90, 110], 3),
         ([100, 101, 99], [100, "crashed", 99], 1),
         ([100], ["oom"], 1),
         ([100], [50], 2),
@@ -70,6 +74,13 @@ def test_the_command_lists_what_changed_and_writes_the_kernel_diff():
     page = Path("compare.html").read_text()
     assert all(text in page for text in ("Regression in 1 of 1", "slow_gemm", "+9.000", "Other &lt;b&gt;CPU"))
     assert stepbench("compare", "old/results", "new/results", "--tolerance", "0.6").returncode == 0
+    done = stepbench("compare", "old/results", "new/results", "--tolerance", "0.5", "--json")
+    (point,) = json.loads(done.stdout.splitlines()[-1])["points"]
+    assert (done.returncode, point["decision"], point["speedup"]) == (
+        3,
+        "undecided",
+        pytest.approx(0.5, 0.01),
+    )
     done = stepbench("compare", "old/results", "nowhere")
     assert (done.returncode, "there is no nowhere" in done.stdout) == (2, True)
 

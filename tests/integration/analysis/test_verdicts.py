@@ -75,12 +75,12 @@ def test_every_point_is_probed_unless_parity_is_off():
 @pytest.mark.parametrize(
     ("probe", "state", "opening"),
     [
-        ({}, "pass", "Recommended: 'b' is faster"),
+        ({}, "pass", "Recommended: 'b' is 2.00x faster"),
         ({"gradient": 1.5}, "fail", "Do not use 'b': its mathematics did not hold"),
         ({"gradient": np.nan}, "fail", "Do not use 'b'"),
-        ({"status": "oom"}, "not checked", "'b' is faster than 'a', unverified"),
+        ({"status": "oom"}, "not checked", "'b' is 2.00x faster than 'a', unverified"),
         ({"status": "crashed"}, "error", "Do not use 'b': its mathematics could not be checked"),
-        (None, None, "'b' is faster"),
+        (None, None, "'b' is 2.00x faster"),
     ],
 )
 def test_a_faster_point_is_recommended_only_once_its_parity_passes(probe, state, opening):
@@ -106,7 +106,10 @@ def test_the_summary_says_that_the_gate_passes_only_where_the_sweep_does(holds):
     store_probe(plan, "b", **({} if holds else {"gradient": 1.5}))
     write_report(plan, Store())
     said = Store().summary.read_text()
-    assert ("The gate passes" in said, "**The gate fails**: b: parity: fail" in said) == (holds, not holds)
+    assert ("The gate passes" in said, "**The gate fails**: test: Do not use 'b'" in said) == (
+        holds,
+        not holds,
+    )
 
 
 def test_a_lost_or_damaged_probe_is_made_again():

@@ -90,7 +90,9 @@ def test_a_later_point_with_the_baselines_switches_saves_the_stand_in():
 def test_work_that_does_not_fit_without_its_switch_is_not_checked():
     variants = {"a": {}, "b": {"batch": 16, "activation_checkpointing": True}}
     plan = swept(variants=variants, fails=lambda job: job.stand_in)
-    assert said(plan).startswith("'b' is faster than 'a', unverified") and not rows(plan)["b"].recommended
+    assert (
+        said(plan).startswith("'b' is 2.00x faster than 'a', unverified") and not rows(plan)["b"].recommended
+    )
     assert "not checked: its work under the baseline's switches ran out of memory: planted" in said(plan)
     assert not problems_of(StoredResults.read(plan, Store()))
 
@@ -215,10 +217,10 @@ def test_new_code_is_compared_with_the_old(change, status, note):
     assert note in found.matches[0].maths.detail
 
 
-def test_another_machines_other_weights_are_no_regression():
+def test_another_machines_other_weights_are_no_regression_and_no_pass():
     old, new = sweep_of("old", ""), sweep_of("new", "other start", machine=Machine("Other CPU", 1))
     status, sentence = regression.compare(old, new, 0.03).outcome()
-    assert (status, "the mathematics was not checked" in sentence) == (0, True)
+    assert (status, "do not rule out" in sentence) == (3, True)
 
 
 @pytest.mark.parametrize(("factor", "status"), [(-1, 1), (2, 1), (1.02, 0)])

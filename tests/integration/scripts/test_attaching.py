@@ -1,6 +1,7 @@
 """A plain script, as a user would have it measured: what it gets, what it is spared, and how it fails."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -239,10 +240,13 @@ def test_ab_gives_all_four_answers_with_no_config(monkeypatch):
     assert (other["point"], other["verdict"], other["parity"]) == ("b", "faster", "pass")
     assert (other["measured"], other["samples_per_step"]) == ("in turns", "8.0")
     assert "command: acted" in other["evidence"] and float(other["mfu_measured"]) > 0
-    assert "The mathematics held" in done.stdout and "Kernels per step, from 'a' to 'b'" in done.stdout
+    assert "The mathematics held" in done.stdout and "Kernels per step, from 'sleep=200' to" in done.stdout
     assert any("flash_attention" in row["name"] for row in table("why"))
-    assert "'b' is `python plain.py math sleep=20`." in done.stdout
-    assert "| b | ok |" in Path("results/summary.md").read_text() and Path("results/report.html").exists()
+    assert re.search(r"\n'math sleep=20' is \S+x faster than 'sleep=200'", done.stdout)
+    assert (
+        "| math sleep=20 | ok |" in Path("results/summary.md").read_text()
+        and Path("results/report.html").exists()
+    )
     assert "Nothing to be done" in stepbench("run", "results/ab.yaml").stdout
 
 

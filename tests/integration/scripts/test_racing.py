@@ -45,10 +45,11 @@ def test_slower_steps_that_learn_fast_win_and_the_checkpoint_stays():
     commands = ["python train.py 0.02 0.02", "python train.py 0.2 0.03"]
     done = stepbench("race", *commands, "--seeds=2", "--target=20")
     said = re.search(
-        r"'b' is (\S+)x as fast as 'a' in reaching the target loss of 20 .95% interval (.*?)\)", done.stdout
+        r"is (\S+)x as fast as '0.02 0.02' in reaching the target loss of 20 .95% interval (.*?)\)",
+        done.stdout,
     )
     assert done.returncode == 0 and said and float(said[1]) > 1, done.stdout
-    assert re.search(rf"b +ok .* {said[1]} +{said[2]} ", done.stdout), "the table has the same figures"
+    assert re.search(rf"0.2 0.03 .* {said[1]} +{said[2]} ", done.stdout), "the table has the same figures"
     # The loss is about 101 (1 - 2 rate) ** (2 (step - 1)).
     assert [round(float(row["steps_to_target"]) / 3) for row in table("summary")] == [7, 1]
     firsts = [

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from repositories import commit, git
-from stepbench.analysis.problems import gate
 from stepbench.errors import InputError
+from stepbench.report.reasons import gate
 from sweeps import SUPPORT, measure, plan_experiment, plan_script, run_job, stepbench, sweep, write_config
 
 PRINTS = {"command": ["python", "train.py"], "metric": "ips: ([0-9.]+)"}
@@ -221,7 +221,7 @@ def test_a_class_runs_at_its_commit_and_in_another_environment():
 
 
 @pytest.mark.parametrize(
-    ("speed", "complaint"), [(100, ""), (120, ""), (90, "slower than"), ("1 / 0", "cannot judge it")]
+    ("speed", "complaint"), [(100, ""), (120, ""), (90, "slower than"), ("1 / 0", "crashed")]
 )
 def test_the_gate_fails_what_is_slower_or_cannot_be_judged(speed, complaint):
     commit(

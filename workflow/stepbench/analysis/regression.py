@@ -184,8 +184,7 @@ def _judge_maths(match: Match, found: Parity) -> None:
 
 def _has_the_same_runs(match: Match) -> bool:
     """Says whether the new sweep has only reused the old runs, since nothing that they read has changed."""
-    old, new = ({(run.run_id, run.started) for run in row.results} for row in (match.old, match.new))
-    return old == new
+    return match.old.results == match.new.results
 
 
 def _pairs(befores: list[Row], afters: list[Row], names: dict[Row, str]) -> list[tuple[Row, Row]]:

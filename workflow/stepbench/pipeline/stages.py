@@ -15,6 +15,7 @@ from stepbench.pipeline import deadline
 from stepbench.pipeline.indexes import Index, asked
 from stepbench.pipeline.job import WorkflowJob
 from stepbench.records import Job, Result
+from stepbench.records.answer import ExitStatus
 from stepbench.report import answers, terminal
 from stepbench.report.build import Writer
 from stepbench.report.standings import standings_of
@@ -83,7 +84,8 @@ def check(job: WorkflowJob) -> None:
         if any(last.result.status in ("crashed", "diverged") for _, last in writer.stored.failures()):
             found.append("`--config retry=failed` measures failed runs again")
         if answer.exit_status:
-            job.say("\n  ".join([f"stepbench: {job.store.report} is written, but:", *found]))
+            but = "but the gate is undecided" if answer.exit_status == ExitStatus.UNDECIDED else "but"
+            job.say("\n  ".join([f"stepbench: {job.store.report} is written, {but}:", *found]))
             sys.exit(answer.exit_status)
 
 

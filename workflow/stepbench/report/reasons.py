@@ -52,8 +52,7 @@ def reason(decision: Decision, findings: Findings) -> str:
 
 def gate(findings: Findings) -> list[str]:
     """Says what an experiment's gate holds back. It is empty if the gate passes, or if there is none."""
-    verbs = {"reject": "fails", "undecided": "is undecided"}
-    return [f"the gate {verbs[each.choice]}: {reason(each, findings)}" for each in held_back(findings)]
+    return [reason(each, findings) for each in held_back(findings)]
 
 
 def notes(row: Row) -> list[str]:

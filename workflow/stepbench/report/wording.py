@@ -29,6 +29,8 @@ def how_measured(findings: Findings) -> str:
     given = (round.why_not for row in findings.rows for round, _ in row.rounds.values())
     reasons = {re.sub("^'.*' ", "", why): why for why in given}.values()  # one point stands for the others
     since = f", since {' and '.join(filter(None, reasons))}" if any(reasons) else ""
+    for row in findings.rows:  # The stored reason knows a point only by its letter.
+        since = since.replace(f"'{row.member.label}'", f"'{row.label}'")
     ways = {
         "in turns, a few steps at a time": in_turns,
         f"one after the other{since}": len(rounds) - in_turns,
@@ -161,7 +163,8 @@ def speed(row: Row) -> str:
     if row.verdict == "inconclusive":
         return f"{this} cannot be told from {other}: it is {known(row.speedup)}."
     if row.verdict == "faster":
-        return f"{this} is {times} faster than {other} ({span})."
+        unverified = ", unverified" if row.parity and row.parity.is_unverified else ""
+        return f"{this} is {times} faster than {other}{unverified} ({span})."
     return f"{this} is slower than {other}, at {times} its speed ({span})."
 
 
