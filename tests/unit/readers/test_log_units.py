@@ -159,3 +159,14 @@ def test_an_import_refuses_a_unit_that_is_none(fields):
     Path("log").touch()
     with pytest.raises(InputError, match=next(iter(fields))):
         plan_config({"imports": {"theirs": {"log": "log", "fields": fields}}})
+
+
+def test_a_spreadsheets_serial_dates_are_not_taken_for_seconds():
+    log = log_of(["step,timestamp,loss", *(f"{n},{46085 + 2 * n / 86400},2.5" for n in range(40))])
+    assert asks_for(log, "may count days")
+
+
+@pytest.mark.parametrize("mark", [".", "\xa0"])
+def test_a_spreadsheets_marks_between_thousands_are_no_decimal_points(mark):
+    rows = (f"{n};{2 * n};{64 * n:,};2#5".replace(",", mark).replace("#", ",") for n in range(40))
+    assert log_of(["step;elapsed;consumed_samples;loss", *rows]).samples_per_s == 32

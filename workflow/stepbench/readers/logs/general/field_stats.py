@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from stepbench.readers.logs.general import names
-from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Tracker, TwoPartTime
+from stepbench.readers.logs.general.entries import MEAN, TOTAL, Entry, Seconds, Tracker, TwoPartTime
 from stepbench.readers.logs.general.series import Time, TimeKind
 from stepbench.readers.logs.general.work import WorkField
 
@@ -15,6 +15,8 @@ ENTRIES = 20_000
 """The statistics end after so many entries with a counter."""
 _MOST_NAMES = 4000
 _SINCE_1970 = 1e9
+_SPREADSHEET_DAYS = 36526, 73051
+"""A spreadsheet holds the years 2000 and 2100 as these numbers."""
 _RISES_IF_NAMED, _RISES_IF_NOT, _GROWTH = 0.75, 0.9, 1.2
 """A field is a total so far if this share of its changes are rises. Without a clear name it must grow too."""
 
@@ -120,6 +122,14 @@ class FieldStats:
     def has_only_two_parts(self, name: str) -> bool:
         """Says whether a time may be m:ss or h:mm. One value such as 1:00:20 shows that 59:50 was m:ss."""
         return name in self._trends and self._trends[name].has_only_two_parts
+
+    def may_count_days(self, name: str) -> bool:
+        """Says whether a field that is named as a date has the values that a spreadsheet gives dates."""
+        trend, (least, most) = self._trends.get(name), _SPREADSHEET_DAYS
+        is_a_number = trend and not isinstance(trend.first, Seconds)
+        return bool(
+            trend and is_a_number and names.time_kind(name) == "timestamp" and least < trend.first < most
+        )
 
     def clock(self, name: str) -> Time:
         """Takes a field that the user has named as a clock."""

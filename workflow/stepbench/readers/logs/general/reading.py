@@ -157,6 +157,11 @@ def _why_ambiguous(
 ) -> str | None:
     if not named.time_format and (why := doubt_of_its_time(best, timed)):
         return why
+    if best.time and not named.time and stats.may_count_days(best.time.name):
+        return (
+            f"`{best.time.name}` may count days, as a spreadsheet's dates do; save them as "
+            f"2025-01-31 10:00:00, or give `--time '{best.time.name}'` if it counts seconds"
+        )
     if not (named.step or named.count_per_step) and (why := doubt_of_its_counter(best, timed, stats)):
         return why
     rivals = (each for each in timed if not each.agrees_with(best) and not _is_explained(each, best, timed))
@@ -177,7 +182,8 @@ def _without_a_rate(candidates: list[Candidate]) -> TrainingLog | None:
     why = (
         "it has too few steps with times"
         if best.time or best.log.fields["step"].startswith(_A_BAR)
-        else "none of its fields has the name of a time; `--time` or `--step-time` names one"
+        else "none of its numbers has the name of a time, and no date begins with its year; "
+        "`--time` or `--step-time` names a field"
     )
     best.log.notes.append(f"it gives no rate of training: {why}")
     return best.log

@@ -12,6 +12,8 @@ from stepbench.readers.logs.general.entries import Entry, Fields, Tracker, put
 
 MLFLOW_LINE = re.compile(r"(\d{13}) (\S+) (\d+)(?: .*)?")
 _DELIMITERS = ",;\t"
+_DECIMAL_COMMA = re.compile(r"\d,\d")
+_IN_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(?:[. \u202f]\d{3})+(?:,\d+)?")
 _NAME_COLUMNS = ("key", "metric", "metric_name", "name", "tag")
 """In a table with a row for each value, one of these columns names the value."""
 _PHASE_COLUMNS = ("mode", "phase", "split", "stage")
@@ -44,11 +46,17 @@ def of_csv(ended_lines: Iterable[str], delimiter: str, titles: int) -> Iterator[
         tracker = _exporter_of(header)
         for row in rows:
             if len(row) == len(header):
-                # A spreadsheet separates with semicolons where it writes decimal commas.
-                cells = [cell.replace(",", ".") for cell in row] if delimiter == ";" else row
+                cells = _with_decimal_points(row) if delimiter == ";" else row
                 yield _entry(dict(zip(header, cells, strict=True)))._replace(tracker=tracker)
     except csv.Error as error:
         raise InputError(f"is not a sound CSV file: {error}, in line {rows.line_num}") from None
+
+
+def _with_decimal_points(row: list[str]) -> list[str]:
+    """Reads a spreadsheet's 1.234,5. A point parts thousands only in a row that has a decimal comma."""
+    if any(map(_DECIMAL_COMMA.search, row)):
+        row = [re.sub(r"[.\s]", "", cell) if _IN_THOUSANDS.fullmatch(cell.strip()) else cell for cell in row]
+    return [cell.replace(",", ".") for cell in row]
 
 
 def _exporter_of(header: list[str]) -> Tracker | None:
