@@ -164,8 +164,9 @@ def test_a_rank_that_waits_for_a_slower_one_does_not_make_the_network_slow():
     ],
     ids=["few kernels", "an unknown wait", "unknown kernels", "no host"],
 )
-def test_nothing_is_said_where_the_evidence_is_thin(thin):
-    assert sentences(of_a_file(Trace(**thin).found)) == []
+def test_no_cause_is_named_where_the_evidence_is_thin(thin):
+    said = sentences(of_a_file(Trace(**thin).found))
+    assert [each for each in said if not each.startswith("The device is idle for")] == []
 
 
 @pytest.mark.parametrize("format", ["nsys csv", "ncu csv"])

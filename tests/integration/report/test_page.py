@@ -2,18 +2,23 @@
 
 import csv
 import gzip
+import io
+import re
 import shutil
+import zlib
 from pathlib import Path
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
-from playwright.sync_api import sync_playwright
+from matplotlib.image import imread
+from playwright.sync_api import expect, sync_playwright
 
 from stepbench.analysis import regression
 from stepbench.analysis.tables.columns import layouts
 from stepbench.records import Machine
 from stepbench.report.build import write_report
 from stepbench.report.pages.page import write_page
+from stepbench.report.pages.prose import prose
 from stepbench.store import Store
 from stored import fill, store_probe
 from sweeps import MACHINE, plan_config, stepbench, supervise
@@ -26,7 +31,10 @@ PAGES = ["report.html", "compare.html", "diff.html"]
 CLIPPED = """() => [...document.querySelectorAll("body *:not(.unseen)")].filter((each) => {
     const box = each.getBoundingClientRect();
     const hides = each.scrollWidth > each.clientWidth + 1 && getComputedStyle(each).overflowX !== "visible";
-    return box.width && (box.right > innerWidth + 1 || box.left < 0 || hides);
+    const frame = each.ownerSVGElement, edge = frame?.getBoundingClientRect();
+    const isCut = each.matches("text") && getComputedStyle(frame).overflowX !== "visible"
+        && (box.left < edge.left || box.right > edge.right);
+    return box.width && (box.right > innerWidth + 1 || box.left < 0 || hides || isCut);
 }).map((each) => each.outerHTML.slice(0, 200))"""
 
 
@@ -176,20 +184,66 @@ def test_a_plots_text_can_be_read_on_a_phone(visit, site):
 
 def test_the_keyboard_reaches_the_end_and_sorts(visit):
     page = visit("diff.html")
-    page.locator("th button").first.focus()
+    page.locator("th .sort").first.focus()
     page.keyboard.press("Enter")
-    assert page.locator("th").first.get_attribute("aria-sort") == "descending"
-    for _ in range(page.locator("button:visible, input, a").count() - 1):
+    assert page.locator("th:has(.sort)").first.get_attribute("aria-sort") == "descending"
+    page.locator("button").first.focus()
+    for _ in range(page.locator("main :is(button:visible:not([tabindex]), input, a)").count() - 1):
         page.keyboard.press("Tab")
     assert page.evaluate("document.activeElement === [...document.links].at(-1)")
 
 
-def test_paper_has_what_was_folded_and_clips_nothing(visit):
+def test_paper_has_what_the_reader_unfolded_and_the_meanings_of_its_words(visit):
     page = visit(width=718, unfold=False)  # A4, less its margins
     hidden = "[...document.querySelectorAll('tr, img, pre')].filter((each) => !each.checkVisibility()).length"
-    assert page.evaluate(hidden) > 100
     page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    words = page.inner_text("#words")
+    assert page.evaluate(hidden) > 100 and "MFU:" in words and "FLOPs per byte:" not in words
+    page.evaluate("document.querySelector('.unfold').click(); dispatchEvent(new Event('beforeprint'))")
     assert (page.evaluate(hidden), page.evaluate(CLIPPED)) == (0, [])
+    assert "FLOPs per byte:" in page.inner_text("#words")
+    assert page.evaluate("""[...document.querySelectorAll("td")].every((cell) =>
+        cell.offsetLeft === cell.closest("table").rows[0].cells[cell.cellIndex].offsetLeft)""")
+
+
+def test_a_printed_table_has_its_headings_on_each_sheet(visit):
+    page = visit("diff.html")
+    page.evaluate("document.body.replaceChildren(document.querySelector('table:has(.sort)'))")
+    page.add_style_tag(content="th { background: #f0f } td { background: #0ff; height: 600px }")
+    streams = re.findall(rb"/FlateDecode[^>]*>>\s*stream\n(.*?)\nendstream", page.pdf(), re.DOTALL)
+    sheets = [sheet for sheet in map(zlib.decompress, streams) if b"0 1 1 rg" in sheet]
+    assert len(sheets) > 1 and all(b"1 0 1 rg" in sheet for sheet in sheets)
+
+
+def test_a_plot_keeps_its_colours_in_the_dark_theme(visit):
+    page, middles = visit(unfold=False), []
+    page.evaluate("document.body.replaceChildren(document.images[0])")
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        middles.append(imread(io.BytesIO(page.locator("img").screenshot()))[8:-8, 8:-8])
+    assert middles[0].std() > 0.05 and abs(middles[0] - middles[1]).mean() < 0.001
+
+
+def test_a_phones_first_screen_has_what_failed_and_what_is_recommended(visit):
+    page = visit(width=360, unfold=False)
+    for part in ("#failures", ".to-take .answer"):
+        box = page.locator(part).first.bounding_box()
+        assert box["y"] + box["height"] < 800
+
+
+def test_an_option_is_not_broken_at_its_hyphens(visit):
+    page = visit("diff.html")
+    lines = page.evaluate(
+        """(html) => [...Array(40).keys()].map((step) => {
+            document.body.innerHTML = `<p style="width: ${100 + 3 * step}px">${html}</p>`;
+            const range = new Range();
+            range.selectNodeContents(document.querySelector("code"));
+            return new Set([...range.getClientRects()].map((box) => Math.round(box.top / 10))).size;
+        })""",
+        prose("It may settle: `--config`"),
+    )
+    assert set(lines) == {1}
 
 
 def test_the_first_screen_says_what_to_do_and_what_failed(visit):
@@ -197,7 +251,7 @@ def test_the_first_screen_says_what_to_do_and_what_failed(visit):
     shown = page.evaluate("""[...document.querySelectorAll(".decision, #failures")]
         .filter((each) => each.getBoundingClientRect().bottom < innerHeight).map((each) => each.innerText)""")
     failures, first, *_ = (" ".join(text.split()) for text in shown)
-    assert f"Do not use {HOSTILE} / {HOSTILE}" in failures and "/ fails, repeat 1" in failures
+    assert f"Do not use {HOSTILE} / {HOSTILE}" in failures and "/ fails, its only run" in failures
     assert all(
         text in first
         for text in ("Switch on compile=true", "1.2", "41,000 MiB", "95% interval", "Not checked")
@@ -210,16 +264,36 @@ def test_a_failure_shows_its_log_beside_its_table(visit):
     assert page.locator(f"#experiment-1 {target} pre").inner_text() == f"ValueError: {HOSTILE * 20}"
 
 
-def test_a_word_is_explained_where_it_first_appears(visit):
-    page = visit(unfold=False)
-    text = page.inner_text("main")
+def test_a_word_is_explained_beside_it_when_it_is_touched_even_without_scripts(visit):
+    page = visit(width=360, unfold=False, has_touch=True, java_script_enabled=False)
     for word, meaning in (
-        ("MFU", layouts()["summary"].columns["mfu"].meaning),
-        ("parity", "The check of whether the mathematics held"),
         ("95% interval", "19 times in 20"),
+        ("MFU", layouts()["summary"].columns["mfu"].meaning),
+        ("recommended", "has failed no check"),
     ):
-        assert 0 < text.index(meaning) - text.index(word) < 2500
-        assert text.count(meaning) == 2  # and in the list at the end
+        assert meaning not in page.inner_text("main")
+        (button := page.locator("button", has_text=word).first).tap()
+        shown = page.locator(":popover-open")
+        assert meaning in shown.inner_text()
+        box, touched = shown.bounding_box(), button.bounding_box()
+        assert 0 <= box["x"] <= 360 - box["width"] and abs(box["y"] - touched["y"]) < box["height"] + 20
+        page.keyboard.press("Escape")
+
+
+def test_a_word_is_explained_to_the_keyboard_and_to_a_screen_reader(visit):
+    page = visit(unfold=False)
+    (button := page.locator("button", has_text="95% interval").first).press("Enter")
+    assert "19 times in 20" in page.inner_text(":popover-open")
+    page.keyboard.press("Escape")
+    expect(button).to_be_focused()
+    expect(button).to_have_accessible_description(re.compile("19 times in 20"))
+
+
+def test_evidence_is_folded_under_its_answer_unless_that_is_bad(visit):
+    page = visit(unfold=False)
+    failed, held = page.locator(".question", has_text="Is it still right?").all()
+    assert f"No for '{HOSTILE}'." in failed.inner_text() and failed.locator("table").is_visible()
+    assert "Yes" in held.inner_text() and not held.locator("table").is_visible()
 
 
 def test_a_long_table_unfolds_and_filters(visit):
@@ -236,7 +310,7 @@ def test_a_long_table_unfolds_and_filters(visit):
 def test_a_table_sorts_and_downloads_whole_with_one_value_to_a_column(visit, site):
     page = visit()
     table = table_named(page, "experiment-1")
-    table.get_by_role("button", name="Samples/s").click()
+    table.get_by_role("button", name="Sort by Samples/s").click()
     assert table.locator("tbody td").first.inner_text().startswith("long")
     name, text = downloaded(page, table.get_by_text("Download CSV"))
     stored = records((site[2] / "results/tables/summary.csv").read_bytes())[:4]
@@ -252,6 +326,7 @@ def test_a_table_sorts_and_downloads_whole_with_one_value_to_a_column(visit, sit
 @pytest.mark.parametrize("scripts", [True, False])
 def test_the_whole_tables_come_out_of_the_page(visit, site, scripts):
     page = visit(unfold=False, java_script_enabled=scripts)
+    page.get_by_text("All figures").click()
     name, text = downloaded(page, page.locator("#downloads").get_by_text("kernels.csv"))
     assert name == "kernels.csv" + ".gz" * (not scripts)
     assert records(text if scripts else gzip.decompress(text)) == records(
@@ -261,9 +336,10 @@ def test_the_whole_tables_come_out_of_the_page(visit, site, scripts):
 
 def test_without_scripts_every_row_can_be_read(visit):
     page = visit(unfold=False, java_script_enabled=False)
+    page.get_by_text("Why?").first.click()
     page.get_by_text("The kernels of =1+1").click()
     assert table_named(page, "experiment-1-1_1-kernels").locator("tbody tr:visible").count() == 40
-    assert page.locator("button, input").count() == 0
+    assert page.locator("button:not([popovertarget]), input").count() == 0
 
 
 def test_the_comparison_says_what_got_slower_what_changed_and_why(visit):

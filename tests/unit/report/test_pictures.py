@@ -13,7 +13,7 @@ from stepbench.records.rank import Curves
 from stepbench.report.pages import bars, curves
 from stepbench.report.pages.decisions import decisions
 from stepbench.report.pages.glossary import Glossary
-from stepbench.report.pages.page import prose
+from stepbench.report.pages.prose import prose
 from stepbench.store import Store
 from stored import store_probe, store_runs
 from sweeps import plan_experiment
@@ -62,7 +62,7 @@ def test_a_ring_marks_the_step_at_which_the_curves_part():
     ("speeds", "noise", "advice", "changes"),
     [
         ([1, 1.1, 1.5], 0, "That is '2'.", ["n=2"]),
-        ([1, 0.5, 1], 0, "Nothing: keep '0'", []),
+        ([1, 0.5, 1], 0, "Keep '0'", []),
         ([1, 0.5, 1], 0.1, "Not settled", []),
         ([1, None], 0, "Only '0' works", []),
         ([None, None], 0, "No answer", []),
@@ -125,14 +125,11 @@ def fill_probes(plan):
             store_probe(plan, job)
 
 
-def test_a_word_is_explained_once_and_not_for_a_kernels_name():
+def test_a_word_is_explained_once_in_a_text_and_not_in_code_or_a_label():
     glossary = Glossary()
-    assert glossary.news('<code>baseline_kernel gemm</code><td title="rank">the same</td>') == []
-    assert [word for word, _ in glossary.news('Two rounds: <span class="tag same">same</span>')] == [
-        "same",
-        "round",
-    ]
-    assert [word for word, _ in glossary.news("It is inconclusive after one round.")] == ["inconclusive"]
+    html = glossary.explained("`gemm` of 'baseline' took two Rounds <b>, from round to round.")
+    assert html.count("<button") == 1 and ">Rounds</button> &lt;b&gt;, from round" in html
+    assert [word for _, word, _ in glossary.entries()] == ["round"]
 
 
 @pytest.mark.parametrize(

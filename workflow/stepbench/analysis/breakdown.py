@@ -73,6 +73,13 @@ class Breakdown:
         ]
         return found if len(found) == len(self.profiles) else []
 
+    @property
+    def idle_share(self) -> float | None:
+        """Gives the share of the time from its first kernel to its last in which a device ran nothing."""
+        timelines = self.timelines()
+        span_ms = sum(sum(parts.values()) for parts in timelines)
+        return sum(parts["idle"] for parts in timelines) / span_ms if span_ms else None
+
     def stalls(self) -> dict[str, float]:
         """Gives the stalls' mean milliseconds over the ranks. It is empty unless all ranks have them."""
         if not all(profile.stalls for profile in self.profiles):

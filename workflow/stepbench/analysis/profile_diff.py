@@ -25,7 +25,8 @@ class Change(NamedTuple):
 
     @property
     def change_ns(self) -> float:
-        return self.new_ns - self.old_ns
+        """Gives the difference, without the residue that sums of floats leave."""
+        return round(self.new_ns - self.old_ns, 3) or 0.0
 
     @property
     def before_ms(self) -> float:
@@ -116,6 +117,12 @@ def by_kernel(old: Breakdown, new: Breakdown) -> list[Change]:
     return largest_first(
         Change(*key, 1e6 * before.get(key, 0), 1e6 * after.get(key, 0)) for key in before | after
     )
+
+
+def by_work(old: Breakdown, new: Breakdown, categories: Categories) -> list[Change]:
+    """Matches kernels as `diff` does, since another device or library gives the same work another name."""
+    before, after = (_Times(side.profiles, categories, side.is_per_step) for side in (old, new))
+    return largest_first(_matched(before, after))
 
 
 def by_category(old: Breakdown, new: Breakdown) -> list[Change]:

@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass
 
 from stepbench.analysis.breakdown import Breakdown, breakdown
-from stepbench.analysis.profile_diff import Change, by_category, by_kernel
+from stepbench.analysis.profile_diff import Change, by_category, by_kernel, by_work
 from stepbench.analysis.row import Row
 
 MEASURED = "measured step"
@@ -80,7 +80,18 @@ def why(after: Row, before: Row) -> Why | str | None:
 
     if new.on_cpu and (reason := _disagreement(after, total, rest)):
         return reason
-    return Why(new.unit, by_category(old, new), rest, total, by_kernel(old, new), notes)
+    if _name_kernels_alike(after, before):
+        kernels = by_kernel(old, new)
+    else:
+        kernels = by_work(old, new, after.categories)
+    return Why(new.unit, by_category(old, new), rest, total, kernels, notes)
+
+
+def _name_kernels_alike(one: Row, other: Row) -> bool:
+    """Says whether both ran on the same device and libraries, so that another name means another kernel."""
+    if one.point.source or other.point.source:
+        return False
+    return one.device == other.device and one.point.software == other.point.software
 
 
 def _disagreement(after: Row, total: Change, rest: list[Change]) -> str:
@@ -89,8 +100,8 @@ def _disagreement(after: Row, total: Change, rest: list[Change]) -> str:
     if after.verdict not in ("faster", "slower") or abs(off_ms) <= _MOST_DISAGREEMENT * abs(total.change_ms):
         return ""
     return (
-        f"the profiles are not compared, since they differ by {total.change_ms - off_ms:+.3g} ms in a step, "
-        f"and the timed runs by {total.change_ms:+.3g} ms"
+        f"the profiles are too noisy to explain it: a step changes by {total.change_ms - off_ms:+,.2f} ms "
+        f"under the profiler, but by {total.change_ms:+,.2f} ms in the timed runs"
     )
 
 
@@ -102,4 +113,4 @@ def _span_ms(found: Breakdown, idle: bool) -> float | None:
 
 
 def _in_ms(name: str, before_ms: float, after_ms: float) -> Change:
-    return Change(name, "", 1e6 * before_ms, 1e6 * after_ms)
+    return Change(name, "", round(1e6 * before_ms, 3) or 0.0, round(1e6 * after_ms, 3) or 0.0)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from stepbench.analysis.advice import roofline
-from stepbench.analysis.advice.bounds import Bound
+from stepbench.analysis.advice.bounds import LEAST_SHARE, Bound
 from stepbench.analysis.advice.cures import Advice, of_a_point
-from stepbench.report.numbers import ratio
+from stepbench.analysis.breakdown import Breakdown
+from stepbench.analysis.stragglers import Straggler
+from stepbench.report.numbers import number, ratio
 
 if TYPE_CHECKING:  # `stepbench kernels` is spared the third of a second that it takes to import
     from stepbench.analysis.findings import Findings
@@ -24,20 +26,39 @@ _MOST_POINTS, _MOST_SHAPES = 4, 3
 
 
 def sentences(advice: Advice) -> list[str]:
-    return [*(_bound(advice, bound) for bound in advice.bounds), *_alignment(advice)]
+    return [*(_bound(advice, bound) for bound in advice.bounds), *waiting(advice.found), *_alignment(advice)]
+
+
+def waiting(found: Breakdown | None) -> list[str]:
+    """Says that the device is often idle, and which rank the others wait for, even if no cause is known."""
+    said = []
+    if found and (share := found.idle_share) and share >= LEAST_SHARE:
+        said.append(f"The device is idle for {share:.0%} of the profile.")
+    if found and found.late:
+        said.append(slow_rank(found.late, found.is_per_step))
+    return said
+
+
+def slow_rank(late: Straggler, is_per_step: bool) -> str:
+    if late.compute_ms > late.wait_ms / 2:
+        cause = f"It computes {number(late.compute_ms)} ms longer."
+    else:
+        cause = "It computes little or no longer, so look at its host and its loader."
+    unit = "a step" if is_per_step else "in all"
+    return f"The others wait for rank {late.rank}, {number(late.wait_ms)} ms {unit}. {cause}"
 
 
 def next_steps(findings: Findings) -> list[str]:
     """Advises on the points that a reader will go on with: the recommended ones, or else the baselines."""
     rows = [row for row in findings.rows if row.recommended]
     rows = rows or [row for row in findings.rows if row.baseline in (row, None) or row.point.source]
-    advised = [(row, advice) for row in rows if (advice := of_a_point(row)).bounds]
+    advised = [(row, advice) for row in rows if (advice := of_a_point(row)).bounds or waiting(advice.found)]
     return [f"What bounds '{row.label}': {' '.join(_gist(advice))}" for row, advice in advised[:_MOST_POINTS]]
 
 
 def _gist(advice: Advice) -> list[str]:
     named = (each for each in advice.bounds if each is advice.bounds[0] or each.kind == "unknown")
-    return [*(_bound(advice, bound) for bound in named), *_alignment(advice)]
+    return [*(_bound(advice, bound) for bound in named), *waiting(advice.found), *_alignment(advice)]
 
 
 def _bound(advice: Advice, bound: Bound) -> str:

@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.analysis.profile_diff import Change, Diff, Side
+from stepbench.report.advising import slow_rank
 from stepbench.report.console import console, table
-from stepbench.report.numbers import number, signed
+from stepbench.report.numbers import milliseconds, number, signed
 
 _NAME_CHARS = 90
 _TIMES = ("change, ms", "old, ms", "new, ms")
@@ -30,13 +31,7 @@ def described(side: Side) -> str:
     text = f"{side.name}: {', '.join(filter(None, facts))}."
     if not (late := side.straggler):
         return text + (" No rank keeps the others waiting." if side.ranks > 1 else "")
-    cause = (
-        f"It computes {number(late.compute_ms)} ms longer."
-        if late.compute_ms > late.wait_ms / 2
-        else "It computes little or no longer, so look at its host and its loader."
-    )
-    unit = "a step" if side.steps else "in all"
-    return f"{text} The others wait for rank {late.rank}, {number(late.wait_ms)} ms {unit}. {cause}"
+    return f"{text} {slow_rank(late, bool(side.steps))}"
 
 
 def as_json(found: Diff) -> dict[str, Any]:
@@ -93,7 +88,7 @@ def print_diff(found: Diff, top: int) -> None:
 
 
 def _times(change: Change) -> tuple[str, str, str]:
-    return signed(change.change_ns / 1e6), number(change.old_ns / 1e6), number(change.new_ns / 1e6)
+    return signed(change.change_ns / 1e6), milliseconds(change.before_ms), milliseconds(change.after_ms)
 
 
 def _cut(name: str) -> str:

@@ -20,8 +20,15 @@ def ratio(value: float) -> str:
     return f"{value:.2f}" if value >= 0.1 else f"{value:.2g}"
 
 
-def signed(value: float) -> str:
-    return f"{'+' if value > 0 else ''}{number(value)}"
+def milliseconds(value: float) -> str:
+    """Formats a time down to the nanosecond, which is all that a clock resolves, and with no exponent."""
+    if abs(value) >= 1e-3:
+        return number(value)
+    return f"{value:.6f}" if round(value, 6) else "0"
+
+
+def signed(value_ms: float) -> str:
+    return f"{'+' if round(value_ms, 6) > 0 else ''}{milliseconds(value_ms)}"
 
 
 def duration(seconds: float) -> str:

@@ -70,6 +70,19 @@ def emulated(row: Row) -> str:
     return "".join(f" But {note}." for note in row.notes_of("emulated"))
 
 
+def beyond_overlap(row: Row) -> list[str]:
+    """Gives a note for a speed-up of `tp_overlap` that is more than overlapping could have caused."""
+    if not (ceiling := row.metrics.get("overlap_ceiling")):
+        return []
+    highest = max(row.metrics["overlap_speedup"], row.speedup.ratio if row.speedup else 0)
+    if round(highest, 2) <= round(ceiling, 2):
+        return []
+    return [
+        f"overlap alone can give at most {ratio(ceiling)}x here, so the rest of its {ratio(highest)}x has "
+        "another cause, such as noise or a faster exchange"
+    ]
+
+
 def cause(row: Row, baseline: Row) -> str:
     found = why(row, baseline)
     if not isinstance(found, Why) or not found.is_telling:

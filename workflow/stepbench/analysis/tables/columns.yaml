@@ -92,12 +92,12 @@ files:
       serial_ms: ["In series, ms", ms, "In `tp_overlap`: the one after the other."]
       overlapped_ms: ["As scheduled, ms", ms, "In `tp_overlap`: both, under the point's schedule."]
       overlap_speedup: [Overlap's speed-up, ratio, The time in series over the time as scheduled.]
-      overlap_ceiling: [Its ceiling, ratio, That speed-up if the shorter of the two were wholly hidden.]
+      overlap_ceiling: [Most from overlap, ratio, "The speed-up if the shorter of the product and the collective were wholly hidden behind the longer. A higher one has another cause."]
       comm_hidden_share: [Communication hidden, share, "The time saved, over that of the communication alone."]
       tflops_per_rank: [TFLOP/s per rank, TFLOP/s, One rank's arithmetic over the time as scheduled.]
       bus_gb_per_s: ["Bus, GB/s", GB/s, The bytes that one rank receives over the time of the communication alone.]
       <unit>_per_s: &units [<unit>/s, <unit>/s, "The speed in another unit, such as tokens. Padding counts only in a unit that is called padded."]
-      set.<name>: [<name>, text, "A setting's value, for each setting that varies."]
+      set.<name>: [<name>, text, "The value of the setting of that name, for each setting that varies among the points."]
 
   runs:
     row: run
@@ -198,6 +198,8 @@ files:
       before_ms: ["Before, ms", ms, "Its time in the point that it is set against, for one rank, and per step if steps are known."]
       after_ms: ["After, ms", ms, Its time in this point.]
       change_ms: &change ["Change, ms", ± ms, After less before. Below zero is time saved.]
+      old_names: [Kernels before, text, "The kernels behind it, one to a line, where the two sides give the same work different names."]
+      new_names: [Kernels after, text, The same in this point.]
 
   ladder:
     row: single change

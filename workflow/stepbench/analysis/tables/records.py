@@ -227,6 +227,8 @@ def terms(found: Why) -> Iterator[Record]:
                 "after_ms": change.after_ms,
                 "category": change.category if kind == "kernel" else "",
                 "change_ms": change.change_ms,
+                "old_names": "\n".join(change.old_names),
+                "new_names": "\n".join(change.new_names),
             }
 
 

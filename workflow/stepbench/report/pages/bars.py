@@ -83,7 +83,7 @@ def waterfall(changes_ms: Iterable[tuple[str, float]], whole: str) -> Bars:
     """Lays out a waterfall chart: each bar starts where the one above ends, and the last is their sum."""
     spans, reached = [], 0.0
     for name, change in changes_ms:
-        if abs(change) > 1e-9:
+        if round(change, 6):
             spans.append((name, reached, reached := reached + change))
     spans.append((whole, 0, reached))
     edges = [0, *(end for *_, end in spans)]

@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from stepbench.analysis import costs
+from stepbench.analysis.breakdown import breakdown
 from stepbench.analysis.findings import Conclusion, Findings
 from stepbench.analysis.row import Row, groups
 from stepbench.analysis.search.state import SearchState, gain
 from stepbench.plan.expansion import describe
-from stepbench.report import phrases, racing, searching, unsettled, wording
+from stepbench.report import advising, phrases, racing, searching, unsettled, wording
 from stepbench.report.numbers import number, ratio
+from stepbench.worker.protocol import SAYS_NOTHING
 
 _MOST_NOTES = 3
 
@@ -25,9 +27,13 @@ class Decision:
     sure: list[str] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
     avoid: str = ""
+    reason: str = ""
+    """Says why a point that is faster is not recommended."""
 
 
 def decisions(findings: Findings) -> list[Decision]:
+    if findings.experiment.layout == "imports":
+        return [_of_imports(findings)]
     return [_decision(each, findings) for each in findings.conclusions]
 
 
@@ -44,20 +50,20 @@ def _decision(conclusion: Conclusion, findings: Findings) -> Decision:
 def _of_a_search(state: SearchState, findings: Findings) -> Decision:
     doubts = list(searching.cut_short(state, findings))
     is_open = state.decision.step or doubts or (state.finalist and state.finalist.verdict == "inconclusive")
-    advice = "No answer" if state.obstacle else "Not settled" if is_open else "Nothing"
+    advice = "No answer" if state.obstacle else "Not settled" if is_open else "Change nothing"
     return Decision(advice, sure=searching.outcome(state, findings)[:1], doubts=doubts)
 
 
 def _of_a_race(row: Row, findings: Findings) -> Decision:
     assert row.speedup and row.baseline
-    advice = {"faster": "Nothing is recommended", "inconclusive": "Not settled"}
     found = Decision(
-        advice.get(row.speedup.verdict, f"Nothing: keep '{row.baseline.label}'"),
+        _advice_against(row),
         gains=[racing.sentence(row, findings)],
         costs=[*map(racing.way_there, (row, row.baseline))],
         sure=[racing.how_far(row)],
         doubts=["Nothing beyond the target is judged.", *map(_sentence, row.notes[:_MOST_NOTES])],
         avoid=_slower(row, findings),
+        reason=_why_not_recommended(row),
     )
     if row.recommended:
         found.advice, found.changes = "", _changes(row, row.baseline)
@@ -79,23 +85,41 @@ def _without_a_verdict(findings: Findings) -> Decision:
     else:
         advice = "Nothing to compare"
     doubts = _doubts(usable[0], findings) if usable else []
-    return Decision(advice, gains=[wording.figure(row) for row in usable[:2]], doubts=doubts)
+    return Decision(advice, gains=_figures(usable), doubts=doubts)
 
 
-def featured(findings: Findings) -> Row | None:
-    """Picks the point whose difference from its baseline a reader most wants explained."""
-    profiled = [
-        row for row in findings.main_rows if row.profiles and row.baseline and row.baseline is not row
+def _of_imports(findings: Findings) -> Decision:
+    usable = [row for row in findings.rows if row.status == "ok"]
+    if not usable:
+        return _without_a_verdict(findings)
+    ratios = [
+        f"'{row.label}' ran at {ratio(row.speedup.ratio)}x the speed of '{row.baseline.label}'."
+        for row in usable
+        if row.speedup and row.baseline
     ]
-    return max(
-        profiled,
-        key=lambda row: (
-            row.recommended,
-            row.verdict in ("faster", "slower"),
-            max(gain(row) or 1, 1 / (gain(row) or 1)),
-        ),
-        default=None,
+    notes = phrases.labels_by_text({row: "; ".join(row.notes) for row in usable if row.notes})
+    return Decision(
+        "Imported runs get no recommendation",
+        gains=phrases.first_few(ratios, str) + _figures(usable),
+        doubts=phrases.first_few([f"{labels}: {text}." for text, labels in notes.items()], str, _MOST_NOTES),
     )
+
+
+def _figures(rows: list[Row]) -> list[str]:
+    """Says what was measured of points that get no verdict. Those with a throughput come first."""
+    return phrases.first_few(sorted(rows, key=lambda row: (not row.samples_per_s, not row.step_ms)), _figure)
+
+
+def _figure(row: Row) -> str:
+    said, found = wording.figure(row), breakdown(row)
+    if found and row.point.source:
+        device = found.profiles[0].device or ("a CPU" if found.on_cpu else "a GPU")
+        steps = f", with steps of {number(found.step_ms)} ms" if found.step_ms else ""
+        if row.samples_per_s or row.step_ms or row.objection:
+            said += f" Its profile is from {device}."
+        else:
+            said = f"'{row.label}' is a profile from {device}{steps}."
+    return " ".join([said, *advising.waiting(found)])
 
 
 def _for(row: Row, findings: Findings) -> Decision:
@@ -115,17 +139,41 @@ def _for(row: Row, findings: Findings) -> Decision:
 def _against(row: Row, findings: Findings) -> Decision:
     """Describes the most promising point, where none is recommended."""
     assert row.speedup and row.baseline
-    advice = {"faster": "Nothing is recommended", "inconclusive": "Not settled"}
     this, other = _called(row, row.baseline), _called(row.baseline, row)
     said = f"{this} ran at {ratio(row.speedup.ratio)}x the speed of {other}."
+    reason = _why_not_recommended(row)
     return Decision(
-        advice.get(row.speedup.verdict, f"Nothing: keep '{row.baseline.label}'"),
+        _advice_against(row),
         gains=[said],
         costs=list(_costs(row, row.baseline)),
         sure=list(_sureness(row, findings)),
-        doubts=_doubts(row, findings),
+        doubts=[doubt for doubt in _doubts(row, findings) if doubt != reason],
         avoid=_slower(row, findings),
+        reason=reason,
     )
+
+
+def _advice_against(row: Row) -> str:
+    assert row.speedup and row.baseline
+    advice = {"faster": "Faster, but not recommended", "inconclusive": "Not settled"}
+    return advice.get(row.speedup.verdict, f"Keep '{row.baseline.label}'")
+
+
+def _why_not_recommended(row: Row) -> str:
+    if row.verdict != "faster" or row.recommended:
+        return ""
+    assert row.baseline
+    if notes := row.notes_of("learning", "parity"):
+        return _sentence(notes[-1])
+    if row.awaits_parity or (row.parity and row.parity.is_unverified):
+        return phrases.held(row).strip()
+    if row.emulates_fp8:
+        return "A CPU only emulates fp8, so this says nothing of its gain on a GPU."
+    if row.is_only_a_proof:
+        return _sentence(next(note for note in row.notes if SAYS_NOTHING in note))
+    if row.member.work != row.baseline.member.work:
+        return "Its model, data, shape or rank count differs from the baseline's."
+    return ""
 
 
 def _called(row: Row, other: Row) -> str:
@@ -200,9 +248,15 @@ def _sureness(row: Row, findings: Findings) -> Iterator[str]:
         )
         yield f"95% interval {phrases.interval(speedup)}, from {basis}."
     if row.parity and row.parity.state == "pass" and not _does_other_work(row):
-        yield phrases.held(row).strip()
+        yield _held(row)[0]
     if row.changes_seen and all(seen.state == "acted" for seen in row.changes_seen.values()):
         yield "The runs show that the change acted."
+
+
+def _held(row: Row) -> tuple[str, str]:
+    """Gives the sentence on how far the mathematics held, and then those on what that check left out."""
+    held, stop, rest = phrases.held(row).strip().partition(". ")
+    return held + stop.strip(), rest
 
 
 def _does_other_work(row: Row) -> bool:
@@ -228,6 +282,8 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
         said.append(
             "It changes the work itself, so it computes something else. Only its switches were checked."
         )
+    elif row.parity and row.parity.state == "pass" and (unchecked := _held(row)[1]):
+        said.append(unchecked)
     said += [
         f"Whether `{name}` acted is unverified."
         if seen.state == "unverified"
@@ -244,6 +300,7 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
     for state in (each for each in findings.searches if each.winner is row):
         said += searching.cut_short(state, findings)
     notes = [_sentence(note.text) for note in row.typed_notes if note.kind != "leak"]
+    notes += map(_sentence, phrases.beyond_overlap(row))
     for note in baseline.typed_notes if baseline else ():
         if note not in row.typed_notes and note.kind != "stands_in":
             notes.append(f"Of the baseline: {note.text}.")

@@ -1,15 +1,19 @@
-"""Explains each of stepbench's words where a page first uses it."""
+"""Turns stepbench's words into buttons, each of which opens the word's meaning beside it."""
 
 import re
-from collections.abc import Iterable
+
+from markupsafe import Markup, escape
 
 from stepbench.analysis.tables.columns import Column, layouts
+from stepbench.report.pages.prose import prose
 
 _SUMMARY = layouts()["summary"].columns
 WORDS = {
     "point": _SUMMARY["point"].meaning,
     "baseline": "The point that the others are measured against.",
     "round": "One run of each point, side by side, so that a machine that drifts favours none.",
+    "in turns": "The points of a round run at once, and hand the device to each other every few steps.",
+    "chore": "Work that recurs between steps, such as evaluation or saving.",
     "95% interval": _SUMMARY["speedup_low"].meaning,
     "inconclusive": "The runs vary too much to tell whether it is faster, slower or the same.",
     "resolution": "The smallest difference in speed that counts: 2%, unless the config says otherwise.",
@@ -20,6 +24,7 @@ WORDS = {
     "rank": layouts()["kernels"].columns["rank"].meaning,
     "kernel": layouts()["kernels"].columns["name"].meaning,
     "gemm": "A matrix product, which is most of a model's arithmetic.",
+    "exposed communication": "Time in which a device communicates, and computes nothing beside it.",
     "machine card": "Short tests of the most that this machine can compute, copy and communicate.",
     "unexplained": "Time of the step that no kernel accounts for, such as Python's or the loader's.",
     "slow-down": "What the profiler itself adds to a step. It is taken off, to arrive at the measured step.",
@@ -53,34 +58,56 @@ TAGS = {
     "not ok": "It did not work in the old sweep.",
 }
 """These words have their meaning only as a label, and are not looked for in prose."""
-_PROSE = re.compile(rf"\b({'|'.join(WORDS)})s?\b".lower())
-_TAG = re.compile(r'class="tag [^>]*>([^<]+)')
-_MARKUP = re.compile(r"<code>[^<]*|<[^>]*>")
+_PROSE = re.compile(rf"\b({'|'.join(WORDS)})s?\b", re.IGNORECASE)
 _SPELLED = {word.lower(): word for word in WORDS}
+_BUTTON = Markup('<button class="term" popovertarget="{id}" aria-describedby="{id}"{skip}>{text}</button>')
 
 
 class Glossary:
-    """Tracks which words one page has explained, as it is written from top to bottom."""
+    """Collects the words of one page. Their meanings are HTML popovers, which need no script."""
 
     def __init__(self) -> None:
-        self._explained: dict[tuple[str, str], tuple[str, str]] = {}
+        self._ids: dict[tuple[str, str], str] = {}
 
-    def news(self, html: str, columns: Iterable[Column] = ()) -> list[tuple[str, str]]:
-        """Gives the words and columns of this part that no part above has had, each with its meaning."""
-        text = _MARKUP.sub(" ", html).lower().replace("no_effect", "no effect")
-        found = [
-            *((each.title, meaning(each.title.lower()) or each.meaning) for each in columns),
-            *((tag, TAGS[tag]) for tag in _TAG.findall(html) if tag in TAGS),
-            *((_SPELLED[word], meaning(word)) for word in _PROSE.findall(text)),
-        ]
-        before = len(self._explained)
-        for entry in found:
-            self._explained.setdefault((entry[0].lower(), entry[1]), entry)
-        return list(self._explained.values())[before:]
+    def explained(self, sentences: str) -> Markup:
+        """Gives text as `prose` does, with a button for the first use of each word."""
+        used: set[str] = set()
 
-    def everything(self) -> list[tuple[str, str]]:
-        return [entry for _, entry in sorted(self._explained.items())]
+        def mark_words(text: str) -> Markup:
+            html, end = Markup(), 0
+            for found in _PROSE.finditer(text):
+                if (word := _SPELLED.get(found[1].lower())) and word not in used:
+                    used.add(word)
+                    html += escape(text[end : found.start()]) + self._button(found[0], word, WORDS[word])
+                    end = found.end()
+            return html + text[end:]
+
+        return prose(sentences, mark_words)
+
+    def heading(self, column: Column) -> Markup:
+        return self._button(column.title, column.title, column.meaning)
+
+    def tag(self, state: str, used: list[str] | None = None) -> Markup:
+        """Gives a label that explains itself. The Tab key skips those that are already in `used`."""
+        word = state.replace("_", " ")
+        if not (meaning := WORDS.get(word) or TAGS.get(word)):
+            return plain_tag(state)
+        is_repeated = used is not None and word in used
+        if used is not None and not is_repeated:
+            used.append(word)
+        return self._button(plain_tag(state), word, meaning, is_repeated)
+
+    def entries(self) -> list[tuple[str, str, str]]:
+        """Gives the id, the word and the meaning of all that the page has used so far."""
+        found = [(id, word, meaning) for (word, meaning), id in self._ids.items()]
+        return sorted(found, key=lambda entry: entry[1].lower())
+
+    def _button(self, text: str, word: str, meaning: str, is_skipped: bool = False) -> Markup:
+        key = _SPELLED.get(word.lower(), word), meaning
+        id = self._ids.setdefault(key, f"word-{len(self._ids)}")
+        return _BUTTON.format(id=id, text=text, skip=Markup(' tabindex="-1"' if is_skipped else ""))
 
 
-def meaning(word: str) -> str:
-    return WORDS.get(_SPELLED.get(word, "")) or TAGS.get(word, "")
+def plain_tag(state: str) -> Markup:
+    word = state.replace("_", " ")
+    return Markup('<span class="tag {}">{}</span>').format(word.replace(" ", "-"), word)

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import jinja2
-from markupsafe import Markup, escape
 
 from stepbench.analysis.advice.cures import of_a_point
 from stepbench.analysis.breakdown import breakdown
@@ -17,22 +16,13 @@ from stepbench.hardware.machine import version
 from stepbench.plan.expansion import describe
 from stepbench.records import write_whole
 from stepbench.report import advising, keeping, numbers, wording
-from stepbench.report.pages import glossary, profiles
+from stepbench.report.pages import profiles
 from stepbench.report.pages.comparing import Comparing
-from stepbench.report.pages.table import is_figure
+from stepbench.report.pages.glossary import Glossary, plain_tag
+from stepbench.report.pages.prose import prose, unbroken
+from stepbench.report.pages.table import FileNames, is_figure
 
 _SIGNATURE = re.compile(rb"Written by stepbench [^<]*</footer>")
-_QUOTED_OR_CODE = re.compile(r"(?<!\w)('[^']*'|`[^`\s](?:[^`]*[^`\s])?`)(?!\w)")
-
-
-def prose(sentence: str) -> Markup:
-    """Turns backticks into code, but not inside a quoted label, nor where a user's own would confuse them."""
-    parts = _QUOTED_OR_CODE.split(sentence)
-    if any("`" in part for part in parts[::2]):
-        return escape(sentence)
-    return Markup().join(
-        Markup("<code>{}</code>").format(part[1:-1]) if part[:1] == "`" else part for part in parts
-    )
 
 
 def check_is_replaceable(path: Path) -> None:
@@ -49,7 +39,14 @@ def write_page(path: Path, template: str, **values: object) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=numbers.number, signed=numbers.signed, prose=prose)
+    glossary = Glossary()
+    templates.filters.update(
+        ms=numbers.milliseconds,
+        signed=numbers.signed,
+        prose=prose,
+        explained=glossary.explained,
+        unbroken=unbroken,
+    )
     templates.globals.update(
         conclusions=wording.conclusions,
         remarks=wording.remarks,
@@ -63,8 +60,9 @@ def write_page(path: Path, template: str, **values: object) -> None:
         profiles=profiles,
         Comparing=Comparing,
         is_figure=is_figure,
-        glossary=glossary.Glossary(),
-        meaning=glossary.meaning,
+        glossary=glossary,
+        plain_tag=plain_tag,
+        file_names=FileNames(),
         written=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         version=version("stepbench"),
     )

@@ -4,12 +4,12 @@ import re
 from functools import cached_property
 
 from stepbench.analysis.findings import Findings
-from stepbench.analysis.row import Row
+from stepbench.analysis.row import Row, varying_settings
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.tables import records
 from stepbench.analysis.tables.records import Record
 from stepbench.report import phrases, unsettled
-from stepbench.report.pages import bars, curves, failures
+from stepbench.report.pages import bars, curves, failures, settings
 from stepbench.report.pages.table import Cell, Table
 
 _AFTER_THE_RATES = (
@@ -52,6 +52,11 @@ def judged(speedup: Speedup | None, verdict: str | None = None) -> Record:
         "speedup_low": Cell(speedup and speedup.low, phrases.interval(speedup)),
         "verdict": Cell(speedup.verdict if speedup else verdict, notes=cure),
     }
+
+
+def _named(row: Row) -> Cell:
+    """Shows a point by its name for people. A download has the name that the results' tables have."""
+    return Cell(row.member.label, row.label)
 
 
 class Points:
@@ -116,8 +121,8 @@ class Points:
         if self._findings.experiment.target:
             shown += ["time_to_target_s", "steps_to_target", "samples_to_target", "cost_to_target"]
         lines = [
-            self._summaries[row] | settings | self._judgement(row)
-            for row, settings in zip(self._rows, records.settings(self._rows), strict=True)
+            self._summaries[row] | own | self._judgement(row)
+            for row, own in zip(self._rows, records.settings(self._rows), strict=True)
         ]
         return Table(
             self._name,
@@ -178,7 +183,7 @@ class Points:
             for name, seen in row.evidence.items():
                 is_telling = name in row.changes_seen or seen.state == "no_effect"
                 lines[is_telling].append(
-                    {"point": row.label, "switch": name, "state": seen.state, "seen": seen.seen}
+                    {"point": _named(row), "switch": name, "state": seen.state, "seen": seen.seen}
                 )
         first = min(12, len(lines[True]) or 4)
         return Table(f"{self._name}-evidence", "evidence", lines[True] + lines[False], first=first)
@@ -189,6 +194,11 @@ class Points:
             "summary",
             [self._some(row, *row.metrics) for row in self._rows if row.metrics],
         )
+
+    def notes(self) -> dict[Row, list[str]]:
+        """Gives what a reader must know of each point, for those that have any such thing."""
+        found = {row: [*row.notes, *phrases.beyond_overlap(row)] for row in self._findings.main_rows}
+        return {row: notes for row, notes in found.items() if notes}
 
     def overheads(self) -> Table:
         lines = [
@@ -201,15 +211,19 @@ class Points:
     def settings(self) -> Table:
         """Tabulates the settings that vary. The table is empty where none does."""
         lines = [
-            {"point": row.label} | own
+            {"point": _named(row)} | own
             for row, own in zip(self._rows, records.settings(self._rows), strict=True)
             if own
         ]
-        return Table(f"{self._name}-settings", "summary", lines)
+        meanings = {}
+        for name in varying_settings(own_rows := [row for row in self._rows if not row.point.source]):
+            row = next(row for row in own_rows if name in row.point.settings)
+            meanings[f"set.{name}"] = settings.meaning(name, row)
+        return Table(f"{self._name}-settings", "summary", lines, meanings=meanings)
 
     def runs(self) -> Table:
         lines = [
-            {"point": row.label} | line | {"command": " ".join(result.command)}
+            {"point": _named(row)} | line | {"command": " ".join(result.command)}
             for row in self._rows
             for line, result in zip(records.runs(row), row.results, strict=True)
         ]
@@ -223,7 +237,12 @@ class Points:
 
     @cached_property
     def _summaries(self) -> dict[Row, Record]:
-        return {row: {"point": row.label} | next(records.summary(row)) for row in self._rows}
+        found = {row: {"point": _named(row)} | next(records.summary(row)) for row in self._rows}
+        for row, record in found.items():
+            if row.baseline:
+                record["baseline"] = _named(row.baseline)
+            record["parity_against"] = Cell(record["parity_against"], row.parity_reference or "")
+        return found
 
     def _some(self, row: Row, *names: str) -> Record:
         return {name: self._summaries[row][name] for name in ("point", *names)}
@@ -234,8 +253,7 @@ class Points:
             for name, seen in row.changes_seen.items()
             if seen.state != "acted" and not row.flaw
         ]
-        label = Cell(
-            row.label,
+        label = _named(row)._replace(
             notes=[
                 note[:_LONGEST_NOTE] + ("…" if len(note) > _LONGEST_NOTE else "") for note in notes if note
             ],

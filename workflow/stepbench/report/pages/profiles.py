@@ -40,6 +40,8 @@ def parts(found: Why, name: str) -> Table:
 
 def moved(found: Why, name: str, most: int) -> Table:
     lines = [line for line in records.terms(found) if line["kind"] == "kernel"]
+    for line, change in zip(lines, found.kernels, strict=True):
+        line["name"] = _named(change)
     return Table(f"{name}-why-kernels", "why", lines, ["name", "category", *_TIMES], _FIRST // 2, most)
 
 
@@ -89,18 +91,23 @@ def changed_kernels(changes: list[Change]) -> Table:
     lines = []
     for each in changes:
         sides = {"old": each.old_names, "new": each.new_names}
-        notes = [
-            f"{side}: {names[0][:160]}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
-            for side, names in sides.items()
-            if names
-        ]
         lines.append(
-            {"name": Cell(each.name, notes=notes), "category": each.category, "matched_by": each.matched_by}
+            {"name": _named(each), "category": each.category, "matched_by": each.matched_by}
             | _times(each)
             | {f"{side}_names": "\n".join(names) for side, names in sides.items()}
         )
     shown = ["name", "category", "matched_by", "change_ms", "old_ms", "new_ms"]
     return Table("kernels", "diff", lines, shown, 2 * _FIRST, KERNEL_ROWS)
+
+
+def _named(change: Change) -> Cell:
+    """Gives a change's name, and the longest kernel of each side where it groups several."""
+    notes = [
+        f"{side}: {names[0][:160]}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+        for side, names in (("old", change.old_names), ("new", change.new_names))
+        if names
+    ]
+    return Cell(change.name, notes=notes)
 
 
 def _times(change: Change) -> records.Record:

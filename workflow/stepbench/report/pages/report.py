@@ -14,7 +14,8 @@ from stepbench.passes import of
 from stepbench.passes.card import Card
 from stepbench.records import FeatureSet, Job, Plan, Shard
 from stepbench.report import devices
-from stepbench.report.pages import decisions, failures, profiles
+from stepbench.report.pages import failures, profiles, questions
+from stepbench.report.pages.decisions import Decision, decisions
 from stepbench.report.pages.page import write_page
 from stepbench.report.pages.points import Points
 from stepbench.report.pages.table import Cell, Download, Table
@@ -26,7 +27,8 @@ from stepbench.store.masking import masked
 LARGEST_DOWNLOAD_BYTES = 8 * 2**20
 """The limit on a table's packed size. A larger table would keep the page from being mailed."""
 _QUESTIONS = {
-    r"-(race|scaling|overlap|memory-\d+)\.svg$": "faster",
+    r"-(race|scaling|memory-\d+)\.svg$": "decisive",
+    r"-overlap\.svg$": "parts",
     r"-ladder\.svg$": "file only",
     "": "further",
 }
@@ -35,6 +37,7 @@ _QUESTIONS = {
 class Section(NamedTuple):
     anchor: str
     findings: Findings
+    decisions: list[Decision]
     points: Points
     pictures: dict[str, list[tuple[str, str]]]
     """Holds each picture's caption and address, by the question that it answers."""
@@ -63,16 +66,23 @@ def write(
         if not row.point.source
     }
     used = {row.device for each in findings for row in each.rows if row.device and not row.point.source}
+    sections = [
+        Section(
+            f"experiment-{number}",
+            each,
+            decisions(each),
+            Points(each, f"experiment-{number}"),
+            _pictures(drawn),
+        )
+        for number, (each, drawn) in enumerate(zip(findings, plots, strict=True), 1)
+    ]
     write_page(
         stored.store.report,
         "report.html",
         plan=stored.plan,
-        sections=[
-            Section(f"experiment-{number}", each, Points(each, f"experiment-{number}"), _pictures(drawn))
-            for number, (each, drawn) in enumerate(zip(findings, plots, strict=True), 1)
-        ],
-        decisions=decisions.decisions,
-        featured=decisions.featured,
+        sections=sections,
+        recommended_first=sorted(sections, key=lambda each: not each.decisions[0].changes),
+        questions=questions,
         gate=gate,
         plotted=plotted,
         detailed=detailed,

@@ -3,9 +3,11 @@
 import base64
 import gzip
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from stepbench.analysis.tables.columns import Column, layouts
 from stepbench.analysis.tables.records import Record
@@ -26,6 +28,7 @@ _FIGURES: dict[str, Callable[[Any], str]] = {
     "share": numbers.percent,
     "ratio": lambda value: f"{numbers.ratio(value)}x",
     "relative error": "{:.2g}".format,
+    "ms": numbers.milliseconds,
     "± ms": numbers.signed,
 }
 """Formats figures by their unit. One of any other unit is a plain number."""
@@ -57,6 +60,22 @@ class Download(NamedTuple):
         )
 
 
+class FileNames:
+    """Gives each download of one page a name of its own, even on a disk that ignores letter case."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def of(self, file: Download) -> str:
+        stem, _, packing = file.name.rpartition(".csv")
+        name, count = stem, 1
+        while name.lower() in self._taken:
+            count += 1
+            name = f"{stem}-{count}"
+        self._taken.add(name.lower())
+        return f"{name}.csv{packing}"
+
+
 @dataclass
 class Table:
     name: str
@@ -68,6 +87,8 @@ class Table:
     """The number of rows that are shown until the reader asks for the rest."""
     most: int | None = None
     """The most rows that the page holds outside the download."""
+    meanings: dict[str, str] = field(default_factory=dict)
+    """The meanings of columns that their layout knows only by a pattern, such as settings."""
 
     @cached_property
     def header(self) -> list[str]:
@@ -76,10 +97,14 @@ class Table:
     @cached_property
     def columns(self) -> dict[str, Column]:
         return {
-            name: layouts()[self.layout].column(name)
+            name: self._column(name)
             for name in self.shown or self.header
             if any(_is_filled(record.get(name)) for record in self.records)
         }
+
+    def _column(self, name: str) -> Column:
+        column = layouts()[self.layout].column(name)
+        return replace(column, meaning=self.meanings.get(name, column.meaning))
 
     @property
     def download(self) -> Download:

@@ -13,6 +13,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
+from matplotlib.transforms import Bbox
 
 from stepbench.records import write_whole
 
@@ -36,10 +37,16 @@ class Plot:
 
     def save(self, folder: Path, prefix: str) -> str:
         """Writes an SVG and a PNG file, and gives the SVG's name."""
+        box = whole_box(self.figure)
         for suffix, options in (("png", {"dpi": 130}), ("svg", {"metadata": {"Date": None}})):
-            self.figure.savefig(image := io.BytesIO(), format=suffix, **options)
+            self.figure.savefig(image := io.BytesIO(), format=suffix, bbox_inches=box, **options)
             write_whole(folder / f"{prefix}-{self.name}.{suffix}", image.getvalue())
         return f"{prefix}-{self.name}.svg"
+
+
+def whole_box(figure: Figure) -> Bbox:
+    """Gives the area to save: the figure, and any label that reaches beyond its fixed margins."""
+    return Bbox.union([figure.bbox_inches, figure.get_tightbbox().padded(0.05)])
 
 
 class Canvas:

@@ -6,7 +6,7 @@ import io
 from stepbench.analysis.log_diff import LogDiff
 from stepbench.readers.logs.general.entries import SECONDS_IN
 from stepbench.report.numbers import time_span
-from stepbench.report.plots.figure import COLOURS, Canvas, logarithmic_if_wide, style
+from stepbench.report.plots.figure import COLOURS, Canvas, logarithmic_if_wide, style, whole_box
 
 
 def images(found: LogDiff) -> list[tuple[str, str]]:
@@ -39,5 +39,7 @@ def _draw(found: LogDiff, axis: str, size: float, label: str) -> str:
     sheet.axes.set(xlabel=label, ylabel="loss")
     sheet.axes.locator_params(axis="x", nbins=5)
     sheet.legend(marks)
-    sheet.figure.savefig(image := io.BytesIO(), format="svg", metadata={"Date": None})
+    sheet.figure.savefig(
+        image := io.BytesIO(), format="svg", bbox_inches=whole_box(sheet.figure), metadata={"Date": None}
+    )
     return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

@@ -48,9 +48,9 @@ function addFilter(table, count) {
 
 for (const table of document.querySelectorAll("table")) {
   const count = table.tBodies[0].rows.length;
-  for (const header of count > 1 ? table.tHead.rows[0].cells : []) {
-    header.replaceChildren(make("button", { textContent: header.textContent }));
-    header.onclick = () => sortBy(table, header);
+  for (const header of count > 2 ? table.tHead.rows[0].cells : []) {
+    const ariaLabel = `Sort by ${header.textContent}`;
+    header.append(make("button", { className: "sort", ariaLabel, onclick: () => sortBy(table, header) }));
   }
   if (count > table.dataset.first) addFolding(table, count);
   if (count > LONG) addFilter(table, count);
@@ -66,12 +66,27 @@ for (const link of document.querySelectorAll('a[download$=".gz"]')) {
   };
 }
 
-addEventListener("hashchange", () => document.querySelector("details:target")?.setAttribute("open", ""));
+function openTarget() {
+  document.querySelector("details:target")?.setAttribute("open", "");
+}
+addEventListener("hashchange", openTarget);
+openTarget();
 
-// For browsers in which the style sheet cannot unfold them.
-let unfolded = [];
+function unfoldAll() {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+  for (const button of document.querySelectorAll(".folded + .tools button")) button.click();
+}
+if (document.querySelector("details, .folded")) {
+  const button = make("button", { className: "unfold quiet", textContent: "Unfold everything", onclick: unfoldAll });
+  document.querySelector("header").append(button);
+}
+
+// Paper cannot be touched, so it ends with the meanings of the words that are printed.
+const meanings = document.querySelectorAll("[popover]");
 addEventListener("beforeprint", () => {
-  unfolded = [...document.querySelectorAll("details:not([open])")];
-  for (const details of unfolded) details.open = true;
+  const words = [...document.querySelectorAll(".term")];
+  const printed = words.filter((word) => !word.closest("details:not([open]), .folded:not(.filtered) .more"));
+  const needed = new Set(printed.map((word) => word.popoverTargetElement));
+  for (const meaning of meanings) meaning.hidden = !needed.has(meaning);
 });
-addEventListener("afterprint", () => unfolded.forEach((details) => (details.open = false)));
+addEventListener("afterprint", () => meanings.forEach((meaning) => (meaning.hidden = false)));
