@@ -2,18 +2,21 @@
 
 import html
 import re
+from typing import get_args
 
 import pytest
 from matplotlib.image import imread
 
 from stepbench.analysis.judgement import judge
+from stepbench.analysis.statuses import what_happened
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.why import why
-from stepbench.records import Kernel, Parity, Profile
+from stepbench.records import Kernel, Parity, Profile, Status
 from stepbench.report import numbers, wording
 from stepbench.report.build import Writer
 from stepbench.report.pages import failures, questions, report
 from stepbench.report.pages.decisions import decisions
+from stepbench.report.pages.glossary import Glossary
 from stepbench.report.pages.points import Points
 from stepbench.report.plots.figure import Canvas, Plot, style
 from stepbench.store import Store
@@ -82,6 +85,12 @@ def test_what_parity_left_out_is_listed_as_not_checked():
 def test_a_failure_says_how_many_runs_it_ended(outcomes, where):
     store_runs(plan := plan_experiment("fake", variants={"a": {}}), "a", *outcomes)
     assert [each.where for each in failures.of_row(rows(plan)["a"], "")] == where
+
+
+@pytest.mark.parametrize("status", [*get_args(Status), "pending"])
+def test_every_status_has_words_for_a_sentence_and_explains_itself(status):
+    assert what_happened(status) not in ("ok", "oom", "timeout", "no_effect")
+    assert "<button" in Glossary().tag(status) or status == "ok"
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ _WHAT_HAPPENED = {
     "no_effect": "had a switch with no effect",
     "timeout": "timed out",
     "diverged": "diverged",
+    "no_metric": "printed no usable value of `metric`",
     "crashed": "crashed",
     "pending": "has not run yet",
 }

@@ -47,6 +47,7 @@ TAGS = {
     "unsupported": "This machine cannot do what a setting asks.",
     "timeout": "It passed its time limit.",
     "diverged": "Its loss stopped being a finite number.",
+    "no metric": "It ran, but its output has no usable value of `metric`.",
     "crashed": "It ended with an error.",
     "pending": "It has not run yet.",
     "gate": "The config asks that the sweep fail if a point is slower or cannot be judged.",
