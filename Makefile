@@ -15,7 +15,7 @@ test: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m "not (slow or oldest or install or cluster or gpu)"
 
 test-slow: $(READY)
-	$(BIN)/pytest -n 2 --dist worksteal -m "slow and not long"
+	$(BIN)/pytest -n 2 --dist worksteal --durations 40 -m "slow and not long"
 
 test-long: $(READY)
 	$(BIN)/pytest -n 2 --dist worksteal -m long

@@ -2,15 +2,16 @@ presets: [default, bert-ort, bert-two-phase, conformer-aishell, dit-ladder, fast
   llama, tp-overlap]
 Workload: [Settings, after_step, batches, before_training, decays, evidence, largest_batches, loss, model, optimizer,
   work]
-stepbench run: []
-stepbench ab: [--steps, --warmup-steps, --repeats, --budget, --samples-per-step, --parity]
+stepbench run: [--json]
+stepbench ab: [--steps, --warmup-steps, --repeats, --budget, --samples-per-step, --parity, --json, --fail-on, --resolution,
+  --nodes, --hosts]
 stepbench tune: [--steps, --warmup-steps, --repeats, --budget, --samples-per-step, --parity]
-stepbench bisect: [--repeats, --budget, --tag]
+stepbench bisect: [--repeats, --budget, --tag, --json]
 stepbench init: []
 stepbench plan: [--tag, --cores, --profile, --config]
 stepbench rehearse: [--device, --json]
 stepbench report: []
-stepbench compare: [--tolerance, --output]
+stepbench compare: [--tolerance, --output, --json]
 stepbench repeat: []
 stepbench kernels: [--json, --top, --categories, --max-unpacked-mb]
 stepbench diff: [--json, --output, --old-steps, --new-steps, --old-devices, --new-devices, --top, --categories,
@@ -22,7 +23,7 @@ experiment: [repeats, resolution, budget, turns, workload, settings, matrix, exc
   phases, leave_one_out, parity, roles, fail_on, profile, repeats=auto, search=auto, fail_on=slower]
 import: [log, profile, steps, ranks, global_batch, devices, against]
 machine: [partition, gpu_type, account, constraint, memory, gpus, price_per_hour, peak_tflops]
---config: [repeats, resolution, budget, turns, tag, retry, repeats=auto, retry=failed]
+--config: [repeats, resolution, budget, turns, tag, retry, repeats=auto, retry=failed, retry=undecided]
 class: [env, sources, timeout, memory_limit, machine, hosts, commit, python, device, devices, nodes, warmup_steps,
   steps, seed, precision, blas, gemm_tuning, profile_steps, batch, global_batch, accumulation, optimizer, lr, betas,
   eps, weight_decay, clip_norm, bias_correction, trust_without_decay, trust_bounds, lr_schedule, lr_warmup, lr_warmup_steps,

@@ -45,27 +45,25 @@ def is_confirmed(row: Row, baseline: Row) -> bool:
 
 def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -> Speedup:
     """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
-    alpha = ALPHA_OF_A_LOOK if _is_sequential(row) else ALPHA
     if not (row.race or row.rounds or other.rounds):
         return unpaired(row, other)
-    test = TestConfig(row.stopping_rule.resolution, alpha, rivals)
+    test = TestConfig(row.stopping_rule.resolution, ALPHA_OF_A_LOOK if _is_sequential(row) else ALPHA, rivals)
     if not row.race:
         test = replace(test, rounding=row.rounding + other.rounding, doubt=doubt(row, other))
 
-    def over_the_rounds(test: TestConfig, fresh: bool) -> Speedup:
-        found = ratios(row, other, fresh)
+    def over(found: list[float], test: TestConfig, fresh: bool) -> Speedup:
         count = last_look(len(found)) if at_last_look else None
         if row.race:
             return speedup_of(_seed_pairs(row, other, fresh)[:count], test)
         return paired(found[:count], test)
 
-    if is_confirmed(row, other):
-        fresh = over_the_rounds(replace(test, rivals=1), fresh=True)
+    if len(confirming := ratios(row, other, fresh=True)) >= LEAST_ROUNDS:
+        fresh = over(confirming, replace(test, rivals=1), fresh=True)
         # Fresh rounds that the budget cut short would hand the lead to a slower point.
         if at_last_look or fresh.verdict != "inconclusive":
             return replace(fresh, is_fresh=True)
     if len(found := ratios(row, other)) >= LEAST_ROUNDS or row.race:
-        return over_the_rounds(test, fresh=False)
+        return over(found, test, fresh=False)
     if 1 < len(found) == len((other if other.turns.slow_down else row).rates) - left_out(row, other):
         return paired(found, test)
     unit = units.shared(row, other)

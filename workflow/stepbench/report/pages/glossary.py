@@ -50,7 +50,7 @@ TAGS = {
     "no metric": "It ran, but its output has no usable value of `metric`.",
     "crashed": "It ended with an error.",
     "pending": "It has not run yet.",
-    "gate": "The config asks that the sweep fail if a point is slower or cannot be judged.",
+    "gate": "The config asks that the sweep pass only if the runs rule out a slow-down.",
     "winner": "The search's best set-up, confirmed on fresh rounds.",
     "leaner": "Slower than the winner, but in less memory.",
     "ruled out": "The search dropped it for failing, for having no effect, or for computing something else.",
