@@ -106,6 +106,14 @@ def test_a_recommended_gain_without_a_profile_says_why_it_is_not_explained(profi
     assert lead.recommended and reason in questions.why_it_differs(lead, findings).text
 
 
+def test_a_difference_that_is_not_confirmed_is_given_no_cause():
+    plan = plan_experiment(variants={"a": {}, "b": {"precision": "bf16"}}, profile="torch")
+    fill(plan, kernels=2)
+    store_runs(plan, "b", 700, 1100, 1500)
+    lead = questions.featured(findings := findings_of(plan))
+    assert "may differ only by noise" in questions.why_it_differs(lead, findings).text
+
+
 def test_each_setting_and_each_download_can_be_told_from_the_others():
     variants = {"a+b": {}, "A-B": {"precision": "bf16", "batch": 2}}
     fill(plan := plan_experiment(variants=variants, profile="torch"), kernels=2)
@@ -152,7 +160,7 @@ def test_the_slow_rank_of_a_cpu_sweep_is_named():
     ]
     (job,) = (job for job in plan.jobs.values() if job.profiler)
     store_result(plan, job, profiler="torch", profiles=profiles)
-    said = "The others wait for rank 1, 20.00 ms a step. It computes 20.00 ms longer."
+    said = "In the profile, the others wait for rank 1, 20.00 ms a step. It computes 20.00 ms longer."
     assert said in wording.conclusions(findings_of(plan))[-1]
 
 

@@ -35,17 +35,18 @@ def waiting(found: Breakdown | None) -> list[str]:
     if found and (share := found.idle_share) and share >= LEAST_SHARE:
         said.append(f"The device is idle for {share:.0%} of the profile.")
     if found and found.late:
-        said.append(slow_rank(found.late, found.is_per_step))
+        said.append(f"In the profile, the {slow_rank(found.late, found.is_per_step)}")
     return said
 
 
 def slow_rank(late: Straggler, is_per_step: bool) -> str:
+    """Names the rank that the others wait for and why, in words that follow "The"."""
     if late.compute_ms > late.wait_ms / 2:
         cause = f"It computes {number(late.compute_ms)} ms longer."
     else:
         cause = "It computes little or no longer, so look at its host and its loader."
     unit = "a step" if is_per_step else "in all"
-    return f"The others wait for rank {late.rank}, {number(late.wait_ms)} ms {unit}. {cause}"
+    return f"others wait for rank {late.rank}, {number(late.wait_ms)} ms {unit}. {cause}"
 
 
 def next_steps(findings: Findings) -> list[str]:

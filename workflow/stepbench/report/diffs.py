@@ -31,7 +31,7 @@ def described(side: Side) -> str:
     text = f"{side.name}: {', '.join(filter(None, facts))}."
     if not (late := side.straggler):
         return text + (" No rank keeps the others waiting." if side.ranks > 1 else "")
-    return f"{text} {slow_rank(late, bool(side.steps))}"
+    return f"{text} The {slow_rank(late, bool(side.steps))}"
 
 
 def as_json(found: Diff) -> dict[str, Any]:

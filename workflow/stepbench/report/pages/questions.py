@@ -8,7 +8,7 @@ from stepbench.analysis.search.state import gain
 from stepbench.analysis.statuses import what_happened
 from stepbench.analysis.why import why
 from stepbench.report import phrases, racing, whole_run
-from stepbench.report.numbers import milliseconds
+from stepbench.report.numbers import milliseconds, signed
 
 _PARITY = {
     "fail": "No",
@@ -74,6 +74,8 @@ def why_it_differs(row: Row, findings: Findings) -> Answer:
     assert row.baseline
     if row.race:
         return Answer(" ".join(racing.way_there(each) for each in (row, row.baseline)))
+    if row.verdict in ("same", "inconclusive") and not row.point.source:
+        return Answer(f"'{row.label}' is not shown to differ in speed, so its profile may differ only by noise.")
     if cause := whole_run.cause(row, row.baseline) or phrases.cause(row, row.baseline):
         return Answer(f"In '{row.label}': {cause.strip()}")
     found = why(row, row.baseline)
@@ -82,7 +84,11 @@ def why_it_differs(row: Row, findings: Findings) -> Answer:
     if isinstance(found, str):
         return Answer(f"Not known, since {found}.")
     before, after = milliseconds(found.total.before_ms), milliseconds(found.total.after_ms)
-    return Answer(f"In '{row.label}', the {found.total.name} goes from {before} to {after} ms.")
+    largest = max((*found.categories, *found.rest), key=lambda term: term.change_ms * found.total.change_ms)
+    return Answer(
+        f"In '{row.label}': the time goes from {before} to {after} ms {found.unit} ({found.total.name}). "
+        f"The largest part of that is {signed(largest.change_ms)} ms ({largest.name})."
+    )
 
 
 def _why_no_profile(row: Row, findings: Findings) -> str:
