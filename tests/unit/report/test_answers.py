@@ -8,6 +8,8 @@ import pytest
 from matplotlib.image import imread
 
 from stepbench.analysis.judgement import judge
+from stepbench.analysis.judgement.steps import settle
+from stepbench.analysis.row import Note
 from stepbench.analysis.statuses import what_happened
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.why import why
@@ -62,12 +64,20 @@ def test_a_faster_point_that_is_not_recommended_has_the_reason_beside_it():
     assert [row.label for row in notes] == ["b"] and beyond in notes[findings.rows[1]][-1]
 
 
+def test_a_switch_that_failed_parity_elsewhere_is_the_reason_for_no_recommendation():
+    fill(plan := plan_experiment(variants={"a": {}, "b": {"precision": "bf16"}}))
+    note = Note("doubted_switch", "never recommended: precision has not passed parity in another point")
+    settle((findings := findings_of(plan)).rows[1], recommended=False, typed_notes=(note,))
+    (found,) = decisions(findings)
+    assert found.reason == "Never recommended: precision has not passed parity in another point."
+
+
 def test_what_parity_left_out_is_listed_as_not_checked():
     plan = plan_experiment("fake", variants={"a": {"n": 0}, "b": {"n": 1}})
     store_runs(plan, "a", 100, 100, 100)
     store_runs(plan, "b", 200, 200, 200)
     held = Parity("pass", "", seen="in its first 25 steps. Later steps were not checked")
-    object.__setattr__((findings := findings_of(plan)).rows[1], "parity", held)
+    settle((findings := findings_of(plan)).rows[1], parity=held)
     (found,) = decisions(findings)
     assert found.sure[-1] == "The mathematics held in its first 25 steps."
     assert found.doubts == ["Later steps were not checked."]

@@ -137,6 +137,7 @@ def test_a_word_is_explained_once_in_a_text_and_not_in_code_or_a_label():
     [
         ("Its model's `<b>` is x's.", "Its model&#39;s <code>&lt;b&gt;</code> is x&#39;s."),
         ("'a `b` c' won", "&#39;a `b` c&#39; won"),
+        ("'--a' is not -1", '<span class="whole">&#39;--a&#39;</span> is not -1'),
         ("It is `echo `date``.", "It is `echo `date``."),
     ],
 )

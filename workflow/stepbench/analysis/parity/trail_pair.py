@@ -63,7 +63,7 @@ class TrailPair:
         further = f"the learning rates of {rates:,} steps" + (
             f" and the inputs of {samples:,} samples" if samples else ""
         )
-        return f"{said}. Beyond those, only {further} were checked"
+        return f"{said}. Beyond the first steps, only {further} were checked"
 
     def explained(self, failure: Parity) -> Parity:
         """Adds to a failure of the anchored passes what the data shows of it."""

@@ -9,7 +9,7 @@ from stepbench.analysis.findings import Conclusion, Findings
 from stepbench.analysis.row import Row, groups
 from stepbench.analysis.search.state import SearchState, gain
 from stepbench.plan.expansion import describe
-from stepbench.report import advising, phrases, racing, searching, unsettled, wording
+from stepbench.report import advising, phrases, racing, reasons, searching, unsettled, wording
 from stepbench.report.numbers import number, ratio
 from stepbench.worker.protocol import SAYS_NOTHING
 
@@ -124,8 +124,10 @@ def _figure(row: Row) -> str:
 
 def _for(row: Row, findings: Findings) -> Decision:
     assert row.speedup and row.baseline
+    changes = _changes(row, row.baseline)
+    is_named = set(row.label.split()) <= set(" ".join(changes).split())
     return Decision(
-        f"That is '{row.label}'." if " ".join(changes := _changes(row, row.baseline)) != row.label else "",
+        "" if is_named else f"That is '{row.label}'.",
         changes,
         f"{ratio(row.speedup.ratio)}x",
         [f"the speed of {_called(row.baseline, row)}, in {_share(1 - 1 / row.speedup.ratio)} less time."],
@@ -163,7 +165,7 @@ def _why_not_recommended(row: Row) -> str:
     if row.verdict != "faster" or row.recommended:
         return ""
     assert row.baseline
-    if notes := row.notes_of("learning", "parity"):
+    if notes := row.notes_of("learning", "doubted_switch"):
         return _sentence(notes[-1])
     if row.awaits_parity or (row.parity and row.parity.is_unverified):
         return phrases.held(row).strip()
@@ -177,14 +179,12 @@ def _why_not_recommended(row: Row) -> str:
 
 
 def _called(row: Row, other: Row) -> str:
-    """Names a point by its label, and by its command too where that tells the two apart."""
-    is_apart = (
-        row.point.settings.get("command") != other.point.settings.get("command")
-        and other.program.command_line()
-    )
-    return f"'{row.label}'" + (
-        f", `{row.program.command_line()}`" if is_apart and row.program.command_line() else ""
-    )
+    """Names a point by its command where that alone tells the two apart, and else by its label."""
+    mine, theirs = row.point.settings, other.point.settings
+    differing = {name for name in mine | theirs if mine.get(name) != theirs.get(name)}
+    if differing == {"command"} and (command := row.program.command_line()):
+        return f"`{command}`"
+    return f"'{row.label}'"
 
 
 def _slower(row: Row, findings: Findings) -> str:
@@ -299,7 +299,7 @@ def _doubts(row: Row, findings: Findings) -> list[str]:
         said.append(f"{count} other point{'s are' if count > 1 else ' is'} inconclusive.")
     for state in (each for each in findings.searches if each.winner is row):
         said += searching.cut_short(state, findings)
-    notes = [_sentence(note.text) for note in row.typed_notes if note.kind != "leak"]
+    notes = [_sentence(text) for text in reasons.notes(row) if text not in row.notes_of("leak")]
     notes += map(_sentence, phrases.beyond_overlap(row))
     for note in baseline.typed_notes if baseline else ():
         if note not in row.typed_notes and note.kind != "stands_in":

@@ -2,10 +2,10 @@
 
 import re
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from stepbench.analysis.tables.columns import Column, layouts
-from stepbench.report.pages.prose import prose
+from stepbench.report.pages.prose import prose, unbroken
 
 _SUMMARY = layouts()["summary"].columns
 WORDS = {
@@ -79,9 +79,9 @@ class Glossary:
             for found in _PROSE.finditer(text):
                 if (word := _SPELLED.get(found[1].lower())) and word not in used:
                     used.add(word)
-                    html += escape(text[end : found.start()]) + self._button(found[0], word, WORDS[word])
+                    html += unbroken(text[end : found.start()]) + self._button(found[0], word, WORDS[word])
                     end = found.end()
-            return html + text[end:]
+            return html + unbroken(text[end:])
 
         return prose(sentences, mark_words)
 

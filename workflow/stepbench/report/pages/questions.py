@@ -44,7 +44,7 @@ def did_it_act(findings: Findings) -> Answer:
         for name, seen in row.changes_seen.items():
             switches.setdefault(seen.state, {})[f"`{name}`"] = None
     said = [
-        f"{word}: {', '.join(switches[state])}." for state, word in _EVIDENCE.items() if state in switches
+        f"{word} for {', '.join(switches[state])}." for state, word in _EVIDENCE.items() if state in switches
     ]
     return Answer(
         " ".join(said) or "No switch sets a point apart from its baseline.", "no_effect" in switches
@@ -75,7 +75,9 @@ def why_it_differs(row: Row, findings: Findings) -> Answer:
     if row.race:
         return Answer(" ".join(racing.way_there(each) for each in (row, row.baseline)))
     if row.verdict in ("same", "inconclusive") and not row.point.source:
-        return Answer(f"'{row.label}' is not shown to differ in speed, so its profile may differ only by noise.")
+        return Answer(
+            f"'{row.label}' is not shown to differ in speed, so its profile may differ only by noise."
+        )
     if cause := whole_run.cause(row, row.baseline) or phrases.cause(row, row.baseline):
         return Answer(f"In '{row.label}': {cause.strip()}")
     found = why(row, row.baseline)
