@@ -7,7 +7,7 @@ import pytest
 import typer.main
 import yaml
 
-from manual import COMMANDS, CONFIGS, ON_A_CLUSTER, PAGES, READING, briefly, lay_out
+from manual import COMMANDS, CONFIGS, ON_A_CLUSTER, PAGES, READING, SHOWN, briefly, lay_out
 from repositories import commit, git
 from stepbench.cli import app
 from sweeps import plan_config, stepbench, table, write_config
@@ -21,7 +21,7 @@ def with_its_files(in_an_empty_folder):
     commit()
 
 
-@pytest.mark.parametrize("words", COMMANDS, ids=" ".join)
+@pytest.mark.parametrize("words", SHOWN, ids=" ".join)
 def test_a_command_has_the_options_that_it_is_given(words):
     command = typer.main.get_command(app).commands[words[0]]
     assert command.make_context(words[0], list(words[1:])).args == []

@@ -22,16 +22,21 @@ def blocks(language):
     ]
 
 
-CONFIGS = [block for block in blocks("yaml") if "experiments" in yaml.safe_load(block)]
-COMMANDS = sorted(
-    {
-        tuple(shlex.split(line, comments=True)[1:])
-        for block in blocks("sh")
+def commands(language, prompt=""):
+    """Gives the arguments of each `stepbench` command in the blocks of that language."""
+    return {
+        tuple(shlex.split(line.removeprefix(prompt), comments=True)[1:])
+        for block in blocks(language)
         for line in block.splitlines()
-        if line.startswith("stepbench ")
+        if line.startswith(f"{prompt}stepbench ")
     }
-)
-"""Each is the arguments of `stepbench`."""
+
+
+CONFIGS = [block for block in blocks("yaml") if "experiments" in yaml.safe_load(block)]
+COMMANDS = sorted(commands("sh"))
+"""The tests run these."""
+SHOWN = sorted(commands("sh") | commands("console", prompt="$ "))
+"""These include the commands that are shown with their output, of which only the options are checked."""
 ON_A_CLUSTER = re.compile(r"\b(srun|sbatch)\b|nodes: ")
 """An example that matches needs Slurm. The cluster's tests run its like."""
 READING = [words for words in COMMANDS if words[0] in ("log", "diff", "kernels")]
