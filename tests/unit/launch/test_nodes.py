@@ -11,7 +11,7 @@ from stepbench.launch.command_text import CommandText
 from stepbench.plan.generated_config import of_a_command
 from stepbench.processes.ranks import Ending
 from stepbench.programs import node_logs
-from sweeps import plan_config
+from sweeps import plan_config, plan_script, run_job
 
 JOB_FILE = """#!/bin/bash
 #SBATCH -N 4 --ntasks-per-node=8   # srun is below
@@ -106,6 +106,12 @@ def test_a_job_that_the_user_holds_is_used_where_the_command_would_use_it(comman
     hold("n1", "n2", "n3")
     point = point_of(command)
     assert (point.nodes, point.is_remote, point.allocation) == (nodes, is_remote, None)
+
+
+def test_nodes_without_a_cluster_are_unsupported_and_the_script_is_not_blamed():
+    result = run_job(plan_script(settings={"nodes": 2})).result
+    assert (result.status, result.warnings) == ("unsupported", [])
+    assert result.reason.startswith("nodes: 2 needs `hosts`, or Slurm")
 
 
 def test_one_node_that_is_asked_for_is_the_jobs_and_not_the_login_node(hold):
