@@ -9,6 +9,8 @@ from stepbench.records import Profile
 
 LEAST_SHARE = 0.02
 """A wait shorter than this share of the median rank's kernel time is noise."""
+LEAST_SHARE_ON_A_CPU = 0.1
+"""Ranks on a CPU compete with all else on the machine, so their times differ more by chance."""
 
 
 class Straggler(NamedTuple):
@@ -39,4 +41,5 @@ def straggler(profiles: list[Profile], categories: Categories) -> Straggler | No
     )
     longer = compute[rank] - usual_compute
     wait = usual_comm - comm[rank] if has_comm else longer
-    return Straggler(rank, wait, longer) if wait > LEAST_SHARE * (usual_comm + usual_compute) else None
+    least = LEAST_SHARE_ON_A_CPU if profiles[0].on_cpu else LEAST_SHARE
+    return Straggler(rank, wait, longer) if wait > least * (usual_comm + usual_compute) else None
