@@ -1,6 +1,7 @@
 """What the pages' own pictures and first screen say, from figures that are known."""
 
 import math
+import re
 
 import pytest
 
@@ -73,6 +74,8 @@ def test_the_first_screen_advises_only_what_is_sure(speeds, noise, advice, chang
     simulation.run(lambda n, run: speeds[n] and math.log(speeds[n]) + noise * math.sin(7 * run))
     (found,) = decisions(simulation.findings)
     assert (found.advice, found.changes, found.figure) == (advice, changes, "1.50x" * bool(changes))
+    if advice == "Not settled":
+        assert re.fullmatch(r"It is between \S+ slower and \S+ faster\.", found.sure[0])
     assert any("mathematics was not checked" in doubt for doubt in found.doubts) == (len(speeds) > 2)
 
 
@@ -128,7 +131,7 @@ def fill_probes(plan):
 def test_a_word_is_explained_once_in_a_text_and_not_in_code_or_a_label():
     glossary = Glossary()
     html = glossary.explained("`gemm` of 'baseline' took two Rounds <b>, from round to round.")
-    assert html.count("<button") == 1 and ">Rounds</button> &lt;b&gt;, from round" in html
+    assert html.count("<button") == 1 and ">Rounds</button></span> &lt;b&gt;, from round" in html
     assert [word for _, word, _ in glossary.entries()] == ["round"]
 
 

@@ -239,7 +239,8 @@ def _sureness(row: Row, findings: Findings) -> Iterator[str]:
     if (speedup := row.speedup).low is None:
         yield "It has too few runs for an interval."
     elif speedup.verdict == "inconclusive":
-        yield f"It is {unsettled.explained(speedup, row, row.baseline, findings)}"
+        yield f"It is {unsettled.known(speedup)}."
+        yield unsettled.explained(speedup, row, row.baseline, findings)
     else:
         basis = (
             f"{speedup.rounds}{' fresh' if speedup.is_fresh else ''} rounds"

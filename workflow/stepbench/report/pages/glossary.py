@@ -59,7 +59,9 @@ TAGS = {
     "not ok": "It did not work in the old sweep.",
 }
 """These words have their meaning only as a label, and are not looked for in prose."""
-_PROSE = re.compile(rf"\b({'|'.join(WORDS)})s?\b", re.IGNORECASE)
+_PROSE = re.compile(rf"(\(?)\b(({'|'.join(WORDS)})s?)\b([.,:;)]*)", re.IGNORECASE)
+_WITH_PUNCTUATION = Markup('<span class="whole">{}{}{}</span>')
+"""A line may otherwise break between a button and the full stop after it."""
 _SPELLED = {word.lower(): word for word in WORDS}
 _BUTTON = Markup('<button class="term" popovertarget="{id}" aria-describedby="{id}"{skip}>{text}</button>')
 
@@ -77,9 +79,11 @@ class Glossary:
         def mark_words(text: str) -> Markup:
             html, end = Markup(), 0
             for found in _PROSE.finditer(text):
-                if (word := _SPELLED.get(found[1].lower())) and word not in used:
+                before, written, stem, after = found.groups()
+                if (word := _SPELLED.get(stem.lower())) and word not in used:
                     used.add(word)
-                    html += unbroken(text[end : found.start()]) + self._button(found[0], word, WORDS[word])
+                    html += unbroken(text[end : found.start()])
+                    html += _WITH_PUNCTUATION.format(before, self._button(written, word, WORDS[word]), after)
                     end = found.end()
             return html + unbroken(text[end:])
 

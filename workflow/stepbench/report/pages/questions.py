@@ -102,5 +102,6 @@ def _why_no_profile(row: Row, findings: Findings) -> str:
     planned = (findings.plan.jobs.get(job) for job in row.member.jobs)
     if any(job and job.profiler for job in planned):
         return f"'{row.label}' has no profile yet"
-    profiler = "torch" if row.program.has_worker else "auto"
-    return f"no profile was recorded. Add `profile: [{profiler}]` to the experiment, and run it again"
+    if not row.program.has_worker:
+        return "no profile was recorded. On a GPU, `profile: [auto]` records one of a `command`"
+    return "no profile was recorded. Add `profile: [torch]` to the experiment, and run it again"
