@@ -15,7 +15,7 @@ def bench_gate_of_edits_that_change_nothing():
     for noise in (0.01, 0.05):
         yield f"noise {noise:.0%}, 100 edits: {counted(100, noise=noise)}"
     plans = [plan_points(2, repeats=count) for count in (3, 5, 8, 12, 16, 20)]
-    yield f"noise 5%, 100 edits, with `repeats` raised from 3 to 20: {counted(100, noise=0.05, plans=plans)}"
+    yield f"noise 5%, 400 edits, with `repeats` raised from 3 to 20: {counted(400, noise=0.05, plans=plans)}"
 
 
 def bench_gate_of_real_changes():

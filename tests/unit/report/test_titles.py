@@ -24,6 +24,7 @@ def titles(*commands):
         (["python old.py --n=1", "python new.py --n=1"], ["old.py", "new.py"]),
         (["python t.py", "FAST=1 python t.py"], ["baseline", "FAST=1"]),
         (["python t.py | cat", "python t.py --x -1 | cat"], ["baseline", "--x -1"]),
+        (["python t.py 1 1", "python t.py 2 3"], ["1 1", "2 3"]),
         (["python t.py"] * 3, ["baseline", "the same options (b)", "the same options (c)"]),
     ],
 )

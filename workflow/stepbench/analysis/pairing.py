@@ -9,6 +9,7 @@ from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import (
     ALPHA,
     ALPHA_OF_A_LOOK,
+    ALPHA_OF_A_SECOND_LOOK,
     LOOKS,
     Speedup,
     TestConfig,
@@ -47,7 +48,7 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
     """Gives the speed-up, paired if they shared enough rounds. `rivals` counts the points against `other`."""
     if not (row.race or row.rounds or other.rounds):
         return unpaired(row, other)
-    test = TestConfig(row.stopping_rule.resolution, ALPHA_OF_A_LOOK if _is_sequential(row) else ALPHA, rivals)
+    test = TestConfig(row.stopping_rule.resolution, _alpha(row), rivals)
     if not row.race:
         test = replace(test, rounding=row.rounding + other.rounding, doubt=doubt(row, other))
 
@@ -70,10 +71,12 @@ def compare(row: Row, other: Row, rivals: int = 1, at_last_look: bool = False) -
     return speedup(row.rates_in(unit), other.rates_in(unit), test)
 
 
-def _is_sequential(row: Row) -> bool:
-    """Says whether its rounds are judged more than once: under `auto`, or since `repeats` has changed."""
+def _alpha(row: Row) -> float:
+    """Gives the level of its interval, which is stricter where its rounds are judged more than once."""
+    if row.stopping_rule.is_auto:
+        return ALPHA_OF_A_LOOK
     planned = {result.round.repeats for result in row.results if result.round}
-    return row.stopping_rule.is_auto or not planned <= {None, row.stopping_rule.repeats}
+    return ALPHA if planned <= {None, row.stopping_rule.repeats} else ALPHA_OF_A_SECOND_LOOK
 
 
 def _seed_pairs(row: Row, other: Row, fresh: bool) -> list[SeedPair]:

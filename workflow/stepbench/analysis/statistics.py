@@ -16,6 +16,8 @@ LOOKS = (3, 5, 8, 12, 20, 32, 50, 80, 128, 200, 320, 500, MOST_REPEATS)
 """The group-sequential test of `repeats: auto` looks at the interval only after these numbers of rounds."""
 ALPHA_OF_A_LOOK = 0.0125
 """With this constant level for each look, as in Pocock's design, all looks together keep to ALPHA."""
+ALPHA_OF_A_SECOND_LOOK = 0.004
+"""Holds once a fixed `repeats` has changed. The first look has used ALPHA, so later ones may add little."""
 _AGREEMENT = 0.0025
 
 Verdict = Literal["baseline", "faster", "slower", "same", "inconclusive"]

@@ -70,5 +70,5 @@ def _in_all(commands: list[Counter[str]]) -> Counter[str]:
 
 
 def _joined(options: Counter[str]) -> str:
-    text = " ".join(options)
+    text = " ".join(options.elements())
     return text if len(text) <= _LONGEST else f"{text[: _LONGEST // 2]}...{text[-_LONGEST // 2 :]}"

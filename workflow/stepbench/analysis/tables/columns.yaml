@@ -19,7 +19,7 @@ files:
       samples_per_s: &rate [Samples/s, samples/s, "Samples trained in a second, by all ranks together, with every chore counted. Higher is better."]
       step_ms: &step ["Step, ms", ms, "The mean time of a plain step, without chores, on the slowest rank."]
       baseline: [Against, text, The point that its speed-up is measured against.]
-      speedup: &speedup [Speed-up, ratio, "Its speed over that of the point that it is set against. Above 1 is faster. A race leaves it empty unless most runs of both reach the target."]
+      speedup: &speedup [Speed-up, ratio, "Its speed over that of the point that it is set against. Above 1 is faster. In a race it is the baseline's time to the target over this point's. It is empty if either has no median time, as when half its runs miss, unless both reach the target in three or more seeds and both miss it in all others."]
       speedup_low: &low [95% interval, ratio, "The true speed-up lies between the interval's ends, 19 times in 20."]
       speedup_high: &high ["95% interval, high end", ratio, "The high end of that interval, whose low end is `speedup_low`."]
       verdict: &verdict [Verdict, word, "What the interval shows: `faster`, `slower`, `same` or `inconclusive`."]
