@@ -210,7 +210,7 @@ def test_paper_has_what_the_reader_unfolded_and_the_meanings_of_its_words(visit)
 def test_a_printed_table_has_its_headings_on_each_sheet(visit):
     page = visit("diff.html")
     page.evaluate("document.body.replaceChildren(document.querySelector('table:has(.sort)'))")
-    page.add_style_tag(content="th { background: #f0f } td { background: #0ff; height: 600px }")
+    page.add_style_tag(content="th { color: #f0f } td { background: #0ff; height: 600px }")
     streams = re.findall(rb"/FlateDecode[^>]*>>\s*stream\n(.*?)\nendstream", page.pdf(), re.DOTALL)
     sheets = [sheet for sheet in map(zlib.decompress, streams) if b"0 1 1 rg" in sheet]
     assert len(sheets) > 1 and all(b"1 0 1 rg" in sheet for sheet in sheets)

@@ -68,7 +68,8 @@ def _of_a_race(row: Row, findings: Findings) -> Decision:
     if row.recommended:
         found.advice, found.changes = "", _changes(row, row.baseline)
     if row.recommended and row.speedup.figure:
-        found.figure, found.gains[0] = f"{ratio(row.speedup.figure)}x", f"as soon. {found.gains[0]}"
+        found.figure, found.sure = f"{ratio(row.speedup.figure)}x", found.gains + found.sure
+        found.gains = [f"as fast to the target as {_called(row.baseline, row)}."]
     return found
 
 
@@ -82,6 +83,8 @@ def _without_a_verdict(findings: Findings) -> Decision:
         advice = "No answer"
     elif len(usable) == 1 and failed:
         advice = f"Only '{usable[0].label}' works"
+    elif len(usable) > 1:
+        advice = "No verdict"
     else:
         advice = "Nothing to compare"
     doubts = _doubts(usable[0], findings) if usable else []

@@ -20,7 +20,6 @@ _AFTER_THE_RATES = (
     "mfu_measured",
     "joules_per_sample",
     "cost_per_million_samples",
-    "runs",
 )
 _ERRORS = {
     "parity_loss": "loss",
@@ -120,6 +119,9 @@ class Points:
         shown += ["speedup", "speedup_low"]
         if self._findings.experiment.target:
             shown += ["time_to_target_s", "steps_to_target", "samples_to_target", "cost_to_target"]
+        shown += ["samples_per_s", *units, *_AFTER_THE_RATES]
+        if any(row.rates for row in self._rows):
+            shown.append("runs")
         lines = [
             self._summaries[row] | own | self._judgement(row)
             for row, own in zip(self._rows, records.settings(self._rows), strict=True)
@@ -128,7 +130,7 @@ class Points:
             self._name,
             "summary",
             lines,
-            [*shown, "samples_per_s", *units, *_AFTER_THE_RATES],
+            shown,
             first=12 if self._findings.searches else None,
         )
 
