@@ -5,6 +5,7 @@ A container or a Slurm job sees all of its host in /proc, and its control groups
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
@@ -56,6 +57,15 @@ def memory_limits() -> list[MemoryLimit]:
         if words and words[0].isdecimal() and (mb := int(words[0]) / 2**20) < _of_the_host_mb("MemTotal"):
             limits.append(MemoryLimit(mb, folder))
     return limits
+
+
+def file_in_memory(name: str) -> int:
+    """Opens a file that lies on no disk, and that a program which this process becomes keeps open."""
+    # Conda's Python has no `os.memfd_create`.
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), 0)
+    if descriptor < 0:
+        raise OSError(code := ctypes.get_errno(), os.strerror(code))
+    return descriptor
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

@@ -8,6 +8,7 @@ from string import ascii_lowercase
 
 import yaml
 
+from stepbench.backends import host
 from stepbench.errors import InputError
 from stepbench.forwarding.commands import shown_lines
 from stepbench.forwarding.titles import REPEATED_COMMAND
@@ -109,7 +110,7 @@ def save(name: str, config: Values, folder: Path) -> Path:
     write_whole(root / name, as_yaml(public | {"folder": os.path.relpath(folder.resolve(), root.resolve())}))
     if public == config:
         return (root / name).absolute()
-    os.write(private := os.memfd_create(name, 0), as_yaml(config | {"folder": str(folder.resolve())}))
+    os.write(private := host.file_in_memory(name), as_yaml(config | {"folder": str(folder.resolve())}))
     return Path(f"/proc/{os.getpid()}/fd/{private}")
 
 

@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from stepbench.backends import host
 from stepbench.errors import Unsupported
 
 Wait = Callable[[], object]
@@ -119,7 +120,7 @@ class _SharedMemory:
 
     def allocate(self, count: int, dtype: torch.dtype) -> list[Tensor]:
         # An anonymous file is not bound by a container's small /dev/shm, and vanishes with its process.
-        descriptor = os.memfd_create("stepbench")
+        descriptor = host.file_in_memory("stepbench")
         os.ftruncate(descriptor, count * dtype.itemsize)
         paths: list[Any] = [None] * dist.get_world_size()
         dist.all_gather_object(paths, f"/proc/{os.getpid()}/fd/{descriptor}")
