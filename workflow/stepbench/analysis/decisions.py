@@ -19,6 +19,7 @@ Ground = Literal[
     "no_gain",
     "pending",
     "no_verdict",
+    "alone",
     "no_baseline",
     "unverified",
     "speed_says_nothing",
@@ -54,7 +55,8 @@ def decisions_of(findings: Findings) -> list[Decision]:
         is_a_baseline = bool(others) or first in baselines
         is_sound = first.can_be_judged and not first.is_wrong
         for row in others if is_a_baseline and is_sound else [first, *others]:
-            ground = _of_its_own_runs(row) or _of_the_comparison(row, first, goal)
+            is_alone = not (others or row.speedup)
+            ground = _of_its_own_runs(row) or ("alone" if is_alone else _of_the_comparison(row, first, goal))
             decisions.append(Decision(row, goal, ground))
     return decisions
 

@@ -21,6 +21,7 @@ _FIXED_NEXT_STEPS: dict[Ground, str] = {
     "no_gain": "Drop the change, unless it has another use than speed.",
     "pending": "Run the same command again, which resumes.",
     "no_verdict": "Remove that cause, and measure again.",
+    "alone": "For a verdict, compare it with another point, as `variants` or `against` do.",
     "no_baseline": "Give it a baseline that runs well, and measure again.",
     "unverified": "Remove that cause. To go by the speed alone, give `--no-parity` or `parity: false`.",
     "speed_says_nothing": "Measure it on the hardware that it is meant for.",
@@ -42,7 +43,7 @@ def reason(decision: Decision, findings: Findings) -> str:
         return wording.do_not_use(row)
     if ground == "ruled_out":
         return f"{this} is ruled out: {row.flaw}."
-    if ground == "no_verdict":
+    if ground in ("no_verdict", "alone"):
         return wording.figure(row)
     if not (row.speedup and row.baseline) or ground == "no_baseline":
         return f"{wording.figure(row)} It has no baseline to be judged against."
