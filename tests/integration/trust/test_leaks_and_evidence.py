@@ -7,11 +7,13 @@ import pytest
 import engines
 from habits import Net
 from measured import plan_of
+from stepbench.analysis.decisions import decisions_of
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.analysis.tables import build
 from stepbench.readers import figures
 from stepbench.records import Evidence, Figures
+from stepbench.report.pages.decisions import decisions
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stepbench.worker import memory
@@ -60,7 +62,7 @@ def planned(habit, **experiment):
     return plan_of(f"{SUPPORT}/habits.py:Net", settings=settings, **experiment)
 
 
-def test_a_recommended_point_that_leaks_says_so():
+def test_a_faster_point_that_adds_a_leak_is_not_recommended_and_says_why():
     plan = planned("keeps outputs", ladder=[{"doubles": True}])
     baseline, rung = plan.experiments[0].members
     store_runs(plan, baseline, 1e-3, 1e-3)
@@ -69,8 +71,11 @@ def test_a_recommended_point_that_leaks_says_so():
     leaking = rows(plan)[rung.label]
     assert leaking.leak.mb_per_step == pytest.approx(1, rel=0.05)
     findings = judge(StoredResults.read(plan, Store()))
-    (sentence,) = [each for each in conclusions(findings[0]) if each.startswith("Recommended")]
-    assert f"would run out at about step {leaking.leak.runs_out_at:,}" in sentence
+    assert leaking.verdict == "faster" and not leaking.recommended
+    assert [each.ground for each in decisions_of(findings[0])] == ["leaks"]
+    (card,) = decisions(findings[0])
+    for sentence in (conclusions(findings[0])[0], card.reason):
+        assert f"would run out at about step {leaking.leak.runs_out_at:,}" in sentence
     assert (
         dict(zip(*build.tables(findings)["summary"][::2], strict=True))["out_of_memory_step"]
         == leaking.leak.runs_out_at

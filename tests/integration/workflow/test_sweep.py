@@ -77,7 +77,7 @@ def test_a_failure_is_reported_fails_the_sweep_and_is_retried_on_request():
     for _ in range(2):
         done = snakemake()
         assert done.returncode != 0
-        assert "e / rate=20, repeat 1: crashed: exit status 1" in done.stdout
+        assert "e / rate=20, its only run: crashed: exit status 1" in done.stdout
     assert [row["status"] for row in table("runs")] == ["ok", "crashed"]
     assert len(measured()) == 2
 

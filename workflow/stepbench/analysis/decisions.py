@@ -109,7 +109,7 @@ def _of_the_comparison(row: Row, first: Row, goal: Goal) -> Ground:
         return "unverified"
     if goal == "faster" and row.member.work != row.baseline.member.work:
         return "other_work"
-    if row.leak and not row.baseline.leak:
+    if row.adds_a_leak:
         return "leaks"
     return by_speed
 

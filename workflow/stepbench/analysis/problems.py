@@ -2,9 +2,12 @@
 
 from stepbench import passes
 from stepbench.analysis.decisions import Decision, decisions_of
+from stepbench.analysis.failures import causes
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.stored_results import StoredResults
+from stepbench.records import Job
 from stepbench.records.answer import ExitStatus
+from stepbench.store import Attempt
 
 
 def exit_status(stored: StoredResults, findings: list[Findings], is_finished: bool) -> ExitStatus:
@@ -24,17 +27,28 @@ def held_back(findings: Findings) -> list[Decision]:
 def problems(stored: StoredResults, findings: list[Findings]) -> list[str]:
     """Lists what went wrong. A gate's parity check that could not be made leaves it undecided instead."""
     gated = {row.point.id for each in findings if each.experiment.fails_on_slower for row in each.rows}
-    found = []
-    for job, last in stored.failures():
-        kind = passes.of(job)
-        if kind.rule and not kind.is_optional and not (kind.rule == "parity" and job.point in gated):
-            result = last.result
-            found.append(f"{stored.describe(job)}: {result.status}: {result.reason} (see {last.folder})")
+    found = _failed_jobs(stored, gated)
     found += [f"{each.experiment.name} / {why}" for each in findings for why in _of_an_experiment(each)]
     rows = [row for each in findings for row in each.rows if not row.point.source]
     if rows and not any(result.status == "ok" for row in rows for result in row.results):
         found.append("no run ended `ok`")
     return found
+
+
+def _failed_jobs(stored: StoredResults, gated: set[str]) -> list[str]:
+    """Gives one line for each cause by which a point's runs or passes failed."""
+    failed = {job.id for job, _ in stored.failures()}
+    ended: dict[str, list[tuple[Job, Attempt]]] = {}
+    for job in (job for job in stored.jobs.values() if job.id in stored.attempts):
+        kind = passes.of(job)
+        if kind.rule and not kind.is_optional and not (kind.rule == "parity" and job.point in gated):
+            ended.setdefault(job.point, []).append((job, stored.attempts[job.id]))
+    return [
+        f"{stored.describe(job, where)}: {last.result.status}: {last.result.reason} (see {last.folder})"
+        for of_a_point in ended.values()
+        for where, job, last in causes(of_a_point)
+        if job.id in failed
+    ]
 
 
 def _of_an_experiment(findings: Findings) -> list[str]:

@@ -278,6 +278,10 @@ class Row:
         return min(leaks, key=lambda leak: leak.runs_out_at, default=None)
 
     @property
+    def adds_a_leak(self) -> bool:
+        return bool(self.leak and self.baseline and not self.baseline.leak)
+
+    @property
     def payback_steps(self) -> int | None:
         """Counts the steps after which a faster point has made up for its longer compiling."""
         if not (self.baseline and self.speedup and self.verdict == "faster" and self.step_ms):

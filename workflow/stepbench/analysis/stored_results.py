@@ -116,8 +116,9 @@ class StoredResults:
         }
         return replace(self, plan=forwarding.plan().with_unique_labels(), attempts=attempts)
 
-    def describe(self, job: Job) -> str:
-        title = passes.of(job).title(job)
+    def describe(self, job: Job, title: str = "") -> str:
+        """Names the job's point, and then the job. A `title` can stand for several of the point's jobs."""
+        title = title or passes.of(job).title(job)
         return f"{self._names[job.point]}, {title}" if job.point in self._names else f"{title}, {job.note}"
 
     def manifest(self) -> str:
@@ -134,7 +135,7 @@ class StoredResults:
     @cached_property
     def _names(self) -> dict[str, str]:
         places = ((each, member) for each in reversed(self.plan.experiments) for member in each.members)
-        return {member.point: f"{each.name} / {member.label}" for each, member in places}
+        return {member.point: f"{each.name} / {member.title or member.label}" for each, member in places}
 
     @cached_property
     def _runs_listed(self) -> dict[str, list[Job]]:

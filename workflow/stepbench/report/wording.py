@@ -88,7 +88,7 @@ def _of_listed_points(comparison: Findings) -> list[str]:
         *first_few([row for row in rows if row.is_wrong], do_not_use),
         *([_RACE] if any(row.parity and row.parity.state == "fail" for row in rows) else []),
         *first_few(best, str),
-        *first_few(comparison.ranked, lambda row: _sentence(row, comparison)),
+        *first_few(comparison.ranked, lambda row: _sentence(row, comparison) + _leak(row)),
         *first_few(_without_a_rival(rows), figure),
         *across_points(comparison),
     ] or ["No point has a usable run."]

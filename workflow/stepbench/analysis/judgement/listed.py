@@ -73,7 +73,7 @@ def _recommend(rows: list[Row], changes: dict[Row, references.Changes]) -> None:
         elif suspects := sorted(name for name, _ in references.changes(row.point.settings, {}) & in_doubt):
             why = f"{', '.join(suspects)} has not passed parity in another point"
             add_notes(row, "doubted_switch", [f"never recommended: {why}"])
-        elif row.is_only_a_proof or (row.parity and row.parity.is_unverified):
+        elif row.is_only_a_proof or row.adds_a_leak or (row.parity and row.parity.is_unverified):
             continue
         elif row.speedup and row.member.work == baseline.member.work:
             trusted[row] = row.speedup

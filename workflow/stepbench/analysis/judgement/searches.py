@@ -149,7 +149,7 @@ def _flaw(row: Row) -> str:
         return f"its mathematics is unverified: {row.parity.detail}"
     if row.baseline and (worse := losses.clearly_worse(row, row.baseline)):
         return worse
-    if row.leak and row.baseline and not row.baseline.leak:
+    if row.adds_a_leak:
         return str(row.leak)
     # A workload's own switch may act outside torch, which only its timings can show.
     idle = (

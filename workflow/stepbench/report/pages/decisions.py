@@ -150,7 +150,7 @@ def _against(row: Row, findings: Findings) -> Decision:
     return Decision(
         _advice_against(row),
         gains=[said],
-        costs=list(_costs(row, row.baseline)),
+        costs=[cost for cost in _costs(row, row.baseline) if cost != reason],
         sure=list(_sureness(row, findings)),
         doubts=[doubt for doubt in _doubts(row, findings) if doubt != reason],
         avoid=_slower(row, findings),
@@ -172,6 +172,8 @@ def _why_not_recommended(row: Row) -> str:
         return _sentence(notes[-1])
     if row.awaits_parity or (row.parity and row.parity.is_unverified):
         return phrases.held(row).strip()
+    if row.adds_a_leak:
+        return _sentence(str(row.leak))
     if row.emulates_fp8:
         return "A CPU only emulates fp8, so this says nothing of its gain on a GPU."
     if row.is_only_a_proof:
