@@ -13,7 +13,7 @@ from stepbench.backends import cuda, sensors
 from stepbench.records import Machine
 from stepbench.report.console import console
 from stepbench.report.diagnosis import print_phases
-from stepbench.report.terminal import summary
+from stepbench.report.summary import summary
 from stepbench.report.wording import conclusions
 from stepbench.store import Store
 from stored import rows, store_runs

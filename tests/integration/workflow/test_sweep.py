@@ -149,7 +149,7 @@ def test_looking_at_the_default_sweep_writes_no_results(flag):
     ("arguments", "settings", "message"),
     [
         (["--config", "retries=failed"], {}, "did you mean 'retry'?"),
-        (["--config", "retry=all"], {}, "the only value is `failed`"),
+        (["--config", "retry=all"], {}, "the values are `failed` and `undecided`"),
         ([], {"timeot": 1}, "did you mean 'timeout'?"),
     ],
 )
