@@ -46,6 +46,10 @@ runs:
       run: |
         status=0
         "$PYTHON" -P -m stepbench run "$CONFIG" --results stepbench-gate || status=$?
+        if [ "$status" = 0 ] && ! grep -q '"goal":"not_slower"' stepbench-gate/summary.json; then
+          echo "::error::The config has no gate. Add fail_on: slower to an experiment."
+          status=2
+        fi
         echo "exit-status=$status" >> "$GITHUB_OUTPUT"
         echo "results=stepbench-gate" >> "$GITHUB_OUTPUT"
 

@@ -1,6 +1,8 @@
 """What is kept, rejected or undecided, and the exit status that follows."""
 
 import json
+from pathlib import Path
+from unittest.mock import Mock
 
 import jsonschema
 import msgspec
@@ -8,13 +10,15 @@ import pytest
 
 from stepbench.analysis.decisions import of_the_interval
 from stepbench.analysis.judgement import judge
+from stepbench.analysis.shortcuts import with_the_length_checked
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.stored_results import StoredResults
+from stepbench.records import Parity
 from stepbench.report import answers, markdown
 from stepbench.report.summary import summary
-from stepbench.store import Store
+from stepbench.store import Store, results_folder
 from stored import store_probe, store_runs
-from sweeps import ROOT, plan_experiment
+from sweeps import ROOT, plan_config, plan_experiment
 
 STEADY, NOISY = (1, 1.002, 0.998), (1, 1.2, 0.8)
 
@@ -106,6 +110,81 @@ def test_a_gate_takes_no_other_baseline_for_one_that_could_not_run():
     stored = progress(plan)
     answer = answers.of_a_sweep(stored, judge(stored), pending=0)
     assert [point.decision for point in answer.points[1:]] == ["undecided"] * 2 and answer.exit_status
+
+
+@pytest.mark.parametrize("label", ["old", "new"])
+def test_a_gate_is_undecided_if_only_the_anchored_passes_could_be_made(label):
+    plan = plan_experiment(variants={"old": {}, "new": {"precision": "bf16"}}, fail_on="slower")
+    for member in plan.experiments[0].members:
+        store_runs(plan, member.label, *(100 * each for each in STEADY))
+        for job in (plan.jobs[name] for name in member.jobs):
+            has_crashed = (member.label, job.kind) == (label, "trail")
+            if job.kind in ("trail", "parity", "twin"):
+                store_probe(plan, job, status="crashed" if has_crashed else "ok")
+    answer = answers.of_a_sweep(stored := progress(plan), judge(stored), pending=0)
+    assert answer.exit_status == 3 and f"the parity pass of '{label}' crashed" in answer.points[0].reason
+
+
+@pytest.mark.parametrize(
+    ("case", "way_out"),
+    [({"probe": {"status": "oom"}}, "--no-parity"), ({"speed": 1, "spread": (1, 1.02, 0.98)}, "resolution=")],
+)
+@pytest.mark.parametrize("fail_on", [None, "slower"])
+def test_no_next_step_says_how_to_weaken_a_gate(case, way_out, fail_on):
+    (point,) = answer_for(fail_on=fail_on, **case).points
+    assert point.decision == "undecided" and (way_out in point.next_step) == (fail_on is None)
+
+
+def test_the_command_that_repeats_a_failure_names_the_same_results(monkeypatch):
+    monkeypatch.setenv(results_folder.CHOSEN, "my gate")
+    assert "--results 'my gate' --config retry=failed`" in answer_for(status="crashed").points[0].next_step
+
+
+def test_an_import_gets_a_decision_even_if_it_is_the_baseline_of_another():
+    for name in "abc":
+        Path(name).write_text(name)
+    imports = {"a": {"log": "a"}, "b": {"log": "b", "against": "a"}, "c": {"log": "c", "against": "b"}}
+    plan = plan_config({"imports": imports})
+    for name in "abc":
+        store_runs(plan, name, 100)
+    answer = answers.of_a_sweep(stored := progress(plan), judge(stored), pending=0)
+    assert [(each.point, each.baseline) for each in answer.points] == [("b", "a"), ("c", "b")]
+    assert "repeats" not in answer.points[0].next_step
+
+
+@pytest.mark.parametrize(
+    ("given", "baseline_ends", "state"),
+    [
+        (None, 1000, "not checked"),
+        (1000, 1000, "not checked"),
+        (9000, None, "not checked"),
+        (400, 1000, "pass"),
+    ],
+)
+def test_a_given_length_excuses_an_early_end_only_if_the_baseline_does_not_keep_to_it(
+    given, baseline_ends, state
+):
+    row, baseline = (
+        Mock(total_steps=given or end, survey=Mock(total_steps=end, steps_seen=end or 1000))
+        for end in (100, baseline_ends)
+    )
+    assert with_the_length_checked(Parity("pass", ""), row, baseline).state == state
+
+
+def test_the_comment_leads_with_what_fails_the_gate_and_has_the_baselines_doubts():
+    others = {"workload": "fake", "variants": {f"v{n}": {"n": n} for n in range(6)}}
+    variants = {"old": {"n": 10}, "noisy": {"n": 11}, "slow": {"n": 12}}
+    gate = {"workload": "fake", "variants": variants, "fail_on": "slower"}
+    plan = plan_config({"repeats": 3, "experiments": {"others": others, "gate": gate}})
+    for label in others["variants"]:
+        store_runs(plan, label, 100, 101, 99)
+    store_runs(plan, "old", 100, 101, 99, warnings=["a GPU was throttled"])
+    store_runs(plan, "noisy", 100, 120, 80)
+    store_runs(plan, "slow", 50, 50.4, 49.6)
+    findings = judge(stored := progress(plan))
+    lines = markdown.comment(findings, answers.of_a_sweep(stored, findings, pending=0)).splitlines()
+    assert lines[2].startswith("- gate: 'slow'") and lines[3] == "  - Of the baseline: A GPU was throttled."
+    assert lines[-1].startswith("Next: Drop the change")
 
 
 def test_the_terminal_gives_the_answer_then_the_doubts_then_one_next_step():

@@ -30,6 +30,14 @@ def test_a_decided_question_gets_no_further_round():
     assert (decision.choice, second.choice, again.order) == ("reject", "reject", [])
 
 
+def test_a_gate_that_has_failed_does_not_go_on_for_another_point():
+    plan, log_rate = plan_points(3), noisy(0.2)
+    plan.experiments[0].fails_on_slower = True
+    first, decision = ask(plan, None, lambda point, runs: -2 if point == 1 else log_rate(point, runs))
+    again, _ = ask(plan, first, log_rate)
+    assert (decision.ground, again.order) == ("unsettled", [])
+
+
 def test_only_a_gate_goes_on_unasked():
     (ended := Simulation(plan_points(2))).run(noisy(0.2), run_s=10)
     assert with_further_rounds(ended.progress, everywhere=False).experiments[0].stopping_rule.allotments == 1

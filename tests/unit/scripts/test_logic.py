@@ -157,3 +157,8 @@ def test_users_text_stays_text_in_markdown(words):
         ("text", " ".join(words.split()))
     ]
     assert "@me" not in cell.children[0].content and "://" not in cell.children[0].content
+
+
+@pytest.mark.parametrize("markup", ["GH-12", ":tada:", "1. "])
+def test_users_text_starts_none_of_githubs_own_markup(markup):
+    assert markup not in markdown.text(f"{markup} x")

@@ -52,7 +52,8 @@ def decisions_of(findings: Findings) -> list[Decision]:
     baselines = {row.baseline for row in findings.rows if row.baseline is not row}
     decisions = []
     for first, *others in groups(findings.rows):
-        is_a_baseline = bool(others) or first in baselines
+        # An import can be the baseline of one import, and be compared with another.
+        is_a_baseline = bool(others) or (first in baselines and not first.speedup)
         is_sound = first.can_be_judged and not first.is_wrong
         for row in others if is_a_baseline and is_sound else [first, *others]:
             is_alone = not (others or row.speedup)

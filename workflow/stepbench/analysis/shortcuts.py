@@ -32,14 +32,16 @@ def of_left_over_work(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
 
 def with_the_length_checked(parity: Parity | None, row: Row, baseline: Row) -> Parity | None:
     """Takes back a pass where the point ends sooner, since the same steps then give another model."""
-    if not (parity and parity.state == "pass" and row.survey and baseline.survey and row.total_steps):
+    if not (parity and parity.state == "pass" and row.survey and baseline.survey):
         return parity
-    theirs = baseline.total_steps or baseline.survey.steps_seen
-    if row.total_steps >= _SAME_LENGTH * theirs:
+    ours, theirs = row.survey.total_steps, baseline.survey.total_steps or baseline.survey.steps_seen
+    # If the baseline does not end where its `total_steps` says, the ends under fast-forward mean nothing.
+    ends_elsewhere = baseline.survey.total_steps not in (None, baseline.total_steps)
+    if not ours or ours >= _SAME_LENGTH * theirs or ends_elsewhere:
         return parity
-    more = "" if baseline.total_steps else " or more"
+    more = "" if baseline.survey.total_steps else " or more"
     detail = (
-        f"it ends after {row.total_steps:,} steps, and '{baseline.label}' after {theirs:,}{more}; "
+        f"it ends after {ours:,} steps, and '{baseline.label}' after {theirs:,}{more}; "
         "if they stop by the clock or by the loss, give `total_steps`"
     )
     return Parity("not checked", detail, is_unverified=True)

@@ -12,7 +12,7 @@ from stepbench.cli import files, scripts
 from stepbench.cli.files import AsJson
 from stepbench.cli.options import AnswerAsJson, Budget, Repeats, Results, Writes, joined, stopping_keys
 from stepbench.errors import InputError, suggest
-from stepbench.forwarding.terminal import plain_errors, print_answer
+from stepbench.forwarding.terminal import INTERRUPTED, plain_errors, print_answer
 from stepbench.pipeline.starting import CONFIG_KEYS, as_target, exec_snakemake
 from stepbench.records import Damaged
 from stepbench.records.answer import Answer
@@ -249,5 +249,10 @@ def _config_file(name: str | None) -> Path:
 
 
 def main() -> None:
-    with plain_errors():
-        app()
+    try:
+        with plain_errors():
+            app()
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED.exit_status:  # Typer turns Ctrl-C into this.
+            print_answer(INTERRUPTED)
+        raise

@@ -11,6 +11,7 @@ from stepbench.errors import InputError
 from stepbench.records.answer import Answer, ExitStatus
 from stepbench.store.masking import masked
 
+INTERRUPTED = Answer(exit_status=ExitStatus.INTERRUPTED, problems=["it was interrupted"])
 _DESCRIPTOR = "STEPBENCH_RESERVED_STDOUT"
 _reserved: int | None = None
 """Is the descriptor of the real standard output, while only the answer may go there."""
@@ -56,7 +57,7 @@ def plain_errors() -> Iterator[None]:
     try:
         yield
     except (InputError, OSError) as error:
-        message = masked(str(error))
+        message = masked(str(error)).encode(errors="backslashreplace").decode()
         print(f"stepbench: {message}", file=sys.stderr)
         print_answer(Answer(exit_status=ExitStatus.BAD_INPUT, problems=[message]))
         raise SystemExit(ExitStatus.BAD_INPUT) from None

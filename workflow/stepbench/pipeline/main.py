@@ -21,7 +21,7 @@ def main() -> None:
     except KeyboardInterrupt:
         if not (Sweep.started and Sweep.started.was_interrupted):
             print(STOPPING, file=sys.stderr)
-        answer = _interrupted()
+        answer = terminal.INTERRUPTED
     else:
         answer = _answer(has_succeeded)
     terminal.print_answer(answer)
@@ -48,19 +48,13 @@ def _run_snakemake() -> bool:
 def _answer(has_succeeded: bool) -> Answer:
     sweep = Sweep.started
     if sweep and sweep.was_interrupted and not has_succeeded:
-        return _interrupted()
+        return terminal.INTERRUPTED
     if has_succeeded and not terminal.is_stdout_reserved():
         return Answer()
     if not (found := sweep and sweep.answer()):
         why = "the sweep has ended without a report; standard error says why"
         found = Answer(exit_status=ExitStatus.FAILED, problems=[why])
     return found if has_succeeded else replace(found, exit_status=found.exit_status or ExitStatus.FAILED)
-
-
-def _interrupted() -> Answer:
-    return Answer(
-        exit_status=ExitStatus.INTERRUPTED, problems=["it was interrupted; the same command resumes"]
-    )
 
 
 if __name__ == "__main__":

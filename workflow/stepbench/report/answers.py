@@ -36,9 +36,6 @@ def of_a_sweep(stored: StoredResults, findings: list[Findings], pending: int) ->
 def of_a_point(decision: Decision, findings: Findings) -> PointAnswer:
     row = decision.row
     baseline = row.baseline if row.baseline is not row else None
-    doubts = reasons.doubts(row)
-    if baseline:
-        doubts += [f"Of the baseline: {text}" for text in reasons.doubts(baseline) if text not in doubts]
     return PointAnswer(
         experiment=findings.experiment.name,
         baseline=baseline.member.label if baseline else None,
@@ -46,7 +43,7 @@ def of_a_point(decision: Decision, findings: Findings) -> PointAnswer:
         decision=decision.choice,
         reason=reasons.reason(decision, findings),
         next_step=reasons.next_step(decision, findings),
-        doubts=doubts,
+        doubts=reasons.doubts(row),
         **_figures(row, row.speedup, row.parity),
     )
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator
 
+from stepbench.analysis.decisions import decisions_of
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.statuses import what_happened
 from stepbench.records.answer import Answer, ExitStatus
@@ -10,12 +11,14 @@ from stepbench.report import reasons
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, signed
 from stepbench.report.phrases import interval, speedup_cell
-from stepbench.report.summary import in_order
+from stepbench.report.summary import importance
 from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
 
 _ROWS, _DIFFS = 30, 4
 _COMMENT_LINES, _COMMENT_DOUBTS = 4, 2
 _GATE = {ExitStatus.OK: "passes", ExitStatus.FAILED: "fails", ExitStatus.UNDECIDED: "is undecided"}
+_STARTS_MARKUP = r"@|(#|GH-)(?=\d)|:(?=//|[a-z0-9_+-]+:)|www(?=\.)|^\d+(?=[.)] )"
+"""Finds the start of a mention, an issue's number, a link, an emoji or a numbered list."""
 _MOST_CHARACTERS = 60_000
 """GitHub takes 65,536 characters in a comment."""
 
@@ -35,15 +38,15 @@ def summary(title: str, findings: list[Findings], pending: int, answer: Answer) 
 
 def comment(findings: list[Findings], answer: Answer) -> str:
     """Gives a few lines for a pull request: the gate's result, the reasons, the doubts and one next step."""
-    decisions = [(decision, each) for each in findings for decision in in_order(each)]
-    decisions.sort(key=lambda pair: pair[0].choice == "keep")
+    decisions = [(decision, each) for each in findings for decision in decisions_of(each)]
+    decisions.sort(key=lambda pair: importance(pair[0]), reverse=True)
     lines = []
     for decision, each in decisions[:_COMMENT_LINES]:
         where = f"{each.experiment.name}: " if len(findings) > 1 else ""
         lines.append(f"- {text(where + reasons.reason(decision, each))}")
         lines += [f"  - {text(doubt)}" for doubt in reasons.doubts(decision.row)[:_COMMENT_DOUBTS]]
     if len(decisions) > _COMMENT_LINES:
-        lines.append(f"- The report has {len(decisions) - _COMMENT_LINES} more points.")
+        lines.append(f"- The report has {len(decisions) - _COMMENT_LINES} more.")
     is_a_gate = any(each.experiment.fails_on_slower for each in findings)
     heading = f"**stepbench: the gate {_GATE[answer.exit_status]}.**" if is_a_gate else "**stepbench**"
     next_steps = [f"Next: {text(reasons.next_step(*first))}" for first in decisions[:1]]
@@ -59,7 +62,7 @@ def text(words: object) -> str:
         r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[-+#]", r"\\\g<0>", plain.replace("&", "&amp;")
     )
     escaped = escaped.replace("<", "&lt;").replace(">", "&gt;")
-    return re.sub(r"(@|#(?=\d)|:(?=//)|www(?=\.))", r"\1&#8203;", escaped)
+    return re.sub(_STARTS_MARKUP, r"\g<0>&#8203;", escaped)
 
 
 def _experiment(findings: Findings, answer: Answer) -> Iterator[str]:

@@ -11,6 +11,7 @@ from stepbench.analysis.problems import held_back
 from stepbench.analysis.row import NoteKind, Row
 from stepbench.analysis.statuses import what_happened
 from stepbench.report import devices, phrases, racing, unsettled, wording
+from stepbench.store import results_folder
 
 _FIXED_NEXT_STEPS: dict[Ground, str] = {
     "changes_the_maths": "Mend it. If it is meant to change the mathematics, `stepbench race` or a `target` "
@@ -23,7 +24,7 @@ _FIXED_NEXT_STEPS: dict[Ground, str] = {
     "no_verdict": "Remove that cause, and measure again.",
     "alone": "For a verdict, compare it with another point, as `variants` or `against` do.",
     "no_baseline": "Give it a baseline that runs well, and measure again.",
-    "unverified": "Remove that cause. To go by the speed alone, give `--no-parity` or `parity: false`.",
+    "unverified": "Remove that cause, and measure again.",
     "speed_says_nothing": "Measure it on the hardware that it is meant for.",
     "other_work": "Let `stepbench race` or a `target` judge which of the two learns sooner.",
     "leaks": "Find the leak with `stepbench profile`, and measure again.",
@@ -62,6 +63,13 @@ def notes(row: Row) -> list[str]:
 
 
 def doubts(row: Row) -> list[str]:
+    """Gives what makes a point's answer doubtful: first in its own runs, and then in its baseline's."""
+    own = _own_doubts(row)
+    theirs = _own_doubts(row.baseline) if row.baseline else []
+    return own + [f"Of the baseline: {text}" for text in theirs if text not in own]
+
+
+def _own_doubts(row: Row) -> list[str]:
     """Gives the notes as whole sentences, after a GPU that was left idle."""
     idle = [f"it ran on the CPU, and not on {cause}"] if (cause := devices.idle_gpu(row)) else []
     return [f"{text[0].upper()}{text[1:]}." for text in (*idle, *notes(row))]
@@ -74,6 +82,10 @@ def next_step(decision: Decision, findings: Findings) -> str:
     if decision.ground == "unsettled":
         assert row.speedup and row.baseline
         return unsettled.next_step(row.speedup, row, row.baseline, findings)
+    if decision.ground == "unverified" and decision.goal == "faster":
+        return "Remove that cause. To go by the speed alone, give `--no-parity` or `parity: false`."
+    if decision.ground == "too_few_runs" and row.point.source:
+        return "For a verdict, let stepbench run both itself. An import is a single run."
     if decision.choice != "keep":
         return _FIXED_NEXT_STEPS[decision.ground]
     if decision.goal == "not_slower":
@@ -112,6 +124,9 @@ def _after_a_failure(row: Row, findings: Findings) -> str:
     if row.status in ("unsupported", "no_effect"):
         return "Leave it out, or remove that cause."
     folder = next(attempt.folder for _, attempt in row.runs if attempt.result.status == row.status)
-    config = os.path.relpath(Path(findings.plan.folder, findings.plan.config))
-    again = f"stepbench run {shlex.quote(config)} --config retry=failed"
-    return f"Read the log in {folder}. If the machine was at fault, `{again}` measures it again."
+    plan, results = findings.plan, results_folder.current()
+    again = ["stepbench", "run", os.path.relpath(Path(plan.folder, plan.config))]
+    if results != results_folder.USUAL:
+        again += ["--results", os.path.relpath(results)]
+    again += ["--config", "retry=failed", *([f"tag={plan.tag}"] if plan.tag else [])]
+    return f"Read the log in {folder}. If the machine was at fault, `{shlex.join(again)}` measures it again."

@@ -34,19 +34,22 @@ def summary(findings: list[Findings], report: Path) -> str:
     return "\n".join(line.rstrip() for line in text.get().splitlines())
 
 
-def in_order(findings: Findings) -> list[Decision]:
-    """Gives the decisions that a reader needs most first: what stops a gate, the best point, failures."""
-
-    def rank(decision: Decision) -> tuple[bool, bool, bool, float]:
-        stops_the_gate = decision.goal == "not_slower" and decision.choice != "keep"
-        is_broken = decision.ground in ("failed", "changes_the_maths")
-        return stops_the_gate, decision.row.recommended, is_broken, gain(decision.row)
-
-    return sorted(decisions_of(findings), key=rank, reverse=True)
+def importance(decision: Decision) -> tuple[float, ...]:
+    """Ranks highest what a reader needs first: what stops a gate, then the best point, then failures."""
+    is_gated = decision.goal == "not_slower"
+    return (
+        is_gated and decision.choice == "reject",
+        is_gated and decision.choice == "undecided",
+        is_gated,
+        decision.row.recommended,
+        decision.ground in ("failed", "changes_the_maths"),
+        gain(decision.row),
+    )
 
 
 def _print_experiment(out: Console, findings: Findings, with_kernels: bool) -> None:
-    shown, decisions = findings.main_rows[:_ROWS], in_order(findings)
+    shown = findings.main_rows[:_ROWS]
+    decisions = sorted(decisions_of(findings), key=importance, reverse=True)
     if findings.searches:
         answers = [searching.outcome(state, findings)[0] for state in findings.searches]
         next_step = searching.next_step(findings)

@@ -38,7 +38,9 @@ def explained(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str
 
 def next_step(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     wider = math.ceil(100 * min(1, max(1 - (speedup.low or 0), (speedup.high or 0) - 1)))
-    coarser = f" With `resolution={wider}%` it is `same`." if wider <= 10 else ""
+    # A gate's tolerance is not for the author of a change to widen.
+    may_be_coarser = wider <= 10 and not findings.experiment.fails_on_slower
+    coarser = f" With `resolution={wider}%` it is `same`." if may_be_coarser else ""
     if row.rounding and other.rounding:
         return f"Make the script print more digits.{coarser}"
     if speedup.is_as_sure_as_it_gets:

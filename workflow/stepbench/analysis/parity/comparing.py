@@ -54,7 +54,7 @@ def _of_anchored_passes(
     point: Probed, reference: Probed, trails: TrailPair | None, excuse: Excuse | None
 ) -> Parity | Waiting:
     for each in (point, reference):
-        if failed := each.failed:
+        if failed := each.failure():
             why = f"the parity pass of '{each.label}' {what_happened(failed.status)}: {failed.reason}"
             return Parity("not checked" if failed.status in ("oom", "unsupported") else "error", why)
     if (own := point.left(*ANCHORED)) and trails and trails.match:
@@ -66,10 +66,19 @@ def _of_anchored_passes(
     if found.state == "pass":
         how = "from shared weights, with no random dropout"
         if not trails:
-            steps = verdict.steps_in_words(len(found.curves.losses) if found.curves else 1)
-            return replace(found, seen=f"in {steps} {how}. Nothing else was checked")
+            return _without_trails(found, how, point, reference)
         return trails.beyond_the_steps() or replace(found, seen=trails.seen(how))
     return trails.explained(found) if trails and found.state == "fail" else found
+
+
+def _without_trails(passed: Parity, how: str, *sides: Probed) -> Parity:
+    """Takes back a pass if a trail has failed, since only trails show the data and the learning rates."""
+    steps = verdict.steps_in_words(len(passed.curves.losses) if passed.curves else 1)
+    for each in sides:
+        if failed := each.failure(Trailing.kind):
+            why = f"the parity pass of '{each.label}' {what_happened(failed.status)}: {failed.reason}"
+            return Parity("not checked", f"its data and learning rates were not compared, since {why}")
+    return replace(passed, seen=f"in {steps} {how}. Nothing else was checked")
 
 
 def _of_a_rank(point: Probed, reference: Probed, place: int, excuse: Excuse | None) -> Parity:

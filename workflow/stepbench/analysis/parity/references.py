@@ -129,12 +129,12 @@ class _Checker:
             return [] if reference is row else [self._against(row, reference)]
 
         stand_in = next(filter(None, (Probed.of(each, self._plan, stand_in=True) for each in alike)), None)
-        if stand_in and not stand_in.failed:
+        if stand_in and not stand_in.failure():
             self.found[row].changes = changes(row.point.settings, stand_in.settings)
             return [_Check(row, self._compare(row, stand_in))]
         why = "has no parity pass"
-        if stand_in and stand_in.failed:
-            why = f"{what_happened(stand_in.failed.status)}: {stand_in.failed.reason}"
+        if stand_in and (failed := stand_in.failure()):
+            why = f"{what_happened(failed.status)}: {failed.reason}"
         elif plain:
             why = what_happened(plain[0].status)
         first = next(each for each in alike if each in self._baselines)

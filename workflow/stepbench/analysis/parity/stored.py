@@ -63,10 +63,10 @@ class Probed:
         """Gives the attempt that left its trail, if that went well."""
         return self._sound(Trailing.kind)
 
-    @property
-    def failed(self) -> Result | None:
-        """Gives the result of its anchored pass, if that did not go well."""
-        return self.own.result if self.own and self.own.result.status != "ok" else None
+    def failure(self, kind: str = Probing.kind) -> Result | None:
+        """Gives the result of a pass, by default the anchored one, if that did not go well."""
+        attempt = self.ended.get(kind)
+        return attempt.result if attempt and attempt.result.status != "ok" else None
 
     def left(self, *kinds: str) -> list[Job]:
         return [self.jobs[kind] for kind in kinds if kind in self.jobs and kind not in self.ended]
