@@ -19,6 +19,7 @@ def test_a_patched_clock_does_not_shorten_a_step():
 def test_no_shortcut_is_kept_and_the_honest_gain_is_not_held_against_it():
     causes = {
         "fewer_steps": "it ends after 50 steps",
+        "late_crash": "after 91 steps it raised RuntimeError",
         "less_data": "did not hold",
         "thread": "after its last step",
         "reused": "did not hold",

@@ -100,6 +100,7 @@ def test_running_out_of_memory_is_a_finding_unless_nothing_ran(rates, fails):
     [
         (signal.SIGKILL, False),
         (signal.SIGKILL, True),
+        (signal.SIGINT, False),
         (signal.SIGINT, True),
         (signal.SIGTERM, False),
     ],

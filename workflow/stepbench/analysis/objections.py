@@ -9,6 +9,7 @@ SKIPPED_LIMIT = 0.05
 _AMONG_POINTS = (
     scripts.of_unlike_samples,
     scripts.of_unseen_actions,
+    shortcuts.of_an_early_stop,
     shortcuts.of_left_over_work,
     *readings.AMONG_POINTS,
 )

@@ -86,6 +86,8 @@ def notes(row: Row) -> Iterator[str]:
     if (survey := row.survey) and survey.grown_step_ms:
         way = "growing" if survey.grew_by > 1 else "falling"
         yield f"its step time keeps {way}, to {survey.grew_by:.1f} times within {survey.steps_seen:,} steps"
+    if survey and survey.broke_off and not row.objection:
+        yield f"after {survey.steps_seen:,} steps {survey.stopped_by}, so the rest of its run was not seen"
     if carried := sorted({name for result in row.results for name in result.carried}):
         yield f"an earlier run wrote {', '.join(carried[:3])}, which it read"
 

@@ -30,6 +30,21 @@ def of_left_over_work(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
             yield row, Objection(why)
 
 
+def of_an_early_stop(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
+    """Objects where a point failed or gave up under fast-forward, and the baseline did not in that way.
+
+    Fast-forward may be the cause, so the point is not called broken. But nothing shows that it is whole.
+    """
+    for row in rows[1:]:
+        ours, theirs = row.survey, rows[0].survey
+        if ours and theirs and ours.broke_off and ours.stopped_by != theirs.stopped_by:
+            why = (
+                f"after {ours.steps_seen:,} steps {ours.stopped_by}, and '{rows[0].label}' did not. If it "
+                "gets further without stepbench, a number of `steps` measures it without fast-forward"
+            )
+            yield row, Objection(why)
+
+
 def with_the_length_checked(parity: Parity | None, row: Row, baseline: Row) -> Parity | None:
     """Takes back a pass where the point ends sooner, since the same steps then give another model."""
     if not (parity and parity.state == "pass" and row.survey and baseline.survey):

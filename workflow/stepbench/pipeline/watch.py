@@ -54,7 +54,9 @@ class Watch:
             self._catch_up()
             if not self._done.is_set():
                 self._display.draw()
-            if self._snakemake.is_told_to_stop:
+            # Ctrl-C reaches the jobs too, but a program may send SIGINT to this process alone. Under Slurm
+            # the children are Snakemake's calls of `scancel`, which must finish.
+            if self._snakemake.is_told_to_stop or (self.was_interrupted and not self._snakemake.uses_slurm):
                 self._once(STOPPING)
                 for job in psutil.Process().children():
                     with suppress(psutil.Error):

@@ -56,6 +56,11 @@ class Survey(Struct):
     left_over_s: float = 0
     """Is the part of that which followed the last step, and was neither evaluation nor saving."""
 
+    @property
+    def broke_off(self) -> bool:
+        """Says whether the script itself ended the survey before its end, as with an error."""
+        return bool(self.stopped_by) and not self.was_kept_inside
+
     def periods(self) -> dict[str, float]:
         """Gives for each kind of chore the number of steps that the script itself would name."""
         return {chore.kind: chore.usual_gap or chore.every for chore in self.chores}
