@@ -1,3 +1,4 @@
+import functools
 import sys
 import time
 import types
@@ -7,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import engines
+from lagging_gpu import LaggingGpu, RealClock
 from stepbench.errors import Unsupported
 from stepbench.readers import figures
 from stepbench.settings.training import device_spec
@@ -139,13 +141,12 @@ def test_flash_attn_gets_its_own_layout_and_never_loses_a_mask(monkeypatch):
 def test_the_window_reads_nothing_from_the_device(monkeypatch):
     trainer = engines.trainer("bert", model="tiny", seq_len=8, fused_optimizer=True, accumulation=2)
     trainer.step()
-    for read in ("item", "tolist", "__float__", "__bool__", "__int__"):
-        monkeypatch.setattr(
-            torch.Tensor, read, lambda tensor, read=read: pytest.fail(f"{read} in the window")
-        )
-    recorder = StepRecorder()
-    trainer.drive(recorder.time(2), recorder)
-    monkeypatch.undo()
+    LaggingGpu(RealClock()).install(functools.partial(monkeypatch.setattr, raising=False))
+    recorder = StepRecorder(torch.device("cuda"))
+    with monkeypatch.context() as reads:
+        for read in ("item", "tolist", "__float__", "__bool__", "__int__"):
+            reads.setattr(torch.Tensor, read, lambda tensor, read=read: pytest.fail(f"{read} in the window"))
+        trainer.drive(recorder.time(2), recorder)
     assert sum(step.samples for step in recorder.read()) == 32
 
 

@@ -39,6 +39,22 @@ def test_the_wait_between_two_turns_is_in_no_step(clock):
     assert [step.ms for step in timer.read()] == [250, 500, 125]
 
 
+def test_on_a_cpu_no_loss_outlives_its_step_and_reading_it_is_not_timed(clock):
+    class Taken:
+        def read(self):
+            clock.now += 60
+            return Step()
+
+    timer, kept = recorder.StepRecorder(), weakref.WeakSet()
+    for _ in timer.time(3):
+        assert not kept
+        clock.now += 0.25
+        kept.add(taken := Taken())
+        timer.end_step(taken)
+        del taken
+    assert [step.ms for step in timer.read()] == [250] * 3
+
+
 def test_power_and_throttling_are_read_around_the_timed_steps(clock, monkeypatch):
     monkeypatch.setattr(sensors, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(Cpu, "sensor_id", lambda *_: "GPU-1")

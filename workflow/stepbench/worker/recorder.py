@@ -99,6 +99,8 @@ class StepRecorder:
         asks_every = _STEPS_BETWEEN_VOTES if ranks.have_peers() else 1
         for number in range(1, count + 1):
             yield
+            if not self.is_on_gpu:
+                self._read_off_the_clock()
             if seconds is not None and number % asks_every == 0 and self._has_passed(deadline):
                 break
         self.now()
@@ -127,6 +129,15 @@ class StepRecorder:
     def warnings(self, timed_s: float) -> list[str]:
         """Says what else than the training may have slowed the timed steps."""
         return [*self._guard_delay.warnings(timed_s), *(self._meter.warnings() if self._meter else [])]
+
+    def _read_off_the_clock(self) -> None:
+        """Lets go of a CPU step's tensors at once.
+
+        Even a kept loss splits the free space of malloc's heap, which then grows by megabytes with each step.
+        """
+        began = clock.now()
+        self.read(self.count)
+        self._start += clock.now() - began
 
     def _count_other_streams(self) -> None:
         """Ends the last step now that the device is idle. Its event has waited only for its own stream."""
