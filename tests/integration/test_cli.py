@@ -60,6 +60,7 @@ def test_a_mistake_gets_one_line_and_exit_status_2(arguments, message):
     ("arguments", "message"),
     [
         (["retry=failed"], "write `--config retry=failed`"),
+        (["--budget", "2m"], "write `--config budget=VALUE`"),
         (["--config", "retry"], "not 'retry'"),
         (["--config", "tag=a", "sweep.yaml"], "a config file goes first"),
         (["--cores", "0"], "1 or more"),

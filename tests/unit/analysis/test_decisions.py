@@ -8,12 +8,13 @@ import jsonschema
 import msgspec
 import pytest
 
+from repositories import commit, git
 from stepbench.analysis.decisions import of_the_interval
 from stepbench.analysis.judgement import judge
-from stepbench.analysis.shortcuts import with_the_length_checked
+from stepbench.analysis.shortcuts import of_an_early_stop, with_the_length_checked
 from stepbench.analysis.statistics import Speedup
 from stepbench.analysis.stored_results import StoredResults
-from stepbench.records import Parity
+from stepbench.records import Parity, Survey
 from stepbench.report import answers, markdown
 from stepbench.report.summary import summary
 from stepbench.store import Store, results_folder
@@ -133,6 +134,50 @@ def test_a_gate_is_undecided_if_only_the_anchored_passes_could_be_made(label):
 def test_no_next_step_says_how_to_weaken_a_gate(case, way_out, fail_on):
     (point,) = answer_for(fail_on=fail_on, **case).points
     assert point.decision == "undecided" and (way_out in point.next_step) == (fail_on is None)
+
+
+@pytest.mark.parametrize("case", [{"speed": 1, "spread": NOISY}, {"probe": {"status": "oom"}}], ids=str)
+def test_asking_again_cures_neither_a_fixed_number_of_runs_nor_a_failed_check(case):
+    (point,) = answer_for(fail_on="slower", **case).points
+    assert (point.decision, point.ask_again) == ("undecided", False)
+
+
+def test_an_inconclusive_point_that_passes_a_gate_is_called_no_slower():
+    (point,) = answer_for(fail_on="slower", speed=1.08, spread=(1, 1.035, 0.965)).points
+    assert point.verdict == "inconclusive"
+    assert point.reason.startswith("'new' is no slower than 'old', within 2%: it is between")
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "is_objected_to"),
+    [
+        ("it raised AttributeError", "", True),
+        ("it raised AttributeError", "it raised AssertionError", True),
+        ("it ended early under fast-forward", "", True),
+        ("it raised AssertionError", "it raised AssertionError", False),
+        ("", "it raised AttributeError", False),
+    ],
+)
+def test_a_point_that_breaks_off_unlike_its_baseline_gets_no_verdict(ours, theirs, is_objected_to):
+    rows = [Mock(survey=Survey(5, 20, 20, 500, None, 1, stopped_by=why)) for why in (theirs, ours)]
+    assert [row for row, _ in of_an_early_stop(rows)] == rows[1:] * is_objected_to
+
+
+def test_a_gate_names_its_commits_and_the_edits_that_they_lack():
+    git("init", "--initial-branch=main")
+    head = commit(train="")
+    Path("train.py").write_text("raise SystemExit(1)")
+    matrix, settings = {"commit": ["main", "HEAD"]}, {"command": ["python", "train.py"]}
+    plan = plan_experiment("script", settings=settings, matrix=matrix, fail_on="slower", parity=False)
+    for label in ("commit=main", "commit=HEAD"):
+        store_runs(plan, label, 100, 101, 99)
+    answer = answers.of_a_sweep(stored := progress(plan), findings := judge(stored), pending=0)
+    (point,) = answer.points
+    assert point.commit == head and f"HEAD was {head[:10]}" in markdown.comment(findings, answer)
+    assert set(point.doubts) == {
+        "It ran as it was committed, without your edits to train.py.",
+        "It is the same commit as the baseline.",
+    }
 
 
 def test_the_command_that_repeats_a_failure_names_the_same_results(monkeypatch):

@@ -7,6 +7,7 @@ import pytest
 from asking import ask
 from simulated import Simulation, plan_points
 from stepbench.measure.retries import with_further_rounds
+from stepbench.report.reasons import asking_again_helps
 from sweeps import plan_config, untuned_shell
 
 
@@ -22,6 +23,7 @@ def test_each_attempt_adds_as_many_rounds_as_the_first_and_all_of_them_count(eff
         simulation, decision = ask(plan, simulation, log_rate)
         found.append((decision.choice, decision.row.speedup.rounds))
     assert found == [("undecided", count) for count in rounds]
+    assert asking_again_helps(decision, simulation.findings)
 
 
 def test_a_decided_question_gets_no_further_round():
@@ -36,6 +38,7 @@ def test_a_gate_that_has_failed_does_not_go_on_for_another_point():
     first, decision = ask(plan, None, lambda point, runs: -2 if point == 1 else log_rate(point, runs))
     again, _ = ask(plan, first, log_rate)
     assert (decision.ground, again.order) == ("unsettled", [])
+    assert not asking_again_helps(decision, first.findings)
 
 
 def test_only_a_gate_goes_on_unasked():

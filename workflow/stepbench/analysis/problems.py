@@ -24,6 +24,10 @@ def held_back(findings: Findings) -> list[Decision]:
     return [decision for decision in decisions_of(findings) if decision.choice != "keep"]
 
 
+def has_failed_its_gate(findings: Findings) -> bool:
+    return any(decision.choice == "reject" for decision in held_back(findings))
+
+
 def problems(stored: StoredResults, findings: list[Findings]) -> list[str]:
     """Lists what went wrong. A gate's parity check that could not be made leaves it undecided instead."""
     gated = {row.point.id for each in findings if each.experiment.fails_on_slower for row in each.rows}

@@ -152,6 +152,8 @@ class Regressions:
             return ExitStatus.UNDECIDED, f"Undecided in {found['undecided']} {of_all}: {why}."
         unchecked = maths["not checked"]
         doubt = f" For {unchecked}, the mathematics was not checked." if unchecked else ""
+        if reused := sum(SAME_RUNS in match.notes for match in self.matches):
+            doubt += f" For {reused}, {SAME_RUNS}."
         return ExitStatus.OK, f"No {loss} is shown in any {of_all}.{doubt}"
 
 

@@ -113,8 +113,8 @@ def caveats(row: Row, baseline: Row) -> Iterator[str]:
     for one, other in ((row, baseline), (baseline, row)):
         if out_of_sight(one, other) > row.stopping_rule.resolution:
             yield (
-                f"'{one.label}' has a chore beyond the steps that were seen of '{other.label}', which widens "
-                "the interval; raise `look_ahead`"
+                f"'{one.label}' has recurring work beyond the steps that were seen of '{other.label}', which "
+                "widens the interval; raise `look_ahead`"
             )
 
 

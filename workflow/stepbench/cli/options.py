@@ -34,7 +34,8 @@ SamplesPerStep = Annotated[float | None, typer.Option(help="In place of the infe
 Unit = Annotated[str | None, typer.Option(help="What a speed-up counts: samples, tokens or steps.")]
 TotalSteps = Annotated[int | None, typer.Option(help="The length of the real run, for its forecast.")]
 LeaveOut = Annotated[
-    list[str] | None, typer.Option(metavar="CHORE", help="A chore that is not to count, such as evaluation.")
+    list[str] | None,
+    typer.Option(metavar="KIND", help="Recurring work that is not to count, such as evaluation."),
 ]
 LookAhead = Annotated[float | None, typer.Option(help="Seconds of fast-forward.  [default: 30]")]
 Parity = Annotated[bool, typer.Option(help="Check that the mathematics held.")]

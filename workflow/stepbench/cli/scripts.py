@@ -161,7 +161,8 @@ def profile(
     total_steps: TotalSteps = None,
     look_ahead: LookAhead = None,
     memory_limit: Annotated[
-        str | None, typer.Option(help="The host memory that it may use, as in 6G.")
+        str | None,
+        typer.Option(help="The host memory that it may use, and in which a batch must fit, as in 6G."),
     ] = None,
     nodes: Nodes = None,
     hosts: Hosts = None,

@@ -52,6 +52,15 @@ def find(folder: Path, revision: str) -> Checkout:
         raise InputError(f"commit: {root} has no revision '{revision}'{shallow}") from None
 
 
+def edited(checkout: Checkout) -> tuple[str, ...]:
+    """Names the files with uncommitted edits, if that commit is the one that is checked out."""
+    root = checkout.working_tree
+    if ask(root, "rev-parse", "--revs-only", "HEAD") != checkout.commit:
+        return ()
+    entries = listed(root, "--no-optional-locks", "status", "--untracked-files=no", "--no-renames")
+    return tuple(entry[3:] for entry in entries)  # Each has two letters for its state, and a blank.
+
+
 @functools.cache
 def tracked(checkout: Checkout) -> frozenset[Path]:
     """Gives the files for which a commit stands: those that git tracked then, and those it tracks now."""

@@ -7,7 +7,7 @@ import msgspec
 
 from stepbench.analysis.decisions import decisions_of
 from stepbench.analysis.judgement import judge
-from stepbench.analysis.problems import held_back
+from stepbench.analysis.problems import has_failed_its_gate
 from stepbench.analysis.stored_results import StoredResults
 from stepbench.measure import work
 from stepbench.records import Experiment, Plan
@@ -35,8 +35,8 @@ def _needed_allotments(stored: StoredResults, experiment: Experiment) -> int:
     if any(work.left(stored, each, rule) for each in comparisons for rule in work.RULES):
         return 1
     findings = next(each for each in judge(stored) if each.experiment.name == experiment.name)
-    has_failed = any(decision.choice == "reject" for decision in held_back(findings))
-    if has_failed or not any(decision.ground == "unsettled" for decision in decisions_of(findings)):
+    is_unsettled = any(decision.ground == "unsettled" for decision in decisions_of(findings))
+    if has_failed_its_gate(findings) or not is_unsettled:
         return 1
 
     def leaves_a_round(allotments: int) -> bool:

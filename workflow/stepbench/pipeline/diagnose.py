@@ -41,7 +41,7 @@ def diagnose(config: Values, out: Console) -> Answer:
         printing.print_phases(out, row, found)
         printing.print_lines(out, found)
 
-        out.print("\nIt runs again now, to measure what each fix would gain.")
+        out.print("\nIt runs again now, to measure its memory and what any fix would gain.")
         trials = _try_cures(runner, row, found)
         printing.print_syncs(out, trials.syncs, found)
         named = causes.causes_of(found, trials, is_on_gpu=row.device != "cpu")
@@ -49,7 +49,7 @@ def diagnose(config: Values, out: Console) -> Answer:
         for sentence in trials.left_out:
             out.print(sentence, soft_wrap=True)
         if trials.peak:
-            printing.print_memory(out, trials.peak)
+            printing.print_memory(out, trials.peak, row)
 
         (capture,) = work.planned(plan, plan.comparisons[0], "profile")
         if profile.is_unread(runner.run(capture), plan):
@@ -57,6 +57,7 @@ def diagnose(config: Values, out: Console) -> Answer:
         if (captured := stored.attempts[capture.id]).result.status != "ok":
             out.print(f"\nIts kernels are not shown: {failure_of(captured)}.", soft_wrap=True)
         printing.print_kernels(out, replace(row, passes=[(capture, captured)]))
+        printing.print_next_step(out, named)
     return Answer(findings=printing.as_findings(named, found, row))
 
 

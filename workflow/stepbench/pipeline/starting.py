@@ -86,6 +86,9 @@ def _check(arguments: list[str]) -> None:
             raise InputError(
                 f"name the folder for the results with `--results DIR`, and leave out {argument}"
             )
+        key = argument.removeprefix("--").partition("=")[0]
+        if argument.startswith("--") and f"{key}=" in CONFIG_KEYS:
+            raise InputError(f"this command has no --{key}; write `--config {key}=VALUE`")
         if argument.startswith("-"):
             option = argument
         elif option in ("--config", "-C") and "=" not in argument:

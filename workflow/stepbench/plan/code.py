@@ -7,6 +7,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from stepbench import programs
 from stepbench.dependencies import git
 from stepbench.errors import InputError
@@ -31,6 +33,7 @@ class Code:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._find = functools.cache(git.find)
+        self._edited = functools.cache(git.edited)
         self._load = functools.cache(self._loaded)
         self._survey = functools.cache(self._surveyed)
 
@@ -53,7 +56,7 @@ class Code:
                     f"commit: `writes` opens {folder}, which holds the whole working tree, so the "
                     "commit cannot be shown there; name only the folders that the run must change"
                 )
-        return checkout
+        return replace(checkout, edited=self._edited(checkout))
 
     def writes(self, spec: Spec) -> list[str]:
         given = spec.ours.writes

@@ -34,6 +34,7 @@ class PointAnswer(Struct):
     decision: Choice
     reason: Annotated[str, _means("Whole sentences for people. Their wording may change.")]
     next_step: str
+    ask_again: Annotated[bool, _means("It is undecided, and the same command would add evidence.")]
     doubts: Annotated[list[str], _means("What a reader should know before trusting the figures.")]
     status: Annotated[str, _means("`ok`, `pending`, or how its worst run failed.")]
     verdict: Literal["baseline", "faster", "slower", "same", "inconclusive"] | None
@@ -43,7 +44,9 @@ class PointAnswer(Struct):
     rounds: Annotated[int, _means("The paired rounds behind the interval, or 0 if it is unpaired.")]
     parity: Literal["pass", "fail", "error", "not checked"] | None
     step_ms: Annotated[float | None, _means("The mean step, with evaluation, saving and all that recurs.")]
-    peak_memory_mb: Annotated[float | None, _means("In MiB.")]
+    peak_memory_mb: Annotated[float | None, _means("The GPU's peak, or on a CPU the process's, in MiB.")]
+    tensor_memory_mb: Annotated[float | None, _means("On a CPU, the peak of its tensors alone, in MiB.")]
+    commit: Annotated[str | None, _means("The hash that its setting `commit` stands for.")]
     device: Annotated[str | None, _means("The device that it really used, where that can be seen.")]
 
 

@@ -24,6 +24,8 @@ class Checkout(Struct, frozen=True):
     working_tree: str
     commit: str
     """Is the full hash."""
+    edited: tuple[str, ...] = ()
+    """If it is the commit that is checked out, names the tracked files that have been edited since."""
 
 
 class Interpreter(Struct, frozen=True):

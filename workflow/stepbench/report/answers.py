@@ -43,6 +43,7 @@ def of_a_point(decision: Decision, findings: Findings) -> PointAnswer:
         decision=decision.choice,
         reason=reasons.reason(decision, findings),
         next_step=reasons.next_step(decision, findings),
+        ask_again=reasons.asking_again_helps(decision, findings),
         doubts=reasons.doubts(row),
         **_figures(row, row.speedup, row.parity),
     )
@@ -78,6 +79,7 @@ def _of_a_match(match: Match, found: Regressions) -> PointAnswer:
         decision=match.choice,
         reason=f"Against the old sweep, {'; '.join(said + match.notes)}.",
         next_step=_AFTER_A_COMPARISON[match.choice],
+        ask_again=False,
         doubts=match.notes,
         **_figures(match.new, match.speedup, match.maths),
     )
@@ -97,5 +99,7 @@ def _figures(row: Row, speedup: Speedup | None, parity: Parity | None) -> Values
         "parity": parity.state if parity else None,
         "step_ms": row.whole_step_ms if row.samples_per_s else None,
         "peak_memory_mb": row.peak_memory_mb,
+        "tensor_memory_mb": row.tensor_memory_mb,
+        "commit": row.point.checkout.commit if row.point.checkout else None,
         "device": row.device or None,
     }

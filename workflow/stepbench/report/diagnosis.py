@@ -45,6 +45,7 @@ _FIXES = {
     "compiling": "It compiles again during the run. Try dynamic=True, or pad to a few shapes.",
     "growth": "Look for hooks, lists or graphs that each step adds to.",
     "logging": "Log less often.",
+    "python": "Do that work less often, or once beforehand.",
     "synchronisation": "Keep values on the GPU until they are logged, and copy to it with non_blocking=True.",
     "graph_breaks": "Move that line out of the compiled code, or write it with tensor operators.",
 }
@@ -61,10 +62,9 @@ def print_phases(out: Console, row: Row, found: Diagnosis) -> None:
         whole, startup = map(time_span, (forecast.seconds, row.survey.startup_s))
         run = f" The run takes about {whole}, with {startup} of start-up."
     device = "the CPU" if row.device == "cpu" else row.device
-    out.print(
-        f"A step takes {number(found.whole_ms)} ms on {device}, with all that recurs.{run} {how_far(row)}",
-        soft_wrap=True,
-    )
+    chores = ", with its share of recurring work" if found.chores else ""
+    step = f"A step takes {number(found.whole_ms)} ms on {device}{chores}."
+    out.print(f"{step}{run} {how_far(row)}", soft_wrap=True)
     if row.device != "cpu":
         out.print("This is the host's time. A line that waits for the GPU is charged with the GPU's work.")
     if found.slow_rank is not None:
@@ -114,7 +114,7 @@ def print_causes(out: Console, causes: list[Cause], found: Diagnosis, row: Row) 
         out.print(said.rstrip(), soft_wrap=True)
 
 
-def print_memory(out: Console, peak: Peak) -> None:
+def print_memory(out: Console, peak: Peak, row: Row) -> None:
     rows = [
         (mb, kind, ", ".join(f"{number(each.mb)} MiB from {each.line}" for each in peak.largest_lines(kind)))
         for kind, mb in peak.mb_by_kind().items()
@@ -122,11 +122,25 @@ def print_memory(out: Console, peak: Peak) -> None:
     when = f", in the {_NAMES[peak.phase]}" if peak.phase in ("forward", "backward", "optimiser") else ""
     _print_shares(out, f"Its tensors peak at {number(peak.mb)} MiB{when}:", rows, peak.mb)
     if peak.largest_batch:
-        out.print(
-            f"By estimate, a batch of about {float(f'{peak.largest_batch:.2g}'):,.0f} would fit into "
-            f"{peak.room_mb:,.0f} MiB, in place of its {peak.batch:,}.",
-            soft_wrap=True,
+        is_counted = not (row.samples and row.samples.doubt)
+        out.print(largest_batch(peak, is_counted), soft_wrap=True)
+
+
+def largest_batch(peak: Peak, is_counted: bool) -> str:
+    """Gives only a factor unless the batch `is_counted` for sure. Its first axis may be the sequence."""
+    fits = f"would fit into {peak.room_mb:,.0f} MiB"
+    if not is_counted:
+        return (
+            f"By estimate, a batch about {_rounded(peak.largest_batch / peak.batch)} times as large {fits}."
         )
+    largest = _rounded(peak.largest_batch)
+    return f"By estimate, a batch of about {largest} {fits}, in place of its {peak.batch:,}."
+
+
+def print_next_step(out: Console, causes: list[Cause]) -> None:
+    tune = "`stepbench tune` tries bf16, compiling and other switches, which were not tried here."
+    confirm = "Make the first fix, and confirm it with `stepbench ab`. " if causes else ""
+    out.print(f"\nNext: {confirm}{tune}", soft_wrap=True)
 
 
 def print_kernels(out: Console, row: Row) -> None:
@@ -169,6 +183,11 @@ def _print_shares(
     if grid.row_count:
         out.print(f"\n{title}" if title else "", soft_wrap=True)
         out.print(grid)
+
+
+def _rounded(value: float) -> str:
+    """Keeps two digits, as in 0.85, 7.4 and 11,000."""
+    return f"{float(f'{value:.2g}'):,.10g}"
 
 
 def _gain(cause: Cause) -> str:

@@ -12,7 +12,7 @@ from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, signed
 from stepbench.report.phrases import interval, speedup_cell
 from stepbench.report.summary import importance
-from stepbench.report.wording import conclusions, kernels_moved, remarks, shortened
+from stepbench.report.wording import commits, conclusions, kernels_moved, remarks, shortened
 
 _ROWS, _DIFFS = 30, 4
 _COMMENT_LINES, _COMMENT_DOUBTS = 4, 2
@@ -52,7 +52,8 @@ def comment(findings: list[Findings], answer: Answer) -> str:
     next_steps = [f"Next: {text(reasons.next_step(*first))}" for first in decisions[:1]]
     if answer.exit_status and all(decision.choice == "keep" for decision, _ in decisions):
         next_steps = [f"But: {text(answer.problems[0])}."]
-    return "\n\n".join([heading, "\n".join(lines), *next_steps]) + "\n"
+    which = map(text, commits([row for each in findings for row in each.rows]))
+    return "\n\n".join([heading, "\n".join(lines), *next_steps, *which]) + "\n"
 
 
 def text(words: object) -> str:

@@ -21,7 +21,7 @@ def conclusions(findings: Findings) -> list[str]:
     unjudged = [f"'{row.label}' gets no verdict: {row.objection.why}." for row in rows if row.objection]
     said = [
         *best,
-        *first_few(findings.ranked, lambda row: sentence(row, findings)),
+        *first_few(findings.ranked, lambda row: _with_its_cure(row, findings)),
         *first_few(unjudged, str),
     ]
     return [*said, *ways_there(findings)] or ["No point has a usable run."]
@@ -41,7 +41,7 @@ def sentence(row: Row, findings: Findings) -> str:
     if speedup.low is None or speedup.high is None:
         return f"{this} has too few seeds for a verdict on {goal}; raise `budget` or `--seeds`."
     if not (row.race.reached or row.baseline.race.reached):
-        return f"Neither {this} nor {other} reaches {goal} in any of {seeds}; give an easier `target`."
+        return f"Neither {this} nor {other} reaches {goal} in any of {seeds}."
     if not row.race.reached:
         said = f"{this} does not reach {goal} in any of {seeds}, and {other} does"
     elif not row.baseline.race.reached:
@@ -59,8 +59,16 @@ def sentence(row: Row, findings: Findings) -> str:
         )
     said += f"{_its_step(row, row.baseline)}."
     if speedup.verdict == "inconclusive":
-        said += f" That settles nothing. {unsettled.cure(speedup, row, row.baseline, findings)}."
+        said += " That settles nothing."
     return said
+
+
+def _with_its_cure(row: Row, findings: Findings) -> str:
+    assert row.speedup and row.baseline
+    said = sentence(row, findings)
+    if row.verdict != "inconclusive" or row.speedup.low is None or row.speedup.high is None:
+        return said
+    return f"{said} {unsettled.cure(row.speedup, row, row.baseline, findings)}."
 
 
 def way_there(row: Row) -> str:
@@ -119,7 +127,7 @@ def how_far(row: Row) -> str:
         if row.point.steps and not row.point.has_auto_steps
         else f" `--length {duration(4 * curve.end_s)}` looks further."
     )
-    return f"{said}. A rate that decays sooner looks better this early.{further}"
+    return f"{said}. A learning rate that decays sooner looks better this early.{further}"
 
 
 def _cheapest(rows: list[Row]) -> list[str]:

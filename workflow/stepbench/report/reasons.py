@@ -7,10 +7,10 @@ from typing import get_args
 
 from stepbench.analysis.decisions import Decision, Ground
 from stepbench.analysis.findings import Findings
-from stepbench.analysis.problems import held_back
+from stepbench.analysis.problems import has_failed_its_gate, held_back
 from stepbench.analysis.row import NoteKind, Row
 from stepbench.analysis.statuses import what_happened
-from stepbench.report import devices, phrases, racing, unsettled, wording
+from stepbench.report import devices, phrases, racing, searching, unsettled, wording
 from stepbench.store import results_folder
 
 _FIXED_NEXT_STEPS: dict[Ground, str] = {
@@ -39,7 +39,8 @@ def reason(decision: Decision, findings: Findings) -> str:
     if ground == "pending":
         return f"{this} has not been {'checked for parity' if row.runs else 'measured'} yet."
     if ground == "failed":
-        return f"{this} {what_happened(row.status)}: {row.reason.rstrip('.')}."
+        stop = "" if row.reason.endswith((".", "?", "!")) else "."
+        return f"{this} {what_happened(row.status)}: {row.reason}{stop}"
     if ground == "changes_the_maths":
         return wording.do_not_use(row)
     if ground == "ruled_out":
@@ -48,7 +49,13 @@ def reason(decision: Decision, findings: Findings) -> str:
         return wording.figure(row)
     if not (row.speedup and row.baseline) or ground == "no_baseline":
         return f"{wording.figure(row)} It has no baseline to be judged against."
-    speed = racing.sentence(row, findings) if row.race else wording.speed(row)
+    if row.race:
+        speed = racing.sentence(row, findings)
+    elif ground == "not_slower" and row.verdict != "same":
+        tolerance, span = f"{100 * row.speedup.resolution:g}%", unsettled.known(row.speedup)
+        speed = f"{this} is no slower than '{row.baseline.label}', within {tolerance}: it is {span}."
+    else:
+        speed = wording.speed(row)
     return f"{speed} {_qualification(decision)}".strip()
 
 
@@ -79,6 +86,8 @@ def next_step(decision: Decision, findings: Findings) -> str:
     row = decision.row
     if decision.ground == "failed":
         return _after_a_failure(row, findings)
+    if decision.choice == "undecided" and _is_searching(findings):
+        return searching.next_step(findings)
     if decision.ground == "unsettled":
         assert row.speedup and row.baseline
         return unsettled.next_step(row.speedup, row, row.baseline, findings)
@@ -95,6 +104,24 @@ def next_step(decision: Decision, findings: Findings) -> str:
     return f"Keep '{row.label}'." if best is row else f"Keep '{best.label}', which is the best of them."
 
 
+def asking_again_helps(decision: Decision, findings: Findings) -> bool:
+    """Says whether the same command would measure more of what is missing for a decision."""
+    row = decision.row
+    if decision.choice != "undecided":
+        return False
+    if decision.ground == "pending" or _is_searching(findings):
+        return True
+    if decision.ground != "unsettled" or has_failed_its_gate(findings):
+        return False
+    assert row.speedup and row.baseline
+    is_cured_by_rounds = not (row.speedup.is_as_sure_as_it_gets or (row.rounding and row.baseline.rounding))
+    return row.stopping_rule.is_auto and row.stopping_rule.goes_on and is_cured_by_rounds
+
+
+def _is_searching(findings: Findings) -> bool:
+    return any(state.decision.step for state in findings.searches)
+
+
 def _qualification(decision: Decision) -> str:
     """Says what the decision rests on beside the speed-up."""
     row, ground = decision.row, decision.ground
@@ -102,8 +129,8 @@ def _qualification(decision: Decision) -> str:
     tolerance = f"{100 * row.speedup.resolution:g}%"
     if ground == "no_gain" and row.verdict != "same":
         return f"That rules out a gain of over {tolerance}."
-    if ground == "not_slower" and row.verdict != "same":
-        return f"That rules out a slow-down of over {tolerance}.{phrases.held(row)}"
+    if ground == "not_slower" and row.race:
+        return f"That rules out a slow-down of over {tolerance}."
     if ground == "unverified":
         detail = next(iter(row.notes_of("doubted_switch")), row.parity.detail if row.parity else "")
         return f"But its mathematics could not be checked: {detail.removeprefix('never recommended: ')}."

@@ -9,7 +9,7 @@ from stepbench.analysis.row import Row
 from stepbench.analysis.statistics import MOST_REPEATS, Speedup
 from stepbench.analysis.stored_results import seconds_of
 from stepbench.measure import rounds
-from stepbench.report.numbers import duration
+from stepbench.report.numbers import duration, time_span
 
 BUSY = 0.1
 """From this share of the cores on, other processes are named as a cause of noise."""
@@ -71,15 +71,18 @@ def cause(speedup: Speedup, row: Row, other: Row) -> str:
 def cure(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str:
     if speedup.is_open or (row.race and speedup.more_repeats is None):
         misses = (each for side in (row, other) if side.race for each in side.race.finishes.values())
-        longer = ", a longer `length`" if any(each.can_still_reach for each in misses) else ""
-        return f"Some runs never got there, so give an easier `target`{longer} or more seeds"
+        if any(each.can_still_reach for each in misses):
+            return "Some runs were stopped before they got there, so give a longer `length` (--length)"
+        return "Some runs never got there, so give an easier `target` or more seeds"
     settles, more, plan = what_settles(speedup), speedup.more_repeats or 0, findings.plan
     if not 0 < more < MOST_REPEATS:
         return f"It {settles}"
     if not row.stopping_rule.is_auto:
         return f"{settles.capitalize()}: raise `repeats`{' (--seeds)' if row.race else ''}, or make it `auto`"
     if row.stopping_rule.goes_on:
-        return f"{settles.capitalize()}: run the same command again, which adds to the rounds so far"
+        takes = time_span(more * sum(seconds_of(each.results[-1]) for each in (row, other)))
+        again = "run the same command again, which adds to the rounds so far"
+        return f"{settles.capitalize()}, in about {takes}: {again}"
     own = [each for each in plan.comparisons if each.experiment == findings.experiment.name]
     comparison = next(each for each in own if row.point.id in each.points)
     rows = [each for each in findings.rows if each.point.id in comparison.points]

@@ -99,7 +99,7 @@ def how_far(row: Row) -> str:
         seen = f"Its first {survey.steps_seen:,} steps were seen, and not its end"
     seen += f"; {survey.real_steps:,} were timed in full." if survey.real_steps < survey.steps_seen else "."
     if survey.real_steps < survey.steps_seen == survey.total_steps and not survey.is_real:
-        seen += " A stop that depends on its loss would not have shown."
+        seen += " If it stops early by its loss, the real run is shorter."
     if survey.is_real and survey.total_steps != survey.steps_seen:
         seen += " None was fast-forwarded, since `writes` lets it really save."
     if survey.stopped_by:

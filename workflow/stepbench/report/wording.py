@@ -65,12 +65,24 @@ def remarks(findings: Findings) -> list[str]:
         untitled = (row for row in findings.rows[:_NAMES] if not row.member.title)
         counted_rows = (row for row in untitled if row.point.argv and row.program.has_worker)
         said = [f"'{row.label}' is `{row.program.command_line()}`." for row in counted_rows] + said
+    said += commits(findings.rows)
     searched = searching.remarks(findings) if findings.searches else ()
     shown = findings.main_rows[: 2 if findings.searches else _NAMES]
     if findings.experiment.target:
         return [*racing.remarks(findings), *said, *devices.used(findings.rows)]
     said += [text for row in shown for text in whole_run.remarks(row)]
     return [*searched, *filter(None, [how_measured(findings)]), *said, *devices.used(findings.rows)]
+
+
+def commits(rows: list[Row]) -> list[str]:
+    """Gives the hashes behind names such as HEAD, which later stand for other commits."""
+    hashes = {
+        name: row.point.checkout.commit[:10]
+        for row in rows[:_NAMES]
+        if row.point.checkout and not row.point.checkout.commit.startswith(name := row.point.ours("commit"))
+    }
+    said = ", and ".join(f"{name} was {commit}" for name, commit in hashes.items())
+    return [f"The commit {said}."] if said else []
 
 
 def conclusions(comparison: Findings) -> list[str]:

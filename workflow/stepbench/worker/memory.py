@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import gc
-import math
 import os
 import threading
 from contextlib import suppress
@@ -29,9 +28,9 @@ def free_on_the_host_mb() -> float:
 
 
 def room_mb(device: torch.device, limit_mb: float | None) -> float:
-    """Gives the most that `peak_mb` could reach. `limit_mb` is a limit on the host's memory."""
+    """Gives the most that `peak_mb` could reach. `limit_mb` stands in for the host's memory."""
     if device.type == "cpu":
-        return min(limit_mb or math.inf, _mb("/proc/self/status", "VmRSS") + free_on_the_host_mb())
+        return limit_mb or _mb("/proc/self/status", "VmRSS") + free_on_the_host_mb()
     gpu = getattr(torch, device.type)
     return (gpu.mem_get_info(device)[0] + gpu.memory_reserved(device)) / 2**20
 

@@ -16,6 +16,9 @@ UNPAIRED = "it shares too few rounds with the baseline to be paired, so drift ma
 
 def of_its_runs(row: Row) -> Iterator[Note]:
     runs = len(row.runs)
+    if row.point.checkout and (edited := row.point.checkout.edited):
+        names = ", ".join(edited[:3]) + (" and more" if len(edited) > 3 else "")
+        yield Note("caveat", f"it ran as it was committed, without your edits to {names}")
     for warning, count in Counter(warning for result in row.results for warning in result.warnings).items():
         if warning == DRIFTED and 2 * count < runs:  # That is the machine's noise, which the interval holds.
             continue
@@ -30,8 +33,8 @@ def of_its_runs(row: Row) -> Iterator[Note]:
     if row.log:
         yield from (Note("counting", text) for text in row.log.notes)
     if factor := row.turns.slow_down:
-        text = f"its steps took {factor:.2f} times as long in turns as undisturbed, so the turns were dropped"
-        yield Note("run", text)
+        slowed = f"taking turns with the others made its steps {factor:.2f} times as long"
+        yield Note("run", f"{slowed}, so the points ran one after the other, which is noisier")
     if row.leak:
         yield Note("leak", str(row.leak))
     if shared := sum(bool(run.shared_cache and run.figures and run.figures.compile_s) for run in row.results):
@@ -67,6 +70,9 @@ def is_unpaired(row: Row) -> bool:
 
 def caveats(row: Row, baseline: Row) -> list[str]:
     found = [] if row.race else list(scripts.caveats(row, baseline))
+    ours, theirs = row.point.checkout, baseline.point.checkout
+    if ours and ours == theirs and row.point.ours("commit") != baseline.point.ours("commit"):
+        found.append("it is the same commit as the baseline")
     if row.member.work != baseline.member.work:
         found.append("its model, data, shape or rank count differs from the baseline's")
     if {result.host for result in row.results} != {result.host for result in baseline.results}:
@@ -92,10 +98,10 @@ def caveats(row: Row, baseline: Row) -> list[str]:
         return found
     if is_unpaired(row):
         found.append(UNPAIRED)
-    mine, theirs = (
+    mine, other = (
         [datetime.fromisoformat(result.started) for result in each.results] for each in (row, baseline)
     )
-    if max(abs(min(mine) - min(theirs)), abs(max(mine) - max(theirs))) > SAME_DAY:
+    if max(abs(min(mine) - min(other)), abs(max(mine) - max(other))) > SAME_DAY:
         found.append(
             "it was measured on another day than the baseline; `--config tag=NAME` measures both afresh"
         )

@@ -64,7 +64,7 @@ def _of_anchored_passes(
         return Waiting(jobs)
     found = worst(_of_a_rank(point, reference, place, excuse) for place in places(point, reference))
     if found.state == "pass":
-        how = "from shared weights, with no random dropout"
+        how = "from shared weights and with dropout switched off for the check"
         if not trails:
             return _without_trails(found, how, point, reference)
         return trails.beyond_the_steps() or replace(found, seen=trails.seen(how))
