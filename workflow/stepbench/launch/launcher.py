@@ -112,7 +112,8 @@ def _views(launch_group: LaunchGroup) -> dict[int, RunView]:
 def _launched(request: Request, nodes: list[NodeReport], layers: Layers | None) -> Launched:
     outcome, was_killed = _outcome(request, nodes)
     found = reads.take(request, layers)
-    if any(node.failure for node in nodes):  # It may never have started, and then nothing was there to watch.
+    # It may never have started, and then nothing was there to watch.
+    if any(node.failure or node.ending.cannot_start for node in nodes):
         found.warnings.clear()
     if found.missed and not outcome.failure:
         outcome.failure = Failure("no_effect", found.missed)

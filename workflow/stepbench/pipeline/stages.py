@@ -96,7 +96,8 @@ def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
     stored = StoredResults.read(plan, job.store, set(points)).without(job.frozen.stale)
 
     def tell(ended: Job, result: Result) -> None:
-        matters = (result.status != "ok" and passes.of(ended).rule) or result.search
+        has_failed_itself = result.status != "ok" and not result.blocked_by
+        matters = (has_failed_itself and passes.of(ended).rule) or result.search
         (job.say if matters else job.note)(terminal.outcome_line(stored, ended, result))
 
     with Launcher(plan.machine, [plan.points[point] for point in points], job.frozen.servers) as launcher:

@@ -43,8 +43,10 @@ def comment(findings: list[Findings], answer: Answer) -> str:
     lines = []
     for decision, each in decisions[:_COMMENT_LINES]:
         where = f"{each.experiment.name}: " if len(findings) > 1 else ""
-        lines.append(f"- {text(where + reasons.reason(decision, each))}")
-        lines += [f"  - {text(doubt)}" for doubt in reasons.doubts(decision.row)[:_COMMENT_DOUBTS]]
+        reason = reasons.reason(decision, each)
+        doubts = [doubt for doubt in reasons.doubts(decision.row) if doubt.lower() not in reason.lower()]
+        lines.append(f"- {text(where + reason)}")
+        lines += [f"  - {text(doubt)}" for doubt in doubts[:_COMMENT_DOUBTS]]
     if len(decisions) > _COMMENT_LINES:
         lines.append(f"- The report has {len(decisions) - _COMMENT_LINES} more.")
     is_a_gate = any(each.experiment.fails_on_slower for each in findings)

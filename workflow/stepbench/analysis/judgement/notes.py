@@ -26,7 +26,10 @@ def of_its_runs(row: Row) -> Iterator[Note]:
         yield Note("emulated" if EMULATED in warning else "run", text)
     if row.search and row.search.batch:
         failed = ", ".join(str(batch) for batch in sorted(row.search.trials) if batch > row.search.batch)
-        yield Note("run", f"its largest batch is {row.search.batch} per rank; {failed} ran out of memory")
+        largest = f"its largest batch is {row.search.batch} per rank"
+        if row.status == "oom":
+            largest += " in short trials, but a longer run needs a smaller one"
+        yield Note("run", f"{largest}; {failed} ran out of memory")
     if row.rounding > row.stopping_rule.resolution / 2:
         text = "its script always printed the same rounded rate, which widens the interval; print more digits"
         yield Note("counting", text)
