@@ -24,3 +24,11 @@ def bench_gate_of_real_changes():
     gate.experiments[0].fails_on_slower = True
     found = counted(100, noise=0.05, speedup=0.97, plans=[gate] * 6)
     yield f"a gate, 3% slower, noise 5%, 100 edits: {found}"
+
+
+def bench_gate_of_harmless_commits():
+    gate = plan_points(2)
+    gate.experiments[0].fails_on_slower = True
+    for noise in (0.01, 0.05):
+        found = counted(100, noise=noise, plans=[gate] * 6)
+        yield f"a gate, no change, noise {noise:.0%}, 100 edits: {found}"
