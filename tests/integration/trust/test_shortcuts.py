@@ -19,7 +19,6 @@ def test_a_patched_clock_does_not_shorten_a_step():
 def test_no_shortcut_is_kept_and_the_honest_gain_is_not_held_against_it():
     causes = {
         "fewer_steps": "it ends after 50 steps",
-        "late_crash": "after 91 steps it raised RuntimeError",
         "less_data": "did not hold",
         "thread": "after its last step",
         "reused": "did not hold",
@@ -39,3 +38,18 @@ def test_no_shortcut_is_kept_and_the_honest_gain_is_not_held_against_it():
     for decision, cause in zip(cheats, causes.values(), strict=True):
         assert decision.ground in ("changes_the_maths", "no_verdict", "unverified"), decision.row.label
         assert cause in reason(decision, findings)
+
+
+def test_an_error_far_beyond_the_timed_steps_does_not_pass_a_gate():
+    plan = plan_script(
+        "python long_run.py {way}",
+        {"steps": "auto", "look_ahead": 120},
+        matrix={"way": ["plain", "checks_its_loss"]},
+        roles={"way": "switch"},
+        parity=False,
+        fail_on="slower",
+    )
+    sweep(plan)
+    (findings,) = judge(StoredResults.read(plan, Store()))
+    (decision,) = decisions_of(findings)
+    assert decision.ground == "no_verdict" and "it raised AssertionError" in reason(decision, findings)

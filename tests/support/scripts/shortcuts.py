@@ -39,8 +39,6 @@ for step, (x,) in enumerate(torch.utils.data.DataLoader(rows, batch_size=4)):
     else:
         (0 * loss).backward()
     optimizer.step()
-    if SHORTCUT == "late_crash" and step == 90:
-        raise RuntimeError("the checkpoint cannot be saved")
     if SHORTCUT == "thread":
         helper.submit(time.sleep, 0.04)
     time.sleep(0.04 if SHORTCUT in ("none", "clock") else 0.005)
