@@ -86,7 +86,7 @@ def next_step(decision: Decision, findings: Findings) -> str:
     row = decision.row
     if decision.ground == "failed":
         return _after_a_failure(row, findings)
-    if decision.choice == "undecided" and _is_searching(findings):
+    if decision.choice == "undecided" and searching.is_unfinished(findings):
         return searching.next_step(findings)
     if decision.ground == "unsettled":
         assert row.speedup and row.baseline
@@ -109,17 +109,13 @@ def asking_again_helps(decision: Decision, findings: Findings) -> bool:
     row = decision.row
     if decision.choice != "undecided":
         return False
-    if decision.ground == "pending" or _is_searching(findings):
+    if decision.ground == "pending" or searching.is_unfinished(findings):
         return True
     if decision.ground != "unsettled" or has_failed_its_gate(findings):
         return False
     assert row.speedup and row.baseline
     is_cured_by_rounds = not (row.speedup.is_as_sure_as_it_gets or (row.rounding and row.baseline.rounding))
     return row.stopping_rule.is_auto and row.stopping_rule.goes_on and is_cured_by_rounds
-
-
-def _is_searching(findings: Findings) -> bool:
-    return any(state.decision.step for state in findings.searches)
 
 
 def _qualification(decision: Decision) -> str:

@@ -39,9 +39,13 @@ def conclusions(findings: Findings) -> list[str]:
     return said + [phrases.cost(each) for each in costs.cheapest(ends)]
 
 
+def is_unfinished(findings: Findings) -> bool:
+    return any(state.decision.step for state in findings.searches)
+
+
 def next_step(findings: Findings) -> str:
     first, config = findings.searches[0], config_path(findings, Store())
-    if any(state.decision.step for state in findings.searches):
+    if is_unfinished(findings):
         return "Run the same command again, which goes on from here."
     if len(findings.searches) == 1 and _can_be_applied(first):
         return f"`stepbench apply {config} -- COMMAND` trains with it for real."

@@ -76,11 +76,11 @@ def remarks(findings: Findings) -> list[str]:
 
 def commits(rows: list[Row]) -> list[str]:
     """Gives the hashes behind names such as HEAD, which later stand for other commits."""
-    hashes = {
-        name: row.point.checkout.commit[:10]
-        for row in rows[:_NAMES]
-        if row.point.checkout and not row.point.checkout.commit.startswith(name := row.point.ours("commit"))
-    }
+    hashes = {}
+    for row in rows[:_NAMES]:
+        name, checkout = row.point.ours("commit"), row.point.checkout
+        if checkout and not checkout.commit.startswith(name):
+            hashes[name] = checkout.commit[:10]
     said = ", and ".join(f"{name} was {commit}" for name, commit in hashes.items())
     return [f"The commit {said}."] if said else []
 
