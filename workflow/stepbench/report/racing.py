@@ -21,7 +21,7 @@ def conclusions(findings: Findings) -> list[str]:
     unjudged = [f"'{row.label}' gets no verdict: {row.objection.why}." for row in rows if row.objection]
     said = [
         *best,
-        *first_few(findings.ranked, lambda row: _with_its_cure(row, findings)),
+        *first_few(findings.ranked, lambda row: with_its_cure(row, findings)),
         *first_few(unjudged, str),
     ]
     return [*said, *ways_there(findings)] or ["No point has a usable run."]
@@ -63,7 +63,7 @@ def sentence(row: Row, findings: Findings) -> str:
     return said
 
 
-def _with_its_cure(row: Row, findings: Findings) -> str:
+def with_its_cure(row: Row, findings: Findings) -> str:
     assert row.speedup and row.baseline
     said = sentence(row, findings)
     if row.verdict != "inconclusive" or row.speedup.low is None or row.speedup.high is None:

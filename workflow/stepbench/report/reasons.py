@@ -125,8 +125,8 @@ def _qualification(decision: Decision) -> str:
     tolerance = f"{100 * row.speedup.resolution:g}%"
     if ground == "no_gain" and row.verdict != "same":
         return f"That rules out a gain of over {tolerance}."
-    if ground == "not_slower" and row.race:
-        return f"That rules out a slow-down of over {tolerance}."
+    if ground == "not_slower" and row.race and row.verdict != "same":
+        return f"That rules out a slow-down of over {tolerance}.{phrases.held(row)}"
     if ground == "unverified":
         detail = next(iter(row.notes_of("doubted_switch")), row.parity.detail if row.parity else "")
         return f"But its mathematics could not be checked: {detail.removeprefix('never recommended: ')}."

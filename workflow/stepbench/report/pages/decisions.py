@@ -58,7 +58,7 @@ def _of_a_race(row: Row, findings: Findings) -> Decision:
     assert row.speedup and row.baseline
     found = Decision(
         _advice_against(row),
-        gains=[racing.sentence(row, findings)],
+        gains=[racing.with_its_cure(row, findings)],
         costs=[*map(racing.way_there, (row, row.baseline))],
         sure=[racing.how_far(row)],
         doubts=["Nothing beyond the target is judged.", *map(_sentence, row.notes[:_MOST_NOTES])],
