@@ -14,7 +14,7 @@ import psutil
 from guarded import fingerprint
 from nights import FAULTS, start, strike
 from repositories import commit, git
-from sweeps import SUPPORT, processes_here, table, wait_until, write_config
+from sweeps import SUPPORT, table, wait_until, wait_until_no_process_is_left, write_config
 
 SHORT = ["--warmup-steps", "2", "--steps", "6"]
 
@@ -56,7 +56,7 @@ def kills(library, command, count, chance):
                 if fault[1] == "rank" and sweep.poll() is None:  # A sweep outlives a rank.
                     sweep.kill()
                 sweep.wait(300)
-                wait_until(lambda: not processes_here(), 30)
+                wait_until_no_process_is_left(30)
                 shutil.rmtree("results/.sweep/views", ignore_errors=True)
             assert start(arguments).wait(1800) == 0, Path("../sweep.log").read_text()
         assert "crashed" not in {row["status"] for row in table("runs")}

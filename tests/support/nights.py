@@ -19,7 +19,7 @@ import psutil
 import pytest
 
 from repositories import commit, git
-from sweeps import TINY_BERT, processes_here, start_to_kill, table, wait_until, write_config
+from sweeps import TINY_BERT, start_to_kill, table, wait_until, wait_until_no_process_is_left, write_config
 
 STAND_IN = """
 setsid sleep 600 &
@@ -216,7 +216,7 @@ class Night:
                 hits = self._strike(sweep, chance, faults, patience_s)
                 struck.update(hits)
                 status, said = sweep.wait(300), (hits, Path("../sweep.log").read_text())
-                wait_until(lambda: not processes_here(), 30)
+                wait_until_no_process_is_left(30, said)
 
                 now = results()
                 assert now.items() >= finished.items(), ("a run was lost", said)

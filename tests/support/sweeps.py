@@ -228,6 +228,13 @@ def processes_here():
     ]
 
 
+def wait_until_no_process_is_left(seconds, *circumstances):
+    deadline = time.monotonic() + seconds
+    while left := processes_here():
+        assert time.monotonic() < deadline, ("left", [each.info["cmdline"] for each in left], circumstances)
+        time.sleep(0.05)
+
+
 def parts_to_extract(plan):
     progress = StoredResults.read(plan, Store())
     return work.missing_parts(progress, work.all_left(progress))

@@ -16,12 +16,11 @@ from sweeps import (
     TINY_BERT,
     plan_experiment,
     plan_script,
-    processes_here,
     run_job,
     shell,
     stepbench,
     table,
-    wait_until,
+    wait_until_no_process_is_left,
     write_config,
 )
 
@@ -95,7 +94,7 @@ def test_no_rank_unwinds_when_the_run_ends():
     result = run_job(plan_script("torchrun on_nodes.py", TWO_HOSTS | {"writes": "."})).result
     assert (result.status, len(result.ranks)) == ("ok", 2), result.reason
     assert Path("best.pt").exists() and not list(Path().glob("unwound-*"))
-    wait_until(lambda: not processes_here(), 10)
+    wait_until_no_process_is_left(10)
 
 
 def test_nodes_that_train_apart_are_refused():
@@ -120,7 +119,7 @@ def test_a_commands_figure_may_come_from_any_node_and_each_has_its_own_disks():
 def test_a_command_that_fails_on_one_node_is_ended_on_the_other():
     result = run_on_two_hosts("[ $NODE_RANK = 0 ] && sleep 600; exit 3")
     assert (result.status, result.reason) == ("crashed", "node 1: exit status 3")
-    wait_until(lambda: not processes_here(), 10)
+    wait_until_no_process_is_left(10)
 
 
 @pytest.mark.parametrize("starter", [shutil.which("srun"), "sbatch --wait --wrap"])
@@ -136,7 +135,7 @@ def test_slurms_own_commands_cannot_take_a_run_past_the_guard(starter, slurm):
 def test_a_fault_on_the_second_node_is_named():
     result = run_job(plan_script("torchrun on_nodes.py --fail", TWO_HOSTS)).result
     assert result.reason.startswith("node 1: ") and "the planted fault" in result.reason
-    wait_until(lambda: not processes_here(), 10)
+    wait_until_no_process_is_left(10)
 
 
 @pytest.mark.long

@@ -10,11 +10,11 @@ from sweeps import (
     TINY_BERT,
     plan_experiment,
     plan_script,
-    processes_here,
     run_job,
     shell,
     snakemake_command,
     wait_until,
+    wait_until_no_process_is_left,
     write_config,
 )
 
@@ -79,14 +79,14 @@ def test_a_fault_on_the_second_host_is_named_and_ends_the_first():
     plan = plan_experiment(settings=TWO_HOSTS | {"env": {"FAULT": "exception"}})
     result = run_job(plan, task="tasks:Faulty").result
     assert (result.status, result.reason) == ("crashed", "rank 1: KeyError: 'the planted fault'")
-    wait_until(lambda: not processes_here(), 10)
+    wait_until_no_process_is_left(10)
 
 
 def test_a_host_that_is_down_is_named():
     result = run_job(plan_experiment(settings=TWO_HOSTS | {"hosts": ["a", "down"]})).result
     assert result.status == "crashed"
     assert result.reason.startswith("down gave no report") and "Connection refused" in result.reason
-    wait_until(lambda: not processes_here(), 10)
+    wait_until_no_process_is_left(10)
 
 
 def test_a_command_gets_the_shells_variables_and_dies_with_the_sweep(monkeypatch):
@@ -98,6 +98,6 @@ def test_a_command_gets_the_shells_variables_and_dies_with_the_sweep(monkeypatch
     with subprocess.Popen(snakemake_command(), stderr=subprocess.DEVNULL) as sweep:
         wait_until(Path("up").exists)
         sweep.send_signal(signal.SIGKILL)
-    wait_until(lambda: not processes_here(), 10)
+    wait_until_no_process_is_left(10)
     assert Path("up").read_text() == "yes remote\n"
     assert not list(Path("results").rglob("result.json"))

@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from sweeps import processes_here, wait_until
+from sweeps import wait_until_no_process_is_left
 
 KILLED_AT_ONCE = """
 import os, signal
@@ -17,4 +17,4 @@ list(ordered_map(abs, items(), 2))
 
 def test_a_worker_that_was_still_starting_ends_with_its_parent():
     assert subprocess.call([sys.executable, "-c", KILLED_AT_ONCE], stderr=subprocess.DEVNULL) == -9
-    wait_until(lambda: not processes_here(), 20)
+    wait_until_no_process_is_left(20)

@@ -10,13 +10,13 @@ import pytest
 
 from stepbench.store import Store
 from sweeps import (
-    processes_here,
     shell,
     snakemake,
     snakemake_command,
     start_to_kill,
     table,
     wait_until,
+    wait_until_no_process_is_left,
     write_config,
 )
 
@@ -117,7 +117,7 @@ def test_the_same_command_resumes_after_a_kill(number, whole_group):
         assert "another sweep is running" in second.stdout
     (os.killpg if whole_group else os.kill)(sweep.pid, number)
     sweep.wait(60)
-    wait_until(lambda: not processes_here())
+    wait_until_no_process_is_left(60)
     assert len(list(Path("results/runs").rglob("result.json"))) == 1
     assert ("the same command resumes" in Path("first.log").read_text()) is (number != signal.SIGKILL)
 
