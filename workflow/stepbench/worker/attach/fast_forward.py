@@ -106,9 +106,10 @@ def _maker_of(tensor: Tensor) -> Replay:
     kept, shape = kept.clone(), tensor.shape
 
     def make() -> Tensor:
-        # The clone is no leaf, so the script may change it in place.
-        leaf = kept.detach().expand(shape).requires_grad_(needs_gradient)
-        return leaf.clone(memory_format=torch.contiguous_format)
+        # The leaf stays small, since its gradient lives as long as the script holds the output. The clone is
+        # no leaf, so the script may change it in place.
+        leaf = kept.detach().requires_grad_(needs_gradient)
+        return leaf.expand(shape).clone(memory_format=torch.contiguous_format)
 
     return make
 
