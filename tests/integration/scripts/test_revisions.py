@@ -1,6 +1,8 @@
 """`commit`, `python`, the gate and bisection, on real repositories. A stand-in script prints its speed."""
 
+import json
 import shutil
+import subprocess
 import sys
 import sysconfig
 import venv
@@ -256,3 +258,8 @@ def test_bisect_passes_over_a_broken_commit_confirms_its_answer_and_resumes():
     assert sorted(Path("results/runs").glob("*/*")) == runs
     assert stepbench("bisect", good, commits[1]).returncode == 1
     assert "name the good commit first" in stepbench("bisect", "HEAD", good).stdout
+
+    broken, slowest = commit(speed="SPEED = ("), commit(speed="SPEED = 40")
+    command = [sys.executable, "-m", "stepbench", "bisect", "--json", commits[-1], slowest]
+    answer = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert (answer["first_slower_commit"], answer["other_suspects"]) == (slowest, [broken])

@@ -27,6 +27,19 @@ if __name__ == "__main__":
         uploader.join()
 """
 """The address 0.0.0.0 reaches the test's own server, and does not count as a local one."""
+ENDS_AT_ONCE = """
+import multiprocessing, os, sys, torch
+def train():
+    optimizer = torch.optim.SGD((model := torch.nn.Linear(2, 1)).parameters())
+    for _ in range(40):
+        model(torch.ones(1, 2)).sum().backward()
+        optimizer.step()
+if sys.argv[1] == "fork":
+    multiprocessing.get_context("fork").Process(target=train).start()
+else:
+    train()
+    os._exit(int(sys.argv[1]))
+"""
 
 
 def first_run(command, **settings):
@@ -71,6 +84,16 @@ def test_a_script_is_stopped_before_it_acts_outside(how, action):
         assert not select.select([server], [], [], 0)[0]
     assert (result.status, result.survey.stopped_by) == ("ok", f"it was about to {action}")
     assert result.survey.steps_seen == 40 and not Path("uploaded").exists()
+
+
+@slow
+@pytest.mark.parametrize(
+    ("how", "status", "steps"), [("0", "ok", 40), ("fork", "ok", 40), ("1", "crashed", None)]
+)
+def test_the_end_is_seen_of_a_script_that_calls_no_exit_handlers(how, status, steps):
+    Path("ends.py").write_text(ENDS_AT_ONCE)
+    result = first_run(f"python ends.py {how}")
+    assert (result.status, result.survey and result.survey.total_steps) == (status, steps), result.reason
 
 
 def test_only_this_machines_own_addresses_are_local():

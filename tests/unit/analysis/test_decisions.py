@@ -248,6 +248,7 @@ def test_the_comment_has_a_few_lines_and_the_chart_has_what_its_action_reads():
     comment = markdown.comment(findings, answers.of_a_sweep(stored, findings, pending=0))
     first, reason, next_step = filter(None, comment.splitlines())
     assert first == "**stepbench: the gate fails.**" and "at 0.80x" in reason and next_step.startswith("Next")
+    assert reason.endswith("A step takes 12.50 ms, against 10.00 ms.")
     assert [(each["name"], each["unit"], each["value"]) for each in answers.benchmark_entries(findings)] == [
         ("test / old", "samples/s", pytest.approx(100, rel=1e-3)),
         ("test / new", "samples/s", pytest.approx(80, rel=1e-3)),

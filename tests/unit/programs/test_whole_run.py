@@ -12,6 +12,7 @@ from stepbench.programs.surveys import survey_of
 from stepbench.programs.window import window_of
 from stepbench.readers import figures
 from stepbench.records import Round
+from stepbench.report import wording
 from stepbench.report.wording import conclusions, remarks
 from stepbench.worker.protocol import BatchSource, LookAhead, Step, WorkerReport
 from stored import findings_of, store_result
@@ -268,6 +269,11 @@ def tokens(ms, real, padded=None, samples=8):
 def test_a_speed_up_counts_the_users_work(a, b, unit, speedup):
     row = judged({"a": a, "b": b}).rows[1]
     assert (units.of(row), row.speedup.ratio) == (unit, pytest.approx(speedup))
+
+
+def test_a_point_without_a_rival_is_described_in_the_unit_of_its_table():
+    (row,) = judged({"a": tokens(40, 200, 256)}).rows
+    assert wording.figure(row) == "'a' ran at 5,000 tokens/s."
 
 
 def test_where_the_unit_decides_and_padding_is_hidden_there_is_no_verdict_until_one_is_chosen():

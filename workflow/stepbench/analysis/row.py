@@ -337,8 +337,7 @@ class Row:
 
     @property
     def is_wrong(self) -> bool:
-        """Says whether its mathematics did not hold, or a check that was planned could not be made."""
-        return self.parity is not None and self.parity.state in ("fail", "error")
+        return self.parity is not None and self.parity.is_wrong
 
     @property
     def parity_reference(self) -> str | None:
@@ -402,6 +401,10 @@ class Row:
         rate = next((run.printed.last for run in self.results if run.printed), None) or printed.pop()
         last_digit = 10.0 ** min(0, int(Decimal(str(rate)).normalize().as_tuple().exponent))
         return -math.log(1 - last_digit / 2 / rate)
+
+    def has_too_few_digits_beside(self, other: "Row") -> bool:
+        """Says whether each of the two always printed one rate, so that further rounds would add nothing."""
+        return bool(self.rounding and other.rounding)
 
     def mean(self, figure: str) -> float | None:
         """Averages a field of `Figures` over the runs. Compiling counts only where the cache was empty."""

@@ -235,7 +235,7 @@ def _undecided(
     wanted = set[Row]()
     for row, other, found in pairs:
         if needs_another_round(
-            found, len(pairing.ratios(row, other)), most, bool(row.rounding and other.rounding)
+            found, len(pairing.ratios(row, other)), most, row.has_too_few_digits_beside(other)
         ):
             wanted |= {row, other}
     if spans_machines:  # where the other side's runs cannot be waited for

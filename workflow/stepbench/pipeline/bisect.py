@@ -171,7 +171,7 @@ def bisect(good: str, bad: str, file: Path, stopping_keys: Values, tag: str, wri
         say(f"It explains only part of the loss; bisect again from it to {bad[:12]}, or up to {before[:12]}.")
     say(f"Report: {Store().report.absolute()}\nThe first commit that is slower, {named(first)}:")
     print(first)
-    return Answer(points=_last_pair(), first_slower_commit=first)
+    return Answer(points=_last_pair(), first_slower_commit=first, other_suspects=unknown)
 
 
 def _last_pair() -> list[PointAnswer]:

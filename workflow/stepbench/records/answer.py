@@ -73,3 +73,6 @@ class Answer(Struct):
     points: Annotated[list[PointAnswer], _means("Every point but the baselines that ran well.")] = []
     findings: Annotated[list[Finding], _means("The largest gain comes first.")] = []
     first_slower_commit: Annotated[str | None, _means("The hash that `bisect` has confirmed.")] = None
+    other_suspects: Annotated[
+        list[str], _means("The commits just before it that `bisect` could not measure. One may be the cause.")
+    ] = []

@@ -87,6 +87,11 @@ class Parity(Struct):
     is_unverified: bool = False
     """It is `not checked`, though a check applies and was tried."""
 
+    @property
+    def is_wrong(self) -> bool:
+        """Says whether the mathematics did not hold, or a check that was planned could not be made."""
+        return self.state in ("fail", "error")
+
 
 class TunedGemm(Struct):
     operator: str

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from stepbench.analysis.decisions import decisions_of
 from stepbench.analysis.findings import Findings
+from stepbench.analysis.row import Row
 from stepbench.analysis.statuses import what_happened
 from stepbench.records.answer import Answer, ExitStatus
 from stepbench.report import reasons
@@ -45,7 +46,7 @@ def comment(findings: list[Findings], answer: Answer) -> str:
         where = f"{each.experiment.name}: " if len(findings) > 1 else ""
         reason = reasons.reason(decision, each)
         doubts = [doubt for doubt in reasons.doubts(decision.row) if doubt.lower() not in reason.lower()]
-        lines.append(f"- {text(where + reason)}")
+        lines.append(f"- {text(where + reason + _step_times(decision.row))}")
         lines += [f"  - {text(doubt)}" for doubt in doubts[:_COMMENT_DOUBTS]]
     if len(decisions) > _COMMENT_LINES:
         lines.append(f"- The report has {len(decisions) - _COMMENT_LINES} more.")
@@ -56,6 +57,13 @@ def comment(findings: list[Findings], answer: Answer) -> str:
         next_steps = [f"But: {text(answer.problems[0])}."]
     which = map(text, commits([row for each in findings for row in each.rows]))
     return "\n\n".join([heading, "\n".join(lines), *next_steps, *which]) + "\n"
+
+
+def _step_times(row: Row) -> str:
+    baseline = row.baseline
+    if row.objection or not (row.speedup and baseline and row.whole_step_ms and baseline.whole_step_ms):
+        return ""
+    return f" A step takes {number(row.whole_step_ms)} ms, against {number(baseline.whole_step_ms)} ms."
 
 
 def text(words: object) -> str:

@@ -114,8 +114,9 @@ def asking_again_helps(decision: Decision, findings: Findings) -> bool:
     if decision.ground != "unsettled" or has_failed_its_gate(findings):
         return False
     assert row.speedup and row.baseline
-    is_cured_by_rounds = not (row.speedup.is_as_sure_as_it_gets or (row.rounding and row.baseline.rounding))
-    return row.stopping_rule.is_auto and row.stopping_rule.goes_on and is_cured_by_rounds
+    if row.speedup.is_as_sure_as_it_gets or row.has_too_few_digits_beside(row.baseline):
+        return False
+    return row.stopping_rule.is_auto and row.stopping_rule.goes_on
 
 
 def _qualification(decision: Decision) -> str:

@@ -191,7 +191,7 @@ def _defeat(state: SearchState, findings: Findings) -> str:
     said = f"The most promising set-up, '{row.label}', is {known(speedup)} on {speedup.rounds} fresh rounds"
     if speedup.verdict != "inconclusive":
         return f"Nothing wins. {said}."
-    if row.rounding and state.baseline.rounding:
+    if row.has_too_few_digits_beside(state.baseline):
         return f"Nothing wins for sure. {said}; its script prints too few digits."
     cure = "a higher `repeats` goes on" if state.search.repeats else _more(state, findings)
     return f"Nothing wins for sure. {said}; {cure}."

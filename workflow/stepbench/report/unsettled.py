@@ -41,7 +41,7 @@ def next_step(speedup: Speedup, row: Row, other: Row, findings: Findings) -> str
     # A gate's tolerance is not for the author of a change to widen.
     may_be_coarser = wider <= 10 and not findings.experiment.fails_on_slower
     coarser = f" With `resolution={wider}%` it is `same`." if may_be_coarser else ""
-    if row.rounding and other.rounding:
+    if row.has_too_few_digits_beside(other):
         return f"Make the script print more digits.{coarser}"
     if speedup.is_as_sure_as_it_gets:
         return f"`leave_out` takes that work out of the verdict.{coarser}"
@@ -56,7 +56,7 @@ def _change(ratio: float) -> str:
 
 
 def cause(speedup: Speedup, row: Row, other: Row) -> str:
-    if row.rounding and other.rounding:
+    if row.has_too_few_digits_beside(other):
         return "Its script prints too few digits, which no further round cures"
     if speedup.is_as_sure_as_it_gets:
         return "Its rare work, such as evaluation, was measured in one launch, which no further round cures"

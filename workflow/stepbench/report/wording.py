@@ -138,7 +138,8 @@ def figure(row: Row) -> str:
     if row.objection:
         return f"'{row.label}' gets no verdict: {row.objection.why}."
     if row.samples_per_s:
-        return f"'{row.label}' ran at {number(row.samples_per_s)} samples/s."
+        unit = units.of_all([row])
+        return f"'{row.label}' ran at {number(row.rate(unit))} {unit}/s."
     if row.step_ms:
         return f"'{row.label}' took {number(row.step_ms)} ms per step."
     return f"'{row.label}' gives no throughput{', only a profile' if row.profiles else ''}."

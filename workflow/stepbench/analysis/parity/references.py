@@ -48,7 +48,7 @@ class Checked:
 
     @property
     def is_wrong(self) -> bool:
-        return self.parity is not None and self.parity.state in ("fail", "error")
+        return self.parity is not None and self.parity.is_wrong
 
 
 def check(
@@ -112,7 +112,7 @@ class _Checker:
 
         if ended := [each.parity for each in checks if each.parity]:
             parity = worst(ended)
-            if not found.awaited or parity.state in ("fail", "error"):
+            if not found.awaited or parity.is_wrong:
                 found.parity, found.against = parity, next(c.against for c in checks if c.parity is parity)
         if not found.is_wrong:
             found.notes += _failed_passes(row)

@@ -33,9 +33,13 @@ class ExitStatus:
 
     @property
     def error(self) -> Exception | None:
-        """Describes an exit whose status is not 0. Any code but None and a number gives the status 1."""
-        is_success = self._code is None or (isinstance(self._code, int) and self._code % 256 == 0)
-        return None if is_success else RuntimeError(self._code)
+        return error_of(self._code)
+
+
+def error_of(code: object) -> Exception | None:
+    """Describes an exit whose status is not 0. Any code but None and a number gives the status 1."""
+    is_success = code is None or (isinstance(code, int) and code % 256 == 0)
+    return None if is_success else RuntimeError(code)
 
 
 def _exit(status: object = None) -> NoReturn:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import threading
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from stepbench.switches.base import Run
 from stepbench.worker import clock, guard_client, ranks, tasks
 from stepbench.worker.attach import hooks, outside
 from stepbench.worker.attach.endings import ExitHandler, exit_handler_of
-from stepbench.worker.attach.exit_status import ExitStatus
+from stepbench.worker.attach.exit_status import ExitStatus, error_of
 from stepbench.worker.attach.imports import Imports, replace
 from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
@@ -27,7 +28,7 @@ from stepbench.worker.worker import Worker
 
 class Session:
     def __init__(self, channel: LauncherChannel, seed: int, imports: Imports, status: ExitStatus) -> None:
-        self._channel, self._rank_pid = channel, 0
+        self._channel, self._rank_pid, self._training_thread = channel, 0, 0
         self._watcher = watcher = Watcher(channel, channel.request.startup_timeout_s)
         torch.manual_seed(seed)
         self._seed = torch.initial_seed()  # A race shifts it.
@@ -50,11 +51,22 @@ class Session:
         self._exit_handler: ExitHandler = exit_handler_of(self._worker, watcher, imports)
         self._task = getattr(tasks, channel.request.task)(self._worker)
         next(self._task)
-        atexit.register(self._exits, status)
+        atexit.register(lambda: self._exits(status.error))
+        replace(os, "_exit")(self._watching_the_exit)
 
-    def _exits(self, status: ExitStatus) -> None:
+    def _exits(self, exit_error: Exception | None) -> None:
         if self._rank_pid == os.getpid():
-            self._exit_handler.script_exits(status.error)
+            self._exit_handler.script_exits(exit_error)
+
+    def _watching_the_exit(self, exit_at_once: Run) -> Run:
+        """`os._exit` calls no `atexit` handler. A rank that `multiprocessing` has forked also ends by it."""
+
+        def watched(status: int) -> None:
+            if threading.get_ident() == self._training_thread:
+                self._exits(error_of(status))
+            exit_at_once(status)
+
+        return watched
 
     def _step_ended(self) -> None:
         if (steps := self._watcher.recorder.count) == 1:
@@ -81,7 +93,7 @@ class Session:
             and int(os.environ.get("LOCAL_WORLD_SIZE") or count) < count
         ):
             channel.fail("unsupported", f"its {count} ranks span several hosts, and `nodes` is 1; set that")
-        self._rank_pid = os.getpid()
+        self._rank_pid, self._training_thread = os.getpid(), threading.get_ident()
         channel.report.began_s = clock.wall_time() - channel.request.launched_at
         guard_client.ask(guard_client.TRAINING_BEGINS)
         if channel.request.task == "trial" and (device := self._watcher.recorder.device).type == "cuda":
