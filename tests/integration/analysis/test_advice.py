@@ -122,6 +122,12 @@ def test_a_planted_bound_is_found_with_its_share_and_no_other_is_made_up(kind):
     assert found.keys() <= {kind, "matrix products", "memory traffic"}
 
 
+def test_a_bound_that_fills_the_step_is_given_no_made_up_ceiling():
+    advice = of_a_file(Trace(lambda t: t.launch(GEMM, 50_000, times=20)).found)
+    assert advice.bounds[0].most_gain is None
+    assert sentences(advice)[0].startswith("100% of the step goes to matrix products. ")
+
+
 def test_a_slow_loader_or_a_wait_that_the_device_does_not_feel_is_not_blamed():
     def hidden(trace):
         trace.fetch(3000)

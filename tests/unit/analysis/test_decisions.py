@@ -18,8 +18,8 @@ from stepbench.records import Parity, Survey
 from stepbench.report import answers, markdown
 from stepbench.report.summary import summary
 from stepbench.store import Store, results_folder
-from stored import store_probe, store_runs
-from sweeps import ROOT, plan_config, plan_experiment
+from stored import store_probe, store_result, store_runs
+from sweeps import ROOT, plan_config, plan_experiment, problems_of
 
 STEADY, NOISY = (1, 1.002, 0.998), (1, 1.2, 0.8)
 
@@ -178,6 +178,16 @@ def test_a_gate_names_its_commits_and_the_edits_that_they_lack():
         "It ran as it was committed, without your edits to train.py.",
         "It is the same commit as the baseline.",
     }
+
+
+def test_a_pass_that_a_crash_held_up_is_no_problem_of_its_own():
+    plan = plan_experiment(profile=["torch"], parity=False)
+    store_runs(plan, "baseline", "crashed", reason="planted")
+    first_run = next(job for job in plan.jobs.values() if job.id in progress(plan).attempts)
+    (profile,) = (job for job in plan.jobs.values() if job.kind == "profile")
+    store_result(plan, profile, "crashed", reason="not started", blocked_by=first_run.id)
+    found = problems_of(progress(plan))
+    assert [("planted" in each, "not started" in each) for each in found] == [(True, False), (False, False)]
 
 
 def test_the_command_that_repeats_a_failure_names_the_same_results(monkeypatch):

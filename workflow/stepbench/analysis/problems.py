@@ -40,18 +40,19 @@ def problems(stored: StoredResults, findings: list[Findings]) -> list[str]:
 
 
 def _failed_jobs(stored: StoredResults, gated: set[str]) -> list[str]:
-    """Gives one line for each cause by which a point's runs or passes failed."""
+    """Gives one line for each cause by which runs or passes failed, and none for what that held up."""
     failed = {job.id for job, _ in stored.failures()}
     ended: dict[str, list[tuple[Job, Attempt]]] = {}
     for job in (job for job in stored.jobs.values() if job.id in stored.attempts):
         kind = passes.of(job)
         if kind.rule and not kind.is_optional and not (kind.rule == "parity" and job.point in gated):
             ended.setdefault(job.point, []).append((job, stored.attempts[job.id]))
+    failed &= {job.id for of_a_point in ended.values() for job, _ in of_a_point}
     return [
         f"{stored.describe(job, where)}: {last.result.status}: {last.result.reason} (see {last.folder})"
         for of_a_point in ended.values()
         for where, job, last in causes(of_a_point)
-        if job.id in failed
+        if job.id in failed and last.result.blocked_by not in failed
     ]
 
 

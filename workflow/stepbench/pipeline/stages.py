@@ -94,11 +94,16 @@ def _runner(job: WorkflowJob, rule: Rule) -> Iterator[Runner]:
     plan, comparison = job.plan, job.plan.comparison(job.name)
     points = [*comparison.points, *(plan.jobs[card].point for card in comparison.cards)]
     stored = StoredResults.read(plan, job.store, set(points)).without(job.frozen.stale)
+    told: set[tuple[str, str]] = set()
 
     def tell(ended: Job, result: Result) -> None:
-        has_failed_itself = result.status != "ok" and not result.blocked_by
-        matters = (has_failed_itself and passes.of(ended).rule) or result.search
-        (job.say if matters else job.note)(terminal.outcome_line(stored, ended, result))
+        line, cause = terminal.outcome_line(stored, ended, result), (ended.point, result.reason)
+        has_failed_itself = result.status != "ok" and not result.blocked_by and passes.of(ended).rule
+        if result.search or (has_failed_itself and cause not in told):
+            told.add(cause)
+            job.say(line)
+        else:
+            job.note(line)
 
     with Launcher(plan.machine, [plan.points[point] for point in points], job.frozen.servers) as launcher:
         yield Runner(stored, launcher, on_result=tell)

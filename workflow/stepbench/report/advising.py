@@ -66,11 +66,10 @@ def _bound(advice: Advice, bound: Bound) -> str:
     whole = "step" if not advice.found or advice.found.is_per_step else "capture"
     if bound.kind == "unknown":
         return f"But the profile does not show where {bound.share:.0%} of the {whole} goes."
-    return (
-        f"{bound.share:.0%} of the {whole} goes to {_NAMES.get(bound.kind, bound.kind)}; without that it "
-        "would be "
-        f"{ratio(bound.most_gain)}x as fast at most.{_doubt(advice, bound)} Try {advice.cure(bound)}."
-    )
+    said = f"{bound.share:.0%} of the {whole} goes to {_NAMES.get(bound.kind, bound.kind)}"
+    if bound.most_gain:
+        said += f"; without that it would be {ratio(bound.most_gain)}x as fast at most"
+    return f"{said}.{_doubt(advice, bound)} Try {advice.cure(bound)}."
 
 
 def _doubt(advice: Advice, bound: Bound) -> str:

@@ -39,9 +39,9 @@ class Bound:
     """The share of the step's time that it takes."""
 
     @property
-    def most_gain(self) -> float:
-        """Gives the speed-up if it took no time, by Amdahl's law."""
-        return 1 / max(0.01, 1 - self.share)
+    def most_gain(self) -> float | None:
+        """Gives the speed-up if it took no time, by Amdahl's law. A rest of under 1% sets no known limit."""
+        return 1 / (1 - self.share) if self.share < 0.99 else None
 
 
 def bounds(

@@ -64,7 +64,7 @@ files:
       payback_steps: [Pays back after, count, The steps after which a faster point has made up for compiling.]
       bound: [Bound, text, What takes the largest part of its step.]
       bound_share: [Bound's share, share, That part of the step.]
-      bound_most_gain: [Most gain, ratio, The speed-up if that part took no time at all.]
+      bound_most_gain: [Most gain, ratio, The speed-up if that part took no time at all. It is empty if the rest is under 1%.]
       bound_cure: [To try, text, What may shorten that part.]
       parity_worst_error: [Worst tensor's error, relative error, How far the gradient of one parameter differs at most.]
       unit: [Unit, word, "What its speed-up counts: `samples`, `tokens` or `steps`."]
