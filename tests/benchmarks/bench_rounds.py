@@ -15,6 +15,7 @@ import torch
 from scipy import stats
 
 from measuring import cost, seconds_of
+from stepbench.analysis import pairing
 from stepbench.hardware.machine import probe
 from stepbench.report.phrases import brief
 from sweeps import SUPPORT, measure, plan_planted, snakemake_command, table, write_config
@@ -131,6 +132,10 @@ def bench_identical_points():
     found = [row.speedup for row in rows if row.speedup]
     covered = sum(each.low <= 1 <= each.high for each in found)
     yield f"{dict(Counter(each.verdict for each in found))}; {covered} of {len(found)} intervals include 1"
+    for row in rows:
+        if row.speedup and not row.speedup.low <= 1 <= row.speedup.high:
+            rounds = " ".join(f"{each:.3f}" for each in pairing.ratios(row, row.baseline))
+            yield f"{row.label}, with a side of {settings['side']}, {row.way}: {brief(row.speedup)}; {rounds}"
 
 
 def bench_turns_beside_solo_runs():
