@@ -24,7 +24,7 @@ from stepbench.records import digest
 RENEWAL = 10
 """A server is replaced once it has served this many times as long as it took to start.
 
-Its ranks share one hash seed and the places of their libraries, which could favour one of them in every round.
+Its ranks share one hash seed and their libraries' addresses, which could favour one of them in every round.
 """
 MOST_SERVERS = 8
 _PATIENCE_S = 600
