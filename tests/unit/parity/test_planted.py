@@ -11,6 +11,7 @@ from torch.nn.functional import scaled_dot_product_attention as imported_by_name
 import engines
 from changes import Changed
 from stepbench import Switch, Workload
+from stepbench.analysis.parity.limits import ARITHMETIC
 from stepbench.analysis.parity.verdict import compare
 
 # The step at which each fault first acts, and the tensor where only one is wrong.
@@ -172,6 +173,31 @@ def test_relus_that_rounding_flips_are_no_fault(precision, seed):
         *(engines.side(Deep, steps=25, batch=32, seed=seed, precision=p) for p in (precision, "fp32"))
     )
     assert (found.state, found.errors["worst_gradient"] > 0.1) == ("pass", True), found
+
+
+@pytest.mark.parametrize("precision", ["fp32", "tf32"])
+def test_a_gradient_that_is_zero_but_for_rounding_is_no_fault(precision):
+    """A bias before a batch norm has such a gradient, and a GPU convolves in tf32 by default."""
+
+    class Convolving(Workload):
+        class Settings(Workload.Settings):
+            is_last: bool = Switch(False)
+
+        def model(self):
+            layers = [(nn.Conv2d(n, 8, 3), nn.BatchNorm2d(8), nn.GELU()) for n in (3, 8)]
+            return nn.Sequential(*sum(layers, ()))
+
+        def batches(self):
+            while True:
+                yield {"x": torch.randn(8, 3, 12, 12)}
+
+        def loss(self, model, batch):
+            layout = torch.channels_last if self.settings.is_last else torch.contiguous_format
+            return model(batch["x"].contiguous(memory_format=layout)).square().mean()
+
+    sides = (engines.side(Convolving, is_last=each) for each in (True, False))
+    found = compare(*(replace(each, arithmetic=ARITHMETIC[precision]) for each in sides))
+    assert found.state == "pass", found.detail
 
 
 class Normed(Workload):
