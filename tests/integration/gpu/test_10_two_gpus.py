@@ -14,8 +14,9 @@ def with_two(device, here):
 def test_sharding_holds_parity_with_ddp(device, here):
     settings = {"model": "tiny", "device": device, "devices": 2, "seq_len": 32, "warmup_steps": 2, "steps": 3}
     plan = plan_experiment("llama", here, settings=settings, ladder=[{"sharding": "fsdp"}], repeats=1)
-    _, sharded = sweep(plan).values()
-    assert (sharded.status, sharded.parity.state) == ("ok", "pass"), sharded.reason
+    _, sharded = rows = sweep(plan).values()
+    assert [(row.status, row.reason) for row in rows] == [("ok", "")] * 2
+    assert sharded.parity.state == "pass", sharded.parity.detail
     assert sharded.changes_seen["sharding"].state == "acted"
 
 

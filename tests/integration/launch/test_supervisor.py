@@ -1,7 +1,11 @@
+import os
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+import torch
 
 from stepbench import records
 from stepbench.processes import ranks
@@ -155,3 +159,27 @@ def test_more_ranks_than_gpus_is_unsupported():
     )
     result = run_job(plan).result
     assert (result.status, result.reason) == ("unsupported", "needs 8 GPUs, and 1 can be seen")
+
+
+def test_no_rank_lives_to_see_another_killed():
+    """It would report the lost connection, and a time-out would then pass for its crash."""
+    os.mkfifo("line")
+    scripts = ["cat line; touch saw-it; sleep 60", "exec sleep 60 > line"]
+    launches = {
+        rank: ranks.Launch(["sh", "-c", script], dict(os.environ), Path.cwd(), Path(f"{rank}.log"))
+        for rank, script in enumerate(scripts)
+    }
+
+    def start_one_that_is_slow_to_die(launch, mark):
+        process = ranks.spawn(launch, mark)
+        return SimpleNamespace(pid=process.pid, wait=lambda: (process.wait(), time.sleep(0.2))[0])
+
+    with ranks.Ranks(launches, timeout_s=0.5) as running:
+        running.start(start_one_that_is_slow_to_die)
+    assert running.ending.timed_out and not Path("saw-it").exists()
+
+
+def test_the_port_where_ranks_meet_goes_to_no_other_socket():
+    ports = [ranks.free_port() for _ in range(500)]
+    assert len(set(ports)) == len(ports)
+    assert torch.distributed.TCPStore("127.0.0.1", ports[0], is_master=True).port == ports[0]

@@ -216,10 +216,12 @@ class Ranks(ExitStack):
             self._end(Ending(min(self._running), timed_out=True))
 
     def _end(self, ending: Ending) -> None:
-        if not self.ending and self._peers.nodes > 1 and (ending != Ending() or self._is_cut_short()):
+        if not self.ending:
+            # All are stopped before any is killed, or one could report the loss of another as its own crash.
             self._signal_all(signal.SIGSTOP)
-            self._peers.tell(CRASHED if ending.code else STOPPED)
-            self._peers.wait_until_all_stand_still()
+            if self._peers.nodes > 1 and (ending != Ending() or self._is_cut_short()):
+                self._peers.tell(CRASHED if ending.code else STOPPED)
+                self._peers.wait_until_all_stand_still()
         self.ending = ending
         self.close()
 
@@ -267,6 +269,13 @@ def _oom_kills() -> int:
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("", 0))
-        return int(probe.getsockname()[1])
+    """Gives a port for the ranks to meet at, which the kernel hands to no other socket for a minute.
+
+    A connection that was just closed keeps it reserved. A server may bind it all the same, if it sets
+    SO_REUSEADDR as torch's store does.
+    """
+    with socket.create_server(("", 0)) as server:
+        port = int(server.getsockname()[1])
+        with socket.create_connection(("127.0.0.1", port)):
+            server.accept()[0].close()  # The side that closes first is the one that lingers.
+    return port
