@@ -9,6 +9,13 @@ _ANGLES = re.compile(r"<[^<>]*>")
 _RETURN_TYPE = re.compile(r"(void|\S*::type) +")
 _MANGLED = re.compile(r"_Z(?P<nested>N?)(?=L?\d)")
 _LENGTH = re.compile(r"L?(\d{1,4})")
+_INSIDE_A_FUNCTION = re.compile(r"::(\{[^}]*\}|operator)")
+_UNQUALIFIED_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!::)")
+_PLUMBING = re.compile(
+    r"bool|char|const|double|false|float|int|long|true|unsigned|void|array|func_wrapper_t|gpu_kernel_impl\w*"
+    r"|\w*(ListMetadata|OffsetCalculator|With(out)?Cast)"
+)
+"""Matches the template arguments that kernels of all kinds have."""
 
 
 class KernelName(NamedTuple):
@@ -27,6 +34,26 @@ def parse(name: str) -> KernelName:
     if return_type := _RETURN_TYPE.match(function):
         function = function[return_type.end() :]
     return KernelName(function, with_templates)
+
+
+def shortened(name: str, width: int = 70) -> str:
+    """Fits a name into a column. PyTorch's kernels begin alike, so a plain cut would make them the same."""
+    if len(name) > width:
+        name = _telling_words(name)
+    return name if len(name) <= width else f"{name[: width - 3]}..."
+
+
+def _telling_words(name: str) -> str:
+    """Keeps what says which work it does, as in `vectorized_elementwise_kernel<GeluCUDAKernelImpl>`."""
+    parsed = parse(name)
+    if _MANGLED.match(name):
+        return parsed.with_templates
+    templates = _INSIDE_A_FUNCTION.sub("", parsed.with_templates.partition("<")[2])
+    if not templates:
+        return parsed.function
+    words = [word for word in _UNQUALIFIED_NAME.findall(templates) if not _PLUMBING.fullmatch(word)]
+    function = parsed.function.rpartition("::")[2]
+    return f"{function}<{', '.join(dict.fromkeys(words))}>" if words else function
 
 
 def _without(brackets: re.Pattern[str], text: str) -> str:

@@ -10,12 +10,12 @@ from stepbench.analysis import whole_run
 from stepbench.analysis.breakdown import breakdown
 from stepbench.analysis.causes import Cause, host_ms
 from stepbench.analysis.row import Row
+from stepbench.readers.kernel_names import shortened
 from stepbench.records.answer import Finding
 from stepbench.records.diagnosis import Diagnosis
 from stepbench.report import devices
 from stepbench.report.numbers import number, ratio, time_span
 from stepbench.report.whole_run import NAMES, how_far, how_often
-from stepbench.report.wording import shortened
 from stepbench.worker.diagnosis.protocol import Line, Peak, Sync
 
 _MOST_ROWS = 5
@@ -90,14 +90,7 @@ def print_lines(out: Console, found: Diagnosis) -> None:
 
 
 def print_syncs(out: Console, syncs: list[Sync], found: Diagnosis) -> None:
-    rows = [
-        (
-            host_ms(found, each),
-            _place(each.line) or "in a library",
-            f"{round(each.per_step, 2):g} waits in a step",
-        )
-        for each in syncs
-    ]
+    rows = [(host_ms(found, each), _place(each.line) or "in a library", _waits(each)) for each in syncs]
     title = "These lines wait for the GPU, and take these shares of the step:"
     _print_shares(out, title, sorted(rows, reverse=True), found.whole_ms, least_share=0)
 
@@ -183,6 +176,11 @@ def _print_shares(
     if grid.row_count:
         out.print(f"\n{title}" if title else "", soft_wrap=True)
         out.print(grid)
+
+
+def _waits(sync: Sync) -> str:
+    count = round(sync.per_step, 2)
+    return "1 wait in a step" if count == 1 else f"{count:g} waits in a step"
 
 
 def _rounded(value: float) -> str:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from stepbench.analysis.profile_diff import Change, Diff, Side
+from stepbench.readers.kernel_names import shortened
 from stepbench.report.advising import slow_rank
 from stepbench.report.console import console, table
 from stepbench.report.numbers import milliseconds, number, signed
@@ -72,10 +73,11 @@ def print_diff(found: Diff, top: int) -> None:
             out.print(rows)
     rows = table("", *_TIMES, "category", "matched by", "kernel", numeric=_TIMES)
     for change in found.kernels[:top]:
-        lines = [_cut(change.name)]
+        lines = [shortened(change.name, _NAME_CHARS)]
         for side, names in (("old", change.old_names), ("new", change.new_names)):
             lines += [
-                f"  {side}: {_cut(name)}" + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+                f"  {side}: {shortened(name, _NAME_CHARS)}"
+                + (f" and {len(names) - 1} more" if len(names) > 1 else "")
                 for name in names[:1]
             ]
         rows.add_row(*_times(change), change.category, change.matched_by, "\n".join(lines))
@@ -89,7 +91,3 @@ def print_diff(found: Diff, top: int) -> None:
 
 def _times(change: Change) -> tuple[str, str, str]:
     return signed(change.change_ns / 1e6), milliseconds(change.before_ms), milliseconds(change.after_ms)
-
-
-def _cut(name: str) -> str:
-    return name if len(name) <= _NAME_CHARS else f"{name[:_NAME_CHARS]}…"

@@ -10,6 +10,7 @@ import msgspec
 from stepbench.analysis.advice.cures import Advice, of_a_file
 from stepbench.analysis.breakdown import of_profiles
 from stepbench.readers.categories import Categories
+from stepbench.readers.kernel_names import shortened
 from stepbench.records import Profile, TrainingLog
 from stepbench.records.log import WorkUnit
 from stepbench.report import advising
@@ -69,7 +70,7 @@ def print_profile(path: Path, profile: Profile, categories: Categories, top: int
     for place, (kernel, category) in enumerate(entries):
         by_category[category] += kernel.total_ns
         if place < top:
-            name = kernel.name if len(kernel.name) <= _NAME_CHARS else f"{kernel.name[:_NAME_CHARS]}…"
+            name = shortened(kernel.name, _NAME_CHARS)
             kernels.add_row(*_timed(kernel.total_ns, total_ns), f"{kernel.calls:,}", category, name)
     if len(entries) > top:
         kernels.caption = f"and {len(entries) - top:,} more; --top shows them"

@@ -7,13 +7,14 @@ from stepbench.analysis.decisions import decisions_of
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.row import Row
 from stepbench.analysis.statuses import what_happened
+from stepbench.readers.kernel_names import shortened
 from stepbench.records.answer import Answer, ExitStatus
 from stepbench.report import reasons
 from stepbench.report.keeping import lines_to_keep
 from stepbench.report.numbers import number, signed
 from stepbench.report.phrases import interval, speedup_cell
 from stepbench.report.summary import importance
-from stepbench.report.wording import commits, conclusions, kernels_moved, remarks, shortened
+from stepbench.report.wording import commits, conclusions, kernels_moved, remarks
 
 _ROWS, _DIFFS = 30, 4
 _COMMENT_LINES, _COMMENT_DOUBTS = 4, 2

@@ -11,6 +11,7 @@ from stepbench.analysis.decisions import Decision, decisions_of
 from stepbench.analysis.findings import Findings
 from stepbench.analysis.row import Row
 from stepbench.analysis.search.state import gain
+from stepbench.readers.kernel_names import shortened
 from stepbench.report import advising, racing, reasons, searching, unsettled, wording
 from stepbench.report.console import console, table
 from stepbench.report.devices import idle_gpus
@@ -147,7 +148,7 @@ def print_kernels(out: Console, row: Row) -> None:
     kernels.show_edge, kernels.min_width = False, len(title)
     for term in moved:
         kernels.add_row(
-            wording.shortened(term.name),
+            shortened(term.name),
             term.category,
             number(term.before_ms),
             number(term.after_ms),

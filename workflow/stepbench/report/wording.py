@@ -219,7 +219,3 @@ def kernels_moved(row: Row) -> tuple[list[Change], str]:
     is_settled = row.verdict in ("faster", "slower")
     moved = [term for term in found.kernels[:_KERNELS] if term.change_ms]
     return moved, caveat if is_settled else "No difference in speed is confirmed, so these may be noise."
-
-
-def shortened(kernel: str) -> str:
-    return kernel if len(kernel) <= 70 else f"{kernel[:67]}..."
