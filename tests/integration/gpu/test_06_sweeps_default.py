@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sweeps import plan_experiment, run_job, stepbench, table
+from sweeps import plan_experiment, run_job, stepbench, sweep, table
 
 
 @pytest.mark.gpu
@@ -23,6 +23,15 @@ def test_a_rehearsal_predicts_the_peak_within_15_percent(workload, settings, her
     predicted = json.loads(stepbench("rehearse", "sweep.yaml", "--json").stdout.splitlines()[-1])
     record_property("peak, MiB", f"{predicted['peak_memory_mb']} predicted, and {measured} measured")
     assert predicted["peak_memory_mb"] == pytest.approx(measured, rel=0.15)
+
+
+@pytest.mark.gpu
+def test_ranks_on_the_cpu_need_no_gpu_of_their_own(here):
+    """The default sweep has such ranks. tests/integration/gpu/test_10_two_gpus.py has them without a GPU."""
+    settings = {"model": "tiny", "device": "cpu", "devices": 2, "seq_len": 32, "warmup_steps": 1, "steps": 2}
+    given = dict(settings=settings, ladder=[{"sharding": "fsdp"}], repeats=1, parity=False)
+    rows = sweep(plan_experiment("llama", here, **given))
+    assert [(row.status, row.reason) for row in rows.values()] == [("ok", "")] * 2
 
 
 @pytest.mark.gpu

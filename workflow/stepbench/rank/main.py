@@ -86,7 +86,7 @@ def _run(request: Request, channel: LauncherChannel, own: OwnWorkload | None) ->
     from stepbench.training import devices, gemm
     from stepbench.training.trainer import Trainer
     from stepbench.training.workload import Workload
-    from stepbench.worker import memory
+    from stepbench.worker import memory, ranks
     from stepbench.worker.worker import describe_process
 
     point, kind = request.point, passes.of(request.job)
@@ -112,4 +112,4 @@ def _run(request: Request, channel: LauncherChannel, own: OwnWorkload | None) ->
     kind.run(Rank(request, channel, context, build, functools.partial(measure, request, channel, device)))
     if cap_mb and memory.peak_mb(device) > cap_mb:
         raise MemoryError(f"it used over the {cap_mb:,.0f} MiB that it may have")
-    accelerator.wait_for_everyone()
+    ranks.wait_for_all(device)

@@ -27,7 +27,7 @@ from stepbench.training.loss_scale import LossScale
 from stepbench.training.optimizers import build_optimizer, start_moments
 from stepbench.training.schedules import Schedule
 from stepbench.training.workload import Batch, Workload
-from stepbench.worker import clock, flops, guard_client
+from stepbench.worker import clock, flops, guard_client, ranks
 from stepbench.worker.compiling import compiled_graphs
 from stepbench.worker.protocol import WorkerReport
 from stepbench.worker.recorder import Steps
@@ -105,7 +105,7 @@ class Trainer(Engine):
     def _end_preparation(self) -> None:
         """Tells the guard to keep what a user's class has written so far, for the point's later launches."""
         self._is_preparing = False
-        self.accelerator.wait_for_everyone()
+        ranks.wait_for_all(self.device)
         guard_client.ask(guard_client.TRAINING_BEGINS)
 
     def update(self, step: StepOutput) -> StepOutput:

@@ -22,11 +22,16 @@ def have_peers() -> bool:
 
 
 def largest(value: float, device: torch.device) -> float:
-    """Gives the largest value of any rank. It waits for all of them, so it also serves as a barrier."""
+    """Gives the largest value of any rank."""
     if not are_joined():
         return value
     dist.all_reduce(shared := torch.tensor([float(value)], device=device), dist.ReduceOp.MAX)
     return shared.item()
+
+
+def wait_for_all(device: torch.device) -> None:
+    """Is a barrier on the ranks' own device. Accelerate's takes a GPU even for a rank on a CPU."""
+    largest(0, device)
 
 
 def on_any_rank(holds: bool, device: torch.device) -> bool:

@@ -78,7 +78,7 @@ class StepRecorder:
 
     def restart_together(self) -> None:
         """Also waits for the other ranks, whose lateness would otherwise count in the next step."""
-        ranks.largest(0, self.device)
+        ranks.wait_for_all(self.device)
         self.restart()
 
     def now(self) -> float:

@@ -127,7 +127,7 @@ def describe(worker: Worker) -> Steps:
     worker.channel.deliver()
     if not any("flops" in step.counts for step in worker.report.timed):
         # Every rank has delivered its evidence before any can fail at counting.
-        ranks.largest(0, worker.device)
+        ranks.wait_for_all(worker.device)
         yield from worker.loop.count_flops(count := flops.FlopCount())
         count.add_to(worker.report, worker.loop.flops_advice)
         worker.channel.deliver()
