@@ -128,6 +128,15 @@ def test_a_bound_that_fills_the_step_is_given_no_made_up_ceiling():
     assert sentences(advice)[0].startswith("100% of the step goes to matrix products. ")
 
 
+def test_kernels_that_run_in_the_shadow_of_the_hosts_launches_are_not_blamed():
+    def ahead(trace):
+        trace.launch(GEMM, 75, host=100, times=50)
+
+    assert shares(Trace(ahead).found, 5.0) == {"launches": pytest.approx(0.25, abs=0.02)}
+    waiting = Trace(lambda trace: (ahead(trace), trace.launch(GEMM, 1000), trace.wait(), ahead(trace)))
+    assert next(iter(shares(waiting.found, 11.0))) == "matrix products"
+
+
 def test_a_slow_loader_or_a_wait_that_the_device_does_not_feel_is_not_blamed():
     def hidden(trace):
         trace.fetch(3000)

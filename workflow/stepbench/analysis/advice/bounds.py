@@ -56,7 +56,9 @@ def bounds(
     shares = (_on_a_cpu if found.on_cpu else _on_a_gpu)(
         found, step_ms if found.is_per_step else None, data_wait
     )
-    if (explained := sum(shares.values())) < LEAST_EXPLAINED or _is_mostly_unclassified(found):
+    explained = sum(shares.values())
+    is_hidden = bool(step_ms) and _hides_its_kernels(found, shares)
+    if is_hidden or explained < LEAST_EXPLAINED or _is_mostly_unclassified(found):
         shares |= {"matrix products": 0, "memory traffic": 0}
     total = max(1, explained)
     known = large({kind: share / total for kind, share in shares.items()})
@@ -64,6 +66,12 @@ def bounds(
         *known,
         *(each for each in large({"unknown": 1 - explained}) if known and each.share > known[0].share),
     ]
+
+
+def _hides_its_kernels(found: Breakdown, shares: Shares) -> bool:
+    """A host that does not wait for its GPU, and still leaves it idle, gains nothing from faster kernels."""
+    waits = any(each.stalls and each.stalls.syncs >= (each.steps or 1) for each in found.profiles)
+    return not (found.on_cpu or waits) and shares.get("launches", 0) >= LEAST_SHARE
 
 
 def _is_mostly_unclassified(found: Breakdown) -> bool:
