@@ -152,6 +152,12 @@ def test_a_part_of_a_value_is_masked(printed, shown):
     assert failures.hiding_values(values)(printed) == shown
 
 
+def test_the_name_of_a_gpus_runtime_stays_in_its_errors():
+    """NVIDIA's images set this variable."""
+    hide = failures.hiding_values([Value("NVIDIA_PRODUCT_NAME", "CUDA")])
+    assert hide("CUDA out of memory") == "CUDA out of memory"
+
+
 def test_of_a_log_only_the_exceptions_and_their_frames_are_kept():
     log = [
         "word: swordfish",

@@ -17,7 +17,9 @@ _LAUNCHER = re.compile(
     r"python[\d.]*|torch\.distributed\.\w+|torchrun|accelerate|deepspeed|launch|run|(ba)?sh"
 )
 _NUMBER = r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?"
-_SAYS_NOTHING = re.compile(r"|(?i:true|false|none|null|auto)|\$?\{[\w-]+\}|\$[A-Z_]+|\*+|\W{1,2}")
+_SAYS_NOTHING = re.compile(
+    r"|(?i:true|false|none|null|auto|cuda|nccl|rocm|pytorch)|\$?\{[\w-]+\}|\$[A-Z_]+|\*+|\W{1,2}"
+)
 _NUMBERS = re.compile(rf"(?i)\[?{_NUMBER}(, ?{_NUMBER})*\]?")
 _LOGIN_NAME = re.compile(r"(?i)-p|.*(?<![a-z])(login|user|key|pass|creds?|pin|token|dsn)(?![a-z]).*")
 _NOT_A_LOGIN = re.compile(
