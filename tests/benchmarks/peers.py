@@ -37,7 +37,11 @@ class Bert(bert.Task):
             attention_probs_dropout_prob=self.settings.dropout,
             attn_implementation=self.attention,
         )
-        return BertForPreTraining(config)
+        model = BertForPreTraining(config)
+        if not self.padded:
+            # Under `compile`, transformers 5.17 makes a mask all the same, which no fused kernel takes.
+            model.bert._create_attention_masks = lambda **_: (None, None)
+        return model
 
     def batches(self):
         for batch in super().batches():
