@@ -36,6 +36,7 @@ class Planted(Workload):
         self.steps, self.square = 0, torch.randn(self.settings.side, self.settings.side)
         self.table = torch.randn(self.settings.cached_mb * 2**18)
         self.ballast = torch.ones(self.settings.ballast_mb * 2**18)
+        print("its matrix lies at", self.square.data_ptr() % 4096)
         return torch.nn.Linear(256, 1)
 
     def batches(self):

@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import psutil
@@ -12,22 +10,6 @@ from stepbench.launch.launcher import Launcher
 from stepbench.measure.runner import Runner
 from stepbench.store import Store
 from sweeps import plan_planted, processes_here
-
-PLACES = """
-import ctypes, os, sys
-from stepbench.rank.server import shuffle_the_heap
-for _ in range(8):
-    if not os.fork():
-        shuffle_the_heap()
-        os.write(1, b"%d " % (ctypes.CDLL(None).malloc(60_000) % 4096))
-        os._exit(0)
-    os.wait()
-"""
-
-
-def test_forks_of_one_process_put_their_data_at_different_places():
-    done = subprocess.run([sys.executable, "-c", PLACES], capture_output=True, check=True)
-    assert len(set(done.stdout.split())) > 1
 
 
 def servers():

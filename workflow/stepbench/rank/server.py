@@ -5,11 +5,9 @@ launcher its process id and, later, its exit status. If the launcher hangs up, t
 For a user's class, the keeper is also the supervisor of the guard on files.
 """
 
-import ctypes
 import gc
 import importlib
 import os
-import random
 import signal
 import socket
 import threading
@@ -23,6 +21,7 @@ from msgspec import Struct
 from stepbench.guard import processes
 from stepbench.guard.policy import Policy
 from stepbench.hardware.machine import touched_gpu
+from stepbench.worker.heap import shuffle_the_heap
 
 _IMPORTS = (
     "torch._dynamo",
@@ -79,17 +78,6 @@ def _keep(line: socket.socket, fork_request: ForkRequest) -> Path:
     os.environ.update(fork_request.env)
     line.sendall(f"{os.getpid()}\n".encode())
     return Path(fork_request.request)
-
-
-def shuffle_the_heap() -> None:
-    """Takes about 1 MiB from the C heap for good, in pieces of random sizes.
-
-    A server's ranks inherit its heap. Without this, a point's tensors would lie at the same places in each
-    of its runs, and what those places cost would pass for a difference between points.
-    """
-    chance, malloc = random.SystemRandom(), ctypes.CDLL(None).malloc
-    for _ in range(64):
-        malloc(ctypes.c_size_t(int(2 ** chance.uniform(4, 17))))
 
 
 def _kill_after_hang_up(line: socket.socket, pid: int) -> None:

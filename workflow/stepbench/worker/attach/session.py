@@ -21,6 +21,7 @@ from stepbench.worker.attach.injector import SwitchInjector
 from stepbench.worker.attach.script_loop import ScriptLoop
 from stepbench.worker.attach.watcher import Watcher
 from stepbench.worker.channel import LauncherChannel
+from stepbench.worker.heap import shuffle_the_heap
 from stepbench.worker.placement import Placement
 from stepbench.worker.protocol import TRIAL_SHARE
 from stepbench.worker.worker import Worker
@@ -30,6 +31,7 @@ class Session:
     def __init__(self, channel: LauncherChannel, seed: int, imports: Imports, status: ExitStatus) -> None:
         self._channel, self._rank_pid, self._training_thread = channel, 0, 0
         self._watcher = watcher = Watcher(channel, channel.request.startup_timeout_s)
+        shuffle_the_heap()
         torch.manual_seed(seed)
         self._seed = torch.initial_seed()  # A race shifts it.
         hooks.install(watcher, imports)
