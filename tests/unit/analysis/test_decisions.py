@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import MagicMock, Mock
 
 import jsonschema
 import msgspec
 import pytest
 
 from repositories import commit, git
+from stepbench.analysis import scripts
 from stepbench.analysis.decisions import of_the_interval
 from stepbench.analysis.judgement import judge
 from stepbench.analysis.shortcuts import of_an_early_stop, with_the_length_checked
@@ -161,6 +162,12 @@ def test_an_inconclusive_point_that_passes_a_gate_is_called_no_slower():
 def test_a_point_that_breaks_off_unlike_its_baseline_gets_no_verdict(ours, theirs, is_objected_to):
     rows = [Mock(survey=Survey(5, 20, 20, 500, None, 1, stopped_by=why)) for why in (theirs, ours)]
     assert [row for row, _ in of_an_early_stop(rows)] == rows[1:] * is_objected_to
+
+
+@pytest.mark.parametrize(("step_ms", "is_said"), [(1.4, True), (20, False)])
+def test_a_note_says_where_the_hooks_are_a_large_part_of_the_step(step_ms, is_said):
+    row = MagicMock(step_ms=step_ms, objection=None, survey=None)
+    assert any("make it look slower" in str(note) for note in scripts.notes(row)) == is_said
 
 
 def test_a_gate_names_its_commits_and_the_edits_that_they_lack():

@@ -9,6 +9,8 @@ from stepbench.analysis.row import Objection, Row
 
 _CURE = "give each point its own `samples_per_step` in the config (after `ab`, in ab.yaml among the results)"
 _UNIT = "choose with `--unit samples` or `--unit tokens`"
+_HOOKS_MS, _SHORT_STEP_MS = 0.15, 3
+"""Our hooks add about so much of the host's time to a step, which is 5% of a short one."""
 
 
 def of_unlike_samples(rows: list[Row]) -> Iterator[tuple[Row, Objection]]:
@@ -81,6 +83,8 @@ def notes(row: Row) -> Iterator[str]:
         return
     if samples.doubt and not (row.objection and samples.doubt in row.objection.why):
         yield f"{samples.doubt}; `samples_per_step` overrules that"
+    if row.step_ms and row.step_ms < _SHORT_STEP_MS:
+        yield f"its steps are so short that stepbench's own {_HOOKS_MS} ms or so in each make it look slower"
     if left_out := row.point.ours("leave_out"):
         yield f"its speed leaves out {' and '.join(left_out)}, as `leave_out` asks"
     if (survey := row.survey) and survey.grown_step_ms:
