@@ -15,7 +15,9 @@ def test_ab_agrees_with_the_scripts_clock_and_leaves_its_checkpoint(device, reco
     commands = ["python small_gpt.py", "python small_gpt.py --bf16"]
     own = [own_rate(f"{each} --steps=110") for each in commands]
     checkpoint = Path("checkpoint.pt").read_bytes()
-    done = stepbench("ab", *commands, *(["--repeats=1", "--steps=20"] if device == "cpu" else []))
+    done = stepbench(
+        "ab", *commands, *(["--repeats=1", "--steps=20"] if device == "cpu" else ["--look-ahead=2"])
+    )
     assert done.returncode == 0, done.stdout
     _, half = rows = table("summary")
     assert half["parity"] == "pass"
@@ -35,7 +37,7 @@ def test_ab_on_the_readmes_example(record_property):
     """tests/integration/test_install.py has the same on a CPU."""
     shutil.copy(ROOT / "examples/train.py", ".")
     commands = ["python train.py", "python train.py --fused"]
-    done = stepbench("ab", *commands)
+    done = stepbench("ab", *commands, "--budget=90s")
     assert done.returncode == 0, done.stdout
     plain, fused = table("summary")
     assert (fused["status"], fused["parity"]) == ("ok", "pass") and not Path("model.pt").exists()

@@ -1,4 +1,4 @@
-"""What a GPU changes for a script: rounding, CUDA graphs, the allocator, NCCL's watchdog and the guard."""
+"""What a GPU changes for a script: rounding, the allocator, NCCL's watchdog and the guard."""
 
 from pathlib import Path
 
@@ -35,18 +35,6 @@ def test_parity_in_bf16_passes_an_honest_change_and_fails_a_lost_mask(device, he
     )
     rows = sweep(plan)
     assert [rows[name].parity.state for name in ("math", "unmasked")] == ["pass", "fail"]
-
-
-@pytest.mark.gpu
-def test_cuda_graphs_act_hold_parity_and_keep_the_type_of_the_mfu(here, record_property):
-    variants = {"eager": {}, "graphs": {"compile": "reduce-overhead"}}
-    settings = {"warmup_steps": 5, "steps": 20}
-    plan = plan_script("python small_gpt.py --bf16", settings, machine=here, variants=variants, parity=True)
-    eager, graphs = sweep(plan).values()
-    assert (graphs.status, graphs.changes_seen["compile"].state) == ("ok", "acted"), graphs.reason
-    assert (graphs.precision, graphs.parity.state) == ("bf16", "pass"), graphs.parity.detail
-    assert graphs.mean("flops_per_sample") == eager.mean("flops_per_sample")
-    record_property("MFU", f"{utilisation.mfu(eager)} eager, and {utilisation.mfu(graphs)} with CUDA graphs")
 
 
 def test_a_rank_outlives_a_pause_that_is_longer_than_its_collectives_timeout(device, here):

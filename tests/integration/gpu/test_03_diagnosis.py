@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from stepbench.analysis import utilisation
 from sweeps import SUPPORT, plan_script, run_job, stepbench, sweep
 
 READS_BACK = """\
@@ -63,6 +64,18 @@ def test_the_switches_for_images_act_and_hold_parity(device, here):
     assert row.status == "ok", row.reason
     assert {name: row.changes_seen[name].state for name in names} == dict.fromkeys(names, "acted")
     assert row.parity.state == "pass", row.parity.detail
+
+
+@pytest.mark.gpu
+def test_cuda_graphs_act_hold_parity_and_keep_the_type_of_the_mfu(here, record_property):
+    variants = {"eager": {}, "graphs": {"compile": "reduce-overhead"}}
+    settings = {"warmup_steps": 5, "steps": 20}
+    plan = plan_script("python small_gpt.py --bf16", settings, machine=here, variants=variants, parity=True)
+    eager, graphs = sweep(plan).values()
+    assert (graphs.status, graphs.changes_seen["compile"].state) == ("ok", "acted"), graphs.reason
+    assert (graphs.precision, graphs.parity.state) == ("bf16", "pass"), graphs.parity.detail
+    assert graphs.mean("flops_per_sample") == eager.mean("flops_per_sample")
+    record_property("MFU", f"{utilisation.mfu(eager)} eager, and {utilisation.mfu(graphs)} with CUDA graphs")
 
 
 @pytest.mark.gpu
