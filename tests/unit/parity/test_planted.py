@@ -175,8 +175,8 @@ def test_relus_that_rounding_flips_are_no_fault(precision, seed):
     assert (found.state, found.errors["worst_gradient"] > 0.1) == ("pass", True), found
 
 
-@pytest.mark.parametrize("precision", ["fp32", "tf32"])
-def test_a_gradient_that_is_zero_but_for_rounding_is_no_fault(precision):
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_gradient_that_is_zero_but_for_rounding_is_no_fault(optimizer):
     """A bias before a batch norm has such a gradient, and a GPU convolves in tf32 by default."""
 
     class Convolving(Workload):
@@ -195,9 +195,14 @@ def test_a_gradient_that_is_zero_but_for_rounding_is_no_fault(precision):
             layout = torch.channels_last if self.settings.is_last else torch.contiguous_format
             return model(batch["x"].contiguous(memory_format=layout)).square().mean()
 
-    sides = (engines.side(Convolving, is_last=each) for each in (True, False))
-    found = compare(*(replace(each, arithmetic=ARITHMETIC[precision]) for each in sides))
-    assert found.state == "pass", found.detail
+    plain, last, half = (
+        engines.side(Convolving, optimizer=optimizer, lr=0.05, **each)
+        for each in ({}, {"is_last": True}, {"precision": "bf16"})
+    )
+    in_tf32 = [replace(each, arithmetic=ARITHMETIC["tf32"]) for each in (last, plain)]
+    for pair in ((last, plain), in_tf32, (half, plain), (plain, half)):
+        found = compare(*pair)
+        assert found.state == "pass", found.detail
 
 
 class Normed(Workload):

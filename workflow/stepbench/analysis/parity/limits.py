@@ -101,21 +101,24 @@ class Side:
         for gap, size in zip(gaps(self.probe, self.twin), sizes(self.twin), strict=True):
             usual = np.quantile(share(gap, np.maximum(size, gap)), 0.75, axis=0)
             raised.append(np.maximum(np.maximum(gap, usual * size), np.median(gap, axis=0)))
-        loss, gradient, update = raised
-        return Distances(loss, np.maximum(gradient, self.noise_of_zeros), update)
+        return Distances(*map(np.maximum, raised, self.noise_of_zeros))
 
     @cached_property
-    def noise_of_zeros(self) -> Array:
-        """Gives the noise of each gradient that is zero but for rounding, and 0 for the others.
+    def noise_of_zeros(self) -> Distances:
+        """Gives the noise of each tensor whose gradient is zero but for rounding, and 0 for the others.
 
         A bias before a batch norm has such a gradient. Its size depends on the order in which a kernel sums,
-        so no twin can measure it, and it only has to stay negligible.
+        so no twin can measure it. It only has to stay negligible, and so does SGD's update from it.
         """
         assert self.twin
-        size, gap = sizes(self.twin).gradient, gaps(self.probe, self.twin).gradient
-        negligible = _assumed_noise(self.twin, FP32, FP32.usual_noise).gradient
-        is_all_noise = np.median(gap, axis=0) > np.median(size, axis=0) / 4
-        return np.where(is_all_noise & (size < negligible), negligible, 0)
+        size, gap, names = sizes(self.twin), gaps(self.probe, self.twin), self.twin.names.tolist()
+        gradient, update = (
+            FP32.usual_noise * np.stack([yardsticks(names, step) for step in each])
+            for each in (size.gradient, size.update)
+        )
+        is_all_noise = np.median(gap.gradient, axis=0) > np.median(size.gradient, axis=0) / 4
+        is_zero = is_all_noise & (size.gradient < gradient)
+        return Distances(np.zeros_like(size.loss), is_zero * gradient, is_zero * update)
 
     @cached_property
     def noise_share(self) -> float:
@@ -154,7 +157,7 @@ def noise_of_twins(point: Side, reference: Side) -> Distances:
     assert side.noise
     # The noise shrinks by the root of the coarseness, as it does where a model has kinks.
     finer = side.arithmetic.coarseness**0.5
-    gradient = np.maximum(side.noise.gradient / finer, side.noise_of_zeros)
+    gradient = np.maximum(side.noise.gradient / finer, side.noise_of_zeros.gradient)
     # Adam makes whole steps out of a gradient that is all noise, however fine.
     return Distances(side.noise.loss / finer, gradient, side.noise.update)
 
