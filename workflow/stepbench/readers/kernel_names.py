@@ -9,10 +9,12 @@ _ANGLES = re.compile(r"<[^<>]*>")
 _RETURN_TYPE = re.compile(r"(void|\S*::type) +")
 _MANGLED = re.compile(r"_Z(?P<nested>N?)(?=L?\d)")
 _LENGTH = re.compile(r"L?(\d{1,4})")
-_INSIDE_A_FUNCTION = re.compile(r"::(\{[^}]*\}|operator)")
-_UNQUALIFIED_NAME = re.compile(r"\b[A-Za-z_]\w*\b(?!::)")
+_LAMBDA = re.compile(r"::(\{[^}]*\}|\[lambda[^]]*\]|'lambda\d*'|operator *(const)?)")
+"""Matches a lambda inside a function, in the forms of three demanglers."""
+_NAMESPACE = re.compile(r"\b\w+::")
+_WORD = re.compile(r"\b[A-Za-z_]\w*")
 _PLUMBING = re.compile(
-    r"bool|char|const|double|false|float|int|long|true|unsigned|void|array|func_wrapper_t|gpu_kernel_impl\w*"
+    r"bool|char|const|double|false|float|int|long|true|unsigned|void|[Aa]rray|func_wrapper_t|gpu_kernel_impl\w*"
     r"|\w*(ListMetadata|OffsetCalculator|With(out)?Cast)"
 )
 """Matches the template arguments that kernels of all kinds have."""
@@ -38,22 +40,20 @@ def parse(name: str) -> KernelName:
 
 def shortened(name: str, width: int = 70) -> str:
     """Fits a name into a column. PyTorch's kernels begin alike, so a plain cut would make them the same."""
-    if len(name) > width:
-        name = _telling_words(name)
-    return name if len(name) <= width else f"{name[: width - 3]}..."
+    forms = [each for each in (name, *_shorter_forms(name)) if each] or [name]
+    return next((each for each in forms if len(each) <= width), f"{forms[-1][: width - 3]}...")
 
 
-def _telling_words(name: str) -> str:
-    """Keeps what says which work it does, as in `vectorized_elementwise_kernel<GeluCUDAKernelImpl>`."""
+def _shorter_forms(name: str) -> list[str]:
+    """Gives it without parameters and namespaces, and then with only the words that say what it does."""
     parsed = parse(name)
     if _MANGLED.match(name):
-        return parsed.with_templates
-    templates = _INSIDE_A_FUNCTION.sub("", parsed.with_templates.partition("<")[2])
-    if not templates:
-        return parsed.function
-    words = [word for word in _UNQUALIFIED_NAME.findall(templates) if not _PLUMBING.fullmatch(word)]
-    function = parsed.function.rpartition("::")[2]
-    return f"{function}<{', '.join(dict.fromkeys(words))}>" if words else function
+        return [parsed.with_templates]
+    if not (templates := parsed.with_templates.partition("<")[2]):
+        return [parsed.function]
+    function, templates = parsed.function.rpartition("::")[2], _NAMESPACE.sub("", _LAMBDA.sub("", templates))
+    words = dict.fromkeys(word for word in _WORD.findall(templates) if not _PLUMBING.fullmatch(word))
+    return [f"{function}<{templates.strip()}", f"{function}<{', '.join(words)}>" if words else function]
 
 
 def _without(brackets: re.Pattern[str], text: str) -> str:
