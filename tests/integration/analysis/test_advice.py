@@ -133,6 +133,7 @@ def test_kernels_that_run_in_the_shadow_of_the_hosts_launches_are_not_blamed():
         trace.launch(GEMM, 75, host=100, times=50)
 
     assert shares(Trace(ahead).found, 5.0) == {"launches": pytest.approx(0.25, abs=0.02)}
+    assert shares(Trace(lambda trace: (ahead(trace), trace.wait())).found, 5.1).keys() == {"launches"}
     waiting = Trace(lambda trace: (ahead(trace), trace.launch(GEMM, 1000), trace.wait(), ahead(trace)))
     assert next(iter(shares(waiting.found, 11.0))) == "matrix products"
 

@@ -24,6 +24,8 @@ LEAST_KERNELS = 20
 MOST_UNCLASSIFIED = 0.25
 LEAST_EXPLAINED = 0.6
 """If less of the step is explained, something unseen may bound it, and kernels are not blamed."""
+_NEGLIGIBLE_WAIT = 0.02
+"""A host that waits for its GPU for this share of the time finds it nearly done."""
 PRODUCTS = ("gemm", "attention", "convolution")
 TRAFFIC = ("normalisation", "softmax", "element-wise", "reduction", "optimiser", "embedding", "copy")
 SMALL_OPERATOR_MS = 0.02
@@ -69,9 +71,10 @@ def bounds(
 
 
 def _hides_its_kernels(found: Breakdown, shares: Shares) -> bool:
-    """A host that does not wait for its GPU, and still leaves it idle, gains nothing from faster kernels."""
-    waits = any(each.stalls and each.stalls.syncs >= (each.steps or 1) for each in found.profiles)
-    return not (found.on_cpu or waits) and shares.get("launches", 0) >= LEAST_SHARE
+    """A host that hardly waits for its GPU, and still leaves it idle, gains nothing from faster kernels."""
+    if found.on_cpu or not (stalls := found.stalls()):
+        return False
+    return shares.get("launches", 0) >= LEAST_SHARE and stalls["sync"] < _NEGLIGIBLE_WAIT * stalls["span"]
 
 
 def _is_mostly_unclassified(found: Breakdown) -> bool:
