@@ -180,6 +180,6 @@ def test_no_rank_lives_to_see_another_killed():
 
 
 def test_the_port_where_ranks_meet_goes_to_no_other_socket():
-    ports = [ranks.free_port() for _ in range(500)]
+    ports = [ranks.port_for_torch() for _ in range(500)]
     assert len(set(ports)) == len(ports)
     assert torch.distributed.TCPStore("127.0.0.1", ports[0], is_master=True).port == ports[0]

@@ -8,7 +8,7 @@ from pathlib import Path
 from stepbench import programs
 from stepbench.hardware import variables
 from stepbench.launch import guarding, placing, slurm
-from stepbench.processes.ranks import Launch, free_port
+from stepbench.processes.ranks import Launch, port_for_torch
 from stepbench.programs.base import NodeResources
 from stepbench.records import Request
 from stepbench.worker.context import SCRATCH
@@ -68,7 +68,7 @@ def rendezvous(ranks: int, nodes: int = 1, node: int = 0, address: str = "") -> 
     """Gives each rank of a node the variables that torchrun would set."""
     if ranks == 1:
         return {0: {}}
-    host, _, port = (address if nodes > 1 else f"127.0.0.1:{free_port()}").rpartition(":")
+    host, _, port = (address if nodes > 1 else f"127.0.0.1:{port_for_torch()}").rpartition(":")
     count = ranks // nodes
     shared = dict(
         MASTER_ADDR=host, MASTER_PORT=port, WORLD_SIZE=ranks, LOCAL_WORLD_SIZE=count, GROUP_RANK=node

@@ -269,10 +269,15 @@ def _oom_kills() -> int:
 
 
 def free_port() -> int:
-    """Gives a port for the ranks to meet at, which the kernel hands to no other socket for a minute.
+    with socket.socket() as probe:
+        probe.bind(("", 0))
+        return int(probe.getsockname()[1])
 
-    A connection that was just closed keeps it reserved. A server may bind it all the same, if it sets
-    SO_REUSEADDR as torch's store does.
+
+def port_for_torch() -> int:
+    """Gives a port for torch's store, which the kernel hands to no other socket for a minute.
+
+    A connection that was just closed keeps it reserved. Only a server that sets SO_REUSEADDR can bind it.
     """
     with socket.create_server(("", 0)) as server:
         port = int(server.getsockname()[1])

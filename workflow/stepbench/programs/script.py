@@ -14,7 +14,7 @@ from stepbench.errors import InputError
 from stepbench.hardware import variables
 from stepbench.hardware.machine import automatic_device
 from stepbench.processes.attached import AttachedRanks
-from stepbench.processes.ranks import Launch, Ranks, free_port
+from stepbench.processes.ranks import Launch, Ranks, port_for_torch
 from stepbench.programs import worker_reports
 from stepbench.programs.base import NodeResources, Outcome
 from stepbench.programs.command import CommandLineProgram
@@ -70,7 +70,7 @@ class ScriptProgram(CommandLineProgram):
         else:
             asked.shared_threads = unasked
         # The points of a round are loaded side by side, and torchrun's usual port serves only one.
-        defaults = {"PYTHONHASHSEED": str(asked.seed % 2**32), "PET_MASTER_PORT": str(free_port())}
+        defaults = {"PYTHONHASHSEED": str(asked.seed % 2**32), "PET_MASTER_PORT": str(port_for_torch())}
         trackers = _NO_TRACKERS | {"MLFLOW_TRACKING_URI": f"sqlite:///{given.scratch}/mlflow.db"}
         env = defaults | env | trackers | {WORKER_REQUEST: msgspec.json.encode(asked).decode()}
         return super().launches(request, env, by_rank, given)
