@@ -84,7 +84,10 @@ def notes(row: Row) -> Iterator[str]:
     if samples.doubt and not (row.objection and samples.doubt in row.objection.why):
         yield f"{samples.doubt}; `samples_per_step` overrules that"
     if row.step_ms and row.step_ms < _SHORT_STEP_MS:
-        yield f"its steps are so short that stepbench's own {_HOOKS_MS} ms or so in each make it look slower"
+        yield (
+            f"its steps are so short that stepbench's own {_HOOKS_MS} ms or so in each may make it "
+            "look slower, and a speed-up nearer to 1"
+        )
     if left_out := row.point.ours("leave_out"):
         yield f"its speed leaves out {' and '.join(left_out)}, as `leave_out` asks"
     if (survey := row.survey) and survey.grown_step_ms:
