@@ -125,3 +125,9 @@ def test_a_line_also_gains_the_collections_that_it_sets_off():
     found = diagnosis(python=4, collecting=1, backward=5)
     found.lines[0].line = found.lines[1].line = calls(7)[0]
     assert gains(found) == [("python", 2)]
+
+
+def test_a_line_that_mostly_sets_off_collections_is_not_named_before_them():
+    found = diagnosis(python=1, collecting=6, backward=3)
+    found.lines[0].line = found.lines[1].line = calls(7)[0]
+    assert gains(found, Trial("pause_collector", [4] * 4, [10] * 4)) == [("garbage", 2.5), ("python", 1.11)]

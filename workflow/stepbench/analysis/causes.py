@@ -110,9 +110,14 @@ def _of_a_chore(part: Part) -> _Saving:
 
 
 def _with_its_garbage(part: Part, found: Diagnosis) -> Part:
-    """Adds the collections that a line sets off by making many objects, which would go with it."""
+    """Adds the collections that a line sets off by making many objects, which would go with it.
+
+    Where they take longer than the line's own work, they are the cause, and are named as such.
+    """
     collections = (*(each for each in found.lines if each.kind == "collecting"), found.part("garbage"))
     more_ms = sum(each.ms for each in collections if each.line == part.line and part.line)
+    if more_ms > part.ms:
+        return part
     return Part(part.kind, part.ms + more_ms, [each + more_ms for each in part.readings_ms], part.line)
 
 
