@@ -75,5 +75,5 @@ def bench_speech_extraction_and_data_wait():
     trainer = engines.trainer("conformer", features, model="aishell", batch=16)
     trainer.step()
     window = engines.timed(trainer, 3, engines.CPU)
-    share = sum(step.data_wait_s for step in window.steps) / window.seconds
+    share = window.data_wait_s / window.window_s
     yield f"data wait is {share:.2%} of the aishell step, without loader workers (target: 2%)"
