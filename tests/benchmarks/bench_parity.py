@@ -20,7 +20,7 @@ def parity_of(baseline, changed):
 
 def bench_silent_changes():
     """`CASE=word` takes the cases with that word in their name."""
-    right, paths = 0, sorted(CASES.glob(f"*{os.environ.get('CASE', '')}*.py"))
+    right, paths = 0, sorted(each for each in CASES.glob("*.py") if os.environ.get("CASE", "") in each.stem)
     for path in paths:
         shutil.copy(path, ".")
         state, said = parity_of(f"python {path.name}", f"python {path.name} changed")
