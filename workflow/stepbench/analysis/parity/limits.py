@@ -112,10 +112,8 @@ class Side:
         """
         assert self.twin
         size, gap, names = sizes(self.twin), gaps(self.probe, self.twin), self.twin.names.tolist()
-        gradient, update = (
-            FP32.usual_noise * np.stack([yardsticks(names, step) for step in each])
-            for each in (size.gradient, size.update)
-        )
+        gradient = FP32.usual_noise * yardsticks_by_step(names, size.gradient)
+        update = FP32.usual_noise * yardsticks_by_step(names, size.update)
         is_all_noise = np.median(gap.gradient, axis=0) > np.median(size.gradient, axis=0) / 4
         is_zero = is_all_noise & (size.gradient < gradient)
         return Distances(np.zeros_like(size.loss), is_zero * gradient, is_zero * update)
@@ -164,7 +162,7 @@ def noise_of_twins(point: Side, reference: Side) -> Distances:
 
 def _assumed_noise(probe: Probe, kind: Arithmetic, of_gradients: float) -> Distances:
     size, names = sizes(probe), probe.names.tolist()
-    gradient = np.stack([yardsticks(names, each) for each in size.gradient])
+    gradient = yardsticks_by_step(names, size.gradient)
     # Adam makes whole steps where part of a tensor has no gradient but noise, as the keys' share of a bias.
     update = np.where(_is_matrix(names), kind.usual_noise**0.5, 0.5) * size.update
     loss = np.maximum(size.loss, np.median(size.loss))
@@ -182,6 +180,11 @@ def yardsticks(names: list[str], sizes: Array) -> Array:
     np.fmax.at(largest, layers, sizes)
     held_to = np.where(is_matrix, sizes, largest[layers])
     return np.maximum(held_to, SMALL_TENSOR * np.median(sizes[sizes > 0]) if sizes.any() else 0)
+
+
+def yardsticks_by_step(names: list[str], sizes: Array) -> Array:
+    """Gives the yardsticks for norms of shape [steps, tensors]."""
+    return np.stack([yardsticks(names, step) for step in sizes])
 
 
 @lru_cache(maxsize=4)

@@ -16,7 +16,7 @@ from stepbench.analysis.parity.limits import (
     norms,
     share,
     sizes,
-    yardsticks,
+    yardsticks_by_step,
 )
 from stepbench.records import Parity
 from stepbench.records.probe import Probe
@@ -61,7 +61,7 @@ def agreement(ours: Side, theirs: Side, warms_up: bool = False) -> Parity | None
     size = sizes(reference)
     if not (verdict.is_finite(reference) and size.gradient.any() and size.update.any()):
         return None
-    gradient = np.stack([yardsticks(reference.names.tolist(), each) for each in size.gradient])
+    gradient = yardsticks_by_step(reference.names.tolist(), size.gradient)
     noise = Distances(np.zeros_like(size.loss), _LAST_BITS * gradient, _LAST_BITS * size.update)
     if misses.first(probe, reference, noise, FP32):
         return None

@@ -16,7 +16,7 @@ from stepbench.analysis.parity.limits import (
     norms,
     share,
     sizes,
-    yardsticks,
+    yardsticks_by_step,
 )
 from stepbench.records import Parity
 from stepbench.records.probe import Probe
@@ -151,7 +151,7 @@ def measured(parity: Parity, probe: Probe, reference: Probe) -> Parity:
     """Adds the relative errors of the step at which the probes part, or else the largest of any step."""
     with np.errstate(all="ignore"):
         gap, size, names = gaps(probe, reference), sizes(reference), reference.names.tolist()
-        by_tensor = share(gap.gradient, np.stack([yardsticks(names, each) for each in size.gradient]))
+        by_tensor = share(gap.gradient, yardsticks_by_step(names, size.gradient))
         errors = {
             name: share(norms(part), norms(whole))
             for name, part, whole in zip(("loss", "gradients", "update"), gap, size, strict=True)
